@@ -1,0 +1,9 @@
+"""Learn value functions from a simulator or a log.
+
+The public names are listed in `__init__.pyi`. Each is imported when first used.
+"""
+
+import lazy_loader
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)
+__version__ = "0.1.0"

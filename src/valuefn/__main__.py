@@ -1,0 +1,3 @@
+from valuefn.cli.app import main
+
+main()

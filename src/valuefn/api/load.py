@@ -1,0 +1,23 @@
+"""`load`: the model in a run folder."""
+
+from pathlib import Path
+from typing import Any
+
+from valuefn.errors import require, unknown
+from valuefn.store import files
+from valuefn.store.folder import MODEL, Folder
+
+_KINDS = {"linear": "valuefn.online.model", "log": "valuefn.batch.model", "neural": "valuefn.neural.model"}
+"""The module whose `open_model(bundle, features)` opens each kind. A file never names a module."""
+
+
+def load(run: str | Path, *, features: Any = None) -> Any:
+    """Open the model that `train` or `fit` wrote. This runs no code from the folder.
+
+    A model built on your own feature function or network needs it again, as `features`.
+    """
+    bundle = files.read_bundle(Folder.open(run) / MODEL)
+    kind = str(bundle.data.get("kind"))
+    if kind not in _KINDS:
+        raise unknown("kind of model", kind, _KINDS)
+    return require(_KINDS[kind], "neural").open_model(bundle, features)

@@ -1,0 +1,30 @@
+"""The `valuefn` program: its commands, and how failures end."""
+
+import importlib
+import pkgutil
+import sys
+
+import typer
+
+from valuefn.cli import commands
+from valuefn.cli.output import EXIT_STATUS
+from valuefn.errors import InputError
+
+app = typer.Typer(
+    help="Learn value functions from a simulator or a log.",
+    no_args_is_help=True,
+    add_completion=False,
+    rich_markup_mode=None,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+)
+for module in pkgutil.iter_modules(commands.__path__):
+    app.command(module.name)(importlib.import_module(f"{commands.__name__}.{module.name}").command)
+
+
+def main() -> None:
+    try:
+        app(prog_name="valuefn")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(EXIT_STATUS["bad input"])

@@ -1,0 +1,28 @@
+"""What commands print. Standard output carries the result alone."""
+
+import json
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout
+from typing import Any
+
+import typer
+
+EXIT_STATUS = {"finished": 0, "bad input": 2, "diverged": 3, "interrupted": 130}
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Send to standard error whatever an environment or a library prints meanwhile."""
+    with redirect_stdout(sys.stderr):
+        yield
+
+
+def finish(result: dict[str, Any], text: str, as_json: bool) -> None:
+    """Print a result, as JSON or in words, and exit as its `status` says."""
+    from valuefn.store.files import to_strict_json
+
+    print(json.dumps(to_strict_json(result)) if as_json else text)
+    if as_json and result.get("message"):
+        print(result["message"], file=sys.stderr)
+    raise typer.Exit(EXIT_STATUS[result.get("status", "finished")])

@@ -1,0 +1,134 @@
+"""How code is compiled, composed and cached.
+
+A *part* (an environment, a feature map, an update rule) is a `NamedTuple` of arrays, numbers and other
+parts, whose methods are compiled into whichever *kernel* calls them. Parts and `inline` functions
+allocate nothing, which spares the inner loops all reference counting.
+
+Numba's own disk cache notices changes only in the file that defines a kernel. Ours is kept in a folder
+named after every file that imports this module, so compiled code may read constants from those files alone.
+"""
+
+import functools
+import hashlib
+import inspect
+import itertools
+import os
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+import numpy as np
+import platformdirs
+from numba.extending import overload_method, register_jitable
+
+from valuefn.arrays import Arrays
+
+F = TypeVar("F", bound=Callable[..., Any])
+T = TypeVar("T", bound=type)
+
+_INLINE = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+_foreign_parts: set[type] = set()
+_methods: dict[str, Any] = {}
+
+
+def inline(function: F) -> F:
+    """Let kernels and parts call this function. From Python it stays an ordinary one."""
+    return cast(F, register_jitable(**_INLINE)(function))
+
+
+def part(cls: T) -> T:
+    """Let compiled code call the methods of this `NamedTuple`, with positional arguments.
+
+    A method's name means one thing: every part that has it gives it the same number of arguments.
+    """
+    if not cls.__module__.startswith("valuefn."):
+        _foreign_parts.add(cls)
+    for name, member in vars(cls).items():
+        if inspect.isfunction(member) and not name.startswith("_"):
+            _declare_method(name, member)
+    return cls
+
+
+def _declare_method(name: str, method: Any) -> None:
+    first = _methods.setdefault(name, method)
+    if first.__code__.co_argcount != method.__code__.co_argcount:
+        raise TypeError(f"{method.__qualname__} must take as many arguments as {first.__qualname__}")
+    if first is method:
+
+        @overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINE, strict=False)
+        @functools.wraps(method)
+        def choose(self: Any, *args: Any) -> Any:
+            return getattr(self.instance_class, name, None)
+
+
+def kernel(function: F) -> F:
+    """Compile a function that Python calls, once for each mix of argument types, and keep it on disk."""
+
+    @functools.cache
+    def dispatcher(cached: bool) -> Any:
+        compiled = numba.njit(error_model="numpy")(function)
+        if cached and (folder := _cache_folder()):
+            theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            try:
+                compiled.enable_caching()
+            finally:
+                numba.config.CACHE_DIR = theirs
+        return compiled
+
+    @functools.wraps(function)
+    def call(*args: Any) -> Any:
+        # A part from outside the package can change without our knowing, so it is never cached.
+        return dispatcher(not (_foreign_parts and _is_foreign(args)))(*args)
+
+    return cast(F, call)
+
+
+def _is_foreign(value: Any) -> bool:
+    return isinstance(value, tuple) and (type(value) in _foreign_parts or any(map(_is_foreign, value)))
+
+
+@functools.cache
+def _cache_folder() -> Path | None:
+    """Where this exact compiled source keeps its machine code, or None if nothing can be written."""
+    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
+    digest = hashlib.sha256(b"".join(text for text in sources if b"valuefn.compiled" in text))
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("valuefn")
+    folder = Path(root, digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
+
+
+_hosts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+_handles = itertools.count()
+
+
+def host(owner: Callable[[int], float]) -> int:
+    """A handle through which compiled code can `call_host` this object, for as long as it lives."""
+    handle = next(_handles)
+    _hosts[handle] = owner
+    return handle
+
+
+def _call_host(handle: int, argument: int) -> float:
+    return float(_hosts[handle](argument))
+
+
+@register_jitable
+def call_host(handle: int, argument: int) -> float:
+    """Call back into Python. Larger things pass through arrays that both sides hold."""
+    with numba.objmode(result="float64"):
+        result = _call_host(handle, argument)
+    return result
+
+
+def arrays_of(value: Any, path: str = "") -> Arrays:
+    """Every array in a part and the parts inside it, by path. Writing to them changes the part."""
+    if isinstance(value, np.ndarray):
+        return {path: value}
+    names = getattr(value, "_fields", ())
+    return {k: v for name in names for k, v in arrays_of(getattr(value, name), f"{path}/{name}").items()}

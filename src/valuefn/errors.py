@@ -1,0 +1,29 @@
+"""The error that users are meant to see."""
+
+import importlib
+from collections.abc import Iterable
+from difflib import get_close_matches
+from types import ModuleType
+
+
+class InputError(ValueError):
+    """Something the user can put right. The message names the cause and the remedy."""
+
+
+def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
+    """The error for a name that is not among the known ones."""
+    names = sorted(known)
+    close = get_close_matches(name, names, n=1)
+    guess = f" Did you mean {close[0]!r}?" if close else ""
+    return InputError(f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(names) or 'none'}.")
+
+
+def require(module: str, extra: str) -> ModuleType:
+    """Import a module that needs one of valuefn's extras, or say how to install it."""
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"This needs {error.name}, which comes with the {extra!r} extra. "
+            f"In valuefn's source folder, run: pip install '.[{extra}]'"
+        ) from error

@@ -1,0 +1,1 @@
+"""From observations to feature vectors: spaces, input ranges, feature maps and memory."""

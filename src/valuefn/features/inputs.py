@@ -1,0 +1,62 @@
+"""What the numbers in a flat state vector are, and how far they range."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from valuefn.arrays import Floats
+
+_HUGE = 1e30
+_LEAST_COVERAGE = 0.05
+
+
+@dataclass(frozen=True)
+class Axis:
+    """One number of a state."""
+
+    name: str
+    low: float
+    high: float
+    levels: int = 0
+    """How many whole numbers it can be, counted from `low`; 0 if it is continuous."""
+    category: bool = False
+    """Whether its values may be mere labels, with no order."""
+    open: bool = False
+    """Whether the range is only an estimate, which values may leave."""
+
+    @classmethod
+    def discrete(cls, name: str, count: int, start: int = 0) -> Self:
+        return cls(name, float(start), float(start + count - 1), int(count), category=True)
+
+    @property
+    def bounded(self) -> bool:
+        return max(abs(self.low), abs(self.high)) < _HUGE
+
+    def measured(self, seen: Floats) -> Self:
+        """The axis with a range that suits the values seen.
+
+        Declared bounds stand unless they are infinite, or so wide that experience fills a sliver of them.
+        """
+        if self.category or (self.levels and self.levels <= 1 / _LEAST_COVERAGE):
+            return self
+        least, most = float(seen.min()), float(seen.max())
+        if self.bounded and most - least >= _LEAST_COVERAGE * (self.high - self.low):
+            return self
+        low, high = (float(value) for value in np.quantile(seen, [0.02, 0.98]))
+        if low == high:
+            low, high = least, most
+        if low == high:
+            if self.bounded:
+                return self
+            low, high = low - max(abs(low), 1.0), high + max(abs(high), 1.0)
+        return replace(self, low=low, high=high, levels=0, open=True)
+
+
+Axes = tuple[Axis, ...]
+
+
+def measure(axes: Sequence[Axis], states: Floats) -> Axes:
+    """The axes with ranges that suit these states, one a row."""
+    return tuple(axis.measured(seen) for axis, seen in zip(axes, states.T, strict=True))

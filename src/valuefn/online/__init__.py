@@ -1,0 +1,1 @@
+"""Incremental update rules, and the one compiled loop that drives them."""

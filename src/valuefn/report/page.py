@@ -1,0 +1,47 @@
+"""One self-contained HTML page. All text is escaped, so users' words stay words."""
+
+import base64
+import io
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from importlib import resources
+from typing import Any
+
+import jinja2
+from matplotlib.figure import Figure
+
+
+@dataclass(frozen=True)
+class Section:
+    """A heading with any of: paragraphs, named facts, a figure, and a table with one mapping a row."""
+
+    title: str
+    text: Sequence[str] = ()
+    facts: Mapping[str, Any] = field(default_factory=dict)
+    figure: Figure | None = None
+    rows: Sequence[Mapping[str, Any]] = ()
+
+
+def render(title: str, sections: Sequence[Section]) -> str:
+    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    environment.filters.update(picture=_picture, cell=_cell)
+    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
+    return environment.from_string(template).render(title=title, sections=sections)
+
+
+def _picture(figure: Figure) -> str:
+    png = io.BytesIO()
+    figure.savefig(png, format="png", dpi=130)
+    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+
+
+def _cell(value: Any) -> str:
+    if value is None:
+        return "–"
+    if isinstance(value, float):
+        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_cell, value))
+    if isinstance(value, Mapping):
+        return ", ".join(f"{key} {_cell(item)}" for key, item in value.items() if item is not None)
+    return f"{value:,}" if type(value) is int else str(value)

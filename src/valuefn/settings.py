@@ -1,0 +1,169 @@
+"""Frozen, validated settings that read the same from Python, a flag, a TOML file or a run folder."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self, dataclass_transform
+
+import numpy as np
+from pydantic import BeforeValidator, ConfigDict, Field, TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
+
+from valuefn.errors import InputError, unknown
+
+Count = Annotated[int, Field(ge=1)]
+Natural = Annotated[int, Field(ge=0)]
+Positive = Annotated[float, Field(gt=0)]
+NonNegative = Annotated[float, Field(ge=0)]
+Share = Annotated[float, Field(ge=0, le=1)]
+
+
+def _as_items(value: Any) -> Any:
+    if isinstance(value, str):
+        return value.split("/")
+    return [value] if np.ndim(value) == 0 else value
+
+
+Several = BeforeValidator(_as_items)
+"""Marks a tuple field that also takes one value, or text such as `8/8/4`."""
+
+_CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True)
+
+
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
+class _Validated(type):
+    """Makes each class a frozen dataclass whose complaints are `InputError`s."""
+
+    def __init__(cls, *args: Any) -> None:
+        super().__init__(*args)
+        dataclass(cls, frozen=True, config=_CONFIG)  # type: ignore[arg-type]
+
+    def __call__(cls, *args: Any, **values: Any) -> Any:
+        names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        for name in values.keys() - names:
+            raise unknown(f"{getattr(cls, 'name', cls.__name__)} setting", name, names)
+        try:
+            return super().__call__(*args, **values)
+        except ValidationError as error:
+            raise _explain(error, names) from None
+
+
+def _explain(error: ValidationError, names: list[str]) -> InputError:
+    first = error.errors()[0]
+    reason = first["msg"].removeprefix("Value error, ").rstrip(".")
+    if not first["loc"]:
+        return InputError(f"{reason}.")
+    place = first["loc"][0]
+    name = names[place] if isinstance(place, int) and place < len(names) else place
+    return InputError(f"Bad value {first['input']!r} for {name}: {reason[0].lower()}{reason[1:]}.")
+
+
+class Settings(metaclass=_Validated):
+    """Subclasses are frozen dataclasses. Fields are checked, and converted from text, on creation."""
+
+    def replace(self, **changes: Any) -> Self:
+        """A copy with some fields changed."""
+        return type(self)(**{**self.values(), **changes})
+
+    def fill(self, **defaults: Any) -> Self:
+        """A copy in which these defaults stand for the fields that exist and are None."""
+        values = self.values()
+        return self.replace(**{k: v for k, v in defaults.items() if k in values and values[k] is None})
+
+    def values(self) -> dict[str, Any]:
+        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: _plain(value) for name, value in self.values().items()}
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, Settings):
+        return value.to_json()
+    if isinstance(value, tuple | list):
+        return [_plain(item) for item in value]
+    return value.tolist() if isinstance(value, np.ndarray) else value
+
+
+class Choice(Settings):
+    """One of a family of alternatives, such as the methods, that users pick by `name`.
+
+    A family is a direct subclass that sets `family`. Defining a subclass with a `name` joins it.
+    """
+
+    family: ClassVar[str]
+    name: ClassVar[str]
+    members: ClassVar[dict[str, type]]
+
+    def __init_subclass__(cls) -> None:
+        if "family" in vars(cls):
+            cls.members = {}
+        if "name" in vars(cls):
+            cls.members[cls.name] = cls
+
+    @classmethod
+    def parse(cls, given: "str | Mapping[str, Any] | Choice") -> Self:
+        """Read `name:key=value,...`, or a mapping with a `name`, as `to_json` gives."""
+        if isinstance(given, cls):
+            return given
+        if isinstance(given, str):
+            name, _, options = given.partition(":")
+            values = parse_pairs(options.split(",") if options else [])
+        elif isinstance(given, Mapping):
+            values = dict(given)
+            name = str(values.pop("name", ""))
+        else:
+            raise InputError(f"{given!r} is not a {cls.family}. Give a name or a settings object.")
+        name = name.strip().lower().replace("_", "-")
+        if name not in cls.members:
+            raise unknown(cls.family, name, cls.members)
+        return cls.members[name](**values)
+
+    def to_json(self) -> dict[str, Any]:
+        return {"name": self.name, **super().to_json()}
+
+    def __str__(self) -> str:
+        options = ",".join(f"{k}={_text(v)}" for k, v in self.values().items() if v is not None)
+        return f"{self.name}:{options}" if options else self.name
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple):
+        return "/".join(map(_text, value))
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+class Method(Choice):
+    """A way to learn values. A field left as None is chosen to suit the problem."""
+
+    family: ClassVar[str] = "method"
+    control: ClassVar[bool] = False
+    """Whether it improves a policy, as opposed to evaluating a given one."""
+
+
+def parse_pairs(pairs: list[str]) -> dict[str, Any]:
+    """Read `key=value` texts into a mapping."""
+    values = {}
+    for pair in pairs:
+        key, equals, value = pair.partition("=")
+        if not equals:
+            raise InputError(f"{pair!r} should have the form key=value.")
+        values[key.strip()] = parse_value(value.strip())
+    return values
+
+
+def parse_value(text: str) -> Any:
+    """A number, a truth value, null or a list if the text spells one, and otherwise the text."""
+    lowered = text.lower()
+    try:
+        return json.loads("null" if lowered == "none" else lowered if lowered in ("true", "false") else text)
+    except json.JSONDecodeError:
+        return text
+
+
+def convert(name: str, value: Any, kind: Any) -> Any:
+    """Check one loose value, such as a function's argument, against a type such as `Count`."""
+    try:
+        return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python(value)
+    except ValidationError as error:
+        raise InputError(f"Bad value {value!r} for {name}: {error.errors()[0]['msg'].lower()}.") from None

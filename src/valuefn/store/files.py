@@ -1,0 +1,142 @@
+"""Files that are written whole or not at all, carry a format version, and run no code when opened."""
+
+import json
+import math
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from valuefn.arrays import Arrays
+from valuefn.errors import InputError
+
+FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Bundle:
+    """Named arrays, and the JSON data that explains them."""
+
+    data: dict[str, Any] = field(default_factory=dict)
+    arrays: Arrays = field(default_factory=dict)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a scratch path to write to, which then takes the place of `path` in one step."""
+    scratch = path.with_name(f".partial-{path.name}")
+    try:
+        try:
+            scratch.touch()
+            mode = scratch.stat().st_mode
+            yield scratch
+            scratch.chmod(mode)
+            with scratch.open("rb+") as written:
+                os.fsync(written.fileno())
+            scratch.replace(path)
+        finally:
+            scratch.unlink(missing_ok=True)
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(
+            f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved earlier is "
+            "intact. Check that the folder exists, can be written and has free space."
+        ) from error
+
+
+def claim_file(path: str | Path, overwrite: bool) -> Path:
+    """Check, before any work is done, that an output file may be written."""
+    path = Path(path)
+    if path.is_dir():
+        raise InputError(f"{path} is a folder. Give --out the name of a file.")
+    if path.exists() and not overwrite:
+        raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+    make_folder(path.parent)
+    return path
+
+
+def make_folder(path: Path) -> None:
+    try:
+        path.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise InputError(f"Cannot make the folder {path}: {error.strerror}. Choose another --out.") from error
+
+
+def write_text(path: Path, text: str) -> None:
+    with replacing(path) as scratch:
+        scratch.write_text(text, encoding="utf-8")
+
+
+def to_strict_json(value: Any) -> Any:
+    """The same data in plain types, with null for the numbers that JSON cannot spell."""
+    if isinstance(value, np.ndarray | np.generic):
+        value = value.tolist()
+    if isinstance(value, dict):
+        return {key: to_strict_json(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [to_strict_json(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None
+    return str(value) if isinstance(value, Path) else value
+
+
+def write_json(path: Path, data: dict[str, Any]) -> None:
+    write_text(path, json.dumps(to_strict_json({"format": FORMAT, **data}), indent=1) + "\n")
+
+
+def read_json(path: Path) -> dict[str, Any]:
+    with _reading(path):
+        data: dict[str, Any] = json.loads(path.read_bytes())
+        _check_format(path, data["format"])
+    del data["format"]
+    return data
+
+
+def write_bundle(path: Path, bundle: Bundle) -> None:
+    arrays = {name: np.asarray(array, order="C") for name, array in bundle.arrays.items()}
+    text = json.dumps(bundle.data)
+    header = {"format": str(FORMAT), "data": text, "checksum": _checksum(text, arrays)}
+    with replacing(path) as scratch:
+        safetensors.numpy.save_file(arrays, scratch, header)
+
+
+def read_bundle(path: Path) -> Bundle:
+    with _reading(path), safetensors.safe_open(path, "numpy") as file:
+        header = file.metadata()
+        _check_format(path, int(header["format"]))
+        names = file.keys()
+        arrays = {name: file.get_tensor(name) for name in names}
+        if header["checksum"] != _checksum(header["data"], arrays):
+            raise ValueError("its checksum does not match")
+        return Bundle(json.loads(header["data"]), arrays)
+
+
+def _checksum(text: str, arrays: Arrays) -> str:
+    total = zlib.crc32(text.encode())
+    for name, array in sorted(arrays.items()):
+        total = zlib.crc32(f"{name}{array.dtype}{array.shape}".encode(), total)
+        total = zlib.crc32(array.reshape(-1).view(np.uint8).data, total)
+    return f"{total:08x}"
+
+
+def _check_format(path: Path, version: int) -> None:
+    if version > FORMAT:
+        raise InputError(f"{path} has format {version}, from a newer valuefn. Upgrade valuefn to open it.")
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except FileNotFoundError as error:
+        raise InputError(f"{path} is missing.") from error
+    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+        raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error
