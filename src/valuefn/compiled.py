@@ -23,7 +23,7 @@ import numpy as np
 import platformdirs
 from numba.extending import overload_method, register_jitable
 
-from valuefn.arrays import Arrays
+from valuefn.arrays import Array, Arrays
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=type)
@@ -56,19 +56,19 @@ def _declare_method(name: str, method: Any) -> None:
     if first.__code__.co_argcount != method.__code__.co_argcount:
         raise TypeError(f"{method.__qualname__} must take as many arguments as {first.__qualname__}")
     if first is method:
-
-        @overload_method(numba.types.BaseNamedTuple, name, jit_options=_INLINE, strict=False)
+        # Declared on all tuples, so that a named tuple's own field of this name comes first.
+        @overload_method(numba.types.BaseTuple, name, jit_options=_INLINE, strict=False)
         @functools.wraps(method)
         def choose(self: Any, *args: Any) -> Any:
-            return getattr(self.instance_class, name, None)
+            return getattr(getattr(self, "instance_class", None), name, None)
 
 
-def kernel(function: F) -> F:
+def kernel(function: F, nogil: bool = False) -> F:
     """Compile a function that Python calls, once for each mix of argument types, and keep it on disk."""
 
     @functools.cache
     def dispatcher(cached: bool) -> Any:
-        compiled = numba.njit(error_model="numpy")(function)
+        compiled = numba.njit(error_model="numpy", nogil=nogil)(function)
         if cached and (folder := _cache_folder()):
             theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
             try:
@@ -83,6 +83,11 @@ def kernel(function: F) -> F:
         return dispatcher(not (_foreign_parts and _is_foreign(args)))(*args)
 
     return cast(F, call)
+
+
+def threaded_kernel(function: F) -> F:
+    """A kernel that lets other threads run meanwhile."""
+    return kernel(function, nogil=True)
 
 
 def _is_foreign(value: Any) -> bool:
@@ -126,9 +131,29 @@ def call_host(handle: int, argument: int) -> float:
     return result
 
 
-def arrays_of(value: Any, path: str = "") -> Arrays:
-    """Every array in a part and the parts inside it, by path. Writing to them changes the part."""
+def constant(values: Any, dtype: Any = None) -> Array:
+    """A read-only array, for what a part never changes and so need not store."""
+    array = np.asarray(values, dtype, order="C").view()
+    array.flags.writeable = False
+    return array
+
+
+def scalars(**kinds: type) -> Array:
+    """Named numbers that a part changes, reached as `array[0]["name"]`. All start at zero."""
+    return np.zeros(1, np.dtype(list(kinds.items()), align=True))
+
+
+def arrays_of(value: Any, path: str = "", *, writeable: bool = True) -> Arrays:
+    """The state of a part and the parts inside it, by path. Writing to these arrays changes the part.
+
+    With `writeable=False`, its constants instead.
+    """
     if isinstance(value, np.ndarray):
-        return {path: value}
-    names = getattr(value, "_fields", ())
-    return {k: v for name in names for k, v in arrays_of(getattr(value, name), f"{path}/{name}").items()}
+        if value.flags.writeable != writeable:
+            return {}
+        names = value.dtype.names
+        return {f"{path}/{name}": value[name] for name in names} if names else {path: value}
+    found: Arrays = {}
+    for name in getattr(value, "_fields", ()):
+        found |= arrays_of(getattr(value, name), f"{path}/{name}", writeable=writeable)
+    return found

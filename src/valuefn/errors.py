@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Something the user can put right. The message names the cause and the remedy."""
 
 
+class NeedsFeatures(InputError):
+    """A model cannot be used without the user's own features, which no file can hold."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the known ones."""
     names = sorted(known)

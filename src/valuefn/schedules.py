@@ -1,35 +1,58 @@
 """Settings that change as learning goes on."""
 
 import re
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, NamedTuple
 
 from pydantic import AfterValidator, BeforeValidator
 
+from valuefn.compiled import part
 from valuefn.settings import Count, NonNegative, Settings
 
 _SPELLING = re.compile(r"(?P<start>.+?)\.\.(?P<end>[^@]+)@(?P<steps>[^@]+)(@(?P<shape>\w+))?")
+
+_SHAPES = ("linear", "geometric", "harmonic")
+
+
+@part
+class Ramp(NamedTuple):
+    """A schedule for compiled code."""
+
+    start: float
+    end: float
+    steps: int
+    shape: int
+
+    def at(self, step: int) -> float:
+        if step >= self.steps:
+            return self.end
+        share = step / self.steps
+        if self.shape == 0:
+            return self.start + (self.end - self.start) * share
+        if self.shape == 1:
+            return self.start * (self.end / self.start) ** share
+        return self.start / (1 + (self.start / self.end - 1) * share)
 
 
 class Schedule(Settings):
     """A value that moves from `start` to `end` over the first `steps` steps, and then stays.
 
-    As text: `0.1`, `1..0.05@100000`, or `0.5..0.001@1e6@geometric`.
+    A harmonic one falls like 1/t. As text: `0.1`, `1..0.05@100000`, or `0.5..0.001@1e6@geometric`.
     """
 
     start: NonNegative
     end: NonNegative
     steps: Count = 1
-    shape: Literal["linear", "geometric"] = "linear"
+    shape: Literal["linear", "geometric", "harmonic"] = "linear"
 
     def __post_init__(self) -> None:
-        if self.shape == "geometric" and min(self.start, self.end) == 0:
-            raise ValueError("A geometric schedule can neither start nor end at 0")
+        if self.shape != "linear" and min(self.start, self.end) == 0:
+            raise ValueError(f"A {self.shape} schedule can neither start nor end at 0")
 
     def at(self, step: int) -> float:
-        share = min(step / self.steps, 1.0)
-        if self.shape == "geometric":
-            return float(self.start * (self.end / self.start) ** share)
-        return self.start + (self.end - self.start) * share
+        return self.ramp().at(step)
+
+    def ramp(self) -> Ramp:
+        return Ramp(self.start, self.end, self.steps, _SHAPES.index(self.shape))
 
     @property
     def largest(self) -> float:

@@ -21,7 +21,7 @@ Share = Annotated[float, Field(ge=0, le=1)]
 def _as_items(value: Any) -> Any:
     if isinstance(value, str):
         return value.split("/")
-    return [value] if np.ndim(value) == 0 else value
+    return [value] if np.isscalar(value) else value
 
 
 Several = BeforeValidator(_as_items)
@@ -34,12 +34,15 @@ _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowe
 class _Validated(type):
     """Makes each class a frozen dataclass whose complaints are `InputError`s."""
 
-    def __init__(cls, *args: Any) -> None:
+    def __new__(cls, *args: Any, kw_only: bool = False) -> "_Validated":
+        return super().__new__(cls, *args)
+
+    def __init__(cls, *args: Any, kw_only: bool = False) -> None:
         super().__init__(*args)
-        dataclass(cls, frozen=True, config=_CONFIG)  # type: ignore[arg-type]
+        dataclass(cls, frozen=True, kw_only=kw_only, config=_CONFIG)  # type: ignore[arg-type]
 
     def __call__(cls, *args: Any, **values: Any) -> Any:
-        names = [field.name for field in dataclasses.fields(cls)]  # type: ignore[arg-type]
+        names = [field.name for field in _fields(cls)]
         for name in values.keys() - names:
             raise unknown(f"{getattr(cls, 'name', cls.__name__)} setting", name, names)
         try:
@@ -48,10 +51,15 @@ class _Validated(type):
             raise _explain(error, names) from None
 
 
+def _fields(settings: Any) -> list[dataclasses.Field[Any]]:
+    """The fields in the order of the constructor's arguments."""
+    return sorted(dataclasses.fields(settings), key=lambda field: field.kw_only is True)
+
+
 def _explain(error: ValidationError, names: list[str]) -> InputError:
     first = error.errors()[0]
     reason = first["msg"].removeprefix("Value error, ").rstrip(".")
-    if not first["loc"]:
+    if not first["loc"] or isinstance(first.get("ctx", {}).get("error"), InputError):
         return InputError(f"{reason}.")
     place = first["loc"][0]
     name = names[place] if isinstance(place, int) and place < len(names) else place
@@ -71,7 +79,7 @@ class Settings(metaclass=_Validated):
         return self.replace(**{k: v for k, v in defaults.items() if k in values and values[k] is None})
 
     def values(self) -> dict[str, Any]:
-        return {field.name: getattr(self, field.name) for field in dataclasses.fields(self)}
+        return {field.name: getattr(self, field.name) for field in _fields(self)}
 
     def to_json(self) -> dict[str, Any]:
         return {name: _plain(value) for name, value in self.values().items()}
@@ -128,8 +136,10 @@ class Choice(Settings):
 
 
 def _text(value: Any) -> str:
+    if isinstance(value, tuple) and value and isinstance(value[0], tuple):
+        return ";".join(map(_text, value))
     if isinstance(value, tuple):
-        return "/".join(map(_text, value))
+        return "/".join(map(_text, value if len(set(value)) > 1 else value[:1]))
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
@@ -139,6 +149,8 @@ class Method(Choice):
     family: ClassVar[str] = "method"
     control: ClassVar[bool] = False
     """Whether it improves a policy, as opposed to evaluating a given one."""
+    neural: ClassVar[bool] = False
+    """Whether it always uses a network."""
 
 
 def parse_pairs(pairs: list[str]) -> dict[str, Any]:

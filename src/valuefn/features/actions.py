@@ -1,5 +1,6 @@
 """The finite list of actions that a learner chooses among."""
 
+import copy
 import itertools
 import math
 from typing import Any
@@ -47,6 +48,10 @@ class Actions:
 
     def __len__(self) -> int:
         return len(self.choices)
+
+    def fresh(self, position: int) -> Any:
+        """An action that the caller may change without harm."""
+        return copy.deepcopy(self.choices[position])
 
     def index(self, action: Any) -> int:
         """The position of an action, or of the candidate nearest to a continuous one."""

@@ -1,5 +1,6 @@
 """What the numbers in a flat state vector are, and how far they range."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -55,6 +56,11 @@ class Axis:
 
 
 Axes = tuple[Axis, ...]
+
+
+def count_states(axes: Sequence[Axis]) -> int:
+    """How many states there are, or 0 if any input is continuous."""
+    return math.prod(axis.levels for axis in axes)
 
 
 def measure(axes: Sequence[Axis], states: Floats) -> Axes:

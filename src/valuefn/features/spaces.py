@@ -90,23 +90,32 @@ def writer(space: Space[Any], out: Floats) -> Callable[[Any], None]:
     return write
 
 
+def flattener(space: Space[Any]) -> Callable[[Any], Floats]:
+    """A function that checks users' observations, and gives one flat row for each."""
+    layout = [(key, leaf, size_of(leaf), *_bounds(leaf)) for key, leaf in leaves(space)]
+
+    def rows(observations: Any) -> Floats:
+        columns = []
+        for key, leaf, size, low, high in layout:
+            try:
+                pieces = [pick(each, key) for each in observations] if key else observations
+                column = np.array(pieces, dtype=float, order="C").reshape(len(observations), size)
+            except (TypeError, ValueError, LookupError) as error:
+                raise InputError(f"Expected a sequence of observations from {space} ({error}).") from error
+            if isinstance(leaf, spaces.Box):
+                right = np.isfinite(column)
+            else:
+                right = (column >= low) & (column <= high) & (column == np.floor(column))
+            if not right.all():
+                raise InputError(f"The observation value {column[~right][0]:g} does not belong to {leaf}.")
+            columns.append(column)
+        return columns[0] if len(columns) == 1 else np.hstack(columns)
+
+    return rows
+
+
 def flatten(space: Space[Any], observations: Any) -> Floats:
-    """Users' observations, checked, as one flat row each."""
-    columns = []
-    try:
-        for key, leaf in leaves(space):
-            pieces = [pick(each, key) for each in observations] if key else observations
-            columns.append(np.asarray(pieces, dtype=float).reshape(len(observations), size_of(leaf)))
-    except (TypeError, ValueError, LookupError) as error:
-        raise InputError(f"Expected a sequence of observations from {space} ({error}).") from error
-    for (_, leaf), column in zip(leaves(space), columns, strict=True):
-        wrong = ~np.isfinite(column)
-        if not isinstance(leaf, spaces.Box):
-            low, high = _bounds(leaf)
-            wrong |= (column < low) | (column > high) | (column != np.round(column))
-        if wrong.any():
-            raise InputError(f"The observation value {column[wrong][0]:g} does not belong to {leaf}.")
-    return np.hstack(columns)
+    return flattener(space)(observations)
 
 
 def unflatten(space: Space[Any], vector: Floats) -> Any:

@@ -1,0 +1,51 @@
+"""Random numbers for compiled code, from a generator whose whole state is one array."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from valuefn.arrays import Array, Floats
+from valuefn.compiled import inline, part
+from valuefn.seeds import derive
+
+
+@inline
+def scramble(bits: np.uint64) -> np.uint64:
+    """SplitMix64's finaliser: each bit in affects every bit out."""
+    bits = (bits ^ (bits >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    bits = (bits ^ (bits >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return bits ^ (bits >> np.uint64(31))
+
+
+@part
+class Chance(NamedTuple):
+    """The SplitMix64 generator."""
+
+    state: Array
+
+    def reseed(self, seed: int, episode: int) -> None:
+        self.state[0] = scramble(np.uint64(seed) + np.uint64(episode))
+
+    def uniform(self) -> float:
+        self.state[0] += np.uint64(0x9E3779B97F4A7C15)
+        return float(scramble(self.state[0]) >> np.uint64(11)) * 2.0**-53
+
+    def below(self, count: int) -> int:
+        return int(self.uniform() * count)
+
+    def among(self, cumulative: Floats, low: int, high: int) -> int:
+        """A position from `low` up to `high`, given the running sum of their probabilities."""
+        draw = self.uniform() * cumulative[high - 1]
+        high -= 1
+        while low < high:
+            middle = (low + high) // 2
+            if cumulative[middle] > draw:
+                high = middle
+            else:
+                low = middle + 1
+        return low
+
+
+def chance(seed: int, *names: str | int) -> Chance:
+    """A generator on the stream with these names."""
+    return Chance(np.array([derive(seed, *names)], np.uint64))

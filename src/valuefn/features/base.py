@@ -1,0 +1,175 @@
+"""What every kind of feature has in common."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Annotated, Any, ClassVar, TypeVar
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from valuefn.arrays import Floats, Ints
+from valuefn.errors import InputError
+from valuefn.features.inputs import Axes
+from valuefn.features.sparse import Beside, Encoder, encode_rows, sparse
+from valuefn.settings import Choice
+
+T = TypeVar("T")
+MOST_FEATURES = 50_000_000
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The states that a feature map is built for."""
+
+    axes: Axes
+    sample: Floats
+    """Some typical states, one a row."""
+    arguments: Callable[[Floats], tuple[Any, ...]] = lambda state: (state.copy(),)
+    """What a user's function is given for a state."""
+
+
+@dataclass(frozen=True)
+class FeatureMap:
+    """Features that are ready to compute."""
+
+    encoder: Encoder
+    size: int
+    most_active: int
+    bias: int | None = None
+    """The feature that is always 1, if there is one."""
+    norm: float | None = None
+    """‖x‖², if it is the same for every state."""
+    hosts: tuple[Any, ...] = ()
+    """Python objects that the encoder calls, and that must live as long as it does."""
+
+    def __post_init__(self) -> None:
+        check_size(self.size, MOST_FEATURES, "Use fewer")
+
+    def rows(self, states: Floats) -> tuple[Floats, Ints, Ints]:
+        """The features of these states, as `scipy.sparse.csr_array` takes them."""
+        return encode_rows(self.encoder, np.array(states, float, order="C"), sparse(self.most_active))
+
+    def typical_norm(self, states: Floats) -> float:
+        """The mean ‖x‖² over these states, by which the step size is divided."""
+        return self.norm or float(np.square(self.rows(states)[0]).sum() / len(states)) or 1.0
+
+    def flat(self, value: float, states: Floats) -> Floats:
+        """Weights that give about this value to every state."""
+        weights = np.zeros(self.size)
+        if self.bias is not None:
+            weights[self.bias] = value
+        elif value:
+            total = self.rows(states)[0].sum() / len(states)
+            if total <= 0:
+                raise InputError(
+                    "These features cannot give all states one starting value. Leave `initial` at 0."
+                )
+            weights[:] = value / total
+        return weights
+
+
+class Features(Choice):
+    """A way to turn a state into features. `a + b` puts two side by side."""
+
+    family: ClassVar[str] = "kind of features"
+    neural: ClassVar[bool] = False
+    holds: ClassVar[str] = ""
+    """The field, if any, that holds an object of the user's, which JSON cannot."""
+
+    def resolve(self, inputs: Inputs) -> "Features":
+        """A copy with every open choice made to suit these inputs."""
+        return self
+
+    def build(self, inputs: Inputs) -> FeatureMap:
+        """The feature map of resolved settings."""
+        raise InputError(f"{self.name} features are not linear, and this method needs linear ones.")
+
+    @property
+    def parts(self) -> "tuple[Features, ...]":
+        return (self,)
+
+    def __add__(self, other: Any) -> "Joined":
+        return Joined((*self.parts, *as_features(other).parts))
+
+
+def as_features(given: Any) -> Features:
+    """Read features from their text, their JSON form, a function, a matrix, or a list of any of these."""
+    from valuefn.features import bases, bumps, custom, table, tiles  # noqa: F401 (they join the family)
+
+    if isinstance(given, str):
+        given = re.split(r"\+(?=\s*[A-Za-z])", given)
+    elif isinstance(given, Features | Mapping):
+        return Features.parse(given)
+    elif callable(given):
+        return custom.Function(given)
+    if isinstance(given, list | tuple) and given and not any(isinstance(g, list | np.ndarray) for g in given):
+        parts = tuple(Features.parse(each) if isinstance(each, str) else as_features(each) for each in given)
+        return parts[0] if len(parts) == 1 else Joined(parts)
+    return custom.Matrix(given)
+
+
+AnyFeatures = Annotated[Any, BeforeValidator(as_features)]
+"""A field that takes whatever `as_features` reads."""
+
+
+class Joined(Features):
+    """Several kinds of features side by side."""
+
+    name: ClassVar[str] = "joined"
+    kinds: tuple[AnyFeatures, ...]
+
+    @property
+    def parts(self) -> tuple[Features, ...]:
+        return self.kinds
+
+    def resolve(self, inputs: Inputs) -> "Joined":
+        return Joined(tuple(kind.resolve(inputs) for kind in self.kinds))
+
+    def build(self, inputs: Inputs) -> FeatureMap:
+        whole, *others = (kind.build(inputs) for kind in self.kinds)
+        for other in others:
+            whole = FeatureMap(
+                Beside(whole.encoder, other.encoder, whole.size),
+                whole.size + other.size,
+                whole.most_active + other.most_active,
+                whole.size + other.bias if whole.bias is None and other.bias is not None else whole.bias,
+                hosts=whole.hosts + other.hosts,
+            )
+        return whole
+
+    def __str__(self) -> str:
+        return "+".join(map(str, self.kinds))
+
+
+def per_axis(name: str, values: Sequence[T], axes: Axes) -> tuple[T, ...]:
+    """A setting given once, or once for each input, as one value an input."""
+    if len(values) not in (1, len(axes)):
+        raise InputError(
+            f"{name} has {len(values)} values, and there are {len(axes)} inputs. Give one, or one each."
+        )
+    return tuple(values) * (len(axes) // len(values))
+
+
+def with_ranges(axes: Axes, low: Sequence[float] | None, high: Sequence[float] | None) -> Axes:
+    """The axes, with the user's own ranges if there are any."""
+    if low is None and high is None:
+        if unbounded := [axis.name for axis in axes if not axis.bounded]:
+            raise InputError(
+                f"{unbounded[0]} has no bounds. Give a `sample` of observations, or low and high."
+            )
+        return axes
+    if low is None or high is None:
+        raise InputError("Give the features both low and high, or neither.")
+    ends = list(zip(per_axis("low", low, axes), per_axis("high", high, axes), strict=True))
+    if any(a >= b for a, b in ends):
+        raise InputError("Each value of low must be less than its value of high.")
+    return tuple(
+        axis if axis.category else replace(axis, low=a, high=b, levels=0, open=False)
+        for axis, (a, b) in zip(axes, ends, strict=True)
+    )
+
+
+def check_size(size: int, most: int, remedy: str) -> None:
+    if size > most:
+        raise InputError(f"That makes {size:,} features, and the limit is {most:,}. {remedy}.")

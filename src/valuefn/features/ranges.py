@@ -1,0 +1,51 @@
+"""Putting inputs of any scale on a common one."""
+
+from typing import Annotated, NamedTuple
+
+import numpy as np
+
+from valuefn.arrays import Bools, Floats
+from valuefn.compiled import constant, part
+from valuefn.features.base import Features, Inputs, with_ranges
+from valuefn.features.inputs import Axes
+from valuefn.settings import Several
+
+
+class Ranged(Features, kw_only=True):
+    """Features laid over the range of each input. `low` and `high` replace the ranges found."""
+
+    low: Annotated[tuple[float, ...], Several] | None = None
+    high: Annotated[tuple[float, ...], Several] | None = None
+
+    def axes(self, inputs: Inputs) -> Axes:
+        return with_ranges(inputs.axes, self.low, self.high)
+
+
+@part
+class Ruler(NamedTuple):
+    middle: Floats
+    scale: Floats
+    open: Bools
+
+    def centred(self, state: Floats, axis: int) -> float:
+        """An input, with its range moved to [−1, 1]."""
+        return (state[axis] - self.middle[axis]) * self.scale[axis]
+
+    def share(self, state: Floats, axis: int) -> float:
+        """An input, with its range moved to [0, 1].
+
+        A range that is only an estimate takes the middle half, and all other numbers are squeezed into the
+        rest. So states beyond early experience can still be told apart.
+        """
+        value = self.centred(state, axis)
+        return 0.5 + 0.5 * (value / (1 + abs(value)) if self.open[axis] else value)
+
+
+def ruler(axes: Axes, margin: float = 0.0) -> Ruler:
+    """`margin` widens each discrete input's range at both ends."""
+    half = np.array([(axis.high - axis.low) / 2 + (margin if axis.levels else 0) for axis in axes])
+    return Ruler(
+        constant([(axis.low + axis.high) / 2 for axis in axes], float),
+        constant(1 / np.where(half > 0, half, 1)),
+        constant([axis.open for axis in axes], bool),
+    )

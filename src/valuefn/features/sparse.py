@@ -1,0 +1,81 @@
+"""Sparse feature vectors, and the compiled encoders that fill them."""
+
+from typing import Any, NamedTuple, Protocol
+
+import numpy as np
+
+from valuefn.arrays import Floats, Ints
+from valuefn.compiled import kernel, part
+
+
+@part
+class Sparse(NamedTuple):
+    """A vector whose first `used[0]` entries of `where` and `value` are its active features."""
+
+    where: Ints
+    value: Floats
+    used: Ints
+
+    def clear(self) -> None:
+        self.used[0] = 0
+
+    def put(self, where: int, value: float) -> None:
+        k = self.used[0]
+        self.where[k], self.value[k] = where, value
+        self.used[0] = k + 1
+
+    def assign(self, other: "Sparse") -> None:
+        self.used[0] = other.used[0]
+        for k in range(other.used[0]):
+            self.where[k], self.value[k] = other.where[k], other.value[k]
+
+    def dot(self, dense: Floats) -> float:
+        total = 0.0
+        for k in range(self.used[0]):
+            total += dense[self.where[k]] * self.value[k]
+        return total
+
+    def add_to(self, dense: Floats, times: float) -> None:
+        for k in range(self.used[0]):
+            dense[self.where[k]] += times * self.value[k]
+
+
+def sparse(room: int) -> Sparse:
+    """An empty vector with room for so many active features."""
+    return Sparse(np.zeros(room, np.int64), np.zeros(room), np.zeros(1, np.int64))
+
+
+class Encoder(Protocol):
+    def encode(self, state: Floats, x: Sparse) -> None:
+        """Add the state's active features to those already in `x`."""
+
+
+@part
+class Beside(NamedTuple):
+    """Two encoders' features, with the second's numbered from `shift`."""
+
+    left: Any
+    right: Any
+    shift: int
+
+    def encode(self, state: Floats, x: Sparse) -> None:
+        self.left.encode(state, x)
+        first = x.used[0]
+        self.right.encode(state, x)
+        for k in range(first, x.used[0]):
+            x.where[k] += self.shift
+
+
+@kernel
+def encode_rows(encoder: Encoder, states: Floats, x: Sparse) -> tuple[Floats, Ints, Ints]:
+    """The features of many states as compressed sparse rows: values, columns and where each row starts."""
+    value = np.empty(len(states) * len(x.value))
+    where = np.empty(len(value), np.int64)
+    first = np.zeros(len(states) + 1, np.int64)
+    for row in range(len(states)):
+        x.clear()
+        encoder.encode(states[row], x)
+        for k in range(x.used[0]):
+            value[first[row] + k], where[first[row] + k] = x.value[k], x.where[k]
+        first[row + 1] = first[row] + x.used[0]
+    return value[: first[-1]], where[: first[-1]], first
