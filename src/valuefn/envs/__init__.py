@@ -1,0 +1,1 @@
+"""Where experience comes from: Gymnasium environments, their compiled twins, and finite MDPs."""

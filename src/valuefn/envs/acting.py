@@ -1,0 +1,160 @@
+"""Policies that run in Python: uniform, a table, a function, or a model."""
+
+import copy
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from valuefn.arrays import Floats
+from valuefn.envs.checks import distributions, policy_table
+from valuefn.envs.source import LONGEST_EPISODE
+from valuefn.envs.world import RATIO
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+from valuefn.features.inputs import count_states
+from valuefn.features.table import numbering
+from valuefn.seeds import derive, generator
+
+
+def runs_in_python(policy: Any) -> bool:
+    return callable(policy) or hasattr(policy, "act")
+
+
+def as_table(name: str, policy: Any, space: gym.Space[Any], actions: Actions) -> Floats:
+    if not (states := count_states(spaces.axes_of(space))):
+        raise InputError(f"A {name} that is a table needs discrete states. Give a function or a saved model.")
+    return policy_table(name, policy, states, len(actions))
+
+
+class Actor:
+    """Follows a policy, and with probability `epsilon` takes any allowed action instead.
+
+    The policy is None for uniform, a table, a model, or a function of the observation that gives an action
+    or, for a `Discrete` space, the probability of each.
+    """
+
+    def __init__(self, policy: Any, space: gym.Space[Any], actions: Actions, epsilon: float = 0.0) -> None:
+        self.policy, self.actions, self.epsilon = policy, actions, 1.0 if policy is None else epsilon
+        if policy is not None and not runs_in_python(policy):
+            table, flatten = as_table("policy", policy, space, actions), spaces.flattener(space)
+            states = numbering(spaces.axes_of(space))
+            self.policy = lambda observation: _Chances(table[states.number(flatten([observation])[0])])
+
+    def reset(self) -> None:
+        if hasattr(self.policy, "act"):
+            self.policy.reset()
+
+    def choose(
+        self, observation: Any, mask: Any, reward: float, rng: np.random.Generator
+    ) -> tuple[Any, float]:
+        """An action, and the probability that it had. That is NaN for a continuous one."""
+        wish = self._wish(observation, mask, reward)
+        if self.actions.continuous and not isinstance(wish, _Chances):
+            if rng.random() < self.epsilon:
+                ends = [(a.low, a.high + bool(a.levels), a.levels) for a in self.actions.axes]
+                drawn = [np.floor(rng.uniform(a, b)) if whole else rng.uniform(a, b) for a, b, whole in ends]
+                wish = spaces.unflatten(self.actions.space, np.array(drawn))
+            return wish, np.nan
+        if not self.epsilon and hasattr(self.policy, "act"):
+            return wish, 1.0
+        chances = self._mix(wish, mask)
+        running = chances.cumsum()
+        position = int(running.searchsorted(rng.random() * running[-1], side="right"))
+        return self.actions.fresh(position), float(chances[position])
+
+    def chances(self, observation: Any, mask: Any, reward: float) -> Floats:
+        """The probability of each action."""
+        return self._mix(self._wish(observation, mask, reward), mask)
+
+    def _wish(self, observation: Any, mask: Any, reward: float) -> Any:
+        if hasattr(self.policy, "act"):
+            return self.policy.act(observation, mask=mask, reward=reward)
+        wish = self.policy and self.policy(observation)
+        if isinstance(self.actions.space, gym.spaces.Discrete) and np.ndim(wish):
+            return _Chances(distributions("what the policy gave", wish, (len(self.actions),)))
+        return wish
+
+    def _mix(self, wish: Any, mask: Any) -> Floats:
+        allowed = self.actions.allowed(mask)
+        chances = allowed * (self.epsilon / np.count_nonzero(allowed))
+        if isinstance(wish, _Chances):
+            chances += (1 - self.epsilon) * wish.each
+        elif self.policy is not None:
+            chances[self.actions.index(wish)] += 1 - self.epsilon
+        return chances
+
+
+@dataclass(frozen=True)
+class _Chances:
+    each: Floats
+
+
+@dataclass(frozen=True, slots=True)
+class Transition:
+    observation: Any
+    action: Any
+    propensity: float
+    reward: float
+    next_observation: Any
+    terminated: bool
+    truncated: bool
+
+
+def episode(env: gym.Env[Any, Any], actor: Actor, seed: int, limit: int | None) -> Iterator[Transition]:
+    """Play one episode, which the seed decides."""
+    rng, reward = generator(seed, "actions"), 0.0
+    observation, info = env.reset(seed=derive(seed, "reset"))
+    observation = _kept(observation)
+    actor.reset()
+    for left in range(limit or LONGEST_EPISODE, 0, -1):
+        action, propensity = actor.choose(observation, info.get("action_mask"), reward, rng)
+        arrived, earned, terminated, truncated, info = env.step(action)
+        arrived, reward, truncated = _kept(arrived), float(earned), bool(truncated or left == 1)
+        yield Transition(observation, action, propensity, reward, arrived, bool(terminated), truncated)
+        if terminated or truncated:
+            return
+        observation = arrived
+
+
+def _kept(observation: Any) -> Any:
+    """A copy, since an environment may write its next observation into the same array."""
+    return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
+
+
+class Following(gym.Wrapper[Any, int, Any, Any]):
+    """An environment that acts by itself, so that the agent has a single action: carry on.
+
+    With a `behaviour`, that chooses the actions, and each step's `info` gives their importance ratio.
+    """
+
+    def __init__(self, env: gym.Env[Any, Any], policy: Actor, behaviour: Actor | None) -> None:
+        super().__init__(env)
+        self.action_space: Any = gym.spaces.Discrete(1)
+        self.policy, self.behaviour = policy, behaviour
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._rng = generator(seed or 0, "actions")
+        for actor in filter(None, (self.policy, self.behaviour)):
+            actor.reset()
+        observation, info = self.env.reset(seed=seed, options=options)
+        self._last = observation, info.get("action_mask"), 0.0
+        return observation, {}
+
+    def step(self, _: int) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
+        if self.behaviour:
+            wanted, offered = self.policy.chances(*self._last), self.behaviour.chances(*self._last)
+            if wanted[offered == 0].any():
+                raise InputError(
+                    f"At {self._last[0]!r} the policy takes an action that the behaviour never does."
+                )
+            position = self._rng.choice(len(offered), p=offered)
+            action, ratio = self.policy.actions.fresh(position), wanted[position] / offered[position]
+        else:
+            action, ratio = self.policy.choose(*self._last, self._rng)[0], 1.0
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        self._last = observation, info.get("action_mask"), float(reward)
+        return observation, reward, terminated, truncated, {RATIO: ratio}

@@ -1,0 +1,82 @@
+"""A finite MDP as a Gymnasium environment, and as a compiled twin."""
+
+from typing import Any, NamedTuple
+
+import gymnasium as gym
+import numpy as np
+
+from valuefn.arrays import Bools, Floats, Ints
+from valuefn.chance import Chance, chance
+from valuefn.compiled import constant, part
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.envs.world import Percept, percept
+
+
+class FiniteEnv(gym.Env[int, int]):
+    def __init__(self, mdp: FiniteMDP) -> None:
+        self.mdp = mdp
+        self.observation_space: Any = gym.spaces.Discrete(mdp.states, start=mdp.first_state)
+        self.action_space: Any = gym.spaces.Discrete(mdp.actions)
+        self.state = 0
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
+        super().reset(seed=seed)
+        return self._arrive(self._draw(self.mdp.start))
+
+    def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
+        mdp, pair = self.mdp, self.state * self.mdp.actions + int(action)
+        k = mdp.first[pair] + self._draw(mdp.probability[mdp.first[pair] : mdp.first[pair + 1]])
+        observation, info = self._arrive(int(mdp.successor[k]))
+        return observation, float(mdp.reward[k]), bool(mdp.terminal[k]), False, info
+
+    def _draw(self, probabilities: Floats) -> int:
+        running = probabilities.cumsum()
+        return int(running.searchsorted(self.np_random.random() * running[-1], side="right"))
+
+    def _arrive(self, state: int) -> tuple[int, dict[str, Any]]:
+        self.state = state
+        info = {} if self.mdp.mask is None else {"action_mask": self.mdp.mask[state].astype(np.int8)}
+        return state + self.mdp.first_state, info
+
+
+@part
+class Finite(NamedTuple):
+    """`start` and `outcome` are running sums of probabilities, the second within each state and action."""
+
+    seen: Percept
+    state: Ints
+    chance: Chance
+    seed: int
+    start: Floats
+    first: Ints
+    outcome: Floats
+    successor: Ints
+    reward: Floats
+    terminal: Bools
+    allowed: Bools
+    first_state: int
+
+    def reset(self, episode: int) -> None:
+        self.chance.reseed(self.seed, episode)
+        self.arrive(self.chance.among(self.start, 0, len(self.start)))
+
+    def step(self, action: int) -> tuple[float, bool, bool]:
+        pair = self.state[0] * self.allowed.shape[1] + action
+        k = self.chance.among(self.outcome, self.first[pair], self.first[pair + 1])
+        self.arrive(self.successor[k])
+        return self.reward[k], self.terminal[k], False
+
+    def arrive(self, state: int) -> None:
+        self.state[0] = state
+        self.seen.observation[0] = state + self.first_state
+        for action in range(self.allowed.shape[1]):
+            self.seen.mask[action] = self.allowed[state, action]
+
+
+def finite_twin(mdp: FiniteMDP, seed: int) -> Finite:
+    # Each pair's probabilities sum to 1, so taking 1 off at the start of each restarts the running sum.
+    steps = mdp.probability.copy()
+    steps[mdp.first[1:-1]] -= 1
+    tables = mdp.start.cumsum(), mdp.first, steps.cumsum(), mdp.successor, mdp.reward, mdp.terminal
+    fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state]
+    return Finite(percept(1, mdp.actions), np.zeros(1, np.int64), chance(seed), seed, *fields)

@@ -1,0 +1,182 @@
+"""Finite Markov decision processes, held as lists of outcomes."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from valuefn.arrays import Bools, Floats, Ints
+from valuefn.envs.checks import ROUNDING, check_coverage, distributions, numbers, policy_table, positions
+from valuefn.errors import InputError
+from valuefn.features.custom import Rows, as_rows
+from valuefn.settings import Share, convert
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class FiniteMDP:
+    """Outcome `k` follows `pair[k] = state * actions + action`, and the outcomes are in that order.
+
+    Build one with `from_arrays`, `from_outcomes` or `valuefn.read_mdp`.
+    """
+
+    actions: int
+    pair: Ints
+    probability: Floats
+    successor: Ints
+    reward: Floats
+    terminal: Bools
+    start: Floats
+    gamma: float | None = None
+    features: Rows | None = None
+    initial_weights: Floats | None = None
+    policy: Floats | None = None
+    behaviour: Floats | None = None
+    weighting: Floats | None = None
+    mask: Bools | None = None
+    """Which actions each state allows."""
+    first_state: int = 0
+    """The observation that stands for state 0."""
+
+    @property
+    def states(self) -> int:
+        return len(self.start)
+
+    @cached_property
+    def first(self) -> Ints:
+        """Where the outcomes of each pair begin, and where the last pair's end."""
+        return np.searchsorted(self.pair, np.arange(self.states * self.actions + 1))
+
+    @property
+    def allowed(self) -> Bools:
+        return np.ones((self.states, self.actions), bool) if self.mask is None else self.mask
+
+    @property
+    def target(self) -> Floats:
+        """The policy to evaluate: uniform over the allowed actions unless one is stated."""
+        return self.allowed / self.allowed.sum(axis=1, keepdims=True) if self.policy is None else self.policy
+
+    @property
+    def followed(self) -> Floats:
+        """The policy that produces the experience."""
+        return self.target if self.behaviour is None else self.behaviour
+
+    @classmethod
+    def from_arrays(cls, P: Any, R: Any, start: Any, gamma: float | None = None, **extras: Any) -> Self:
+        """From `P[s][a][s']` and `R[s][a]` or `R[s][a][s']`. What a row of `P` lacks of 1 is termination.
+
+        `P` may also be a SciPy sparse matrix with the row `s * actions + a`. `extras` are as in `with_`.
+        """
+        R = numbers("R", R)
+        if hasattr(P, "tocoo"):
+            P = P.tocoo()
+            shape = P.shape[1], P.shape[0] / P.shape[1], P.shape[1]
+            pair, successor, probability = P.row.astype(np.int64), P.col, numbers("P", P.data)
+        else:
+            P = numbers("P", P)
+            shape = P.shape
+            if P.ndim != 3 or shape[0] != shape[2] or not P.size:
+                raise InputError(f"P must have the shape (states, actions, states), not {shape}.")
+            pair, successor = np.nonzero(P.reshape(-1, shape[0]))
+            probability = P.reshape(-1, shape[0])[pair, successor]
+        if R.shape not in (shape, shape[:2]):
+            raise InputError(f"R must have the shape {shape[:2]} or {shape} to agree with P, not {R.shape}.")
+        states, actions = R.shape[:2]
+        R = R.reshape(states * actions, *R.shape[2:])
+        rest = 1 - np.bincount(pair, probability, states * actions)
+        ending = np.flatnonzero(rest > ROUNDING)
+        rewards = (R[pair], R[ending]) if R.ndim == 1 else (R[pair, successor], np.zeros(len(ending)))
+        state, action = np.divmod(np.concatenate([pair, ending]), actions)
+        return cls.from_outcomes(
+            state,
+            action,
+            np.concatenate([probability, rest[ending]]),
+            np.concatenate([successor, ending // actions]),
+            np.concatenate(rewards),
+            np.arange(len(state)) >= len(pair),
+            numbers("start", start, (states,)),
+            gamma,
+            **extras,
+        )
+
+    @classmethod
+    def from_outcomes(
+        cls,
+        state: Any,
+        action: Any,
+        probability: Any,
+        successor: Any,
+        reward: Any,
+        terminal: Any,
+        start: Any,
+        gamma: float | None = None,
+        **extras: Any,
+    ) -> Self:
+        """From one entry an outcome in each of the first six arguments."""
+        start, probability = numbers("start", start), numbers("probability", probability).ravel()
+        start, shape = distributions("start", start, (start.size,)), probability.shape
+        state = positions("state", state, shape, len(start))
+        action = positions("action", action, shape, len(state) // len(start))
+        successor = positions("successor", successor, shape, len(start))
+        reward, terminal = numbers("reward", reward, shape), numbers("terminal", terminal, shape) != 0
+        actions = int(action.max(initial=0)) + 1
+        pair = state * actions + action
+        if (probability < 0).any():
+            k = probability.argmin()
+            raise InputError(f"State {state[k]}, action {action[k]} has a negative probability.")
+        total = np.bincount(pair, probability, len(start) * actions)
+        if (wrong := np.flatnonzero(abs(total - 1) > ROUNDING)).size:
+            (s, a), found = divmod(wrong[0], actions), total[wrong[0]]
+            side = "more" if found > 1 else "less"
+            raise InputError(f"The probabilities of state {s}, action {a} sum to {found:.7g}, {side} than 1.")
+        kept = np.argsort(pair, kind="stable")
+        kept = kept[probability[kept] > 0]
+        chances = (probability / total[pair])[kept]
+        mdp = cls(actions, pair[kept], chances, successor[kept], reward[kept], terminal[kept], start)
+        return mdp.with_(gamma=gamma, **extras)
+
+    def with_(
+        self,
+        *,
+        gamma: float | None = None,
+        features: Any = None,
+        initial_weights: Any = None,
+        policy: Any = None,
+        behaviour: Any = None,
+        weighting: Any = None,
+        mask: Any = None,
+        first_state: int | None = None,
+    ) -> Self:
+        """A copy in which the things given, once checked, replace the problem's own."""
+        grid = self.states, self.actions
+        changes: dict[str, Any] = {}
+        if gamma is not None:
+            changes["gamma"] = convert("gamma", gamma, Share)
+        if features is not None:
+            rows = as_rows(features)
+            if (count := len(rows.first) - 1) != self.states:
+                raise InputError(f"features has {count} rows, and there are {self.states} states.")
+            changes |= {"features": rows, "initial_weights": None}
+        if initial_weights is not None:
+            matrix = changes.get("features", self.features)
+            size = matrix.columns if matrix else self.states
+            changes["initial_weights"] = numbers("initial_weights", initial_weights, (size,))
+        for name, table in (("policy", policy), ("behaviour", behaviour)):
+            if table is not None:
+                changes[name] = policy_table(name, table, *grid)
+        if weighting is not None:
+            weights = numbers("weighting", weighting, (self.states,))
+            if weights.min() < 0 or not weights.any():
+                raise InputError("weighting must have no negative entry, and at least one positive one.")
+            changes["weighting"] = weights / weights.sum()
+        if mask is not None:
+            allowed = numbers("mask", mask, grid) != 0
+            changes["mask"] = allowed | ~allowed.any(axis=1, keepdims=True)
+        if first_state is not None:
+            changes["first_state"] = convert("first_state", first_state, int)
+        changed = replace(self, **changes)
+        check_coverage(changed.target, changed.followed)
+        return changed
+
+    def __repr__(self) -> str:
+        return f"FiniteMDP({self.states} states, {self.actions} actions)"

@@ -1,0 +1,34 @@
+"""An environment as compiled code sees it."""
+
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from valuefn.arrays import Bools, Floats
+
+RATIO = "valuefn.ratio"
+"""The `info` key under which an environment that chooses its own actions gives their importance ratio."""
+
+
+class Percept(NamedTuple):
+    """Where an environment writes what the agent sees."""
+
+    observation: Floats
+    mask: Bools
+    ratio: Floats
+
+
+def percept(inputs: int, actions: int) -> Percept:
+    return Percept(np.zeros(inputs), np.ones(actions, bool), np.ones(1))
+
+
+class World(Protocol):
+    """A compiled part that plays episodes, each decided by the world's seed and the episode's number."""
+
+    @property
+    def seen(self) -> Percept: ...
+
+    def reset(self, episode: int) -> None: ...
+
+    def step(self, action: int) -> tuple[float, bool, bool]:
+        """The reward, and whether the episode terminated or was cut. Time limits are left to the caller."""
