@@ -1,0 +1,137 @@
+"""The agent: memory, a function, a policy and a rule, joined step by step."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from valuefn.arrays import Array, Bools, Floats
+from valuefn.chance import Chance
+from valuefn.compiled import part, scalars
+from valuefn.envs.world import Percept
+from valuefn.features.memory import Recent
+from valuefn.features.sparse import Sparse
+from valuefn.features.table import Numbering
+from valuefn.online.policies import best_action
+from valuefn.online.rule import Rule, Step
+from valuefn.online.weights import Weights
+
+_WILD = 1e4
+"""A value this many times larger than any true value could be means that the weights have diverged."""
+
+
+class Senses(NamedTuple):
+    """The parts of an agent that a rule may use too."""
+
+    seen: Percept
+    function: Any
+    policy: Any
+    chance: Chance
+    spare: Any = None
+    """A second simulator, in the state that the last step left from."""
+
+
+@part
+class Offered(NamedTuple):
+    """The actions that each discrete state has ever allowed. It has no rows for other states."""
+
+    numbering: Numbering
+    allowed: Bools
+
+    def note(self, seen: Percept) -> None:
+        if len(self.allowed):
+            row = self.allowed[self.numbering.number(seen.observation)]
+            for a in range(len(row)):
+                row[a] |= seen.mask[a]
+
+
+def clock(largest: float = 0.0) -> Array:
+    """`largest` starts as the size of the starting values, and grows to what the rewards could add up to."""
+    counts = dict.fromkeys(("steps", "episodes", "length", "total_length", "action"), np.int64)
+    sums = dict.fromkeys(("earned", "total_return", "weight", "largest", "ratio", "interest", "carry"), float)
+    now = scalars(**counts, **sums, playing=np.bool_, diverged=np.bool_)
+    now["largest"] = largest
+    return now
+
+
+@part
+class Agent(NamedTuple):
+    senses: Senses
+    memory: Recent
+    rule: Rule
+    w: Weights
+    offered: Offered
+    gamma: float
+    learning: bool
+    """If false, it only plays greedily, and its returns are discounted by `gamma`."""
+    q: Floats
+    x: Sparse
+    x_next: Sparse
+    clock: Array
+
+    def begin(self) -> None:
+        """An episode starts in the state just seen."""
+        now = self.clock[0]
+        now["playing"], now["length"], now["earned"], now["weight"] = True, 0, 0.0, 1.0
+        self.memory.restart(self.senses.seen.observation)
+        self.take(self.decide(), self.x)
+
+    def decide(self) -> int:
+        """Value the present state's actions, and pick one."""
+        senses = self.senses
+        senses.function.look(self.memory.state)
+        senses.function.rate(self.w, self.q)
+        if not self.learning:
+            return best_action(self.q, senses.seen.mask, 0.0)
+        self.offered.note(senses.seen)
+        return senses.policy.choose(senses.seen, self.q, self.clock[0]["steps"], senses.chance)
+
+    def take(self, action: int, x: Sparse) -> float:
+        """Commit to an action in the present state and put its features in `x`. Gives the state's worth."""
+        senses, now = self.senses, self.clock[0]
+        verdict = senses.policy.judge(senses.seen, self.q, now["steps"], action)
+        now["action"], now["ratio"] = action, verdict.ratio
+        now["interest"], now["carry"] = verdict.interest, verdict.carry
+        now["diverged"] |= self.learning and not abs(verdict.bootstrap) <= _WILD * now["largest"]
+        senses.function.select(action, x)
+        return verdict.bootstrap
+
+    def advance(self, reward: float, terminated: bool, cut: bool, next_action: int) -> None:
+        """The action led to the state just seen. A negative `next_action` leaves the choice to the policy."""
+        now, seen = self.clock[0], self.senses.seen
+        time, ratio, interest, carry = (
+            now["steps"],
+            now["ratio"] * seen.ratio[0],
+            now["interest"],
+            now["carry"],
+        )
+        now["steps"] += 1
+        now["length"] += 1
+        now["earned"] += now["weight"] * reward
+        now["largest"] = max(now["largest"], abs(reward) * min(1 / (1 - self.gamma), now["steps"]))
+        discount = bootstrap = 0.0
+        if terminated:
+            self.x_next.clear()
+        else:
+            self.memory.remember(seen.observation, now["action"], reward)
+            chosen = self.decide()
+            discount, bootstrap = (
+                self.gamma,
+                self.take(chosen if next_action < 0 else next_action, self.x_next),
+            )
+        if self.learning:
+            step = Step(self.x, reward, discount, self.x_next, bootstrap, ratio, interest, carry, time)
+            self.rule.update(self.w, step)
+        else:
+            now["weight"] *= self.gamma
+        self.x.assign(self.x_next)
+        if terminated or cut:
+            self.end()
+
+    def end(self) -> None:
+        now = self.clock[0]
+        if self.learning:
+            self.rule.conclude(self.w)
+        now["playing"] = False
+        now["episodes"] += 1
+        now["total_return"] += now["earned"]
+        now["total_length"] += now["length"]

@@ -1,0 +1,132 @@
+"""Putting an agent together from a plan, for `train` and for the streaming learner alike."""
+
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from valuefn.arrays import Floats
+from valuefn.chance import chance
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.envs.world import Percept
+from valuefn.errors import InputError
+from valuefn.features.actions import Actions
+from valuefn.features.base import as_features
+from valuefn.features.custom import Matrix
+from valuefn.features.inputs import Axes, count_states, measure
+from valuefn.features.memory import Memory
+from valuefn.features.spaces import axes_of
+from valuefn.features.sparse import sparse
+from valuefn.features.table import Table, all_states, numbering
+from valuefn.online import defaults
+from valuefn.online.agent import Agent, Offered, Senses, clock
+from valuefn.online.design import Design, check_inputs
+from valuefn.online.policies import TARGETS, EpsilonGreedy, Given
+from valuefn.online.rule import Task
+from valuefn.online.weights import weights
+from valuefn.plan import Plan
+from valuefn.schedules import as_schedule
+from valuefn.seeds import generator
+
+_KEPT = 2000
+"""How many typical states a model keeps."""
+_MOST_MASKS = 10_000_000
+
+
+def make_design(
+    plan: Plan,
+    space: Space[Any],
+    actions: Actions,
+    control: bool,
+    mdp: FiniteMDP | None,
+    explore: Callable[[Memory], Floats | None],
+) -> Design:
+    """`explore` gives some states of an agent with this memory, if it can."""
+    check_inputs(space)
+    if plan.form and not control:
+        raise InputError(f"{plan.form} is a form of action values, and this method learns state values.")
+    form = plan.form or ("action-in" if actions.continuous else "action-out") if control else None
+    memory = plan.memory or Memory()
+    axes = memory.axes(axes_of(space), len(actions))
+    small = all(axis.category for axis in axes) or 0 < count_states(axes) <= _KEPT
+    seen = None if small or (count_states(axes) and isinstance(plan.features, Table)) else explore(memory)
+    if seen is None:
+        sample = _spread(axes)
+    else:
+        axes = measure(axes, seen)
+        sample = np.ascontiguousarray(seen[:: -(-len(seen) // _KEPT)])
+    design = Design(space, actions, memory, form, axes, sample, Table())
+    features = plan.features or defaults.features(design.inputs, plan.method, mdp)
+    if mdp and mdp.features:
+        own = Matrix(mdp.features, own=True)
+        features = as_features([own if isinstance(k, Matrix) and not k.rows else k for k in features.parts])
+    return replace(design, features=features.resolve(design.inputs))
+
+
+def _spread(axes: Axes) -> Floats:
+    """States spread evenly over the space."""
+    if 0 < count_states(axes) <= _KEPT:
+        return all_states(axes)
+    rng = generator(0, "spread")
+    columns = [
+        axis.low + rng.integers(axis.levels, size=_KEPT)
+        if axis.levels
+        else rng.uniform(axis.low if axis.bounded else -1, axis.high if axis.bounded else 1, _KEPT)
+        for axis in axes
+    ]
+    return np.column_stack(columns)
+
+
+def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: Given, **facts: Any) -> Task:
+    value = getattr(plan.method, "initial", None)
+    initial = np.repeat(design.map.flat(value or 0.0, design.inputs.sample), design.outputs)
+    if mdp and mdp.initial_weights is not None and value is None and len(design.inputs.axes) == 1:
+        own = getattr(design.features, "own", False) if mdp.features else isinstance(design.features, Table)
+        initial = np.repeat(mdp.initial_weights, design.outputs) if own else initial
+    gamma = defaults.GAMMA if plan.gamma is None else plan.gamma
+    norm = design.map.typical_norm(design.inputs.sample)
+    return Task(
+        initial, design.map.most_active, gamma, norm, weighted=bool((given.interest != 1).any()), **facts
+    )
+
+
+def make_agent(
+    method: Any, design: Design, task: Task, seen: Percept, given: Given, seed: int, spare: Any = None
+) -> Agent:
+    if not hasattr(method, "rule"):
+        raise InputError(f"{method.name} learns from a log. Use it with fit, or choose another method.")
+    policy: Any = given
+    if method.control:
+        policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.target))
+    senses = Senses(seen, design.function(), policy, chance(seed, "actions"), spare)
+    states = count_states(design.observed) * method.control
+    states *= states * len(design.actions) <= _MOST_MASKS
+    offered = Offered(numbering(design.observed if states else ()), np.zeros((states, design.values), bool))
+    largest = np.abs(task.initial).max()
+    if largest:
+        largest *= task.most_active * np.abs(design.map.rows(design.inputs.sample)[0]).max(initial=1)
+    rule, room = method.rule(replace(task, senses=senses)), task.most_active
+    scratch = np.zeros(design.values), sparse(room), sparse(room), clock(largest)
+    return Agent(senses, design.recent(), rule, weights(task.initial), offered, task.gamma, True, *scratch)
+
+
+def make_model_arrays(agent: Agent, best: Floats | None) -> dict[str, Any]:
+    last, allowed = agent.w.dense(), agent.offered.allowed
+    arrays = {"last": last, "best": last if best is None else best}
+    masked = (allowed.any(axis=1) & ~allowed.all(axis=1)).any()
+    return arrays | ({"allowed": allowed.copy()} if masked else {})
+
+
+def divergence(method: Any, task: Task, steps: int) -> str:
+    """What to change when the weights blow up."""
+    remedies = [f"a smaller --alpha than {method.alpha}" if hasattr(method, "alpha") else "a larger ridge"]
+    if getattr(method, "trace", None) == "accumulating" and not (task.off_policy or task.weighted):
+        remedies.append("trace=true-online")
+    if method.name in ("td", "lambda-return") and (task.off_policy or task.weighted):
+        remedies += ["a higher --lam", "--features table", "--method tdrc, which is stable off-policy"]
+        remedies[-1] += " (`valuefn analyze` tells which of these work)"
+    if getattr(method, "target", None) == "greedy":
+        remedies.append("--method sarsa, which learns on-policy")
+    return f"The weights diverged at step {steps:,}. Try {', or '.join(remedies)}."

@@ -1,0 +1,90 @@
+"""What is chosen for the user.
+
+No choice depends on the run's length, so a longer run extends a shorter one.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.features.base import Features, Inputs
+from valuefn.features.custom import Matrix
+from valuefn.features.inputs import count_states
+from valuefn.features.table import Table
+from valuefn.features.tiles import Tiles
+from valuefn.online import methods
+from valuefn.online.design import Design
+from valuefn.online.rule import Task
+from valuefn.schedules import Schedule
+from valuefn.settings import Method
+
+GAMMA = 0.99
+EVALUATIONS = 50
+_LARGEST_TABLE = 20_000
+
+
+def features(inputs: Inputs, method: Method | None, mdp: FiniteMDP | None) -> Features:
+    """The problem's own features, a table where the states are few, and otherwise tiles."""
+    if mdp and mdp.features and len(inputs.axes) == 1:
+        return Matrix(mdp.features, own=True)
+    states, recursive = count_states(inputs.axes), isinstance(method, methods.LSTD)
+    labels = len(inputs.axes) == 1 and inputs.axes[0].category
+    if states and (labels or states <= (methods.MOST_RECURSIVE if recursive else _LARGEST_TABLE)):
+        return Table()
+    return Tiles(tilings=4, size=512) if recursive else Tiles()
+
+
+def control_method(design: Design) -> Method:
+    return methods.Q() if isinstance(design.features, Table) else methods.Sarsa()
+
+
+def steps(design: Design, method: Method, twin: bool) -> int:
+    """As many as take some seconds, to one significant digit."""
+    work = design.map.most_active * (design.values + 8) * (4 if design.form == "action-in" else 1)
+    if isinstance(method, methods.LSTD):
+        work = design.map.size**2 // 4
+    affordable = min(
+        (3_000_000 if method.control else 1_000_000) if twin else 500_000, 2 * 10**9 // (work + 1)
+    )
+    return int(float(f"{max(affordable, 10_000):.0e}"))
+
+
+def method(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float | None) -> Any:
+    """The method with each of its open settings filled. `largest_ratio` is None where it is not known."""
+    table, discrete = isinstance(design.features, Table), count_states(design.axes) > 0
+    corrected = task.off_policy or task.weighted
+    lam = 0.0 if table or task.off_policy or (discrete and not chosen.control) else 0.9
+    return chosen.fill(
+        alpha=_alpha(chosen, design, task, budget, largest_ratio or (4.0 if task.off_policy else 1.0)),
+        lam=0.9 if isinstance(chosen, methods.LambdaReturn) else lam,
+        trace="accumulating" if corrected else "true-online",
+        epsilon=Schedule(1, 0.1, budget // 2) if table else Schedule(0.1, 0, budget * 4 // 5),
+        ridge=0.01,
+    )
+
+
+def _alpha(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float) -> Schedule | str:
+    trace = getattr(chosen, "trace", None)
+    sound = trace in (None, "true-online", "replacing") and not (task.off_policy or task.weighted)
+    semi_gradient = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
+    if isinstance(design.features, Table) and sound and semi_gradient:
+        return "1/N" if isinstance(chosen, methods.MC) else "1/N^0.6" if chosen.control else "1/N^0.7"
+    # Dense features all pull on the same few directions, and a problem's own are not rescaled.
+    start = 0.3 if design.map.bias is None else 0.03
+    start *= task.norm / max(_largest_norm(design), task.norm) / largest_ratio
+    if trace == "accumulating" or isinstance(chosen, methods.MC | methods.MCControl):
+        start /= 5
+    if isinstance(chosen, methods.Emphatic):
+        start *= max(1 - task.gamma, 0.03)
+    start = float(f"{start:.2g}")
+    if chosen.control:
+        return Schedule(start, start / 10, budget, "geometric")
+    patience = 100 * max(design.map.size // design.map.most_active, 100)
+    return Schedule(start, start / 1000, 1000 * patience, "harmonic")
+
+
+def _largest_norm(design: Design) -> float:
+    value, _, first = design.map.rows(design.inputs.sample)
+    running = np.concatenate([[0], np.square(value).cumsum()])
+    return float(np.diff(running[first]).max())

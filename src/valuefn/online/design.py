@@ -1,0 +1,142 @@
+"""The shape of a linear value function: everything about it but its weights."""
+
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from valuefn.arrays import Floats
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+from valuefn.features.base import FeatureMap, Features, Inputs, as_features
+from valuefn.features.custom import Matrix, Rows
+from valuefn.features.inputs import Axes, Axis
+from valuefn.features.memory import Memory, Recent
+from valuefn.features.sparse import sparse
+from valuefn.online.function import ActionIn, ActionOut
+from valuefn.store.files import Bundle
+
+MOST_WEIGHTS = 100_000_000
+MOST_INPUTS = 5_000
+
+
+@dataclass(frozen=True)
+class Design:
+    observation_space: Space[Any]
+    actions: Actions
+    memory: Memory
+    form: str | None
+    """`action-out`, `action-in`, or None for state values."""
+    axes: Axes
+    """Those of the agent's state, with the ranges that the features use."""
+    sample: Floats
+    """Some typical states of the agent."""
+    features: Features
+
+    @cached_property
+    def observed(self) -> Axes:
+        return spaces.axes_of(self.observation_space)
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        """What the features see: the agent's state and, in action-in form, an action."""
+        if self.form != "action-in":
+            return Inputs(self.axes, self.sample, self._arguments)
+        rows = np.arange(len(self.sample)) % len(self.actions)
+        action_axes = tuple(replace(axis, category=False) for axis in self.actions.axes)
+        sample = np.hstack([self.sample, self.actions.coordinates[rows]])
+        return Inputs(self.axes + action_axes, sample, self._arguments)
+
+    def _arguments(self, vector: Floats) -> tuple[Any, ...]:
+        state, action = np.split(vector.copy(), [len(self.axes)])
+        first = spaces.unflatten(self.observation_space, state) if len(state) == len(self.observed) else state
+        return (first, spaces.unflatten(self.actions.space, action)) if len(action) else (first,)
+
+    @cached_property
+    def map(self) -> FeatureMap:
+        built = self.features.build(self.inputs)
+        if (size := built.size * self.outputs) > MOST_WEIGHTS:
+            raise InputError(
+                f"That makes {size:,} weights, and the limit is {MOST_WEIGHTS:,}. "
+                "Use fewer features, or --form action-in."
+            )
+        return built
+
+    @property
+    def outputs(self) -> int:
+        return len(self.actions) if self.form == "action-out" else 1
+
+    @property
+    def values(self) -> int:
+        """How many values a state has."""
+        return len(self.actions) if self.form else 1
+
+    def function(self) -> ActionOut | ActionIn:
+        scratch = sparse(self.map.most_active)
+        if self.form == "action-in":
+            return ActionIn(
+                self.map.encoder, scratch, self.actions.coordinates, np.zeros(len(self.inputs.axes))
+            )
+        return ActionOut(self.map.encoder, scratch, self.outputs)
+
+    def recent(self) -> Recent:
+        return self.memory.build(self.observed, len(self.actions))
+
+    def bundle(self) -> Bundle:
+        data = {
+            "observation_space": spaces.to_json(self.observation_space),
+            "action_space": spaces.to_json(self.actions.space),
+            "candidates": self.actions.candidates,
+            "memory": self.memory.to_json(),
+            "form": self.form,
+            "axes": [asdict(axis) for axis in self.axes],
+            "features": self.features.to_json(),
+        }
+        arrays = {"sample": self.sample}
+        for k, kind in enumerate(self.features.parts):
+            if isinstance(kind, Matrix) and kind.rows:
+                arrays |= {
+                    f"matrix{k}/{name}": np.asarray(part) for name, part in kind.rows._asdict().items()
+                }
+        return Bundle(data, arrays)
+
+    @classmethod
+    def open(cls, bundle: Bundle, features: Any) -> Self:
+        """`features` are the user's own, which a file cannot hold."""
+        data = bundle.data
+        kinds = list(as_features(data["features"]).parts)
+        for k, kind in enumerate(kinds):
+            if isinstance(kind, Matrix):
+                value, where, first, columns = (bundle.arrays[f"matrix{k}/{name}"] for name in Rows._fields)
+                kinds[k] = kind.replace(rows=Rows(value, where, first, int(columns)))
+        return cls(
+            spaces.from_json(data["observation_space"]),
+            Actions(spaces.from_json(data["action_space"]), data["candidates"]),
+            Memory(**data["memory"]),
+            data["form"],
+            tuple(Axis(**axis) for axis in data["axes"]),
+            bundle.arrays["sample"],
+            with_own(as_features(kinds), features),
+        )
+
+
+def with_own(stored: Features, given: Any) -> Features:
+    """Stored features, with the user's functions and matrices put back in their places."""
+    own = [kind for kind in as_features(given).parts if kind.holds] if given is not None else []
+    kinds = list(stored.parts)
+    for k, kind in enumerate(kinds):
+        if own and type(own[0]) is type(kind):
+            kinds[k] = kind.fill(**{kind.holds: getattr(own.pop(0), kind.holds)})
+    return as_features(kinds)
+
+
+def check_inputs(space: Space[Any]) -> None:
+    """Refuse observations that linear features cannot serve."""
+    if (count := spaces.size_of(space)) > MOST_INPUTS:
+        raise InputError(
+            f"The observation has {count:,} numbers, and linear features take at most {MOST_INPUTS:,}. "
+            "Use --method dqn."
+        )

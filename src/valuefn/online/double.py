@@ -1,0 +1,36 @@
+"""Double Q-learning: one estimate picks the next action, and the other says what it is worth."""
+
+from typing import Any, NamedTuple
+
+from valuefn.arrays import Floats
+from valuefn.compiled import part
+from valuefn.online.policies import best_action
+from valuefn.online.rule import Step, StepSize
+from valuefn.online.weights import Fixed, Weights
+
+
+@part
+class Double(NamedTuple):
+    """The two estimates are the rows of `pair`. The agent's own weights stay their mean."""
+
+    alphas: tuple[StepSize, StepSize]
+    pair: Floats
+    senses: Any
+    q: Floats
+
+    def update(self, w: Weights, step: Step) -> None:
+        turn = self.senses.chance.below(2)
+        learner, judge = self.pair[turn], self.pair[1 - turn]
+        target = step.reward
+        if step.discount:
+            self.senses.function.rate(Fixed(learner), self.q)
+            choice = best_action(self.q, self.senses.seen.mask, self.senses.chance.uniform())
+            self.senses.function.rate(Fixed(judge), self.q)
+            target += step.discount * self.q[choice]
+        delta = target - step.x.dot(learner)
+        scaled = self.alphas[turn].times(step.x, step.time)
+        scaled.add_to(learner, delta)
+        w.add(scaled, delta / 2)
+
+    def conclude(self, w: Weights) -> None:
+        pass

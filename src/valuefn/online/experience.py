@@ -1,0 +1,131 @@
+"""Where a linear learner's steps come from, and whose actions they follow."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from valuefn.arrays import Floats
+from valuefn.compiled import constant
+from valuefn.envs.acting import Actor, Following, as_table, runs_in_python
+from valuefn.envs.adapter import Adapter
+from valuefn.envs.checks import check_coverage
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.envs.source import Source
+from valuefn.envs.world import World
+from valuefn.errors import InputError
+from valuefn.features.actions import Actions
+from valuefn.features.inputs import Axes
+from valuefn.features.spaces import axes_of
+from valuefn.features.table import numbering
+from valuefn.online.policies import Given
+from valuefn.plan import Plan
+
+
+@dataclass(frozen=True)
+class Stage:
+    """A world and, if it is a Python environment, the adapter that runs it."""
+
+    world: World
+    adapter: Adapter | None = None
+
+
+def given_policy(
+    axes: Axes = (),
+    policy: Floats | None = None,
+    behaviour: Floats | None = None,
+    interest: Floats | None = None,
+) -> Given:
+    """The compiled form of two tables, or with no arguments, the uniform policy."""
+    policy = np.zeros((0, 1)) if policy is None else policy
+    behaviour = policy if behaviour is None else behaviour
+    check_coverage(policy, behaviour)
+    ratio = np.divide(policy, behaviour, out=np.zeros_like(policy), where=behaviour > 0)
+    interest = np.ones(len(policy)) if interest is None else interest
+    tables = policy.cumsum(axis=1), behaviour.cumsum(axis=1), ratio, interest
+    return Given(numbering(axes), *map(constant, tables))
+
+
+class Experience:
+    """Opens worlds for a plan. For prediction, it also knows the policy to evaluate and the one to follow."""
+
+    def __init__(self, plan: Plan, source: Source, control: bool) -> None:
+        self.source = source
+        self.actions = Actions(source.action_space, plan.candidates)
+        self.policy, self.behaviour = plan.policy, plan.behaviour
+        self.mdp: FiniteMDP | None = None
+        """For prediction on a known MDP: that MDP, with this plan's policy and behaviour."""
+        self.given = given_policy()
+        if control and (plan.policy is not None or plan.behaviour is not None):
+            raise InputError("A control method finds its own policy. To evaluate one, use td or mc.")
+        if self.actions.continuous and plan.behaviour is not None:
+            raise InputError("Off-policy prediction needs discrete actions.")
+        self.in_python = not control and (self.actions.continuous or not self._tabulate())
+        self.twin = plan.twin is not False and not self.in_python and source.twin(0) is not None
+        if plan.twin and not self.twin:
+            raise InputError(f"{source.name} has no compiled twin with these options and this policy.")
+
+    def _tabulate(self) -> bool:
+        """Make tables of the policy and the behaviour, if they can be tables."""
+        source, mdp = self.source, self.source.mdp
+        policy, behaviour = (self._table(name, getattr(self, name)) for name in ("policy", "behaviour"))
+        if runs_in_python(policy) or runs_in_python(behaviour):
+            if mdp and mdp.weighting is not None:
+                raise InputError("This MDP has a weighting, so its policy and behaviour must be tables.")
+            return False
+        axes = axes_of(source.observation_space)
+        if mdp:
+            self.mdp = mdp = mdp.with_(policy=policy, behaviour=behaviour)
+            self.given = given_policy(axes, mdp.target, mdp.followed, _interest(mdp))
+        elif policy is not None and not _is_uniform(policy) and not _is_uniform(behaviour):
+            self.given = given_policy(axes, policy, behaviour)
+        elif behaviour is not None or not (policy is None or _is_uniform(policy)):
+            return False  # what is uniform depends on masks, which only the environment knows
+        return True
+
+    def _table(self, name: str, policy: Any) -> Any:
+        mdp = self.source.mdp
+        if _is_uniform(policy) and mdp:
+            return mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
+        if mdp and hasattr(policy, "act") and not getattr(policy, "remembers", True):
+            chosen = [policy.act(s + mdp.first_state, mask=mdp.allowed[s]) for s in range(mdp.states)]
+            policy = [self.actions.index(action) for action in chosen]
+        if policy is None or _is_uniform(policy) or runs_in_python(policy):
+            return policy
+        return as_table(name, policy, self.source.observation_space, self.actions)
+
+    @property
+    def off_policy(self) -> bool:
+        if self.in_python:
+            return self.behaviour is not None
+        return not np.allclose(self.given.policy, self.given.behaviour, rtol=0, atol=1e-12)
+
+    def open(self, seed: int) -> Stage:
+        if self.twin and (twin := self.source.twin(seed)):
+            return Stage(twin)
+        env, actions = self.source.open(), self.actions
+        if self.in_python:
+            behaviour = None if self.behaviour is None else self._actor(self.behaviour)
+            env = Following(env, self._actor(self.policy), behaviour)
+            actions = Actions(env.action_space)
+        adapter = Adapter(env, actions, seed)
+        return Stage(adapter.world, adapter)
+
+    def release(self, stage: Stage) -> None:
+        if stage.adapter:
+            self.source.release(stage.adapter.env)
+
+    def _actor(self, policy: Any) -> Actor:
+        return Actor(None if _is_uniform(policy) else policy, self.source.observation_space, self.actions)
+
+
+def _is_uniform(policy: Any) -> bool:
+    return isinstance(policy, str) and policy == "uniform"
+
+
+def _interest(mdp: FiniteMDP) -> Floats | None:
+    if mdp.weighting is None:
+        return None
+    from valuefn.exact.chains import interest  # SciPy loads slowly, and most runs do not need it
+
+    return interest(mdp)

@@ -1,0 +1,64 @@
+"""Linear values of a state's actions, in their two forms. Each looks at a state, then answers about it."""
+
+from typing import Any, NamedTuple
+
+from valuefn.arrays import Floats
+from valuefn.compiled import part
+from valuefn.features.sparse import Encoder, Sparse
+
+
+@part
+class ActionOut(NamedTuple):
+    """One weight for each state feature and output. State values are the case of a single output."""
+
+    encoder: Encoder
+    features: Sparse
+    outputs: int
+
+    def look(self, state: Floats) -> None:
+        self.features.clear()
+        self.encoder.encode(state, self.features)
+
+    def rate(self, w: Any, q: Floats) -> None:
+        x = self.features
+        for a in range(self.outputs):
+            total = 0.0
+            for k in range(x.used[0]):
+                total += w.at(x.where[k] * self.outputs + a) * x.value[k]
+            q[a] = total
+
+    def select(self, action: int, x: Sparse) -> None:
+        output = min(action, self.outputs - 1)
+        x.used[0] = self.features.used[0]
+        for k in range(x.used[0]):
+            x.where[k], x.value[k] = self.features.where[k] * self.outputs + output, self.features.value[k]
+
+
+@part
+class ActionIn(NamedTuple):
+    """One weight for each feature of `joint`: the state, followed by an action's `coordinates`."""
+
+    encoder: Encoder
+    features: Sparse
+    coordinates: Floats
+    joint: Floats
+
+    def look(self, state: Floats) -> None:
+        for j in range(len(state)):
+            self.joint[j] = state[j]
+
+    def rate(self, w: Any, q: Floats) -> None:
+        x = self.features
+        for a in range(len(q)):
+            self.select(a, x)
+            total = 0.0
+            for k in range(x.used[0]):
+                total += w.at(x.where[k]) * x.value[k]
+            q[a] = total
+
+    def select(self, action: int, x: Sparse) -> None:
+        width = self.coordinates.shape[1]
+        for j in range(width):
+            self.joint[len(self.joint) - width + j] = self.coordinates[action, j]
+        x.clear()
+        self.encoder.encode(self.joint, x)

@@ -1,0 +1,167 @@
+"""The streaming learner, for people who own their loop."""
+
+import math
+from typing import Any
+
+import numpy as np
+from gymnasium import Space
+
+from valuefn.arrays import Floats
+from valuefn.compiled import kernel
+from valuefn.envs.world import percept
+from valuefn.errors import InputError
+from valuefn.features.actions import Actions
+from valuefn.features.memory import Memory
+from valuefn.features.spaces import axes_of, flattener, size_of
+from valuefn.online import assembly, defaults
+from valuefn.online.agent import Agent
+from valuefn.online.experience import given_policy
+from valuefn.online.loop import cut
+from valuefn.online.model import LinearModel, recall
+from valuefn.plan import Plan
+from valuefn.settings import Method
+
+
+@kernel
+def _begin(agent: Agent) -> None:
+    agent.begin()
+
+
+@kernel
+def _learn(
+    agent: Agent,
+    action: int,
+    reward: float,
+    arrived: Any,
+    terminated: bool,
+    truncated: bool,
+    next_action: int,
+) -> None:
+    seen = agent.senses.seen
+    if action != agent.clock[0]["action"]:
+        agent.take(action, agent.x)
+    for j in range(len(seen.observation)):
+        seen.observation[j] = arrived.observation[j]
+    for a in range(len(seen.mask)):
+        seen.mask[a] = arrived.mask[a]
+    agent.advance(reward, terminated, truncated, next_action)
+
+
+class Diverged(ArithmeticError):
+    """The weights have blown up. The message says what to change."""
+
+
+class Learner:
+    """Learns from one transition at a time, with the same compiled rules as `train`.
+
+    Unbounded observations need a `sample` of typical ones, or features with `low` and `high`. With
+    `off_policy`, `update` takes importance ratios. Other keywords are settings of the method, such as
+    `alpha`.
+    """
+
+    def __init__(
+        self,
+        observation_space: Space[Any],
+        action_space: Space[Any],
+        method: Any = None,
+        features: Any = None,
+        *,
+        gamma: float | None = None,
+        seed: int = 0,
+        memory: Any = None,
+        form: Any = None,
+        candidates: int | None = None,
+        sample: Any = None,
+        off_policy: bool = False,
+        **settings: Any,
+    ) -> None:
+        plan = Plan(method=method, features=features, gamma=gamma, seed=seed, memory=memory, form=form)
+        self._flatten, self._actions = flattener(observation_space), Actions(action_space, candidates)
+
+        def explore(memory: Memory) -> Floats | None:
+            if sample is None or not len(sample):
+                return None
+            recent = memory.build(axes_of(observation_space), len(self._actions))
+            taken = np.array([-1] + [0] * (len(sample) - 1))
+            return recall(recent, self._flatten(sample), taken, np.zeros(len(sample)))
+
+        control = plan.method is None or plan.method.control
+        if control and off_policy:
+            raise InputError("Importance ratios are for prediction. For control from others' actions, use q.")
+        self._design = design = assembly.make_design(
+            plan, observation_space, self._actions, control, None, explore
+        )
+        chosen: Method = (plan.method or defaults.control_method(design)).replace(**settings)
+        given = given_policy()
+        self._task = assembly.make_task(
+            plan.replace(method=chosen), design, None, given, off_policy=off_policy
+        )
+        self.method = defaults.method(chosen, design, self._task, defaults.steps(design, chosen, False), None)
+        self._seen, self._arrived = (
+            percept(size_of(observation_space), len(self._actions)) for _ in range(2)
+        )
+        self._agent = assembly.make_agent(self.method, design, self._task, self._seen, given, seed)
+
+    def act(self, observation: Any, mask: Any = None) -> Any:
+        """The action to take: ε-greedy for control, and uniform for prediction."""
+        self._stand_at(observation, mask)
+        return self._actions.fresh(self._agent.clock[0]["action"])
+
+    def update(
+        self,
+        observation: Any,
+        action: Any,
+        reward: float,
+        next_observation: Any,
+        terminated: bool = False,
+        truncated: bool = False,
+        *,
+        next_mask: Any = None,
+        next_action: Any = None,
+        ratio: float = 1.0,
+    ) -> None:
+        """Learn from one transition. One that does not start where the last one ended begins a new episode.
+
+        Sarsa learns from `next_action`. Without it, the learner picks one, which `act` then gives. For
+        prediction, `action` may be None.
+        """
+        if not math.isfinite(reward):
+            raise InputError(f"The reward must be a finite number, not {reward!r}.")
+        if not 0 <= ratio < math.inf or (ratio != 1 and not self._task.off_policy):
+            raise InputError(
+                f"The ratio {ratio!r} must be at least 0, and the learner made with off_policy=True."
+            )
+        taken = 0 if action is None and not self.method.control else self._actions.index(action)
+        following = -1 if next_action is None else self._actions.index(next_action)
+        if not terminated:
+            self._arrived.observation[:] = self._flatten([next_observation])[0]
+            self._arrived.mask[:] = self._actions.allowed(next_mask)
+        self._stand_at(observation, None)
+        self._seen.ratio[0] = ratio
+        _learn(self._agent, taken, float(reward), self._arrived, bool(terminated), bool(truncated), following)
+        now = self._agent.clock[0]
+        if now["diverged"]:
+            raise Diverged(assembly.divergence(self.method, self._task, now["steps"]))
+
+    def _stand_at(self, observation: Any, mask: Any) -> None:
+        state, seen, playing = self._flatten([observation])[0], self._seen, self._agent.clock[0]["playing"]
+        allowed = self._actions.allowed(mask)
+        if playing and (state == seen.observation).all():
+            if mask is not None and (allowed != seen.mask).any():
+                raise InputError(
+                    "This mask differs from the state's last one. Give `update` the next_mask too."
+                )
+            return
+        if playing:
+            cut(self._agent)
+        seen.observation[:], seen.mask[:] = state, allowed
+        _begin(self._agent)
+
+    @property
+    def model(self) -> LinearModel:
+        """A copy of what has been learned so far."""
+        return LinearModel(self._design, assembly.make_model_arrays(self._agent, None))
+
+    def predict(self, observations: Any, **options: Any) -> Floats:
+        """One value a state, as the model's `predict` gives."""
+        return self.model.predict(observations, **options)

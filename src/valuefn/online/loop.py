@@ -1,0 +1,77 @@
+"""The loops that drive an agent through a world."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from valuefn.arrays import Floats
+from valuefn.chance import Chance
+from valuefn.compiled import kernel, part
+from valuefn.envs.world import Percept, World
+from valuefn.features.memory import Recent
+from valuefn.online.agent import Agent
+from valuefn.online.policies import any_action
+
+NEVER = 2**62
+
+
+@kernel
+def play(world: World, agent: Agent, limit: int, steps: int, episodes: int) -> None:
+    """Go on until the agent's clock reaches either total. Episodes are cut after `limit` steps."""
+    now = agent.clock[0]
+    while now["steps"] < steps and now["episodes"] < episodes and not now["diverged"]:
+        if not now["playing"]:
+            world.reset(now["episodes"])
+            agent.begin()
+        reward, terminated, truncated = world.step(now["action"])
+        agent.advance(reward, terminated, truncated or now["length"] + 1 >= limit, -1)
+
+
+@kernel
+def cut(agent: Agent) -> None:
+    """End the episode under way. It still bootstraps from its last state."""
+    agent.end()
+
+
+@kernel
+def explore(world: World, memory: Recent, chance: Chance, limit: int, count: int) -> Floats:
+    """So many states from random play. Some episodes hold each action for a while, which reaches further."""
+    states = np.empty((count, len(memory.state)))
+    episode = length = action = 0
+    over = True
+    for t in range(count):
+        if not over:
+            if length == 0 or not world.seen.mask[action] or chance.below(4 ** (episode % 3)) == 0:
+                action = any_action(world.seen, chance)
+            reward, terminated, truncated = world.step(action)
+            length += 1
+            over = terminated or truncated or length >= limit
+            memory.remember(world.seen.observation, action, reward)
+        if over:
+            world.reset(episode)
+            memory.restart(world.seen.observation)
+            episode, length, over = episode + 1, 0, False
+        for j in range(len(memory.state)):
+            states[t, j] = memory.state[j]
+    return states
+
+
+@part
+class Rewinding(NamedTuple):
+    """A twin that, before each step, puts a spare twin into the same state."""
+
+    seen: Percept
+    world: Any
+    spare: Any
+
+    def reset(self, episode: int) -> None:
+        self.world.reset(episode)
+
+    def step(self, action: int) -> tuple[float, bool, bool]:
+        for j in range(len(self.world.state)):
+            self.spare.state[j] = self.world.state[j]
+        for j in range(len(self.seen.observation)):
+            self.spare.seen.observation[j] = self.seen.observation[j]
+        for a in range(len(self.seen.mask)):
+            self.spare.seen.mask[a] = self.seen.mask[a]
+        return self.world.step(action)

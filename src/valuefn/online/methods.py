@@ -1,0 +1,248 @@
+"""The incremental methods, as users name and set them. Each builds its compiled rule."""
+
+from typing import Annotated, Any, ClassVar, Literal
+
+import numpy as np
+from pydantic import AfterValidator, BeforeValidator
+
+from valuefn.errors import InputError
+from valuefn.features.sparse import sparse
+from valuefn.online import gradient, returns, traces
+from valuefn.online.double import Double
+from valuefn.online.recursive import Recursive
+from valuefn.online.rule import Alpha, Rule, Task, step_size
+from valuefn.schedules import Schedule, Scheduled, ScheduledShare, as_schedule
+from valuefn.settings import Count, Method, NonNegative, Positive, parse_pairs
+
+MOST_RECURSIVE = 4096
+_ONE = as_schedule(1).ramp()
+
+
+def _at_least_one(n: Schedule) -> Schedule:
+    if min(n.start, n.end) < 1 or n.start % 1 or n.end % 1:
+        raise ValueError("it should be a whole number, at least 1")
+    return n
+
+
+def _as_mixture(given: Any) -> Any:
+    return parse_pairs(given.replace(":", "=").split("/")) if isinstance(given, str) else given
+
+
+Length = Annotated[Scheduled, AfterValidator(_at_least_one)]
+Mixture = Annotated[dict[Count, Positive], BeforeValidator(_as_mixture)]
+
+
+class Incremental(Method, kw_only=True):
+    """A method that updates its weights as experience arrives. Subclass it to add one."""
+
+    alpha: Alpha | None = None
+    initial: float | None = None
+    """The value that every state starts with."""
+
+    def rule(self, task: Task) -> Rule:
+        """The compiled rule, once every choice is made."""
+        raise NotImplementedError
+
+
+class Control(Incremental, kw_only=True):
+    """A method that acts ε-greedily on its own action values."""
+
+    control: ClassVar[bool] = True
+    target: ClassVar[str] = "sampled"
+    epsilon: ScheduledShare | None = None
+
+
+class _Bootstrapping(Incremental):
+    lam: ScheduledShare | None = None
+    n: Length | None = None
+    trace: Literal["true-online", "accumulating", "replacing"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.n is not None and (self.lam is not None or self.trace is not None):
+            raise ValueError("n-step returns have neither lam nor a trace. Give n or lam, not both")
+
+    def fill(self, **defaults: Any) -> Any:
+        return super().fill(**defaults | ({"lam": None, "trace": None} if self.n else {}))
+
+    def rule(self, task: Task) -> Rule:
+        alpha = step_size(self.alpha, task)
+        if self.n:
+            return returns.NStep(returns.backlog(alpha, task, int(self.n.largest)), self.n.ramp())
+        assert self.lam
+        corrected = task.off_policy or task.weighted
+        if corrected and self.trace not in (None, "accumulating"):
+            raise InputError(f"Off-policy or weighted updates need trace=accumulating, not {self.trace}.")
+        if corrected or self.trace in ("accumulating", "replacing"):
+            return traces.Trace(alpha, task.gamma, self.lam.ramp(), self.trace == "replacing")
+        return traces.TrueOnline(alpha, task.gamma, self.lam.ramp(), np.zeros(1))
+
+
+class _Returning(Incremental):
+    first_visit: bool = False
+
+    def rule(self, task: Task) -> Rule:
+        alpha = step_size(self.alpha, task)
+        if task.off_policy and not self.first_visit:
+            return traces.Trace(alpha, task.gamma, _ONE, False)
+        return returns.episodic(returns.backlog(alpha, task), _ONE, {}, self.first_visit)
+
+
+class MC(_Returning):
+    """Monte Carlo: move toward the return, on every visit or only the first."""
+
+    name: ClassVar[str] = "mc"
+
+
+class TD(_Bootstrapping):
+    """TD(λ), or n-step TD."""
+
+    name: ClassVar[str] = "td"
+
+
+class LambdaReturn(Incremental):
+    """The forward view, applied at each episode's end.
+
+    `mixture` replaces the λ-return with shares of n-step returns: `{2: 0.5, 4: 0.5}`, or `2:0.5/4:0.5`.
+    """
+
+    name: ClassVar[str] = "lambda-return"
+    lam: ScheduledShare | None = None
+    mixture: Mixture | None = None
+
+    def __post_init__(self) -> None:
+        if self.mixture is not None and (self.lam is not None or abs(sum(self.mixture.values()) - 1) > 1e-6):
+            raise ValueError("A mixture takes the place of lam, and its shares must sum to 1")
+
+    def fill(self, **defaults: Any) -> Any:
+        return super().fill(**defaults | ({"lam": None} if self.mixture else {}))
+
+    def rule(self, task: Task) -> Rule:
+        log = returns.backlog(step_size(self.alpha, task), task)
+        return returns.episodic(log, self.lam.ramp() if self.lam else _ONE, self.mixture or {}, False)
+
+
+class LSTD(Method):
+    """Least-squares TD(λ). Under `train` it is recursive, and `ridge` must be positive."""
+
+    name: ClassVar[str] = "lstd"
+    lam: ScheduledShare | None = None
+    ridge: NonNegative | None = None
+
+    def rule(self, task: Task) -> Rule:
+        assert self.lam
+        if (size := len(task.initial)) > MOST_RECURSIVE:
+            raise InputError(
+                f"Recursive lstd takes at most {MOST_RECURSIVE:,} features, not {size:,}. Use td."
+            )
+        if not self.ridge:
+            raise InputError("Recursive lstd needs a positive ridge, such as 0.001.")
+        return Recursive(
+            task.gamma, self.lam.ramp(), np.eye(size) / self.ridge, np.zeros(size), np.zeros(size)
+        )
+
+
+class ResidualGradient(Incremental):
+    """Descends the mean squared TD error."""
+
+    name: ClassVar[str] = "residual-gradient"
+
+    def rule(self, task: Task) -> Rule:
+        return gradient.Residual(step_size(self.alpha, task, by_visits=False))
+
+
+class BellmanError(Incremental):
+    """Descends the Bellman error, with two independent transitions out of each state."""
+
+    name: ClassVar[str] = "bellman-error"
+
+    def rule(self, task: Task) -> Rule:
+        if task.senses is None or task.senses.spare is None:
+            raise InputError(
+                "bellman-error samples each transition twice, so it needs a finite MDP or a compiled twin, a "
+                "policy that is a table, and no memory. Use gtd2 or tdc, which need one sample."
+            )
+        alpha = step_size(self.alpha, task, by_visits=False)
+        return gradient.Resampled(alpha, task.gamma, task.senses, sparse(task.most_active))
+
+
+class _GradientTD(Incremental):
+    corrected: ClassVar[bool] = True
+    regularised: ClassVar[bool] = False
+
+    def rule(self, task: Task) -> Rule:
+        sizes = self.alpha, getattr(self, "beta", None) or self.alpha
+        alpha, beta = (step_size(size, task, by_visits=False) for size in sizes)
+        h = np.zeros(len(task.initial))
+        return gradient.TwoTimescale(alpha, beta, self.corrected, self.regularised, h, np.ones(1))
+
+
+class GTD2(_GradientTD):
+    """Descends the projected Bellman error. `beta`, the second step size, is `alpha` unless given."""
+
+    name: ClassVar[str] = "gtd2"
+    corrected: ClassVar[bool] = False
+    beta: Scheduled | None = None
+
+
+class TDC(_GradientTD):
+    """TD with a gradient correction. `beta`, the second step size, is `alpha` unless given."""
+
+    name: ClassVar[str] = "tdc"
+    beta: Scheduled | None = None
+
+
+class TDRC(_GradientTD):
+    """TDC with a regularised correction, and a single step size."""
+
+    name: ClassVar[str] = "tdrc"
+    regularised: ClassVar[bool] = True
+
+
+class Emphatic(Incremental):
+    """Emphatic TD(λ): reweights the states so that the expected update is stable."""
+
+    name: ClassVar[str] = "emphatic"
+    lam: ScheduledShare | None = None
+
+    def rule(self, task: Task) -> Rule:
+        assert self.lam
+        return traces.Emphasis(step_size(self.alpha, task), task.gamma, self.lam.ramp(), np.zeros(1))
+
+
+class MCControl(_Returning, Control):
+    """Monte Carlo control."""
+
+    name: ClassVar[str] = "mc-control"
+
+
+class Sarsa(_Bootstrapping, Control):
+    """Sarsa(λ), or n-step Sarsa: learns the value of the policy that it follows."""
+
+    name: ClassVar[str] = "sarsa"
+
+
+class ExpectedSarsa(_Bootstrapping, Control):
+    """Sarsa that averages over the next action."""
+
+    name: ClassVar[str] = "expected-sarsa"
+    target: ClassVar[str] = "expected"
+
+
+class Q(_Bootstrapping, Control):
+    """Q-learning. As in Watkins's Q(λ), an exploratory action cuts the trace, or the n-step return."""
+
+    name: ClassVar[str] = "q"
+    target: ClassVar[str] = "greedy"
+
+
+class DoubleQ(Control):
+    """Double Q-learning."""
+
+    name: ClassVar[str] = "double-q"
+    target: ClassVar[str] = "greedy"
+
+    def rule(self, task: Task) -> Rule:
+        if task.senses is None:
+            raise InputError("double-q learns from an environment. Use it with train.")
+        alphas = step_size(self.alpha, task), step_size(self.alpha, task)
+        return Double(alphas, np.stack([task.initial] * 2), task.senses, np.zeros(len(task.senses.seen.mask)))

@@ -1,0 +1,114 @@
+"""How the agent picks an action, and what that action means for the policy that it is learning about."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from valuefn.arrays import Bools, Floats
+from valuefn.chance import Chance
+from valuefn.compiled import inline, part
+from valuefn.envs.world import Percept
+from valuefn.features.table import Numbering
+from valuefn.schedules import Ramp
+
+TARGETS = ("sampled", "expected", "greedy")
+"""What a state is worth in control: the action taken, the ε-greedy mean, or the best action."""
+
+
+class Verdict(NamedTuple):
+    """The fields of a `Step` that follow from a state and the action chosen in it."""
+
+    bootstrap: float
+    ratio: float
+    interest: float
+    carry: float
+
+
+@inline
+def _best_value(q: Floats, mask: Bools) -> float:
+    best = -np.inf
+    for a in range(len(q)):
+        if mask[a] and q[a] > best:
+            best = q[a]
+    return best
+
+
+@inline
+def _at_least(floor: float, q: Floats, mask: Bools, draw: float) -> int:
+    """One of the allowed actions that are worth at least `floor`, picked by a draw from [0, 1)."""
+    count, found = 0, 0
+    for a in range(len(mask)):
+        if mask[a] and not q[min(a, len(q) - 1)] < floor:
+            count, found = count + 1, a
+    if count > 1:
+        skip = int(draw * count)
+        for a in range(len(mask)):
+            if mask[a] and not q[min(a, len(q) - 1)] < floor:
+                if skip == 0:
+                    return a
+                skip -= 1
+    return found
+
+
+@inline
+def best_action(q: Floats, mask: Bools, draw: float) -> int:
+    """The best allowed action. The draw breaks ties, and 0 takes the first."""
+    return _at_least(_best_value(q, mask), q, mask, draw)
+
+
+@inline
+def any_action(seen: Percept, chance: Chance) -> int:
+    return _at_least(-np.inf, seen.ratio, seen.mask, chance.uniform())
+
+
+@part
+class EpsilonGreedy(NamedTuple):
+    epsilon: Ramp
+    target: int
+    """A position in `TARGETS`."""
+
+    def choose(self, seen: Percept, q: Floats, time: int, chance: Chance) -> int:
+        if chance.uniform() < self.epsilon.at(time):
+            return any_action(seen, chance)
+        return best_action(q, seen.mask, chance.uniform())
+
+    def judge(self, seen: Percept, q: Floats, time: int, action: int) -> Verdict:
+        if self.target == 0:
+            return Verdict(q[action], 1.0, 1.0, 1.0)
+        best = _best_value(q, seen.mask)
+        if self.target == 2:
+            return Verdict(best, 1.0, 1.0, 1.0 if q[action] >= best else 0.0)
+        total, count = 0.0, 0
+        for a in range(len(q)):
+            if seen.mask[a]:
+                total, count = total + q[a], count + 1
+        return Verdict(best + self.epsilon.at(time) * (total / count - best), 1.0, 1.0, 1.0)
+
+
+@part
+class Given(NamedTuple):
+    """A fixed policy and behaviour, as running sums of probabilities. With no rows, both are uniform."""
+
+    numbering: Numbering
+    policy: Floats
+    behaviour: Floats
+    ratio: Floats
+    interest: Floats
+
+    def choose(self, seen: Percept, q: Floats, time: int, chance: Chance) -> int:
+        return self.draw(self.behaviour, seen, chance)
+
+    def intend(self, seen: Percept, chance: Chance) -> int:
+        """An action of the policy itself."""
+        return self.draw(self.policy, seen, chance)
+
+    def draw(self, table: Floats, seen: Percept, chance: Chance) -> int:
+        if not len(table):
+            return any_action(seen, chance)
+        return chance.among(table[self.numbering.number(seen.observation)], 0, table.shape[1])
+
+    def judge(self, seen: Percept, q: Floats, time: int, action: int) -> Verdict:
+        if not len(self.ratio):
+            return Verdict(q[0], 1.0, 1.0, 1.0)
+        state = self.numbering.number(seen.observation)
+        return Verdict(q[0], self.ratio[state, action], self.interest[state], 1.0)

@@ -1,0 +1,108 @@
+"""What an update rule is given, and what it must do."""
+
+import re
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple, Protocol
+
+import numpy as np
+from pydantic import BeforeValidator
+
+from valuefn.arrays import Floats
+from valuefn.compiled import part
+from valuefn.errors import InputError
+from valuefn.features.sparse import Sparse, sparse
+from valuefn.online.weights import Weights
+from valuefn.schedules import Ramp, Schedule, as_schedule
+
+
+class Step(NamedTuple):
+    """One transition. For control, the features are those of a state and an action together."""
+
+    x: Sparse
+    reward: float
+    discount: float
+    """γ, or 0 at termination."""
+    x_next: Sparse
+    """Empty at termination."""
+    bootstrap: float
+    """What the next state is worth under the policy being learned, or 0 at termination."""
+    ratio: float
+    """ρ: how much likelier the action was under that policy than under the one followed."""
+    interest: float
+    carry: float
+    """0 if the action breaks the chain of credit to earlier steps, and otherwise 1."""
+    time: int
+    """How many steps came before it, for schedules."""
+
+
+class Rule(Protocol):
+    def update(self, w: Weights, step: Step) -> None: ...
+
+    def conclude(self, w: Weights) -> None:
+        """The episode has ended or was cut. Apply what is pending, and forget it."""
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a method needs to know in order to build its rule."""
+
+    initial: Floats
+    """The starting weights."""
+    most_active: int
+    gamma: float
+    norm: float = 1.0
+    """The typical ‖x‖², by which step sizes are divided."""
+    longest: int | None = None
+    """The most steps that an episode can have."""
+    off_policy: bool = False
+    """Whether any step has a ratio other than 1."""
+    weighted: bool = False
+    """Whether any step has an interest other than 1."""
+    senses: Any = None
+    """Under `train`, the `Senses` of the agent."""
+
+
+_BY_VISITS = re.compile(r"1/N(?:\^(1|1\.0*|0?\.\d+))?", re.IGNORECASE)
+
+
+def _as_step_size(given: Any) -> Schedule | str:
+    return given.upper() if isinstance(given, str) and _BY_VISITS.fullmatch(given) else as_schedule(given)
+
+
+Alpha = Annotated[Any, BeforeValidator(_as_step_size)]
+"""A schedule; or `1/N` or `1/N^0.7`, where N counts the updates in which a feature was active."""
+
+
+@part
+class StepSize(NamedTuple):
+    schedule: Ramp
+    norm: float
+    power: float
+    visits: Floats
+    result: Sparse
+
+    def at(self, time: int) -> float:
+        return self.schedule.at(time) / self.norm
+
+    def times(self, x: Sparse, time: int) -> Sparse:
+        """αx, counted as a visit. It is valid until the next call."""
+        alpha = self.at(time)
+        self.result.used[0] = x.used[0]
+        for k in range(x.used[0]):
+            self.result.where[k], self.result.value[k] = x.where[k], alpha * x.value[k]
+        if len(self.visits):
+            for k in range(x.used[0]):
+                self.visits[x.where[k]] += 1
+                self.result.value[k] /= self.visits[x.where[k]] ** self.power
+        return self.result
+
+
+def step_size(alpha: Alpha, task: Task, *, by_visits: bool = True) -> StepSize:
+    if isinstance(alpha, Schedule):
+        return StepSize(alpha.ramp(), task.norm, 0.0, np.zeros(0), sparse(task.most_active))
+    if not by_visits:
+        raise InputError(
+            f"This method has no step size {alpha}. Use a schedule, as in 0.1..0.001@1e6@harmonic."
+        )
+    power, visits = float(alpha.partition("^")[2] or 1), np.zeros(len(task.initial))
+    return StepSize(as_schedule(1).ramp(), task.norm, power, visits, sparse(task.most_active))

@@ -1,0 +1,89 @@
+"""The backward view: TD(λ) with each kind of eligibility trace.
+
+The trace holds αz, not z. With a constant α that changes nothing; with a changing one, each state keeps the
+step size that it had when it was visited, as it does in the forward view.
+"""
+
+from typing import NamedTuple
+
+from valuefn.arrays import Floats
+from valuefn.compiled import inline, part
+from valuefn.online.rule import Step, StepSize
+from valuefn.online.weights import Weights
+from valuefn.schedules import Ramp
+
+
+@inline
+def td_error(w: Weights, step: Step) -> float:
+    """δ = r + γ'v' − v"""
+    return step.reward + step.discount * step.bootstrap - w.value(step.x)
+
+
+@part
+class Trace(NamedTuple):
+    """z = ρ(γλz + ix), or with `replacing` z = x where x is active; then w += αδz."""
+
+    alpha: StepSize
+    gamma: float
+    lam: Ramp
+    replacing: bool
+
+    def update(self, w: Weights, step: Step) -> None:
+        delta = td_error(w, step)
+        w.fade(step.ratio * step.carry * self.gamma * self.lam.at(step.time))
+        scaled = self.alpha.times(step.x, step.time)
+        if self.replacing:
+            w.replace(scaled)
+        else:
+            w.mark(scaled, step.ratio * step.interest)
+        w.follow(delta)
+
+    def conclude(self, w: Weights) -> None:
+        w.fade(0.0)
+
+
+@part
+class TrueOnline(NamedTuple):
+    """z = γλz + (1 − αγλ z·x)x, then w += α(δ + v − v_old)z − α(v − v_old)x, then v_old = v'."""
+
+    alpha: StepSize
+    gamma: float
+    lam: Ramp
+    old: Floats
+
+    def update(self, w: Weights, step: Step) -> None:
+        v, v_old = w.value(step.x), self.old[0]
+        self.old[0] = w.value(step.x_next)
+        delta = step.reward + step.discount * step.bootstrap - v
+        w.fade(step.carry * self.gamma * self.lam.at(step.time))
+        scaled = self.alpha.times(step.x, step.time)
+        w.mark(scaled, 1 - w.overlap(step.x))
+        w.follow(delta + v - v_old)
+        w.add(scaled, v_old - v)
+
+    def conclude(self, w: Weights) -> None:
+        w.fade(0.0)
+        self.old[0] = 0.0
+
+
+@part
+class Emphasis(NamedTuple):
+    """F = γρ_previous F + i, z = ρ(γλz + (λi + (1 − λ)F)x), w += αδz."""
+
+    alpha: StepSize
+    gamma: float
+    lam: Ramp
+    inherited: Floats
+    """γρF of the previous step."""
+
+    def update(self, w: Weights, step: Step) -> None:
+        delta, lam = td_error(w, step), self.lam.at(step.time)
+        followon = self.inherited[0] + step.interest
+        self.inherited[0] = self.gamma * step.ratio * followon
+        w.fade(step.ratio * self.gamma * lam)
+        w.mark(self.alpha.times(step.x, step.time), step.ratio * (lam * step.interest + (1 - lam) * followon))
+        w.follow(delta)
+
+    def conclude(self, w: Weights) -> None:
+        w.fade(0.0)
+        self.inherited[0] = 0.0

@@ -1,0 +1,177 @@
+"""A linear agent in its environment, as `train` drives it."""
+
+import math
+import zlib
+from typing import Any
+
+import numpy as np
+
+from valuefn.arrays import Arrays, Floats
+from valuefn.chance import chance
+from valuefn.compiled import arrays_of
+from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.errors import InputError
+from valuefn.features.memory import Memory
+from valuefn.features.spaces import axes_of
+from valuefn.features.sparse import sparse
+from valuefn.online import assembly, defaults, methods
+from valuefn.online.agent import clock
+from valuefn.online.experience import Experience, Stage
+from valuefn.online.loop import NEVER, Rewinding, cut, explore, play
+from valuefn.online.model import LinearModel
+from valuefn.plan import Plan
+from valuefn.seeds import derive
+from valuefn.store.files import Bundle
+from valuefn.training import Tally
+
+_EXPLORED = 5000
+"""Random steps that find the inputs' ranges. They are the same for every seed."""
+
+
+class LinearTrainer:
+    def __init__(self, plan: Plan, source: Source, settings: dict[str, Any], stored: Bundle | None) -> None:
+        """`settings` are for the method, if the plan names none.
+
+        `stored` is a checkpoint about to be restored.
+        """
+        self.source, mdp = source, source.mdp
+        predicts = plan.policy is not None or plan.behaviour is not None
+        if plan.method is None and (predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None))):
+            plan = plan.replace(method=methods.TD(**settings))
+        plan = plan.fill(gamma=source.gamma)
+        control = plan.method is None or plan.method.control
+        self.experience = experience = Experience(plan, source, control)
+        if experience.in_python and plan.memory and plan.memory.actions:
+            raise InputError("Memory of actions needs a policy that is uniform or a table.")
+        self._explored = stored.arrays.get("explored") if stored else None
+        space = source.observation_space
+        self.design = design = assembly.make_design(
+            plan, space, experience.actions, control, mdp, self._explore
+        )
+        method = plan.method or defaults.control_method(design).replace(**settings)
+        self.task = task = assembly.make_task(
+            plan.replace(method=method),
+            design,
+            mdp,
+            experience.given,
+            longest=source.limit,
+            off_policy=experience.off_policy,
+        )
+        budget = defaults.steps(design, method, experience.twin)
+        ratio = None if experience.in_python else experience.given.ratio.max(initial=1)
+        self.method = defaults.method(method, design, task, budget, ratio)
+        self.plan = plan.replace(method=self.method, features=design.features).fill(
+            form=design.form,
+            candidates=design.actions.candidates,
+            gamma=task.gamma,
+            steps=None if plan.episodes else budget,
+            eval_every=budget // defaults.EVALUATIONS if control else None,
+            twin=experience.twin,
+        )
+        self.stage = experience.open(derive(plan.seed, "episodes"))
+        self._arena: Stage | None = None
+        self.world, spare = self.stage.world, None
+        if isinstance(method, methods.BellmanError) and experience.twin and not plan.memory:
+            spare = experience.open(derive(plan.seed, "spare")).world
+            self.world = Rewinding(self.world.seen, self.world, spare)
+        self.agent = assembly.make_agent(
+            self.method, design, task, self.world.seen, experience.given, plan.seed, spare
+        )
+        self.truth: Any = None
+        if experience.mdp and not plan.memory:
+            from valuefn.exact.truth import Truth  # SciPy loads slowly, and most runs do not need it
+
+            self.truth = Truth.of(experience.mdp, design.map, task.gamma)
+
+    def _explore(self, memory: Memory) -> Floats:
+        if self._explored is None:
+            stage, limit = self.experience.open(derive(0, "explore")), self.source.limit or _EXPLORED // 5
+            recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
+            self._explored = explore(stage.world, recent, chance(0, "explore"), limit, _EXPLORED)
+            self.experience.release(stage)
+        return self._explored
+
+    def tally(self) -> Tally:
+        now = self.agent.clock[0]
+        steps = int(now["steps"])
+        message = assembly.divergence(self.method, self.task, steps) if now["diverged"] else None
+        return Tally(
+            steps, int(now["episodes"]), float(now["total_return"]), int(now["total_length"]), message
+        )
+
+    def advance(self, steps: int, episodes: int) -> None:
+        play(self.world, self.agent, self.source.limit or NEVER, steps, episodes)
+
+    def weights(self) -> Arrays:
+        return {"weights": self.agent.w.dense()}
+
+    def score(self) -> float:
+        """Whole episodes, for a share of the steps between evaluations. A stated discount counts."""
+        assert self.plan.eval_every
+        self._arena = arena = self._arena or self.experience.open(derive(self.plan.seed, "evaluation"))
+        gamma = 1.0 if self.source.gamma is None else self.task.gamma
+        limit = self.source.limit or LONGEST_EPISODE
+        limit = limit if gamma == 1 else min(limit, math.ceil(10 / (1 - gamma)))
+        room, now = self.task.most_active, clock()
+        player = self.agent._replace(
+            senses=self.agent.senses._replace(seen=arena.world.seen, function=self.design.function()),
+            memory=self.design.recent(),
+            gamma=gamma,
+            learning=False,
+            q=np.zeros(self.design.values),
+            x=sparse(room),
+            x_next=sparse(room),
+            clock=now,
+        )
+        budget = min(self.plan.eval_every, self.tally().steps) // (2 if self.experience.twin else 5)
+        play(arena.world, player, limit, budget + 1, NEVER)
+        play(arena.world, player, limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
+        if self.source.single and (adapter := self.stage.adapter):
+            self._return_to(adapter.episode, adapter.history)
+        return float(now[0]["total_return"] / now[0]["episodes"])
+
+    def measures(self) -> dict[str, float]:
+        return self.truth.errors(self.agent.w.dense()) if self.truth else {}
+
+    def model(self, best: Arrays | None) -> LinearModel:
+        arrays = assembly.make_model_arrays(self.agent, best["weights"] if best else None)
+        return LinearModel(self.design, arrays | ({"true_values": self.truth.values} if self.truth else {}))
+
+    def checkpoint(self) -> Bundle:
+        arrays, adapter = arrays_of(self.world, "world") | arrays_of(self.agent, "agent"), self.stage.adapter
+        if adapter:
+            arrays["history"] = np.array(adapter.history, np.int32)
+        if self._explored is not None:
+            arrays["explored"] = self._explored
+        return Bundle({"problem": self._fingerprint()}, arrays)
+
+    def restore(self, checkpoint: Bundle) -> None:
+        state = arrays_of(self.world, "world") | arrays_of(self.agent, "agent")
+        fits = all(np.shape(checkpoint.arrays.get(name, ())) == array.shape for name, array in state.items())
+        if not fits or checkpoint.data["problem"] != self._fingerprint():
+            raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
+        for name, array in state.items():
+            array[...] = checkpoint.arrays[name]
+        if self.stage.adapter:
+            self._return_to(int(self.agent.clock[0]["episodes"]), checkpoint.arrays["history"].tolist())
+
+    def _return_to(self, episode: int, history: Any) -> None:
+        """Bring the Python environment back to where the agent is or, if it will not go, cut the episode."""
+        adapter, now = self.stage.adapter, self.agent.clock
+        assert adapter
+        if now[0]["playing"] and not adapter.replay(episode, history, self.world.seen.observation.copy()):
+            cut(self.agent)
+
+    def _fingerprint(self) -> int:
+        """Of the tables that describe a finite problem and its policy."""
+        mdp, given = self.source.mdp, self.experience.given
+        tables = [
+            given.policy,
+            given.behaviour,
+            *([mdp.probability, mdp.successor, mdp.reward] if mdp else []),
+        ]
+        return zlib.crc32(b"".join(table.astype(np.float32).tobytes() for table in tables))
+
+    def close(self) -> None:
+        for stage in filter(None, (self.stage, self._arena)):
+            self.experience.release(stage)

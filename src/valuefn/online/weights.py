@@ -1,0 +1,114 @@
+"""A weight vector and its eligibility trace, at a cost that depends only on the active features.
+
+Fading the trace and following it would each touch every eligible weight. Here both change one number:
+
+    z[i] = scale * mark[i]        w[i] = base[i] + gain * mark[i]
+
+Every so often, before rounding can matter, the two numbers are folded back into the arrays.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.compiled import part, scalars
+from valuefn.features.sparse import Sparse
+
+_DRIFT = 1e4
+"""How far `scale` may move from 1."""
+_FAINT = 1e-12
+"""A trace this much smaller than the largest is dropped."""
+
+
+@part
+class Weights(NamedTuple):
+    base: Floats
+    marks: Floats
+    listed: Bools
+    eligible: Ints
+    """The first `count` entries are the weights that have a trace."""
+    shared: Array
+
+    def at(self, i: int) -> float:
+        return self.base[i] + self.shared[0]["gain"] * self.marks[i]
+
+    def value(self, x: Sparse) -> float:
+        """w·x"""
+        return x.dot(self.base) + self.shared[0]["gain"] * x.dot(self.marks)
+
+    def add(self, x: Sparse, times: float) -> None:
+        """w += times·x"""
+        x.add_to(self.base, times)
+
+    def follow(self, times: float) -> None:
+        """w += times·z"""
+        self.shared[0]["gain"] += times * self.shared[0]["scale"]
+
+    def overlap(self, x: Sparse) -> float:
+        """z·x"""
+        return self.shared[0]["scale"] * x.dot(self.marks)
+
+    def fade(self, factor: float) -> None:
+        """z *= factor"""
+        self.shared[0]["scale"] *= factor
+        if not 1 / _DRIFT < self.shared[0]["scale"] < _DRIFT:
+            self.settle()
+
+    def mark(self, x: Sparse, times: float) -> None:
+        """z += times·x"""
+        times /= self.shared[0]["scale"]
+        for k in range(x.used[0]):
+            self.nudge(x.where[k], times * x.value[k])
+
+    def replace(self, x: Sparse) -> None:
+        """z[i] = x[i] wherever x is active"""
+        for k in range(x.used[0]):
+            self.nudge(x.where[k], -self.marks[x.where[k]])
+        self.mark(x, 1.0)
+
+    def nudge(self, i: int, change: float) -> None:
+        self.marks[i] += change
+        self.base[i] -= self.shared[0]["gain"] * change
+        if not self.listed[i]:
+            self.listed[i] = True
+            self.eligible[self.shared[0]["count"]] = i
+            self.shared[0]["count"] += 1
+
+    def settle(self) -> None:
+        shared, largest = self.shared[0], 0.0
+        for k in range(shared["count"]):
+            i = self.eligible[k]
+            self.base[i] += shared["gain"] * self.marks[i]
+            self.marks[i] *= shared["scale"]
+            largest = max(largest, abs(self.marks[i]))
+        kept = 0
+        for k in range(shared["count"]):
+            i = self.eligible[k]
+            if abs(self.marks[i]) > _FAINT * largest:
+                self.eligible[kept] = i
+                kept += 1
+            else:
+                self.marks[i], self.listed[i] = 0.0, False
+        shared["count"], shared["scale"], shared["gain"] = kept, 1.0, 0.0
+
+    def dense(self) -> Floats:
+        """A copy of the weights, for Python."""
+        with np.errstate(all="ignore"):
+            return self.base + self.shared[0]["gain"] * self.marks
+
+
+def weights(initial: Floats) -> Weights:
+    size, shared = len(initial), scalars(scale=float, gain=float, count=np.int64)
+    shared["scale"] = 1
+    return Weights(initial.copy(), np.zeros(size), np.zeros(size, bool), np.zeros(size, np.int32), shared)
+
+
+@part
+class Fixed(NamedTuple):
+    """Weights that are only read."""
+
+    values: Floats
+
+    def at(self, i: int) -> float:
+        return self.values[i]

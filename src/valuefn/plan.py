@@ -1,0 +1,61 @@
+"""Everything that decides a training run."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import BeforeValidator, Field
+
+from valuefn.features.base import AnyFeatures
+from valuefn.features.memory import AnyMemory
+from valuefn.settings import Method, Natural, Settings, Share
+
+Total = Annotated[int, Field(ge=1, le=10**15)]
+OWN = "<your own>"
+"""Stands, in a stored plan, for a Python object that cannot be stored."""
+
+
+class Plan(Settings):
+    """A field left as None is chosen to suit the problem. A run stores its plan with those choices made."""
+
+    env: str | None = None
+    env_args: dict[str, Any] = Field(default_factory=dict)
+    method: Annotated[Any, BeforeValidator(Method.parse)] | None = None
+    features: AnyFeatures | None = None
+    memory: AnyMemory | None = None
+    form: Literal["action-out", "action-in"] | None = None
+    candidates: Annotated[int, Field(ge=2)] | None = None
+    """How many values of each continuous action are compared."""
+    gamma: Share | None = None
+    policy: Any = None
+    """What a prediction method evaluates."""
+    behaviour: Any = None
+    """What it follows meanwhile, if not the policy."""
+    steps: Total | None = None
+    episodes: Total | None = None
+    seed: Natural = 0
+    eval_every: Total | None = None
+    checkpoint_every: Total | None = None
+    preset: str | None = None
+    twin: bool | None = None
+    """Whether a compiled twin stands in for the environment."""
+    tensorboard: bool = False
+
+    def to_json(self) -> dict[str, Any]:
+        stored = super().to_json()
+        for name in ("policy", "behaviour"):
+            if not isinstance(getattr(self, name), str | Path | list | tuple | np.ndarray | None):
+                stored[name] = OWN
+        stored["env_args"] = {key: value if _is_plain(value) else OWN for key, value in self.env_args.items()}
+        return stored
+
+
+def _is_plain(value: Any) -> bool:
+    """Whether JSON gives the value back."""
+    if isinstance(value, dict):
+        return all(isinstance(key, str) and _is_plain(item) for key, item in value.items())
+    if isinstance(value, list | tuple):
+        return all(map(_is_plain, value))
+    if isinstance(value, float | np.floating):
+        return bool(np.isfinite(value))
+    return isinstance(value, str | int | np.integer | None)
