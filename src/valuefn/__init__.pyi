@@ -1,4 +1,36 @@
+from .api.evaluate import evaluate as evaluate
 from .api.load import load as load
+from .api.record import record as record
+from .api.train import Interrupted as Interrupted, Run as Run, resume as resume, train as train
+from .envs.mdp import FiniteMDP as FiniteMDP
+from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .errors import InputError as InputError
+from .features.bases import Fourier as Fourier, Polynomial as Polynomial, Raw as Raw
+from .features.bumps import RBF as RBF, Coarse as Coarse
+from .features.custom import Function as Function, Matrix as Matrix
+from .features.memory import Memory as Memory
+from .features.table import Table as Table
+from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
+from .online.learner import Diverged as Diverged, Learner as Learner
+from .online.methods import (
+    GTD2 as GTD2,
+    LSTD as LSTD,
+    MC as MC,
+    TD as TD,
+    TDC as TDC,
+    TDRC as TDRC,
+    BellmanError as BellmanError,
+    DoubleQ as DoubleQ,
+    Emphatic as Emphatic,
+    ExpectedSarsa as ExpectedSarsa,
+    LambdaReturn as LambdaReturn,
+    MCControl as MCControl,
+    Q as Q,
+    ResidualGradient as ResidualGradient,
+    Sarsa as Sarsa,
+)
+from .plan import Plan as Plan
+from .report.build import write_report as write_report
+from .schedules import Schedule as Schedule
 
 __version__: str

@@ -26,12 +26,28 @@ Lam = Annotated[str | None, Option(metavar="X", help="λ: 0 bootstraps after one
 N = Annotated[str | None, Option("--n", metavar="N", help="Use n-step returns.")]
 Epsilon = Annotated[str | None, Option(metavar="X", help=f"The chance of a random action, {_SCHEDULE}.")]
 Steps = Annotated[str | None, Option(metavar="N", help="How many steps to learn from in all.")]
+Episodes = Annotated[int | None, Option(metavar="N", help="Stop after so many episodes in all.")]
+Trace = Annotated[str | None, Option(metavar="KIND", help="true-online, accumulating or replacing.")]
+Form = Annotated[str | None, Option(metavar="KIND", help="Of the action values: action-out or action-in.")]
+Memory = Annotated[
+    str | None, Option(metavar="KEY=VALUE,...", help="Of the past, such as stack=4,actions=1.")
+]
+_POLICY = "uniform, a run folder, a .json table, or module:function"
+Policy = Annotated[str | None, Option(metavar="WHICH", help=f"The policy: {_POLICY}.")]
+Behaviour = Annotated[str | None, Option(metavar="WHICH", help="The policy to follow, if it is another.")]
+CheckpointEvery = Annotated[str | None, Option(metavar="STEPS", help="How often to save. [default: 10 s]")]
 Seed = Annotated[int | None, Option(metavar="N", help="The seed that decides everything random.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="A published set of settings, such as nature.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting, by name.")]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings by name. Flags win over them.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
+
+
+def given(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
+    """What `gather` makes of a command's own `locals()`, but for the names that it handles itself."""
+    flags = {name: value for name, value in arguments.items() if name not in ("as_json", *but)}
+    return gather(flags.pop("config", None), flags.pop("pairs", None), **flags)
 
 
 def gather(config: Path | None, pairs: list[str] | None, **flags: Any) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""`report`: the page of a run folder."""
+"""`write_report`: the page of a run folder."""
 
 import importlib
 from pathlib import Path
@@ -13,7 +13,7 @@ _JOBS = ("train", "fit", "analyze", "sweep")
 """Each has a module here whose `describe(folder, features)` gives the page's title and sections."""
 
 
-def report(run: str | Path, *, features: Any = None) -> Path:
+def write_report(run: str | Path, *, features: Any = None) -> Path:
     """Write the folder's `report.html`, and return its path. `features` is as in `load`."""
     folder = Folder.open(run)
     if folder.job not in _JOBS:

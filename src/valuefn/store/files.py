@@ -91,7 +91,7 @@ def write_json(path: Path, data: dict[str, Any]) -> None:
 
 
 def read_json(path: Path) -> dict[str, Any]:
-    with _reading(path):
+    with reading(path):
         data: dict[str, Any] = json.loads(path.read_bytes())
         _check_format(path, data["format"])
     del data["format"]
@@ -107,7 +107,7 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
 
 
 def read_bundle(path: Path) -> Bundle:
-    with _reading(path), safetensors.safe_open(path, "numpy") as file:
+    with reading(path), safetensors.safe_open(path, "numpy") as file:
         header = file.metadata()
         _check_format(path, int(header["format"]))
         names = file.keys()
@@ -131,7 +131,7 @@ def _check_format(path: Path, version: int) -> None:
 
 
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def reading(path: Path) -> Iterator[None]:
     try:
         yield
     except InputError:

@@ -65,5 +65,11 @@ class Folder:
                 return cls(path, job, settings)
         raise InputError(f"{path / SETTINGS} is damaged (it names no job). Restore it from a copy.")
 
+    def with_settings(self, settings: dict[str, Any]) -> "Folder":
+        """Store changed settings."""
+        if settings != self.settings:
+            files.write_json(self / SETTINGS, files.read_json(self / SETTINGS) | {"settings": settings})
+        return Folder(self.path, self.job, settings)
+
     def __truediv__(self, name: str) -> Path:
         return self.path / name

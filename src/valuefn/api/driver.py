@@ -1,0 +1,172 @@
+"""Running a trainer: the learning curve, periodic evaluation, checkpoints and Ctrl-C."""
+
+import math
+import signal
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+from valuefn.arrays import Arrays
+from valuefn.plan import Plan
+from valuefn.store.files import Bundle
+from valuefn.training import Tally, Trainer
+
+Row = dict[str, float]
+_NEVER = 2**62
+_CHUNK_SECONDS = 0.1
+_CHECKPOINT_SECONDS = 10.0
+
+
+@dataclass(frozen=True)
+class History:
+    """What a run has noted. It depends on the steps taken, never on where the run paused or was to end."""
+
+    rows: tuple[Row, ...] = ()
+    noted: Tally = field(default_factory=Tally)
+    """The totals at the last row."""
+    best: Arrays | None = None
+    best_score: float = -math.inf
+    best_step: int = 0
+
+
+def _next_multiple(count: int, every: int | None) -> int:
+    return (count // every + 1) * every if every else _NEVER
+
+
+def _next_round(count: int, finest: int) -> int:
+    """The next number with two significant digits: a curve has at most 90 of them for each factor of ten."""
+    return _next_multiple(count, max(finest, 10 ** (len(str(count)) - 2)))
+
+
+class Driver:
+    def __init__(self, trainer: Trainer, plan: Plan) -> None:
+        self.trainer, self.plan = trainer, plan
+        self.history = History()
+        self.seconds = 0.0
+        """Spent learning: not compiling, evaluating or saving."""
+
+    def run(self, save: Callable[[], object], watch: Callable[[], None]) -> None:
+        """Learn to the end of the plan.
+
+        Ctrl-C raises `KeyboardInterrupt` only where a checkpoint can be made.
+        """
+        trainer, plan = self.trainer, self.plan
+        tally = trainer.tally()
+        trainer.advance(tally.steps, tally.episodes)  # compiles, while Ctrl-C still acts at once
+        chunk, saved_step, save_time = 16, tally.steps, time.monotonic() + _CHECKPOINT_SECONDS
+        while True:
+            marks = self._marks()
+            if tally.steps >= marks[0] or tally.episodes >= marks[1]:
+                self.history = self.noted(evaluate=tally.steps >= self._next_evaluation())
+                marks = self._marks()
+            watch()
+            if (
+                tally.diverged
+                or tally.steps >= (plan.steps or _NEVER)
+                or tally.episodes >= (plan.episodes or _NEVER)
+            ):
+                return
+            due = _next_multiple(saved_step, plan.checkpoint_every)
+            if tally.steps >= due or (not plan.checkpoint_every and time.monotonic() > save_time):
+                began = time.monotonic()
+                save()
+                saved_step, due = tally.steps, _next_multiple(tally.steps, plan.checkpoint_every)
+                save_time = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
+            steps = min(marks[0], due, plan.steps or _NEVER, tally.steps + chunk)
+            with uninterrupted():
+                began = time.perf_counter()
+                trainer.advance(steps, min(marks[1], plan.episodes or _NEVER))
+                took = time.perf_counter() - began
+                self.seconds += took
+            before, tally = tally, trainer.tally()
+            chunk = int(min(4 * chunk, (tally.steps - before.steps) * _CHUNK_SECONDS / (took + 1e-9))) + 1
+
+    def _next_evaluation(self) -> int:
+        return _next_multiple(self.history.noted.steps, self.plan.eval_every)
+
+    def _marks(self) -> tuple[int, int]:
+        """The steps or episodes at which the next row is due. A plan in episodes has its rows in episodes."""
+        noted = self.history.noted
+        if self.plan.episodes:
+            return self._next_evaluation(), _next_round(noted.episodes, 1)
+        return min(self._next_evaluation(), _next_round(noted.steps, 100)), _NEVER
+
+    def noted(self, evaluate: bool) -> History:
+        """The history with a row for the present moment."""
+        history, tally = self.history, self.trainer.tally()
+        before, rows = history.noted, history.rows
+        if tally.steps > before.steps:
+            ended = tally.episodes - before.episodes or math.nan
+            row = {"step": tally.steps, "episodes": tally.episodes}
+            means = {
+                "mean_return": (tally.total_return - before.total_return) / ended,
+                "mean_length": (tally.total_length - before.total_length) / ended,
+            }
+            rows += (row | means | self.trainer.measures(),)
+        if evaluate and rows and not tally.diverged and "evaluation" not in rows[-1]:
+            score = self.trainer.score()
+            rows = (*rows[:-1], rows[-1] | {"evaluation": score})
+            if score >= history.best_score:
+                history = replace(
+                    history, best=self.trainer.weights(), best_score=score, best_step=tally.steps
+                )
+        return replace(history, rows=rows, noted=tally)
+
+    def checkpoint(self) -> Bundle:
+        history, inner = self.history, self.trainer.checkpoint()
+        data = {
+            "trainer": inner.data,
+            "seconds": self.seconds,
+            "history": {**vars(history), "noted": asdict(history.noted), "best": None},
+        }
+        return Bundle(data, _prefixed("trainer/", inner.arrays) | _prefixed("best/", history.best or {}))
+
+    def restore(self, checkpoint: Bundle) -> None:
+        self.trainer.restore(trainer_part(checkpoint))
+        stored: dict[str, Any] = checkpoint.data["history"]
+        parts: dict[str, Any] = {"rows": tuple(stored["rows"]), "noted": Tally(**stored["noted"])}
+        parts["best"] = _under("best/", checkpoint.arrays) or None
+        self.history = History(**stored | parts)
+        self.seconds = checkpoint.data["seconds"]
+
+
+def trainer_part(checkpoint: Bundle) -> Bundle:
+    return Bundle(checkpoint.data["trainer"], _under("trainer/", checkpoint.arrays))
+
+
+def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
+    return {prefix + name: array for name, array in arrays.items()}
+
+
+def _under(prefix: str, arrays: Arrays) -> Arrays:
+    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+
+
+class Abandoned(KeyboardInterrupt):
+    """A second Ctrl-C stopped the learner in the middle of a step, so its state must not be saved."""
+
+
+@contextmanager
+def uninterrupted() -> Iterator[None]:
+    """Hold back a first Ctrl-C until the block ends."""
+    main = threading.current_thread() is threading.main_thread()
+    if not main or signal.getsignal(signal.SIGINT) is not signal.default_int_handler:
+        yield
+        return
+    pressed: list[bool] = []
+
+    def hold(*_: Any) -> None:
+        if pressed:
+            raise Abandoned
+        pressed.append(True)
+
+    signal.signal(signal.SIGINT, hold)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGINT, signal.default_int_handler)
+    if pressed:
+        raise KeyboardInterrupt

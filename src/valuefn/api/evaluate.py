@@ -1,0 +1,116 @@
+"""`evaluate`: play a model's greedy policy in the real environment."""
+
+import importlib
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from valuefn.api.load import load
+from valuefn.api.planning import check_fits
+from valuefn.arrays import Floats
+from valuefn.envs.acting import Actor, episode
+from valuefn.envs.source import LONGEST_EPISODE, Source, is_atari
+from valuefn.errors import InputError
+from valuefn.features.actions import Actions
+from valuefn.intervals import of_mean
+from valuefn.plan import OWN
+from valuefn.seeds import derive
+from valuefn.settings import Count, Natural, convert
+from valuefn.store.files import claim_file
+from valuefn.store.folder import Folder
+
+
+@dataclass(frozen=True)
+class Score:
+    returns: Floats = field(repr=False)
+    """Undiscounted, one an episode."""
+    cut: int = 0
+    """How many episodes had no time limit, and were stopped."""
+    sticky_actions: bool | None = None
+
+    @property
+    def mean_return(self) -> float:
+        return float(self.returns.mean())
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return of_mean(self.returns)
+
+    def to_json(self) -> dict[str, Any]:
+        sticky = {} if self.sticky_actions is None else {"sticky_actions": self.sticky_actions}
+        counts = {"episodes": len(self.returns), "cut": self.cut}
+        return {"mean_return": self.mean_return, "interval": self.interval, **counts, **sticky}
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        text = f"Mean return {self.mean_return:.4g} (95% interval {low:.4g} to {high:.4g})"
+        text += f" over {len(self.returns):,} fresh episodes"
+        if self.sticky_actions is not None:
+            text += f", {'with' if self.sticky_actions else 'without'} sticky actions"
+        return text + (f"; {self.cut:,} were stopped after {LONGEST_EPISODE:,} steps." if self.cut else ".")
+
+
+def evaluate(
+    run: Any,
+    episodes: int = 100,
+    *,
+    seed: int = 0,
+    env: Any = None,
+    env_args: dict[str, Any] | None = None,
+    features: Any = None,
+    video: str | Path | None = None,
+    overwrite: bool = False,
+) -> Score:
+    """Play episodes on seeds that training never used.
+
+    `run` is a run folder, what `train` returned, or a model. `env` is the run's own unless given.
+    """
+    episodes, seed = convert("episodes", episodes, Count), convert("seed", seed, Natural)
+    model = load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)
+    if env is not None:
+        source = Source(env, env_args)
+    elif isinstance(run, str | Path):
+        source = stored_source(Folder.open(run).settings, None, env_args)
+    elif hasattr(run, "source"):
+        source = run.source.with_args(env_args) if env_args else run.source
+    else:
+        raise InputError("Name the environment to play in, with env=.")
+    check_fits(model, source)
+    if video:
+        save_video = importlib.import_module("valuefn.api.video").save_video
+        save_video(model, source, claim_file(video, overwrite), derive(seed, "fresh", 0))
+    return play(model, source, derive(seed, "fresh"), episodes)
+
+
+def stored_source(settings: dict[str, Any], env: Any, env_args: dict[str, Any] | None) -> Source:
+    """The environment of a stored run, with whatever the user gives again."""
+    args = settings.get("env_args", {}) | (env_args or {})
+    if env is None and not settings.get("env"):
+        raise InputError("This run does not name its environment. Give it with --env, or env= in Python.")
+    if lost := [name for name, value in args.items() if isinstance(value, str) and value == OWN]:
+        raise InputError(f"The option {lost[0]} could not be stored. Give it again, in env_args.")
+    return Source(settings["env"] if env is None else env, None if hasattr(env, "step") else args)
+
+
+def play(model: Any, source: Source, seed: int, episodes: int, steps: float = np.inf) -> Score:
+    """So many episodes, or fewer but at least three, if they use up the steps."""
+    actor = Actor(
+        model, source.observation_space, Actions(source.action_space), getattr(model, "eval_epsilon", 0.0)
+    )
+    atari = is_atari(source.id)
+    limit = source.limit or (2**62 if atari else LONGEST_EPISODE)
+    env, returns, cut = source.open(), list[float](), 0
+    try:
+        while len(returns) < episodes and (steps > 0 or len(returns) < 3):
+            rewards = [step.reward for step in episode(env, actor, derive(seed, len(returns)), limit)]
+            returns.append(sum(rewards))
+            steps, cut = steps - len(rewards), cut + (not source.limit and len(rewards) == limit)
+    finally:
+        source.release(env)
+        model.reset()
+    sticky = (
+        importlib.import_module("valuefn.envs.atari").is_sticky(source.id, source.args) if atari else None
+    )
+    return Score(np.array(returns), cut, sticky)

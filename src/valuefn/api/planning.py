@@ -1,0 +1,118 @@
+"""From what the user asked for to a trainer."""
+
+import importlib
+import pkgutil
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+from valuefn.api.load import load
+from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
+from valuefn.envs.source import Source, search_working_folder
+from valuefn.errors import InputError, require, unknown
+from valuefn.features.spaces import is_image, leaves
+from valuefn.online.trainer import LinearTrainer
+from valuefn.plan import Plan
+from valuefn.settings import Method
+from valuefn.store.files import Bundle
+from valuefn.training import Trainer
+
+for _package in ("online", "batch", "neural"):  # their methods join the family
+    if find_spec(f"valuefn.{_package}") and find_spec(f"valuefn.{_package}.methods"):
+        importlib.import_module(f"valuefn.{_package}.methods")
+
+_PLAN = Plan().values().keys()
+
+
+def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
+    """The plan, and the other settings, which belong to a method that is yet to be chosen."""
+    settings = {name: value for name, value in settings.items() if value is not None}
+    rest = {name: value for name, value in settings.items() if name not in _PLAN}
+    plan = Plan(**{name: settings[name] for name in settings.keys() & _PLAN})
+    plan = plan.replace(
+        env=source.id, env_args=source.args, **{name: _anchored(getattr(plan, name)) for name in _POLICIES}
+    )
+    if plan.method is None and _needs_network(plan, source):
+        plan = plan.replace(method="dqn")
+    if plan.method:
+        return plan.replace(method=plan.method.replace(**rest)), {}
+    known = {name for method in Method.members.values() for name in method.__dataclass_fields__}  # type: ignore[attr-defined]
+    for name in rest.keys() - known:
+        raise unknown("setting", name, {*_PLAN, *known})
+    return plan, rest
+
+
+def make_trainer(
+    plan: Plan, source: Source, rest: dict[str, Any] | None = None, stored: Bundle | None = None
+) -> tuple[Plan, Trainer]:
+    """The plan with every choice made, and its trainer. `stored` is the trainer's part of a checkpoint."""
+    named = {name: getattr(plan, name) for name in _POLICIES}
+    live = plan.replace(**{name: read_policy(policy, source) for name, policy in named.items()})
+    trainer: Trainer
+    if _needs_network(plan, source):
+        resolved, trainer = require("valuefn.neural.setup", "neural").prepare(live, source)
+    else:
+        trainer = linear = LinearTrainer(live, source, rest or {}, stored)
+        resolved = linear.plan
+    return resolved.replace(**named), trainer
+
+
+def _needs_network(plan: Plan, source: Source) -> bool:
+    if plan.preset or (plan.method and (plan.method.neural or plan.method.name == "dqn")):
+        return True
+    if plan.features:
+        return any(kind.neural for kind in plan.features.parts)
+    return plan.method is None and any(is_image(leaf) for _, leaf in leaves(source.observation_space))
+
+
+_POLICIES = ("policy", "behaviour")
+
+
+def _anchored(policy: Any) -> Any:
+    """A path in full, so that the run can be resumed from anywhere."""
+    return str(Path(policy).resolve()) if isinstance(policy, str | Path) and Path(policy).exists() else policy
+
+
+def read_policy(policy: Any, source: Source) -> Any:
+    """Open a policy that is named: a run folder, a table's file, or `module:function`."""
+    if isinstance(policy, str | Path) and policy != "uniform":
+        policy = _open_policy(Path(policy))
+    if hasattr(policy, "act"):
+        check_fits(policy, source)
+    return policy
+
+
+def _open_policy(path: Path) -> Any:
+    if path.is_dir():
+        return load(path)
+    if path.suffix.lower() in SUFFIXES:
+        table = read_json_or_npz(path)
+        if isinstance(table, dict) and "policy" not in table:
+            raise InputError(f"{path} should hold a table, or an object with the key policy.")
+        return table["policy"] if isinstance(table, dict) else table
+    if ":" not in str(path):
+        raise InputError(f"The policy {path} is not uniform, a run folder, a .json table or module:function.")
+    search_working_folder()
+    try:
+        return pkgutil.resolve_name(str(path))
+    except (ImportError, AttributeError, ValueError) as error:
+        raise InputError(f"Cannot find the policy {path}: {error}.") from error
+
+
+def check_fits(model: Any, source: Source) -> None:
+    """Refuse a model that cannot act in this environment."""
+    if not getattr(model, "control", True):
+        raise InputError(
+            "This model holds the values of a given policy, and has no policy of its own to play."
+        )
+    for name in ("observation_space", "action_space"):
+        theirs, ours = getattr(source, name), getattr(model, name, None)
+        if ours is not None and _outline(ours) != _outline(theirs):
+            raise InputError(f"The model's {name} is {ours}, and that of {source.name} is {theirs}.")
+
+
+def _outline(space: Any) -> list[Any]:
+    return [
+        (key, leaf.shape, str(getattr(leaf, "n", "")), str(getattr(leaf, "start", "")))
+        for key, leaf in leaves(space)
+    ]

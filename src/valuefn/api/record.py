@@ -1,0 +1,155 @@
+"""`record`: write a log of a policy's episodes."""
+
+import itertools
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.csv
+import pyarrow.parquet
+
+from valuefn.api.planning import read_policy
+from valuefn.envs.acting import Actor, Transition, episode
+from valuefn.envs.source import Source
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+from valuefn.features.inputs import Axes
+from valuefn.seeds import derive
+from valuefn.settings import Count, Natural, Share, convert
+from valuefn.store.files import claim_file, replacing
+
+_MOST_COLUMNS = 2_000
+_BATCH = 16_384
+_FIXED = ("episode", "step", "action", "propensity", "reward", "terminated", "truncated")
+
+
+@dataclass(frozen=True)
+class Recording:
+    rows: int
+    episodes: int
+    path: Path
+    state: list[str]
+    """The columns that hold the observation."""
+
+
+def record(
+    env: Any,
+    out: str | Path,
+    *,
+    policy: Any = None,
+    epsilon: float = 0.0,
+    episodes: int | None = None,
+    steps: int | None = None,
+    seed: int = 0,
+    env_args: dict[str, Any] | None = None,
+    overwrite: bool = False,
+) -> Recording:
+    """Write one transition a row, as CSV, TSV or Parquet: 100 episodes, unless told otherwise.
+
+    The policy is as for `train`: by default uniform, or an MDP's own behaviour. With probability `epsilon` a
+    random action takes its place.
+    """
+    path, seed = claim_file(out, overwrite), convert("seed", seed, Natural)
+    episodes = convert("episodes", episodes, Count | None) or (None if steps else 100)
+    source = Source(env, env_args)
+    policy = read_policy(policy, source)
+    if policy is None and source.mdp:
+        policy = source.mdp.followed
+    actions = Actions(source.action_space)
+    uniform = isinstance(policy, str)
+    actor = Actor(
+        None if uniform else policy, source.observation_space, actions, convert("epsilon", epsilon, Share)
+    )
+    table = _Columns(source)
+    played = itertools.islice(_play(source, actor, seed, episodes), convert("steps", steps, Count | None))
+    rows = last = 0
+    with replacing(path) as scratch, _writer(scratch, table.schema) as writer:
+        while batch := list(itertools.islice(played, _BATCH)):
+            rows, last = rows + len(batch), batch[-1][0]
+            writer.write_table(table.of(batch, cut=rows == steps))
+    return Recording(rows, last + 1, path, table.state)
+
+
+_Step = tuple[int, int, Transition]
+
+
+def _play(source: Source, actor: Actor, seed: int, episodes: int | None) -> Iterator[_Step]:
+    env = source.open()
+    try:
+        for number in itertools.islice(itertools.count(), episodes):
+            steps = episode(env, actor, derive(seed, "record", number), source.limit)
+            yield from ((number, t, step) for t, step in enumerate(steps))
+    finally:
+        source.release(env)
+
+
+class _Columns:
+    def __init__(self, source: Source) -> None:
+        if (count := spaces.size_of(source.observation_space)) > _MOST_COLUMNS:
+            raise InputError(
+                f"The observation has {count:,} numbers, and a log takes at most {_MOST_COLUMNS:,}."
+            )
+        self.source = source
+        observed, acted = (
+            spaces.axes_of(source.observation_space, "state"),
+            spaces.axes_of(source.action_space),
+        )
+        self.state = _names(observed)
+        action = ["action"] if len(acted) == 1 else [f"action_{k}" for k in range(len(acted))]
+        whole, real, flag = pa.int64(), pa.float64(), pa.bool_()
+        kinds = [[whole if axis.levels else real for axis in axes] for axes in (observed, acted)]
+        names = [
+            "episode",
+            "step",
+            *self.state,
+            *action,
+            *_FIXED[3:],
+            *(f"next_{name}" for name in self.state),
+        ]
+        types = [whole, whole, *kinds[0], *kinds[1], real, real, flag, flag, *kinds[0]]
+        self.schema = pa.schema(zip(names, types, strict=True))
+
+    def of(self, batch: list[_Step], cut: bool) -> pa.Table:
+        """`cut` says that the log stops after these steps."""
+        numbers, times, steps = zip(*batch, strict=True)
+        observations = spaces.flattener(self.source.observation_space)
+        truncated = [step.truncated for step in steps]
+        truncated[-1] |= cut and not steps[-1].terminated
+        columns = [
+            numbers,
+            times,
+            *observations([step.observation for step in steps]).T,
+            *spaces.flatten(self.source.action_space, [step.action for step in steps]).T,
+            [step.propensity for step in steps],
+            [step.reward for step in steps],
+            [step.terminated for step in steps],
+            truncated,
+            *observations([step.next_observation for step in steps]).T,
+        ]
+        arrays = [pa.array(np.asarray(column), from_pandas=True) for column in columns]
+        return pa.table(arrays, self.schema.names).cast(self.schema)
+
+
+def _names(axes: Axes) -> list[str]:
+    """Plain, distinct column names, which no spreadsheet would run."""
+    names = [re.sub(r"\W+", "_", axis.name).strip("_") for axis in axes]
+    lowered = {name.lower() for name in names}
+    clash = len(lowered) < len(names) or any(n in _FIXED or re.match("$|next_|action_", n) for n in lowered)
+    return [f"state_{k}" for k in range(len(axes))] if clash else names
+
+
+def _writer(path: Path, schema: pa.Schema) -> Any:
+    name = path.name.lower()
+    if name.endswith(".parquet"):
+        return pyarrow.parquet.ParquetWriter(path, schema)
+    if not name.endswith((".csv", ".tsv")):
+        raise InputError("The log's name must end in .csv, .tsv or .parquet.")
+    options = pyarrow.csv.WriteOptions(
+        delimiter="\t" if name.endswith(".tsv") else ",", quoting_header="none"
+    )
+    return pyarrow.csv.CSVWriter(path, schema, write_options=options)

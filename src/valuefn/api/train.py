@@ -1,0 +1,250 @@
+"""`train` and `resume`: learn from an environment."""
+
+from collections.abc import Callable
+from contextlib import ExitStack, closing
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from valuefn.api.driver import Abandoned, Driver, History, trainer_part, uninterrupted
+from valuefn.api.evaluate import Score, play, stored_source
+from valuefn.api.planning import make_plan, make_trainer
+from valuefn.envs.source import Source
+from valuefn.errors import InputError, require
+from valuefn.online.design import with_own
+from valuefn.plan import OWN, Plan
+from valuefn.seeds import derive
+from valuefn.store import curve as curves, files
+from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, Folder
+from valuefn.training import Tally
+
+Watcher = Callable[[Plan, Tally, History], None]
+"""Called several times a second with how the run stands."""
+
+
+@dataclass(frozen=True)
+class Run:
+    """How a training run ended."""
+
+    status: str
+    """`finished`, `diverged` or `interrupted`."""
+    steps: int
+    episodes: int
+    seconds: float
+    """Spent learning: not compiling, evaluating or saving."""
+    message: str | None
+    score: Score | None
+    """For control, how the best policy does on fresh seeds."""
+    best_step: int | None
+    path: Path | None
+    plan: Plan = field(repr=False)
+    curve: curves.Curve = field(repr=False)
+    model: Any = field(repr=False)
+    source: Source = field(repr=False)
+
+    def to_json(self) -> dict[str, Any]:
+        names = "status", "steps", "episodes", "seconds", "message", "best_step", "path"
+        score = self.score.to_json() if self.score else {}
+        score |= {"evaluation_episodes": score.pop("episodes")} if score else {}
+        errors = {name: column[-1] for name, column in self.curve.items() if name.endswith("error")}
+        return (
+            {name: getattr(self, name) for name in names} | score | errors | {"settings": self.plan.to_json()}
+        )
+
+    def __str__(self) -> str:
+        counts = f"{self.steps:,} steps and {self.episodes:,} episodes"
+        lines = [f"{self.status.capitalize()}: {counts} in {self.seconds:.2f} s of learning."]
+        if self.score:
+            lines.append(f"The best policy is that of step {self.best_step:,}. {self.score}")
+        if "true_error" in self.curve:
+            lines.append(
+                f"Root mean squared error against the true values: {self.curve['true_error'][-1]:.4g}."
+            )
+        return "\n".join([*lines, *filter(None, [self.message])])
+
+
+class Interrupted(KeyboardInterrupt):
+    """Ctrl-C stopped a run. `run` holds what was learned, and its folder can be resumed."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+
+
+def train(
+    env: Any,
+    method: Any = None,
+    features: Any = None,
+    *,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    env_args: dict[str, Any] | None = None,
+    watch: Watcher | None = None,
+    score: bool = True,
+    **settings: Any,
+) -> Run:
+    """Learn from a Gymnasium id, an environment, a function that makes one, or an MDP or its file.
+
+    `settings` are the fields of `Plan`, such as `steps`, `gamma` and `seed`, and those of the method, such as
+    `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With `score`
+    false, the final policy is not played on fresh seeds.
+    """
+    if out is not None:
+        Folder.check_free(out, overwrite)
+    source = Source(env, env_args)
+    plan, rest = make_plan(source, {"method": method, "features": features, **settings})
+    if plan.tensorboard and out is None:
+        raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
+    plan, trainer = make_trainer(plan, source, rest)
+    with closing(trainer):
+        folder = None if out is None else Folder.create(out, "train", plan.to_json(), overwrite=overwrite)
+        return _Job(Driver(trainer, plan), source, folder).run(watch, score)
+
+
+def resume(
+    run: str | Path,
+    *,
+    steps: int | None = None,
+    episodes: int | None = None,
+    checkpoint_every: int | None = None,
+    env: Any = None,
+    env_args: dict[str, Any] | None = None,
+    features: Any = None,
+    policy: Any = None,
+    behaviour: Any = None,
+    watch: Watcher | None = None,
+) -> Run:
+    """Finish an interrupted run, or extend one to so many `steps` or `episodes` in all.
+
+    An environment, features or a policy that were Python objects of your own must be given again.
+    """
+    folder = Folder.open(run)
+    if folder.job != "train":
+        raise InputError(f"{run} was written by {folder.job}, and only training can be resumed.")
+    source, plan = stored_source(folder.settings, env, env_args), Plan(**folder.settings)
+    for name, given in (("policy", policy), ("behaviour", behaviour)):
+        if folder.settings[name] == OWN:
+            if given is None:
+                raise InputError(
+                    f"This run's {name} was a Python object. Give it again, as {name}= in Python."
+                )
+            plan = plan.replace(**{name: given})
+    changes = {"steps": steps, "episodes": episodes, "checkpoint_every": checkpoint_every}
+    plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
+    plan = plan.replace(features=plan.features and with_own(plan.features, features))
+    if steps and not episodes:
+        plan = plan.replace(episodes=None)
+    checkpoint = _read_checkpoint(folder)
+    plan, trainer = make_trainer(plan, source, stored=checkpoint and trainer_part(checkpoint))
+    with closing(trainer):
+        driver = Driver(trainer, plan)
+        if checkpoint:
+            driver.restore(checkpoint)
+        del checkpoint
+        done = trainer.tally().steps
+        if steps and steps < done:
+            raise InputError(f"The run has already taken {done:,} steps. --steps is the total, so give more.")
+        folder = folder.with_settings(folder.settings | {name: getattr(plan, name) for name in changes})
+        for outdated in (PICTURE, REPORT):
+            (folder / outdated).unlink(missing_ok=True)
+        return _Job(driver, source, folder).run(watch, True)
+
+
+def _read_checkpoint(folder: Folder) -> files.Bundle | None:
+    if (folder / CHECKPOINT).exists():
+        try:
+            return files.read_bundle(folder / CHECKPOINT)
+        except InputError as error:
+            raise InputError(f"{error} The model and the curve are untouched.") from error
+    if (folder / MODEL).exists():
+        raise InputError(
+            f"{folder / CHECKPOINT} is missing, so the run cannot go on. Its model is untouched."
+        )
+    return None  # it was stopped before its first checkpoint, and starts again
+
+
+@dataclass(frozen=True)
+class _Job:
+    driver: Driver
+    source: Source
+    folder: Folder | None
+
+    def run(self, watch: Watcher | None, scored: bool) -> Run:
+        driver, plan = self.driver, self.driver.plan
+        with ExitStack() as stack:
+            watchers = [watch] if watch else []
+            if plan.tensorboard and self.folder:
+                watchers.append(stack.enter_context(closing(_Board(self.folder, len(driver.history.rows)))))
+
+            def tell() -> None:
+                for each in watchers:
+                    each(plan, driver.trainer.tally(), driver.history)
+
+            try:
+                driver.run(self._save, tell)
+                self._checkpoint()
+                return self._finish(scored)
+            except Abandoned:
+                raise
+            except KeyboardInterrupt:
+                raise Interrupted(self._save()) from None
+
+    def _finish(self, scored: bool) -> Run:
+        driver, control = self.driver, bool(self.driver.plan.eval_every)
+        history, tally = driver.noted(evaluate=control), driver.trainer.tally()
+        model, score = driver.trainer.model(history.best), None
+        if control and scored and not tally.diverged:
+            seed, steps = derive(driver.plan.seed, "final"), min(tally.steps // 10, 20_000)
+            score = play(model, self.source, seed, 1000, steps)
+        return self._write("diverged" if tally.diverged else "finished", history, model, score)
+
+    def _save(self) -> Run:
+        """Leave the folder as an interrupted run, which it will be if nothing more is written."""
+        self._checkpoint()
+        history = self.driver.history
+        return self._write("interrupted", history, self.driver.trainer.model(history.best), None)
+
+    def _checkpoint(self) -> None:
+        if self.folder:
+            with uninterrupted():
+                files.write_bundle(self.folder / CHECKPOINT, self.driver.checkpoint())
+
+    def _write(self, status: str, history: History, model: Any, score: Score | None) -> Run:
+        tally, folder = self.driver.trainer.tally(), self.folder
+        run = Run(
+            status,
+            tally.steps,
+            tally.episodes,
+            self.driver.seconds,
+            tally.diverged,
+            score,
+            history.best_step if history.best else None,
+            folder.path if folder else None,
+            self.driver.plan,
+            curves.from_rows(history.rows),
+            model,
+            self.source,
+        )
+        if folder:
+            files.write_bundle(folder / MODEL, model.bundle())
+            curves.write(folder / CURVE, run.curve)
+            result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}
+            files.write_json(folder / RESULT, result | {"env": self.source.name})
+        return run
+
+
+class _Board:
+    """Copies each new row of the curve to TensorBoard."""
+
+    def __init__(self, folder: Folder, written: int) -> None:
+        self.writer = require("tensorboardX", "tensorboard").SummaryWriter(str(folder / "tensorboard"))
+        self.written = written
+
+    def __call__(self, plan: Plan, tally: Tally, history: History) -> None:
+        for row in history.rows[self.written :]:
+            for name, value in row.items():
+                if name != "step" and value == value:
+                    self.writer.add_scalar(name, value, row["step"])
+        self.written = len(history.rows)
+
+    def close(self) -> None:
+        self.writer.close()

@@ -1,0 +1,84 @@
+"""Live progress on standard error: a bar in a terminal, and a line every few seconds elsewhere."""
+
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+from valuefn.cli.output import finish, working
+
+if TYPE_CHECKING:
+    from valuefn.api.driver import History
+    from valuefn.api.train import Run, Watcher
+    from valuefn.plan import Plan
+    from valuefn.training import Tally
+
+
+@contextmanager
+def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
+    """Gives a function that shows how much is done, out of how much, and a remark."""
+    if not sys.stderr.isatty():
+        shown = time.monotonic()
+
+        def line(done: int, total: int, remark: str) -> None:
+            nonlocal shown
+            if time.monotonic() - shown > 5 or (done >= total and shown):
+                print(f"{label} {done:,} of {total:,}  {remark}".rstrip(), file=sys.stderr, flush=True)
+                shown = time.monotonic() * (done < total)
+
+        yield line
+        return
+    from rich import console, progress
+
+    columns = progress.BarColumn(24), "{task.completed:,} of {task.total:,}", "{task.description}"
+    with progress.Progress(
+        label, *columns, progress.TimeRemainingColumn(), console=console.Console(stderr=True)
+    ) as bar:
+        task = bar.add_task("preparing", total=1)
+        yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
+
+
+def run_training(start: "Callable[[Watcher], Run]", as_json: bool) -> None:
+    """Run `train` or `resume` with its progress shown, draw its picture, and print how it ended."""
+    from valuefn.api.train import Interrupted
+    from valuefn.store.folder import PICTURE
+
+    with working(), meter("Learning") as show:
+        announced = False
+
+        def watch(plan: "Plan", tally: "Tally", history: "History") -> None:
+            nonlocal announced
+            if not announced:
+                announced = True
+                print(_chosen(plan), file=sys.stderr, flush=True)
+            done, total = (tally.episodes, plan.episodes) if plan.episodes else (tally.steps, plan.steps or 1)
+            show(done, total, _remark(history))
+
+        try:
+            run = start(watch)
+        except Interrupted as stop:
+            run = stop.run
+    assert run.path
+    if run.status == "interrupted":
+        hint = f"To go on: valuefn resume {run.path}"
+    else:
+        from valuefn.report.train import draw
+
+        draw(run.model, run.curve, run.path / PICTURE)
+        hint = f"The model, curve.csv and {PICTURE} are in {run.path}"
+    finish(run.to_json(), f"{run}\n{hint}", as_json)
+
+
+def _chosen(plan: "Plan") -> str:
+    shown: dict[str, Any] = {"method": plan.method, "features": plan.features, "form": plan.form}
+    shown |= {"gamma": plan.gamma, "seed": plan.seed, "runs in": "its compiled twin" if plan.twin else None}
+    return "\n".join(f"{name:>9}  {str(value)[:200]}" for name, value in shown.items() if value is not None)
+
+
+def _remark(history: "History") -> str:
+    remarks = []
+    for name, label in (("mean_return", "return"), ("true_error", "true error")):
+        recent = [row[name] for row in history.rows[-20:] if name in row and row[name] == row[name]]
+        remarks += [f"{label} {recent[-1]:.4g}"] if recent else []
+    return ", ".join(remarks + ([f"best {history.best_score:.4g}"] if history.best else []))

@@ -1,0 +1,87 @@
+"""The picture and the report of a training run."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from valuefn.api.load import load
+from valuefn.errors import NeedsFeatures
+from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
+from valuefn.report.page import Section
+from valuefn.report.values import Portrait
+from valuefn.store import curve as curves, files
+from valuefn.store.folder import CURVE, RESULT, Folder
+
+
+def draw(model: Any, curve: curves.Curve, path: Path) -> None:
+    """One picture: the learning curve, the values and the policy."""
+    with files.replacing(path) as scratch:
+        overview(model, curve).savefig(scratch, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+
+
+def overview(model: Any, curve: curves.Curve) -> Figure:
+    portrait = Portrait.of(model)
+    columns = 1 + (portrait is not None) * (1 + model.control)
+    # A fixed layout is drawn once, where a constrained one is drawn three times.
+    figure = Figure(figsize=(4.9 * columns, 3.8))
+    grid = {"left": 0.17 / columns, "right": 1 - 0.1 / columns, "bottom": 0.14, "top": 0.9, "wspace": 0.36}
+    first, *others = figure.subplots(1, columns, squeeze=False, gridspec_kw=grid)[0]
+    _plot_curve(first, curve)
+    if portrait:
+        portrait.plot(*others)
+    return figure
+
+
+def _plot_curve(panel: Any, curve: curves.Curve) -> None:
+    errors = "true_error" in curve
+    lines = (
+        [("true_error", "against the true values", BLUE), ("projected_error", "projected Bellman", GREEN)]
+        if errors
+        else [("mean_return", "while learning", BLUE), ("evaluation", "greedy", ORANGE)]
+    )
+    for name, label, colour in lines:
+        known = np.isfinite(curve.get(name, []))
+        if known.any():
+            panel.plot(
+                curve["step"][known], curve[name][known], ".-", ms=3, lw=1.2, color=colour, label=label
+            )
+    if errors and (curve["true_error"] > 0).any():
+        panel.set_yscale("log")
+    panel.set(title="Learning curve", xlabel="step", ylabel="root mean squared error" if errors else "return")
+    panel.spines[["top", "right"]].set_visible(False)
+    panel.ticklabel_format(axis="x", scilimits=(0, 5))
+    if panel.lines:
+        panel.legend(frameon=False, loc="upper right" if errors else "lower right")
+    else:
+        panel.text(0.5, 0.5, "No episode has ended", ha="center", transform=panel.transAxes)
+
+
+def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
+    result, curve = files.read_json(folder / RESULT), curves.read(folder / CURVE)
+    title, message = f"Training on {result.pop('env')}", result.pop("message")
+    facts = {name.replace("_", " "): value for name, value in result.items() if value is not None}
+    notes = [message] if message else []
+    if "mean_return" in result:
+        notes.append("The mean return is the best policy's, on seeds that played no part in choosing it.")
+    figure, (panel,) = panels()
+    _plot_curve(panel, curve)
+    sections = [Section("Result", notes, facts), Section("Learning curve", figure=figure)]
+    try:
+        sections += _describe_model(load(folder.path, features=features))
+    except NeedsFeatures as error:
+        sections.append(Section("Values", [str(error)]))
+    settings = {name: value for name, value in folder.settings.items() if value not in (None, {}, False)}
+    for name in settings.keys() & {"policy", "behaviour"}:
+        settings[name] = settings[name] if isinstance(settings[name], str) else "a table"
+    return title, [*sections, Section("Settings", facts=settings)]
+
+
+def _describe_model(model: Any) -> list[Section]:
+    if not (portrait := Portrait.of(model)):
+        return []
+    figure, axes = panels(1 + model.control, height=4)
+    portrait.plot(*axes)
+    title = "Values and policy" if model.control else "Values"
+    return [Section(title, [portrait.caption], figure=figure, rows=portrait.rows())]

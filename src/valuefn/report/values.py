@@ -1,0 +1,133 @@
+"""Pictures of a value function and its policy, in whichever way suits the states."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from matplotlib import colormaps
+
+from valuefn.arrays import Floats, Ints
+from valuefn.features.actions import Actions
+from valuefn.features.inputs import Axes, count_states
+from valuefn.features.table import all_states
+from valuefn.report.figures import BLUE, GREY, literal
+
+_POINTS = 80
+_MOST_STATES = 20_000
+_MOST_ROWS = 200
+
+
+@dataclass(frozen=True)
+class Portrait:
+    """Some states, their values and their greedy actions.
+
+    `grid` is the shape of the states, if they form one.
+    """
+
+    axes: Axes
+    states: Floats
+    grid: tuple[int, ...]
+    values: Floats
+    choices: Ints | None
+    actions: Actions
+    truth: Floats | None
+
+    @classmethod
+    def of(cls, model: Any) -> Self | None:
+        """None if the model keeps no typical states, as for images."""
+        if not hasattr(model, "survey"):
+            return None
+        axes, sample = model.typical()
+        if len(axes) <= 2:
+            ticks = [_ticks(axis, seen, len(axes)) for axis, seen in zip(axes, sample.T, strict=True)]
+            states = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(axes))
+            grid = tuple(map(len, ticks))
+        else:
+            states, grid = all_states(axes) if 0 < count_states(axes) <= _MOST_STATES else sample, ()
+        values, choices = model.survey(states)
+        truth = getattr(model, "true_values", None)
+        truth = truth if truth is not None and truth.shape == values.shape else None
+        values = np.where(np.abs(values) < 1e100, values, np.nan)
+        return cls(axes, states, grid, values, choices, model.actions, truth)
+
+    @property
+    def caption(self) -> str:
+        text = "The values come from the last weights" + (
+            "." if self.choices is None else ", and the policy from the best."
+        )
+        if not self.grid:
+            text += " Each dot is a state, placed by the two inputs on which its value depends most."
+        return text
+
+    def plot(self, values: Any, policy: Any = None) -> None:
+        self._show(values, self.values, "Value", "viridis")
+        if self.truth is not None:
+            values.plot(self.states[:, 0], self.truth, "--", color=GREY, label="true")
+            values.legend(frameon=False)
+        if policy and self.choices is not None:
+            labels = (
+                self.actions.coordinates[:, 0]
+                if len(self.actions.axes) == 1
+                else np.arange(len(self.actions))
+            )
+            few = len(labels) <= 10 and not self.actions.continuous
+            colours = colormaps["coolwarm" if len(labels) <= 3 or not few else "turbo"].resampled(len(labels))
+            half = (labels[-1] - labels[0]) / max(len(labels) - 1, 1) / 2 or 0.5
+            limits = {"vmin": labels[0] - half, "vmax": labels[-1] + half}
+            self._show(
+                policy, labels[self.choices], "Greedy action", colours, labels if few else None, **limits
+            )
+
+    def _show(
+        self, panel: Any, shown: Any, title: str, colours: Any, ticks: Any = None, **limits: float
+    ) -> None:
+        across, up = (0, len(self.axes) - 1) if self.grid else self._telling()
+        x, y = self.states[:, across], self.states[:, up]
+        panel.set(title=title, xlabel=literal(self.axes[across].name))
+        if len(self.axes) == 1:
+            style = "." if limits or (self.axes[0].category and self.truth is None) else ".-"
+            panel.plot(x, shown, style, color=BLUE, ms=6 if len(x) <= 64 else 2, label="learned")
+            if ticks is not None:
+                panel.set_yticks(ticks)
+            return
+        if self.grid:
+            drawn = panel.pcolormesh(*(a.reshape(self.grid) for a in (x, y, shown)), cmap=colours, **limits)
+        else:
+            drawn = panel.scatter(x, y, c=shown, s=9, cmap=colours, linewidths=0, **limits)
+        panel.set_ylabel(literal(self.axes[up].name))
+        panel.figure.colorbar(drawn, ax=panel, ticks=ticks)
+
+    def _telling(self) -> tuple[int, int]:
+        """The two inputs whose deciles explain the most of the values' variance."""
+        values = np.nan_to_num(self.values)
+        values = values - values.mean()
+
+        def explained(column: Floats) -> float:
+            group = np.searchsorted(np.quantile(column, np.linspace(0.1, 0.9, 9)), column)
+            return float((np.bincount(group, values) ** 2 / np.maximum(np.bincount(group), 1)).sum())
+
+        first, second = sorted(np.argsort([explained(column) for column in self.states.T])[-2:])
+        return int(first), int(second)
+
+    def rows(self) -> list[dict[str, Any]]:
+        """The values as a table, if the states are discrete and few."""
+        if not 0 < count_states(self.axes) <= _MOST_ROWS:
+            return []
+        rows = []
+        for k, state in enumerate(self.states):
+            row: dict[str, Any] = {axis.name: int(v) for axis, v in zip(self.axes, state, strict=True)}
+            row["value "] = float(self.values[k])
+            if self.truth is not None:
+                row["true value "] = float(self.truth[k])
+            if self.choices is not None:
+                row["greedy action "] = str(self.actions.choices[self.choices[k]])
+            rows.append(row)
+        return rows
+
+
+def _ticks(axis: Any, seen: Floats, dimensions: int) -> Floats:
+    most = _POINTS if dimensions > 1 else _MOST_STATES if axis.levels else 400
+    if axis.levels:
+        return np.unique(np.linspace(axis.low, axis.high, min(axis.levels, most)).round())
+    low, high = (seen.min(), seen.max()) if axis.open or not axis.bounded else (axis.low, axis.high)
+    return np.linspace(low, high, most)

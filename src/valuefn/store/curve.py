@@ -1,0 +1,35 @@
+"""The learning curve, as a plain CSV table."""
+
+import csv
+import io
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from valuefn.arrays import Floats
+from valuefn.store import files
+
+Curve = dict[str, Floats]
+"""Columns by name. What was not measured in a row is NaN."""
+_ALWAYS = ("step", "episodes", "mean_return", "mean_length")
+
+
+def from_rows(rows: Sequence[Mapping[str, float]]) -> Curve:
+    names = dict.fromkeys([*_ALWAYS, *(name for row in rows for name in row)])
+    return {name: np.array([row.get(name, math.nan) for row in rows], float) for name in names}
+
+
+def write(path: Path, curve: Curve) -> None:
+    text = io.StringIO()
+    table = csv.writer(text, lineterminator="\n")
+    table.writerow(curve)
+    for row in zip(*(column.tolist() for column in curve.values()), strict=True):
+        table.writerow("" if math.isnan(value) else repr(value).removesuffix(".0") for value in row)
+    files.write_text(path, text.getvalue())
+
+
+def read(path: Path) -> Curve:
+    with files.reading(path), path.open(newline="", encoding="utf-8") as file:
+        return from_rows([{k: float(v or "nan") for k, v in row.items()} for row in csv.DictReader(file)])
