@@ -24,11 +24,13 @@ import platformdirs
 from numba.extending import overload_method, register_jitable
 
 from valuefn.arrays import Array, Arrays
+from valuefn.pipeline import PIECE, SHORT_LOOPS
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=type)
 
-_INLINE = {"_nrt": False, "forceinline": True, "error_model": "numpy"}
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
+_INLINE = {**_OPTIONS, "_nrt": False, "forceinline": True, "pipeline_class": PIECE}
 _foreign_parts: set[type] = set()
 _methods: dict[str, Any] = {}
 
@@ -36,6 +38,11 @@ _methods: dict[str, Any] = {}
 def inline(function: F) -> F:
     """Let kernels and parts call this function. From Python it stays an ordinary one."""
     return cast(F, register_jitable(**_INLINE)(function))
+
+
+def vectorised(function: F) -> F:
+    """Like `inline`, for a long loop, which is optimised on its own."""
+    return cast(F, register_jitable(**_OPTIONS, _nrt=False)(function))
 
 
 def part(cls: T) -> T:
@@ -63,12 +70,12 @@ def _declare_method(name: str, method: Any) -> None:
             return getattr(getattr(self, "instance_class", None), name, None)
 
 
-def kernel(function: F, nogil: bool = False) -> F:
+def kernel(function: F, **options: Any) -> F:
     """Compile a function that Python calls, once for each mix of argument types, and keep it on disk."""
 
     @functools.cache
     def dispatcher(cached: bool) -> Any:
-        compiled = numba.njit(error_model="numpy", nogil=nogil)(function)
+        compiled = numba.njit(**_OPTIONS, **options)(function)
         if cached and (folder := _cache_folder()):
             theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
             try:
@@ -88,6 +95,11 @@ def kernel(function: F, nogil: bool = False) -> F:
 def threaded_kernel(function: F) -> F:
     """A kernel that lets other threads run meanwhile."""
     return kernel(function, nogil=True)
+
+
+def stepping_kernel(function: F) -> F:
+    """A kernel that allocates nothing, and whose inner loops are all short."""
+    return kernel(function, _nrt=False, pipeline_class=SHORT_LOOPS)
 
 
 def _is_foreign(value: Any) -> bool:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from valuefn.arrays import Floats, Ints
-from valuefn.compiled import kernel, part
+from valuefn.compiled import part, stepping_kernel
 
 
 @part
@@ -66,16 +66,15 @@ class Beside(NamedTuple):
             x.where[k] += self.shift
 
 
-@kernel
 def encode_rows(encoder: Encoder, states: Floats, x: Sparse) -> tuple[Floats, Ints, Ints]:
     """The features of many states as compressed sparse rows: values, columns and where each row starts."""
-    value = np.empty(len(states) * len(x.value))
-    where = np.empty(len(value), np.int64)
-    first = np.zeros(len(states) + 1, np.int64)
+    rows, first = sparse(len(states) * len(x.value)), np.zeros(len(states) + 1, np.int64)
+    _encode_all(encoder, states, rows, first)
+    return rows.value[: first[-1]], rows.where[: first[-1]], first
+
+
+@stepping_kernel
+def _encode_all(encoder: Encoder, states: Floats, rows: Sparse, first: Ints) -> None:
     for row in range(len(states)):
-        x.clear()
-        encoder.encode(states[row], x)
-        for k in range(x.used[0]):
-            value[first[row] + k], where[first[row] + k] = x.value[k], x.where[k]
-        first[row + 1] = first[row] + x.used[0]
-    return value[: first[-1]], where[: first[-1]], first
+        encoder.encode(states[row], rows)
+        first[row + 1] = rows.used[0]

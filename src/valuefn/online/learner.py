@@ -7,7 +7,7 @@ import numpy as np
 from gymnasium import Space
 
 from valuefn.arrays import Floats
-from valuefn.compiled import kernel
+from valuefn.compiled import stepping_kernel
 from valuefn.envs.world import percept
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
@@ -22,12 +22,12 @@ from valuefn.plan import Plan
 from valuefn.settings import Method
 
 
-@kernel
+@stepping_kernel
 def _begin(agent: Agent) -> None:
     agent.begin()
 
 
-@kernel
+@stepping_kernel
 def _learn(
     agent: Agent,
     action: int,

@@ -2,11 +2,9 @@
 
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from valuefn.arrays import Floats
 from valuefn.chance import Chance
-from valuefn.compiled import kernel, part
+from valuefn.compiled import part, stepping_kernel
 from valuefn.envs.world import Percept, World
 from valuefn.features.memory import Recent
 from valuefn.online.agent import Agent
@@ -15,7 +13,7 @@ from valuefn.online.policies import any_action
 NEVER = 2**62
 
 
-@kernel
+@stepping_kernel
 def play(world: World, agent: Agent, limit: int, steps: int, episodes: int) -> None:
     """Go on until the agent's clock reaches either total. Episodes are cut after `limit` steps."""
     now = agent.clock[0]
@@ -27,19 +25,18 @@ def play(world: World, agent: Agent, limit: int, steps: int, episodes: int) -> N
         agent.advance(reward, terminated, truncated or now["length"] + 1 >= limit, -1)
 
 
-@kernel
+@stepping_kernel
 def cut(agent: Agent) -> None:
     """End the episode under way. It still bootstraps from its last state."""
     agent.end()
 
 
-@kernel
-def explore(world: World, memory: Recent, chance: Chance, limit: int, count: int) -> Floats:
-    """So many states from random play. Some episodes hold each action for a while, which reaches further."""
-    states = np.empty((count, len(memory.state)))
+@stepping_kernel
+def explore(world: World, memory: Recent, chance: Chance, limit: int, states: Floats) -> None:
+    """Fill `states` from random play. Some episodes hold each action for a while, which reaches further."""
     episode = length = action = 0
     over = True
-    for t in range(count):
+    for t in range(len(states)):
         if not over:
             if length == 0 or not world.seen.mask[action] or chance.below(4 ** (episode % 3)) == 0:
                 action = any_action(world.seen, chance)
@@ -53,7 +50,6 @@ def explore(world: World, memory: Recent, chance: Chance, limit: int, count: int
             episode, length, over = episode + 1, 0, False
         for j in range(len(memory.state)):
             states[t, j] = memory.state[j]
-    return states
 
 
 @part

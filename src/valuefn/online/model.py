@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.arrays import Arrays, Bools, Floats, Ints
-from valuefn.compiled import kernel
+from valuefn.compiled import kernel, stepping_kernel
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes
 from valuefn.features.memory import Recent
@@ -18,13 +18,11 @@ from valuefn.online.weights import Fixed
 from valuefn.store.files import Bundle
 
 
-@kernel
-def _rate(function: Any, w: Fixed, states: Floats, count: int) -> Floats:
-    q = np.empty((len(states), count))
+@stepping_kernel
+def _rate(function: Any, w: Fixed, states: Floats, q: Floats) -> None:
     for t in range(len(states)):
         function.look(states[t])
         function.rate(w, q[t])
-    return q
 
 
 @kernel
@@ -111,9 +109,9 @@ class LinearModel:
 
     def _rate(self, states: Floats, best: bool = False) -> Floats:
         """The values of the agent's own flat states, with the last weights or the best."""
-        return _rate(
-            self._function, Fixed(self.arrays["best" if best else "last"]), states, self.design.values
-        )
+        q = np.empty((len(states), self.design.values))
+        _rate(self._function, Fixed(self.arrays["best" if best else "last"]), states, q)
+        return q
 
     def _allowed(self, state: Floats, mask: Any = None) -> Bools:
         """The actions that the mask allows or, without one, those that this state allowed in training."""

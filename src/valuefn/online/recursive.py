@@ -3,11 +3,17 @@
 from typing import NamedTuple
 
 from valuefn.arrays import Floats
-from valuefn.compiled import part
+from valuefn.compiled import part, vectorised
 from valuefn.online.rule import Step
 from valuefn.online.traces import td_error
 from valuefn.online.weights import Weights
 from valuefn.schedules import Ramp
+
+
+@vectorised
+def _add(total: Floats, vector: Floats, times: float) -> None:
+    for i in range(len(total)):
+        total[i] += times * vector[i]
 
 
 @part
@@ -31,17 +37,14 @@ class Recursive(NamedTuple):
         step.x.add_to(z, step.ratio * step.interest)
         for j in range(size):
             if z[j] != 0:
-                row, weight = self.transposed[j], z[j]
-                for i in range(size):
-                    gain[i] += row[i] * weight
+                _add(gain, self.transposed[j], z[j])
         divisor = 1 + step.x.dot(gain) - step.discount * step.x_next.dot(gain)
         for j in range(size):
             w.base[j] += gain[j] * delta / divisor
             row = self.transposed[j]
             weight = (step.x.dot(row) - step.discount * step.x_next.dot(row)) / divisor
             if weight != 0:
-                for i in range(size):
-                    row[i] -= gain[i] * weight
+                _add(row, gain, -weight)
 
     def conclude(self, w: Weights) -> None:
         for i in range(len(self.z)):

@@ -87,7 +87,8 @@ class LinearTrainer:
         if self._explored is None:
             stage, limit = self.experience.open(derive(0, "explore")), self.source.limit or _EXPLORED // 5
             recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
-            self._explored = explore(stage.world, recent, chance(0, "explore"), limit, _EXPLORED)
+            self._explored = np.zeros((_EXPLORED, len(recent.state)))
+            explore(stage.world, recent, chance(0, "explore"), limit, self._explored)
             self.experience.release(stage)
         return self._explored
 
