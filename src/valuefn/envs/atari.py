@@ -1,0 +1,145 @@
+"""Atari games through ale-py's vector environment, which also does the usual preprocessing.
+
+Episodes are whole games and rewards are unclipped. A learner may clip them, or take a lost life for an end.
+"""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import gymnasium
+import numpy as np
+
+from valuefn import seeds
+from valuefn.arrays import Array, Arrays, Bools, Ints
+from valuefn.envs.vector import Seen, Step
+from valuefn.errors import InputError, require
+from valuefn.settings import Count, Natural, Settings, Share
+
+_SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
+
+
+class _Options(Settings):
+    """What `--env-arg` may change, under ale-py's names."""
+
+    name: ClassVar[str] = "Atari"
+    repeat_action_probability: Share
+    full_action_space: bool
+    max_num_frames_per_episode: Count
+    frameskip: Count = 4
+    noop_max: Natural = 30
+    use_fire_reset: bool = False
+    maxpool: bool = True
+    grayscale: bool = True
+    stack_num: Count = 4
+    img_height: Count = 84
+    img_width: Count = 84
+
+
+def is_sticky(id: str, args: Mapping[str, Any]) -> bool:
+    """Whether the game sometimes repeats the previous action in place of the one chosen."""
+    return float(args.get("repeat_action_probability", _registered(id)["repeat_action_probability"])) > 0
+
+
+def _registered(id: str) -> dict[str, Any]:
+    require("ale_py", "atari")
+    try:
+        return gymnasium.spec(id.removeprefix("ale_py:")).kwargs
+    except gymnasium.error.Error as error:
+        raise InputError(f"{id} is not an Atari game. {error}") from error
+
+
+def _emulators(id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> Any:
+    registered = _registered(id)
+    inherited = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
+    options = _Options(**{**{name: registered[name] for name in inherited}, **args})
+    return require("ale_py.vector_env", "atari").AtariVectorEnv(
+        registered["game"],
+        count,
+        autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
+        reward_clipping=False,
+        **{**options.values(), **overrides},
+    )
+
+
+class GameLanes:
+    """Several games at once. An emulator cannot be stored, so `restore` begins new games."""
+
+    def __init__(self, id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> None:
+        self.emulators = _emulators(id, args, count, **overrides)
+        self._allowed = np.ones((count, self.emulators.single_action_space.n), dtype=bool)
+        self._rounds = 0
+        self.seen = Seen([], self._allowed)
+
+    def start(self, seed: int) -> None:
+        lanes = [seeds.derive(seed, "game", lane) % 2**31 for lane in range(len(self._allowed))]
+        screens, info = self.emulators.reset(seed=np.array(lanes))
+        self.seen, self._lives = Seen([screens], self._allowed), info["lives"]
+
+    def step(self, actions: Ints) -> Step:
+        screens, reward, terminated, truncated, info = self.emulators.step(np.maximum(actions, 0))
+        ended = terminated | truncated
+        reached = self.seen = Seen([screens], self._allowed)
+        if ended.any():
+            reached = Seen([screens.copy()], self._allowed)
+            reached.parts[0][ended] = info["final_obs"][ended]
+        lost_life = ~ended & (info["lives"] < self._lives)
+        self._lives = info["lives"]
+        self._rounds += 1
+        return Step(reached, reward.astype(float), terminated, ended, lost_life)
+
+    def save(self) -> Arrays:
+        return {"rounds": np.array(self._rounds)}
+
+    def restore(self, saved: Arrays, seed: int) -> Bools:
+        self._rounds = int(saved["rounds"])
+        self.start(seeds.derive(seed, "resumed", self._rounds) if self._rounds else seed)
+        return np.full(len(self._allowed), self._rounds > 0)
+
+    def close(self) -> None:
+        self.emulators.close()
+
+
+class Game(gymnasium.Env[Array, Any]):
+    """One game, seen as the learner sees it. To render, a second emulator follows it in full colour."""
+
+    metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
+
+    def __init__(self, id: str, render_mode: str | None = None, **args: Any) -> None:
+        self.render_mode = render_mode
+        self._views = [GameLanes(id, args, 1), *([GameLanes(id, args, 1, **_SCREEN)] if render_mode else [])]
+        self.observation_space = self._views[0].emulators.single_observation_space
+        self.action_space = self._views[0].emulators.single_action_space
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Array, dict[str, Any]]:
+        super().reset(seed=seed)
+        drawn = int(self.np_random.integers(2**63))
+        for view in self._views:
+            view.start(drawn)
+        self._shown = self._views[-1].seen
+        return self._views[0].seen.parts[0][0], {}
+
+    def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
+        steps = [view.step(np.array([action], dtype=np.int64)) for view in self._views]
+        step, self._shown = steps[0], steps[-1].reached
+        terminated, truncated = bool(step.terminated[0]), bool(step.ended[0] and not step.terminated[0])
+        return step.reached.parts[0][0], float(step.reward[0]), terminated, truncated, {}
+
+    def render(self) -> Any:
+        return self._shown.parts[0][0, -1] if self.render_mode else None
+
+    def close(self) -> None:
+        for view in self._views:
+            view.close()
+
+
+def from_pixels(args: Mapping[str, Any]) -> bool:
+    """Whether these options leave a game to be played from its screen, and not from its memory."""
+    return args.get("obs_type") != "ram"
+
+
+def open_game(id: str, **args: Any) -> gymnasium.Env[Any, Any]:
+    """An Atari id as a single Gymnasium environment."""
+    if not from_pixels(args):
+        _registered(id)
+        return gymnasium.make(id, **args)
+    return Game(id, **args)

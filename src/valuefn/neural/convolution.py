@@ -1,0 +1,98 @@
+"""Convolution as matrix products in bfloat16, for processors that multiply it natively.
+
+XLA's own convolution on a CPU works in float32 whatever it is given. Images are (batch, height, width,
+channels), kernels are (height, width, in, out), and sums are kept in float32.
+"""
+
+import itertools
+from collections.abc import Iterator
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+
+def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array:
+    """An unpadded convolution with a square kernel."""
+    if precision == "bfloat16" and jax.default_backend() == "cpu" and len(kernel) % stride == 0:
+        _, height, width, depth = images.shape
+        size = len(kernel) // stride
+        kernel = kernel.reshape(size, stride, size, stride * depth, -1).swapaxes(1, 2)
+        whole_squares = images[:, : height - height % stride, : width - width % stride]
+        return _by_squares(whole_squares, kernel.reshape(size, size, stride**2 * depth, -1), stride)
+    return lax.conv_general_dilated(
+        images.astype(precision),
+        kernel.astype(precision),
+        (stride, stride),
+        "VALID",
+        dimension_numbers=("NHWC", "HWIO", "NHWC"),
+    ).astype(jnp.float32)
+
+
+@partial(jax.custom_vjp, nondiff_argnums=(2,))
+def _by_squares(images: Array, kernel: Array, stride: int) -> Array:
+    """A convolution at stride 1, in which each square of stride × stride pixels counts as one deep pixel."""
+    return _forward(images, kernel, stride)[0]
+
+
+def _forward(images: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, Array]]:
+    """Multiply every square by the whole kernel at once, and then add the results up, shifted."""
+    batch, height, width, _ = images.shape
+    size, _, depth, filters = kernel.shape
+    rows, columns = height // stride, width // stride
+    squares = _settled(images.astype(jnp.bfloat16)).reshape(batch, rows, stride, columns, -1).swapaxes(2, 3)
+    squares = _settled(squares).reshape(batch, rows, columns, depth)
+    kernel = kernel.astype(jnp.bfloat16)
+    products = _product(squares, kernel.transpose(2, 0, 1, 3).reshape(depth, -1))
+    shifted = [
+        products[:, i : rows - size + 1 + i, j : columns - size + 1 + j, tap]
+        for i, j, tap in _taps(size, filters)
+    ]
+    return sum(shifted[1:], shifted[0]), (squares, kernel)
+
+
+def _backward(stride: int, saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+    # The barriers keep XLA from folding a transpose into a product, which makes that several times slower.
+    squares, kernel = saved
+    batch, rows, columns, depth = squares.shape
+    size, _, _, filters = kernel.shape
+    slope = slope.astype(jnp.bfloat16)
+    products = _product(slope, lax.optimization_barrier(kernel.transpose(3, 0, 1, 2).reshape(filters, -1)))
+    by_filter = _settled(jnp.moveaxis(slope, 3, 0))
+    shares, shifted = [], []
+    for i, j, tap in _taps(size, depth):
+        margins = ((i, size - 1 - i), (j, size - 1 - j))
+        shares.append(jnp.pad(products[..., tap], ((0, 0), *margins, (0, 0))))
+        shifted.append(jnp.pad(by_filter, ((0, 0), (0, 0), *margins)))
+    by_tap = _settled(jnp.concatenate(shifted)).reshape(size * size * filters, -1)
+    of_kernel = lax.optimization_barrier(_product(by_tap, squares.reshape(-1, depth)))
+    of_squares = sum(shares[1:], shares[0]).reshape(batch, rows, columns, stride, -1)
+    return (
+        of_squares.swapaxes(2, 3).reshape(batch, rows * stride, columns * stride, -1),
+        of_kernel.reshape(size, size, filters, depth).swapaxes(2, 3),
+    )
+
+
+_by_squares.defvjp(_forward, _backward)
+
+
+def _taps(size: int, depth: int) -> Iterator[tuple[int, int, slice]]:
+    """Each position in the kernel, with its columns in a product that holds all positions side by side."""
+    for tap, (i, j) in enumerate(itertools.product(range(size), repeat=2)):
+        yield i, j, slice(tap * depth, (tap + 1) * depth)
+
+
+def _product(left: Array, right: Array) -> Array:
+    flat = jnp.matmul(left.reshape(-1, len(right)), right, preferred_element_type=jnp.float32)
+    return flat.reshape(*left.shape[:-1], -1)
+
+
+def _settled(x: Array) -> Array:
+    """The same array, computed in full before it is used.
+
+    XLA would fuse its arithmetic with the shuffle that follows, into a loop too tangled to vectorise. It
+    fuses nothing across a conditional, so this one writes back a NaN where there is one already.
+    """
+    corner = (0,) * x.ndim
+    return lax.cond(jnp.isnan(x[corner]), lambda x: x.at[corner].set(jnp.nan), lambda x: x, x)

@@ -1,0 +1,93 @@
+"""DQN (Mnih et al., 2015), with double Q-learning and n-step returns."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import optax
+from jax import Array
+
+from valuefn import seeds
+from valuefn.arrays import Arrays, Bools
+from valuefn.neural.descent import Descent, copy
+from valuefn.neural.function import Function, Weights, to_host
+from valuefn.neural.methods import DQN
+from valuefn.neural.names import nest, under
+from valuefn.neural.replay import Replay, Transitions
+
+
+def loss(
+    q: Callable[[Weights, Any], Array],
+    method: DQN,
+    weights: Weights,
+    target: Weights | None,
+    batch: Transitions,
+) -> tuple[Array, Array]:
+    """The mean loss on δ = r + γ' q⁻(s', argmax q(s')) − q(s, a), and the largest value in the batch."""
+    next_values = q(target or weights, batch.after)
+    choosing = q(weights, batch.after) if method.double and target else next_values
+    best = jnp.where(batch.allowed, choosing, -jnp.inf).argmax(axis=1)
+    returns = jax.lax.stop_gradient(batch.reward + batch.discount * _of(next_values, best))
+    values = _of(q(weights, batch.before), batch.action)
+    losses = optax.huber_loss(values, returns) if method.loss == "huber" else optax.l2_loss(values, returns)
+    return losses.mean(), jnp.abs(values).max()
+
+
+def _of(values: Array, actions: Array) -> Array:
+    return jnp.where(actions[:, None] == jnp.arange(values.shape[1]), values, 0).sum(axis=1)
+
+
+class Learner:
+    """The replay memory, the target network, and when each is used."""
+
+    def __init__(self, method: Any, function: Function, seed: int) -> None:
+        self._method, self._lanes = method, method.envs
+        self._lag = round(method.n.largest) - 1
+        capacity = method.replay or method.every + (self._lag + 1) * self._lanes
+        self.replay = Replay(function.inputs, function.outputs, self._lanes, capacity)
+        self.descent = Descent(
+            partial(loss, function, method), function.initial, method, fused=not function.inputs.pictures
+        )
+        self.target: Weights | None = copy(function.initial) if method.target else None
+        self.random = seeds.generator(seed, "replay")
+        self._period = 0
+
+    def observe(self, step: Transitions, explored: Bools, ended: Bools) -> None:
+        self.replay.add(step, explored, ended)
+
+    def cut(self, lanes: Bools) -> None:
+        self.replay.cut(lanes)
+
+    def prepare(self, steps: int) -> Transitions | None:
+        """The batches that have fallen due with the lanes' latest step, if any."""
+        method = self._method
+        rounds = steps // method.every - (steps - self._lanes) // method.every
+        if not rounds or steps <= method.warmup:
+            return None
+        if method.replay:
+            numbers = self.replay.draw(self.random, (rounds * method.updates, method.batch))
+        else:
+            previous = (steps - self._lanes) // method.every * method.every
+            fresh = steps + previous // -self._lanes * self._lanes
+            numbers = np.tile(self.replay.latest(fresh, self._lag).clip(0), (method.updates, 1))
+        return self.replay.read(numbers, round(method.n.at(steps)), method.greedy_returns)
+
+    def learn(self, batches: Transitions, steps: int) -> None:
+        # The weights change only here, so a copy that fell due since the last round can wait until now.
+        if self.target and steps // self._method.target > self._period:
+            self.target, self._period = copy(self.descent.weights), steps // self._method.target
+        self.descent.descend(self.target, batches, self._method.alpha.at(steps))
+
+    def save(self) -> Arrays:
+        parts = nest(
+            descent=self.descent.save(), target=to_host(self.target or {}), replay=self.replay.save()
+        )
+        return {**parts, "period": np.array(self._period)}
+
+    def restore(self, saved: Arrays) -> None:
+        self.descent.restore(under("descent", saved))
+        self.replay.restore(under("replay", saved))
+        self.target, self._period = copy(under("target", saved)) or None, int(saved["period"])

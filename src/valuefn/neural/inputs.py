@@ -1,0 +1,135 @@
+"""Observations as a network takes them: one vector of moderate numbers, and any images.
+
+A *state* maps `vector`, `image0`, `image1` and so on to arrays with one row an observation.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from valuefn.arrays import Array, Arrays, Floats
+from valuefn.errors import InputError
+from valuefn.features import spaces
+
+VECTOR = "vector"
+_SAMPLE_NUMBERS = 20_000
+_LINEAR_RANGE = 2.0
+"""Numbers within about this many standard deviations pass unbent. Beyond, they grow logarithmically."""
+_LEAST_CONTRAST = 1 / 16
+"""The smallest unit of an image, as a share of its range. A new scene then cannot swamp the network."""
+
+
+@dataclass(frozen=True)
+class Picture:
+    """The layout of an image: (planes..., height, width, channels...), where either end may be absent."""
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+
+    @property
+    def _first(self) -> int:
+        pairs = list(zip(self.shape, self.shape[1:], strict=False))
+        return max(range(len(pairs)), key=lambda i: (min(pairs[i]), pairs[i][0] == pairs[i][1]))
+
+    @property
+    def planes(self) -> int:
+        """How many frames are stacked in it."""
+        return int(np.prod(self.shape[: self._first]))
+
+    @property
+    def grid(self) -> tuple[int, int, int]:
+        """Height, width, and all the numbers at one pixel."""
+        height, width = self.shape[self._first : self._first + 2]
+        return height, width, int(np.prod(self.shape)) // (height * width)
+
+
+class Inputs:
+    """Sorts the leaves of an observation space into images and one vector, and holds their scales.
+
+    `state` scales the vector. Images stay compact until a `Function` scales them by `scales`.
+    """
+
+    def __init__(self, space: Space[Any]) -> None:
+        self.space = space
+        self._leaves = [leaf for _, leaf in spaces.leaves(space)]
+        self._images = {f"image{i}": i for i, leaf in enumerate(self._leaves) if spaces.is_image(leaf)}
+        self._plain = [i for i in range(len(self._leaves)) if i not in self._images.values()]
+        self.pictures = {name: _picture(self._leaves[i]) for name, i in self._images.items()}
+        self.axes = [axis for i in self._plain for axis in spaces.axes_of(self._leaves[i])]
+        self._labels = np.array([axis.category for axis in self.axes], dtype=bool)
+        self._labelled, self._levels = self._labels.any(), np.array([axis.levels for axis in self.axes])
+        self._flatten = spaces.flattener(space)
+        self.scales: Arrays = {
+            f"{VECTOR}/centre": np.array([axis.low if axis.category else 0.0 for axis in self.axes]),
+            f"{VECTOR}/unit": np.ones(len(self.axes)),
+            "bend": np.array(False),
+        }
+        for name, picture in self.pictures.items():
+            self.scales[f"{name}/centre"] = np.zeros((), np.float32)
+            self.scales[f"{name}/unit"] = np.array(255 if picture.dtype == np.uint8 else 1, np.float32)
+
+    def measured(self, parts: list[Array]) -> Self:
+        """Take the scales from a sample of observations."""
+        self.state(parts)
+        values = self._vector(parts)
+        centre, spread = values.mean(axis=0), values.std(axis=0)
+        declared = np.array([(axis.high - axis.low) / 2 if axis.bounded else 0 for axis in self.axes])
+        fallback = np.where(declared > 0, declared, np.maximum(np.abs(centre), 1))
+        unit = np.where(np.ptp(values, axis=0) > 0, spread, fallback)
+        self.scales[f"{VECTOR}/centre"][~self._labels] = centre[~self._labels]
+        self.scales[f"{VECTOR}/unit"][~self._labels] = unit[~self._labels]
+        self.scales["bend"] = np.array(True)
+        if not self.pictures:
+            self.scales["sample"] = values[:: 1 + values.size // _SAMPLE_NUMBERS].copy()
+        for name, i in self._images.items():
+            images = parts[i].astype(np.float32)
+            centre = images.mean(axis=0)
+            contrast = max(float(images.var(axis=0).mean()) ** 0.5, _LEAST_CONTRAST * float(np.ptp(images)))
+            self.scales[f"{name}/centre"] = centre
+            self.scales[f"{name}/unit"] = np.array(contrast or self.scales[f"{name}/unit"], np.float32)
+        return self
+
+    def state(self, parts: list[Array]) -> Arrays:
+        """The state for observations given leaf by leaf. A category becomes its position among its kind."""
+        state = {
+            name: parts[i].astype(self.pictures[name].dtype, copy=False) for name, i in self._images.items()
+        }
+        if self._plain:
+            vector = (self._vector(parts) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
+            if self._labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
+                raise InputError(
+                    f"An observation lies outside its space, {self.space}. Check the environment."
+                )
+            if self.scales["bend"]:
+                vector = np.where(self._labels, vector, _LINEAR_RANGE * np.arcsinh(vector / _LINEAR_RANGE))
+            state[VECTOR] = vector.astype(np.float32)
+        if not all(np.isfinite(value).all() for value in state.values() if value.dtype.kind == "f"):
+            raise InputError("An observation holds a number that is not finite. Check the environment.")
+        return state
+
+    def split(self, observations: Any) -> list[Array]:
+        """Users' observations, checked, leaf by leaf."""
+        return self.split_flat(self._flatten(observations))
+
+    def split_flat(self, rows: Floats) -> list[Array]:
+        columns = np.split(rows, np.cumsum([spaces.size_of(leaf) for leaf in self._leaves])[:-1], axis=1)
+        parts = [
+            c.reshape(len(c), *(leaf.shape or ())) for c, leaf in zip(columns, self._leaves, strict=True)
+        ]
+        for name, i in self._images.items():
+            kind = self.pictures[name].dtype
+            if kind.kind != "f" and (parts[i].astype(kind) != parts[i]).any():
+                raise InputError(
+                    f"Expected images of {kind} values, unscaled, as the environment gives them."
+                )
+        return parts
+
+    def _vector(self, parts: list[Array]) -> Floats:
+        columns = [parts[i].reshape(len(parts[i]), -1) for i in self._plain]
+        return np.concatenate(columns or [np.zeros((len(parts[0]), 0))], axis=1, dtype=float)
+
+
+def _picture(leaf: Any) -> Picture:
+    return Picture(leaf.shape, leaf.dtype if leaf.dtype.itemsize == 1 else np.dtype(np.float32))

@@ -1,0 +1,116 @@
+"""The built-in networks. They map a batch of prepared inputs to a row of outputs each."""
+
+import math
+from collections.abc import Callable, Mapping
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from valuefn.errors import InputError
+from valuefn.neural.convolution import convolve
+from valuefn.neural.inputs import VECTOR
+from valuefn.neural.methods import CNN, CONVOLUTIONS, MLP
+
+MOST_WEIGHTS = 200_000_000
+"""In one layer. With the target network and the optimiser's state, that is about 4 GB."""
+_BRANCH = 64
+"""The width of the layer that a vector passes through before it joins the images."""
+_UNITS: dict[str, Callable[[Array], Array]] = {
+    "relu": jax.nn.relu,
+    "tanh": jnp.tanh,
+    "sigmoid": jax.nn.sigmoid,
+}
+
+Shapes = Mapping[str, tuple[int, ...]]
+
+
+def _initial(random: np.random.Generator, fan_in: int, *shape: int) -> Array:
+    """Uniform within ±1/√fan-in. NumPy draws them, since JAX would compile anew for each shape."""
+    if math.prod(shape) > MOST_WEIGHTS:
+        raise InputError(
+            f"One layer would have {math.prod(shape):,} weights, and the limit is {MOST_WEIGHTS:,}. "
+            "Use fewer hidden units, or a smaller observation."
+        )
+    unit = random.random(shape, dtype=np.float32) * 2 - 1
+    return jax.device_put(unit / np.float32(math.sqrt(fan_in)))
+
+
+class Dense(eqx.Module):
+    weight: Array
+    bias: Array
+    normalise: bool = eqx.field(static=True)
+
+    def __init__(
+        self, random: np.random.Generator, inputs: int, outputs: int, normalise: bool = False
+    ) -> None:
+        self.weight = _initial(random, inputs, inputs, outputs)
+        self.bias = _initial(random, inputs, outputs)
+        self.normalise = normalise
+
+    def __call__(self, x: Array) -> Array:
+        x = x @ self.weight + self.bias
+        return jax.nn.standardize(x) if self.normalise else x
+
+
+class Convolution(eqx.Module):
+    kernel: Array
+    bias: Array
+    stride: int = eqx.field(static=True)
+    precision: str = eqx.field(static=True)
+
+    def __call__(self, x: Array) -> Array:
+        return convolve(x, self.kernel, self.stride, self.precision) + self.bias
+
+
+class Layers(eqx.Module):
+    """A branch of layers for each input, joined into the hidden layers and a linear head."""
+
+    branches: dict[str, list[Dense | Convolution]]
+    hidden: list[Dense]
+    head: Dense
+    units: str = eqx.field(static=True)
+
+    def __init__(self, spec: MLP, shapes: Shapes, outputs: int, random: np.random.Generator) -> None:
+        self.branches, self.hidden, self.units, width = {}, [], spec.units, 0
+        for name, shape in shapes.items():
+            self.branches[name], shape = _branch(spec, name, shape, random)
+            width += math.prod(shape)
+        for size in spec.hidden or ():
+            self.hidden.append(Dense(random, width, size, bool(spec.layer_norm)))
+            width = size
+        self.head = Dense(random, width, outputs)
+
+    def __call__(self, inputs: Mapping[str, Array]) -> Array:
+        ends = [self._through(branch, inputs[name]) for name, branch in sorted(self.branches.items())]
+        joined = jnp.concatenate([end.reshape(len(end), -1) for end in ends], axis=1)
+        return self.head(self._through(list(self.hidden), joined))
+
+    def _through(self, layers: list[Dense | Convolution], x: Array) -> Array:
+        for layer in layers:
+            x = _UNITS[self.units](layer(x))
+        return x
+
+
+def _branch(
+    spec: MLP, name: str, shape: tuple[int, ...], random: np.random.Generator
+) -> tuple[list[Dense | Convolution], tuple[int, ...]]:
+    """The layers for one input, and the shape of what they give."""
+    if not isinstance(spec, CNN):
+        return [], shape
+    if name == VECTOR:
+        return [Dense(random, shape[0], _BRANCH)], (_BRANCH,)
+    layers: list[Dense | Convolution] = []
+    height, width, depth = shape
+    for filters, size, stride in CONVOLUTIONS[str(spec.size)]:
+        if min(height, width) < size:
+            raise InputError(
+                f"A {shape[0]}×{shape[1]} image is too small for size={spec.size}. Use cnn:size=small."
+            )
+        fan_in = size * size * depth
+        kernel, bias = _initial(random, fan_in, size, size, depth, filters), _initial(random, fan_in, filters)
+        layers.append(Convolution(kernel, bias, stride, str(spec.precision)))
+        height, width, depth = (height - size) // stride + 1, (width - size) // stride + 1, filters
+    return layers, (height, width, depth)

@@ -1,0 +1,165 @@
+"""A network that has been trained."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from valuefn.arrays import Array, Arrays, Floats, Ints
+from valuefn.envs.recall import Recall
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+from valuefn.features.inputs import Axes
+from valuefn.features.memory import Memory
+from valuefn.neural.function import Function, Weights, to_host
+from valuefn.neural.inputs import Inputs
+from valuefn.neural.methods import Network, OwnNetwork
+from valuefn.neural.names import nest, under
+from valuefn.neural.offers import Offers
+from valuefn.store.files import Bundle
+
+_CHUNK = 256
+"""States are valued this many at a time, which bounds both the memory and the number of compiled shapes."""
+
+
+class Blueprint:
+    """All of a model but its weights. Values are the network's outputs times `unit`."""
+
+    def __init__(
+        self, function: Function, actions: Actions, recall: Recall | None, unit: float, eval_epsilon: float
+    ) -> None:
+        self.function, self.actions, self.recall = function, actions, recall
+        self.unit, self.eval_epsilon = unit, eval_epsilon
+        self.offers = Offers(function.inputs, len(actions))
+
+    def save(self) -> Arrays:
+        """What experience has told it."""
+        return {**nest(scales=self.function.inputs.scales), "barred": self.offers.barred.copy()}
+
+    def restore(self, saved: Arrays) -> None:
+        """Call this before the function is first used, which fixes the scales of images in its code."""
+        self.function.inputs.scales, self.offers.barred = under("scales", saved), saved["barred"].copy()
+
+
+class NeuralModel:
+    """It acts with the best weights seen in training, and predicts with the last."""
+
+    control = True
+
+    def __init__(self, blueprint: Blueprint, last: Arrays, best: Arrays | None) -> None:
+        self._blueprint, self._function, self._inputs = (
+            blueprint,
+            blueprint.function,
+            blueprint.function.inputs,
+        )
+        self._recall = blueprint.recall and blueprint.recall.fresh()
+        self.actions, self.eval_epsilon = blueprint.actions, blueprint.eval_epsilon
+        self.observation_space = self._recall.observed if self._recall else self._inputs.space
+        self.action_space = self.actions.space
+        self._last = self._function.adopt(last)
+        self._best = self._function.adopt(best) if best else None
+        self._previous: int | None = None
+
+    def reset(self) -> None:
+        """A new episode begins: clear any memory."""
+        self._previous = None
+
+    def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
+        """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
+        if self._recall:
+            observation = self._recall.see(observation, self._previous, reward)
+        values = self._rate(self._best or self._last, self._inputs.split([observation]), [mask])
+        self._previous = int(values.argmax())
+        return self.actions.fresh(self._previous)
+
+    def predict(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
+        """The value of the best allowed action in each state.
+
+        A model with memory reads the observations as one episode. If it remembers `actions` or `rewards`,
+        give those too: entry `t` of each is what followed observation `t`.
+        """
+        if masks is not None and len(masks) != len(observations):
+            raise InputError(f"There are {len(observations)} observations and {len(masks)} masks.")
+        masks = [None] * len(observations) if masks is None else masks
+        return self._rate_all(observations, masks, **history).max(axis=1)
+
+    def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
+        """One row a state and one column an action."""
+        return self._rate_all(observations, None, **history)
+
+    def bundle(self) -> Bundle:
+        data = {
+            "kind": "neural",
+            "network": self._function.spec.to_json(),
+            "dueling": self._function.dueling,
+            "observation_space": spaces.to_json(self.observation_space),
+            "action_space": spaces.to_json(self.action_space),
+            "candidates": self.actions.candidates,
+            "memory": self._recall and self._recall.memory.to_json(),
+            "unit": self._blueprint.unit,
+            "eval_epsilon": self.eval_epsilon,
+        }
+        weights = nest(last=to_host(self._last), best=to_host(self._best or {}))
+        return Bundle(data, weights | self._blueprint.save())
+
+    def _rate_all(
+        self, observations: Any, masks: Any, actions: Sequence[Any] = (), rewards: Sequence[float] = ()
+    ) -> Floats:
+        if self._recall:
+            observations = self._recall.episode(observations, list(map(self.actions.index, actions)), rewards)
+        values = np.zeros((len(observations), len(self.actions)))
+        for start in range(0, len(observations), _CHUNK):
+            rows = slice(start, start + _CHUNK)
+            parts = self._inputs.split(observations[rows])
+            values[rows] = self._rate(self._last, parts, None if masks is None else masks[rows])
+        return values
+
+    def _rate(self, weights: Weights, parts: list[Array], masks: Any) -> Floats:
+        """Action values. With `masks`, forbidden ones are −∞. A mask of None is the one seen in training."""
+        states, count = self._inputs.state(parts), len(parts[0])
+        rows = np.arange(count if count == 1 else max(count, _CHUNK)) % count
+        outputs = self._function.compiled(weights, {name: value[rows] for name, value in states.items()})
+        values = np.asarray(outputs, dtype=float)[:count] * self._blueprint.unit
+        if masks is not None:
+            usual = np.broadcast_to(self._blueprint.offers.allowed(states), values.shape)
+            for row, mask in enumerate(masks):
+                values[row, ~(usual[row] if mask is None else self.actions.allowed(mask))] = -np.inf
+        return values
+
+
+class SurveyedModel(NeuralModel):
+    """A model of flat states, whose values a report can draw."""
+
+    def typical(self) -> tuple[Axes, Floats]:
+        """The axes of the agent's state, and some such states."""
+        return tuple(self._inputs.axes), self._inputs.scales["sample"]
+
+    def survey(self, states: Floats) -> tuple[Floats, Ints]:
+        """The values of the agent's own flat states, and the positions of their greedy actions."""
+        parts, masks = self._inputs.split_flat(states), [None] * len(states)
+        last, best = (self._rate(weights, parts, masks) for weights in (self._last, self._best or self._last))
+        return last.max(axis=1), best.argmax(axis=1)
+
+
+def make_model(blueprint: Blueprint, last: Arrays, best: Arrays | None) -> NeuralModel:
+    return (SurveyedModel if "sample" in blueprint.function.inputs.scales else NeuralModel)(
+        blueprint, last, best
+    )
+
+
+def open_model(bundle: Bundle, features: Any = None) -> NeuralModel:
+    """The model in a stored bundle. `features` is the user's own network, if it was built on one."""
+    data = bundle.data
+    spec = Network.parse(data["network"])
+    if isinstance(spec, OwnNetwork):
+        spec = spec.replace(make=getattr(features, "make", features))
+    space = spaces.from_json(data["observation_space"])
+    actions = Actions(spaces.from_json(data["action_space"]), data["candidates"])
+    recall = Recall(Memory(**data["memory"]), space, len(actions)) if data["memory"] else None
+    function = Function(
+        spec, Inputs(recall.space if recall else space), len(actions), data["dueling"], seed=0
+    )
+    blueprint = Blueprint(function, actions, recall, data["unit"], data["eval_epsilon"])
+    blueprint.restore(bundle.arrays)
+    return make_model(blueprint, under("last", bundle.arrays), under("best", bundle.arrays))

@@ -1,0 +1,78 @@
+import imageio.v2 as imageio
+import numpy as np
+import pytest
+from neural.problems import Cut
+
+from valuefn.api.video import save_video
+from valuefn.envs import atari
+from valuefn.envs.source import Source
+from valuefn.errors import InputError
+from valuefn.neural.methods import DQN
+from valuefn.neural.names import under
+from valuefn.neural.setup import prepare
+from valuefn.plan import Plan
+
+
+def test_an_id_keeps_its_meaning():
+    assert atari.is_sticky("ALE/Pong-v5", {})
+    assert not atari.is_sticky("ALE/Pong-v5", {"repeat_action_probability": 0})
+    assert not atari.is_sticky("PongNoFrameskip-v4", {})
+    assert atari.open_game("ALE/Pong-v5", obs_type="ram").observation_space.shape == (128,)
+    with pytest.raises(InputError, match="Pong"):
+        atari.open_game("ALE/Pongg-v5")
+    with pytest.raises(InputError, match="frameskip"):
+        atari.open_game("ALE/Pong-v5", frame_skip=2)
+
+
+def test_a_cut_game_gives_its_last_screen_and_not_the_next_games_first():
+    short, long = (atari.GameLanes("ALE/Pong-v5", {"max_num_frames_per_episode": n}, 2) for n in (400, 4000))
+    short.start(0), long.start(0)
+    while not (step := short.step(np.zeros(2, int))).ended.any():
+        previous = long.step(np.zeros(2, int))
+    lane = step.ended.argmax()
+    assert not step.terminated.any()
+    assert np.array_equal(step.reached.parts[0][lane, :-1], previous.reached.parts[0][lane, 1:])
+    assert not short.seen.parts[0][lane, :-1].any()
+
+
+def test_the_nature_preset_clips_and_ends_lives_for_learning_but_scores_whole_games():
+    plan, learner = prepare(Plan(preset="nature", method=DQN(replay=5000)), Source("ALE/SpaceInvaders-v5"))
+    assert not atari.is_sticky("ALE/SpaceInvaders-v5", plan.env_args)
+    assert sum(w.size for w in learner.weights().values()) == 1_684_128 + 513 * 6
+    assert learner.model(None).eval_epsilon == 0.05
+    learner.advance(5000, 1)
+    ring, tally = under("learner/replay/ring", learner.checkpoint().arrays), learner.tally()
+    assert ring["ended"].sum() == tally.episodes == 1
+    assert (ring["discount"] == 0).sum() == 3
+    assert ring["reward"].max() == 1
+    assert tally.total_return >= 5 * ring["reward"].sum()
+    frames = under("learner/replay/image0/packed", learner.checkpoint().arrays)
+    assert sum(block.nbytes for block in frames.values()) / tally.steps < 1900
+
+
+class Still:
+    def reset(self):
+        pass
+
+    def act(self, observation, mask=None, reward=0.0):
+        return 0
+
+
+@pytest.mark.parametrize("name", ["game.gif", "game.mp4"])
+def test_a_video_shows_the_game_in_colour(name, tmp_path):
+    count = save_video(
+        Still(), Source("ALE/Pong-v5", {"max_num_frames_per_episode": 200}), tmp_path / name, 0
+    )
+    frames = imageio.mimread(tmp_path / name)
+    assert 40 < count <= 52
+    assert 20 < len(frames) <= count
+    assert frames[-1].shape[:2] == (210, 160)
+    assert not np.array_equal(frames[-1][..., 0], frames[-1][..., 2])
+
+
+def test_what_cannot_be_filmed_is_refused(tmp_path):
+    with pytest.raises(InputError, match="cannot be filmed"):
+        save_video(Still(), Source(Cut), tmp_path / "cut.gif", 0)
+    with pytest.raises(InputError, match="should end in"):
+        save_video(Still(), Source(Cut), tmp_path / "cut.txt", 0)
+    assert not list(tmp_path.iterdir())

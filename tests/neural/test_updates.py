@@ -1,0 +1,130 @@
+"""The arithmetic of learning, against plain NumPy."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from gymnasium import spaces
+from neural.problems import FOR_EVER, Cut, trainer
+
+from valuefn.neural import dqn
+from valuefn.neural.convolution import convolve
+from valuefn.neural.descent import Descent
+from valuefn.neural.function import Function, to_host
+from valuefn.neural.inputs import Inputs
+from valuefn.neural.methods import DQN, MLP
+from valuefn.neural.names import under
+from valuefn.neural.replay import Transitions
+
+NAMES = ("hidden.0.weight", "hidden.0.bias", "head.weight", "head.bias")
+
+
+def forward(weights, x, dueling):
+    w1, b1, w2, b2 = (weights[name].astype(float) for name in NAMES)
+    hidden = np.maximum(x @ w1 + b1, 0)
+    mix = np.vstack([np.ones(3), np.eye(3) - 1 / 3]) if dueling else np.eye(3)
+    return (hidden @ w2 + b2) @ mix, hidden, mix
+
+
+@pytest.mark.parametrize(
+    ("kind", "double", "dueling", "targeted"),
+    [("squared", False, False, True), ("huber", True, True, True), ("huber", False, True, False)],
+)
+def test_loss_and_gradient(kind, double, dueling, targeted):
+    random, rows = np.random.default_rng(0), np.arange(40)
+    online, other = (
+        Function(MLP(hidden=8), Inputs(spaces.Box(-9, 9, (4,))), 3, dueling, seed) for seed in (0, 1)
+    )
+    x, following = 3 * random.normal(size=(2, 40, 4)).astype(np.float32)
+    action, reward = random.integers(3, size=40), random.normal(size=40)
+    discount, allowed = (
+        random.choice([0, 0.9], 40),
+        random.permuted(np.tile([True, True, False], (40, 1)), axis=1),
+    )
+    batch = Transitions({"vector": x}, action, reward, discount, {"vector": following}, allowed)
+    loss = jax.value_and_grad(partial(dqn.loss, online, DQN(loss=kind, double=double)), has_aux=True)
+    (value, _), gradient = jax.jit(loss)(online.initial, other.initial if targeted else None, batch)
+
+    weights = to_host(online.initial)
+    valuing = forward(to_host(other.initial) if targeted else weights, following, dueling)[0]
+    choosing = forward(weights, following, dueling)[0] if double else valuing
+    target = reward + discount * valuing[rows, np.where(allowed, choosing, -np.inf).argmax(axis=1)]
+    q, hidden, mix = forward(weights, x, dueling)
+    error = q[rows, action] - target
+    slope = error.clip(-1, 1) if kind == "huber" else error
+    assert np.abs(error).min() < 1 < np.abs(error).max()
+    assert value == pytest.approx(np.mean(slope * (error - slope / 2)), rel=1e-5)
+    at_head = (np.eye(3)[action] * slope[:, None] / 40) @ mix.T
+    at_hidden = at_head @ weights["head.weight"].T * (hidden > 0)
+    expected = (x.T @ at_hidden, at_hidden.sum(axis=0), hidden.T @ at_head, at_head.sum(axis=0))
+    for name, each in zip(NAMES, expected, strict=True):
+        np.testing.assert_allclose(gradient[name], each, atol=1e-5)
+
+
+@pytest.mark.parametrize("fused", [True, False])
+@pytest.mark.parametrize("optimiser", ["adam", "rmsprop", "sgd"])
+def test_optimisers(optimiser, fused):
+    def loss(weights, _, centre):
+        return 0.5 * jnp.sum((weights["w"] - centre) ** 2), jnp.zeros(())
+
+    momentum = 0.5 * (optimiser == "sgd")
+    centres = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
+    settings = DQN(optimiser=optimiser, optimiser_epsilon=0.01, clip_gradient=1.5, momentum=momentum)
+    descent = Descent(loss, {"w": np.zeros(3, np.float32)}, settings, fused)
+    descent.descend(None, centres, 0.1)
+
+    w, first, second = np.zeros((3, 3))
+    for t, centre in enumerate(centres, 1):
+        g = (w - centre) * min(1, 1.5 / np.linalg.norm(w - centre))
+        if optimiser == "adam":
+            first, second = 0.9 * first + 0.1 * g, 0.999 * second + 0.001 * g**2
+            w = w - 0.1 * first / (1 - 0.9**t) / (np.sqrt(second / (1 - 0.999**t)) + 0.01)
+        elif optimiser == "rmsprop":
+            first, second = 0.95 * first + 0.05 * g, 0.95 * second + 0.05 * g**2
+            w = w - 0.1 * g / np.sqrt(second - first**2 + 0.01)
+        else:
+            first = momentum * first + g
+            w = w - 0.1 * first
+    np.testing.assert_allclose(descent.weights["w"], w, atol=1e-4)
+
+
+@pytest.mark.parametrize(("size", "stride"), [(8, 4), (3, 1)])
+def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, stride):
+    # Small whole numbers are exact in bfloat16, so the two must agree to the last bit.
+    random = np.random.default_rng(0)
+    images, kernel = (
+        random.integers(-3, 4, shape).astype(np.float32) for shape in ((2, 19, 14, 3), (size, size, 3, 5))
+    )
+
+    @partial(jax.jit, static_argnums=0)
+    def results(precision):
+        output, pull_back = jax.vjp(lambda x, k: convolve(x, k, stride, precision), images, kernel)
+        return output, *pull_back(output % 5)
+
+    for fast, plain in zip(results("bfloat16"), results("float32"), strict=True):
+        np.testing.assert_array_equal(fast, plain)
+
+
+def test_the_target_network_changes_only_on_schedule():
+    learner = trainer(Cut, {"target": 40, "warmup": 0, "every": 4, "updates": 1})
+    target = learner.weights()
+    for steps in range(4, 200, 4):
+        learner.advance(steps, FOR_EVER)
+        online = learner.weights()
+        learner.advance(steps + 4, FOR_EVER)
+        assert not np.array_equal(learner.weights()["head.bias"], online["head.bias"])
+        target = online if steps % 40 == 0 else target
+        np.testing.assert_equal(under("learner/target", learner.checkpoint().arrays), target)
+
+
+@pytest.mark.parametrize(("envs", "every"), [(1, 1), (4, 6), (4, 2)])
+def test_without_replay_each_transition_is_learned_once_in_order(envs, every, monkeypatch):
+    read, numbers = dqn.Replay.read, []
+    monkeypatch.setattr(
+        dqn.Replay, "read", lambda self, some, *rest: numbers.extend(some[0]) or read(self, some, *rest)
+    )
+    method = {"replay": 0, "target": 0, "warmup": 0, "n": 1, "envs": envs, "every": every, "updates": 1}
+    trainer(Cut, method).advance(48 + envs, FOR_EVER)
+    assert numbers == list(range(48))
