@@ -1,3 +1,4 @@
+from .api.analyze import analyze as analyze
 from .api.evaluate import evaluate as evaluate
 from .api.load import load as load
 from .api.record import record as record
@@ -5,6 +6,11 @@ from .api.train import Interrupted as Interrupted, Run as Run, resume as resume,
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .errors import InputError as InputError
+from .exact.planning import (
+    policy_iteration as policy_iteration,
+    policy_values as policy_values,
+    value_iteration as value_iteration,
+)
 from .features.bases import Fourier as Fourier, Polynomial as Polynomial, Raw as Raw
 from .features.bumps import RBF as RBF, Coarse as Coarse
 from .features.custom import Function as Function, Matrix as Matrix

@@ -31,6 +31,8 @@ class Plan(Settings):
     """What a prediction method evaluates."""
     behaviour: Any = None
     """What it follows meanwhile, if not the policy."""
+    on_policy: bool = False
+    """Whether to drop the behaviour and the weighting that the problem states."""
     steps: Total | None = None
     episodes: Total | None = None
     seed: Natural = 0

@@ -35,6 +35,7 @@ Memory = Annotated[
 _POLICY = "uniform, a run folder, a .json table, or module:function"
 Policy = Annotated[str | None, Option(metavar="WHICH", help=f"The policy: {_POLICY}.")]
 Behaviour = Annotated[str | None, Option(metavar="WHICH", help="The policy to follow, if it is another.")]
+OnPolicy = Annotated[bool | None, Option("--on-policy", help="Drop the problem's behaviour and weighting.")]
 CheckpointEvery = Annotated[str | None, Option(metavar="STEPS", help="How often to save. [default: 10 s]")]
 Seed = Annotated[int | None, Option(metavar="N", help="The seed that decides everything random.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="A published set of settings, such as nature.")]

@@ -1,6 +1,6 @@
 """Where a linear learner's steps come from, and whose actions they follow."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -49,10 +49,11 @@ def given_policy(
 class Experience:
     """Opens worlds for a plan. For prediction, it also knows the policy to evaluate and the one to follow."""
 
-    def __init__(self, plan: Plan, source: Source, control: bool) -> None:
-        self.source = source
+    def __init__(self, plan: Plan, source: Source, control: bool, tabulate: bool = False) -> None:
+        """With `tabulate`, a function is asked once about each state of a known MDP, and becomes a table."""
+        self.source, self._functions_too = source, tabulate
         self.actions = Actions(source.action_space, plan.candidates)
-        self.policy, self.behaviour = plan.policy, plan.behaviour
+        self.policy, self.behaviour, self._on_policy = plan.policy, plan.behaviour, plan.on_policy
         self.mdp: FiniteMDP | None = None
         """For prediction on a known MDP: that MDP, with this plan's policy and behaviour."""
         self.given = given_policy()
@@ -70,11 +71,12 @@ class Experience:
         source, mdp = self.source, self.source.mdp
         policy, behaviour = (self._table(name, getattr(self, name)) for name in ("policy", "behaviour"))
         if runs_in_python(policy) or runs_in_python(behaviour):
-            if mdp and mdp.weighting is not None:
-                raise InputError("This MDP has a weighting, so its policy and behaviour must be tables.")
+            if mdp and not self._on_policy and (mdp.weighting is not None or mdp.behaviour is not None):
+                raise InputError("This MDP has a weighting or a behaviour, so its policies must be tables.")
             return False
         axes = axes_of(source.observation_space)
         if mdp:
+            mdp = replace(mdp, behaviour=None, weighting=None) if self._on_policy else mdp
             self.mdp = mdp = mdp.with_(policy=policy, behaviour=behaviour)
             self.given = given_policy(axes, mdp.target, mdp.followed, _interest(mdp))
         elif policy is not None and not _is_uniform(policy) and not _is_uniform(behaviour):
@@ -87,9 +89,9 @@ class Experience:
         mdp = self.source.mdp
         if _is_uniform(policy) and mdp:
             return mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
-        if mdp and hasattr(policy, "act") and not getattr(policy, "remembers", True):
-            chosen = [policy.act(s + mdp.first_state, mask=mdp.allowed[s]) for s in range(mdp.states)]
-            policy = [self.actions.index(action) for action in chosen]
+        if mdp and runs_in_python(policy) and not getattr(policy, "remembers", not self._functions_too):
+            actor = self._actor(policy)
+            policy = [actor.chances(s + mdp.first_state, mdp.allowed[s], 0.0) for s in range(mdp.states)]
         if policy is None or _is_uniform(policy) or runs_in_python(policy):
             return policy
         return as_table(name, policy, self.source.observation_space, self.actions)

@@ -79,9 +79,12 @@ class LinearTrainer:
         )
         self.truth: Any = None
         if experience.mdp and not plan.memory:
-            from valuefn.exact.truth import Truth  # SciPy loads slowly, and most runs do not need it
+            from valuefn.exact.truth import (
+                Truth,
+                feature_matrix,
+            )  # SciPy loads slowly, and most runs do not need it
 
-            self.truth = Truth.of(experience.mdp, design.map, task.gamma)
+            self.truth = Truth.of(experience.mdp, feature_matrix(experience.mdp, design.map), task.gamma)
 
     def _explore(self, memory: Memory) -> Floats:
         if self._explored is None:

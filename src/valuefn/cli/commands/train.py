@@ -26,6 +26,7 @@ def command(
     memory: flags.Memory = None,
     policy: flags.Policy = None,
     behaviour: flags.Behaviour = None,
+    on_policy: flags.OnPolicy = None,
     seed: flags.Seed = None,
     env_arg: flags.EnvArg = None,
     preset: flags.Preset = None,

@@ -1,0 +1,82 @@
+"""`analyze`: know where learning ends up before running it."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from valuefn.api.load import load
+from valuefn.api.planning import read_policy
+from valuefn.envs.source import Source
+from valuefn.errors import InputError
+from valuefn.exact.analysis import Analysis, analyse
+from valuefn.exact.truth import feature_matrix
+from valuefn.exact.verdict import paragraphs
+from valuefn.online import assembly
+from valuefn.online.experience import Experience
+from valuefn.plan import Plan
+from valuefn.settings import Share, convert
+from valuefn.store import files
+from valuefn.store.folder import MODEL, RESULT, Folder
+
+
+def analyze(
+    problem: Any,
+    features: Any = None,
+    *,
+    gamma: float | None = None,
+    lam: float = 0.0,
+    policy: Any = None,
+    behaviour: Any = None,
+    weighting: Any = None,
+    on_policy: bool = False,
+    env_args: dict[str, Any] | None = None,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+) -> Analysis:
+    """Exact values, each method's fixed point, and the stability of TD(λ).
+
+    `problem` is an MDP or its file, a toy-text or textbook environment, or a certainty-equivalence fit. The
+    other arguments replace what it states, and mean what they do for `train`.
+    """
+    if out is not None:
+        Folder.check_free(out, overwrite)
+    source = Source(_counted(problem), env_args)
+    if source.mdp is None:
+        raise InputError(
+            f"The transitions of {source.name} are not known. Give an MDP file, a toy-text or textbook "
+            "environment, or a certainty-equivalence fit."
+        )
+    if weighting is not None:
+        source = Source(source.mdp.with_(weighting=weighting))
+    policies = {"policy": read_policy(policy, source), "behaviour": read_policy(behaviour, source)}
+    plan = Plan(features=features, gamma=gamma, on_policy=on_policy, **policies).fill(gamma=source.gamma)
+    experience = Experience(plan, source, control=False, tabulate=True)
+    mdp = experience.mdp
+    if mdp is None:
+        raise InputError("A policy with memory cannot be analysed.")
+    design = assembly.make_design(
+        plan, source.observation_space, experience.actions, False, mdp, lambda _: None
+    )
+    task = assembly.make_task(plan, design, mdp, experience.given)
+    X = feature_matrix(mdp, design.map)
+    analysis = analyse(mdp, X, task.initial, task.gamma, convert("lam", lam, Share), task.norm)
+    if out is not None:
+        settings = {"problem": source.name, "features": str(design.features), "gamma": task.gamma, "lam": lam}
+        folder = Folder.create(out, "analyze", settings, overwrite=overwrite)
+        arrays = {"states": np.arange(mdp.states) + mdp.first_state, "path": analysis.path, **analysis.fitted}
+        files.write_bundle(folder / MODEL, files.Bundle({"kind": "analysis"}, arrays))
+        files.write_json(folder / RESULT, analysis.to_json() | {"paragraphs": paragraphs(analysis)})
+    return analysis
+
+
+def _counted(problem: Any) -> Any:
+    """The MDP of a fit, or else the problem as it is."""
+    if isinstance(problem, str | Path) and Path(problem).is_dir():
+        problem = load(problem)
+    model = getattr(problem, "model", problem)
+    if hasattr(model, "predict"):
+        if not hasattr(model, "mdp"):
+            raise InputError("Of all models, only a fit with --method certainty-equivalence holds an MDP.")
+        return model.mdp()
+    return problem

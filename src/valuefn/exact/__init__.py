@@ -1,0 +1,1 @@
+"""Finite MDPs solved exactly: values, visit frequencies, fixed points and stability."""

@@ -1,0 +1,220 @@
+"""Everything that can be known about linear prediction on a finite problem before running it."""
+
+import math
+from dataclasses import asdict, dataclass, field, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from valuefn.arrays import Floats
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.errors import InputError
+from valuefn.exact import verdict
+from valuefn.exact.chains import NeverEnds
+from valuefn.exact.planning import policy_iteration
+from valuefn.exact.solutions import Solutions, largest_step, table_weights
+from valuefn.exact.truth import MOST_FEATURES, Truth
+
+_PATH_POINTS = 200
+_PATH_WEIGHTS = 12
+
+
+@dataclass(frozen=True)
+class Solution:
+    """Weights, and their errors: each a root mean square over the states, as often as they are updated."""
+
+    weights: Floats = field(repr=False)
+    value_error: float
+    bellman_error: float
+    projected_error: float
+    td_error: float
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """A change that makes learning stable on this very problem, and the value error that it ends with."""
+
+    change: str
+    flags: str
+    value_error: float
+
+
+@dataclass(frozen=True, repr=False)
+class Analysis:
+    gamma: float
+    lam: float
+    values: Floats
+    start_value: float
+    optimal_start_value: float | None
+    """None if there is no best policy, because one earns reward for ever."""
+    weighting: Floats
+    solutions: dict[str, Solution]
+    """By method. `gtd2`, `tdc` and `tdrc` share `td`'s solution at λ = 0, which is under `gradient-td`."""
+    stable: bool
+    on_policy: bool
+    min_stable_lam: float
+    max_alpha: float | None
+    """For the expected update, in the units of `--alpha`: 0 if unstable, and None for a very large table."""
+    recommended_alpha: float
+    bound: float | None
+    """On TD's value error, where one holds."""
+    eigenvalues: Any
+    by_lam: list[dict[str, Any]]
+    remedies: list[Remedy]
+    fitted: dict[str, Floats]
+    """The values that `mc` and `td` end with."""
+    path: Floats
+    """The first weights under the expected update. Each row is a count of updates, and then the weights."""
+
+    @property
+    def mc_weights(self) -> Floats:
+        return self.solutions["mc"].weights
+
+    @property
+    def td_weights(self) -> Floats:
+        return self.solutions["td"].weights
+
+    def to_json(self) -> dict[str, Any]:
+        data = {name: value for name, value in asdict(self).items() if name not in ("fitted", "path")}
+        data["eigenvalues"] = np.column_stack([self.eigenvalues.real, self.eigenvalues.imag])
+        verdict_text = " ".join(verdict.paragraphs(self))
+        return {"verdict": verdict_text, "mc_weights": self.mc_weights, "td_weights": self.td_weights, **data}
+
+    def __str__(self) -> str:
+        return verdict.summary(self)
+
+    def __repr__(self) -> str:
+        return f"<Analysis of TD({self.lam:g}): {'stable' if self.stable else 'unstable'}>"
+
+
+def analyse(mdp: FiniteMDP, X: Any, initial: Floats, gamma: float, lam: float, norm: float) -> Analysis:
+    """`norm` is what `train` divides its step size by for these features."""
+    size = X.shape[1]
+    truth = Truth.of(mdp, X, gamma)
+    if size > MOST_FEATURES and not (truth.tabular and (sparse.eye_array(*X.shape) != X).nnz == 0):
+        raise InputError(f"There are {size:,} features, and analysis takes at most {MOST_FEATURES:,}.")
+    try:
+        optimal = policy_iteration(mdp, gamma).start_value
+    except NeverEnds:
+        optimal = None
+    ratio = np.divide(mdp.target, mdp.followed, out=np.zeros_like(mdp.target), where=mdp.followed > 0).max()
+    cautious = 0.1 / (X.multiply(X).sum(axis=1).max() * ratio or 1)
+    found = (_large_table if size > MOST_FEATURES else _linear)(truth, initial, lam)
+    weights = found.pop("weights")
+    if found["max_alpha"]:
+        cautious, found["max_alpha"] = min(cautious, found["max_alpha"] / 2), norm * found["max_alpha"]
+    solutions = {
+        name: Solution(
+            w, truth.value_error(w), truth.bellman_error(w), truth.projected_error(w), truth.td_error(w)
+        )
+        for name, w in weights.items()
+    }
+    bounded = found["on_policy"] and gamma < 1
+    return Analysis(
+        gamma=gamma,
+        lam=lam,
+        values=truth.values,
+        start_value=float(mdp.start @ truth.values),
+        optimal_start_value=optimal,
+        weighting=truth.d,
+        solutions=solutions,
+        recommended_alpha=float(f"{norm * cautious:.1g}"),
+        bound=solutions["mc"].value_error * math.sqrt((1 - gamma * lam) / (1 - gamma)) if bounded else None,
+        fitted={name: X @ weights[name] for name in ("mc", "td")},
+        **found,
+    )
+
+
+def _linear(truth: Truth, initial: Floats, lam: float) -> dict[str, Any]:
+    exact = Solutions(truth, initial)
+    (A, b), td = exact.system.at(lam), exact.td(lam)
+    eigenvalues, least = exact.system.eigenvalues(A), exact.least_stable_lam()
+    weights = {
+        "mc": exact.monte_carlo(),
+        "td": td.weights,
+        "gradient-td": exact.td(0.0).weights,
+        "emphatic": exact.emphatic(lam),
+        "residual-gradient": exact.residual_gradient(),
+        "bellman-error": exact.bellman(),
+    }
+    # On a large problem each λ is costly, and is tried only if stability is in doubt.
+    tried = [lam] if exact.system.large and truth.on_policy else exact.lambdas
+    return {
+        "weights": weights,
+        "stable": td.stable,
+        "on_policy": truth.on_policy,
+        "min_stable_lam": least,
+        "max_alpha": largest_step(eigenvalues) if td.stable else 0.0,
+        "eigenvalues": np.sort_complex(np.append(eigenvalues, np.zeros(len(A) - len(eigenvalues)))),
+        "by_lam": [
+            {
+                "lam": each,
+                "stable": exact.td(each).stable,
+                "value_error": truth.value_error(exact.td(each).weights),
+            }
+            for each in tried
+        ],
+        "remedies": [] if td.stable else _remedies(exact, weights, least, lam),
+        "path": _path(A, b, initial, eigenvalues),
+    }
+
+
+def _large_table(truth: Truth, initial: Floats, lam: float) -> dict[str, Any]:
+    """A table is always stable, and needs no dense algebra."""
+    return {
+        "weights": {"mc": table_weights(truth, 1.0, initial), "td": table_weights(truth, lam, initial)},
+        "stable": True,
+        "on_policy": truth.on_policy,
+        "min_stable_lam": 0.0,
+        "max_alpha": None,
+        "eigenvalues": np.zeros(0, complex),
+        "by_lam": [],
+        "remedies": [],
+        "path": np.zeros((0, 1)),
+    }
+
+
+def _remedies(exact: Solutions, weights: dict[str, Floats], least: float, lam: float) -> list[Remedy]:
+    """Each change is tried, and listed if it is stable.
+
+    Its error is weighted as the original problem's is.
+    """
+    truth, remedies = exact.truth, []
+    own = Solutions(replace(truth, d=truth.chain.visits()), exact.initial).td(lam)
+    if own.stable:
+        remedies.append(Remedy("update on-policy", "--on-policy", truth.value_error(own.weights)))
+    higher = min(math.ceil(100 * (least + (1 - least) / 4)) / 100, 1.0)
+    if (longer := exact.td(higher)).stable:
+        change = f"raise λ above {least:.4g}"
+        remedies.append(Remedy(change, f"--lam {higher:g}", truth.value_error(longer.weights)))
+    table = replace(truth, X=sparse.eye_array(len(truth.d), format="csr"))
+    error = table.value_error(table_weights(truth, lam, np.zeros(len(truth.d))))
+    remedies.append(Remedy("give each state its own value", "--features table", error))
+    # A gradient method has somewhere to go if its solution really does zero the projected error.
+    scale = truth.bellman_error(exact.initial) + truth.bellman_error(weights["mc"])
+    if truth.projected_error(weights["gradient-td"]) <= 1e-6 * scale:
+        error = truth.value_error(weights["gradient-td"])
+        remedies.append(Remedy("follow the projected error's gradient", "--method tdrc", error))
+    for change, name in (("reweight the states", "emphatic"), ("use whole returns", "mc")):
+        remedies.append(Remedy(change, f"--method {name}", truth.value_error(weights[name])))
+    return remedies
+
+
+def _path(A: Floats, b: Floats, w: Floats, eigenvalues: Any) -> Floats:
+    """The expected update at a small step size, for long enough to settle or to grow a hundredfold."""
+    sizes = np.abs(eigenvalues)
+    clear = eigenvalues[sizes > 1e-10 * sizes.max(initial=0)]
+    if not len(clear):
+        return np.zeros((0, 1))
+    growing, settling = clear.real.min() < 0, clear[clear.real > 0]
+    alpha = min(0.1 / sizes.max(), largest_step(settling) / 2)
+    updates = 5 / (alpha * max(abs(clear.real.min()), 1e-4 * sizes.max()))
+    stride = max(round(updates / _PATH_POINTS), 1)
+    step = np.eye(len(A) + 1)
+    step[:-1] += alpha * np.column_stack([-A, b])
+    step, state, rows = np.linalg.matrix_power(step, stride), np.append(w + (growing and not w.any()), 1), []
+    for k in range(min(round(updates), _PATH_POINTS) + 1):
+        rows.append([k * stride, *state[:-1][:_PATH_WEIGHTS]])
+        state = step @ state
+    return np.array(rows)

@@ -1,0 +1,74 @@
+"""Dynamic programming: the values of a policy, and the best policy."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from valuefn.arrays import Floats
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.errors import InputError
+from valuefn.exact.chains import Chain, NeverEnds
+
+_MOST_SWEEPS = 100_000
+_UNBOUNDED = (
+    "With gamma = 1, some policy earns reward for ever, so there is no best one. Use a gamma below 1."
+)
+
+
+@dataclass(frozen=True)
+class Optimum:
+    values: Floats
+    policy: Floats
+    """The probability of each action in each state. Actions that tie may share it."""
+    start_value: float
+    iterations: int
+
+
+def _gamma(mdp: FiniteMDP, gamma: float | None) -> float:
+    if (stated := mdp.with_(gamma=gamma).gamma) is None:
+        raise InputError("This problem states no discount. Give gamma.")
+    return stated
+
+
+def policy_values(mdp: FiniteMDP, policy: Floats | None = None, gamma: float | None = None) -> Floats:
+    """The value of each state under a policy: the MDP's own, or uniform, unless one is given."""
+    target = mdp.with_(policy=policy, behaviour=policy).target
+    return Chain(mdp, target).values(_gamma(mdp, gamma))
+
+
+def action_values(mdp: FiniteMDP, values: Floats, gamma: float) -> Floats:
+    """One step of lookahead, with −∞ for the actions that a state does not allow."""
+    worth = mdp.probability * (mdp.reward + gamma * np.where(mdp.terminal, 0, values[mdp.successor]))
+    return np.where(mdp.allowed, np.add.reduceat(worth, mdp.first[:-1]).reshape(mdp.allowed.shape), -np.inf)
+
+
+def policy_iteration(mdp: FiniteMDP, gamma: float | None = None) -> Optimum:
+    """With γ = 1, the best among the policies that end."""
+    gamma = _gamma(mdp, gamma)
+    # The uniform policy ends if any does, and changing it only for a strict gain keeps it so.
+    policy = mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
+    values = Chain(mdp, policy).values(gamma)
+    for iteration in range(1, _MOST_SWEEPS):
+        q = action_values(mdp, values, gamma)
+        better = np.flatnonzero(q.max(axis=1) > values + 1e-10 * np.abs(q.max(axis=1)).max())
+        if not len(better):
+            return Optimum(values, policy, float(mdp.start @ values), iteration)
+        policy[better] = np.arange(mdp.actions) == q[better].argmax(axis=1)[:, None]
+        try:
+            values = Chain(mdp, policy).values(gamma)
+        except NeverEnds:
+            raise NeverEnds(_UNBOUNDED) from None
+    raise InputError(f"Policy iteration did not settle in {_MOST_SWEEPS:,} rounds. Use a smaller gamma.")
+
+
+def value_iteration(mdp: FiniteMDP, gamma: float | None = None, tolerance: float = 1e-10) -> Optimum:
+    """Sweeps until no value changes by more than `tolerance` times the largest."""
+    gamma, values = _gamma(mdp, gamma), np.zeros(mdp.states)
+    for sweep in range(1, _MOST_SWEEPS):
+        q = action_values(mdp, values, gamma)
+        before, values = values, q.max(axis=1)
+        slack = tolerance * np.abs(values).max()
+        if np.abs(values - before).max() <= slack:
+            best = q >= values[:, None] - slack
+            return Optimum(values, best / best.sum(axis=1, keepdims=True), float(mdp.start @ values), sweep)
+    raise InputError(f"Value iteration did not settle in {_MOST_SWEEPS:,} sweeps. Use a smaller gamma.")
