@@ -1,0 +1,67 @@
+"""`evaluate_log`: how well a fitted model predicts the returns in a log."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+
+from valuefn.api.fit_text import errors
+from valuefn.api.predict import fitted_model
+from valuefn.batch.learn import learn
+from valuefn.batch.returns import lambda_returns
+from valuefn.batch.validation import compare
+from valuefn.logs.episodes import TERMINATES, chunks
+from valuefn.logs.read import read_log
+from valuefn.logs.settings import Spelling
+from valuefn.online.methods import LSTD
+
+
+@dataclass(frozen=True)
+class LogEvaluation:
+    rows: int
+    episodes: int
+    unfinished: int
+    scored_rows: int
+    rmse: float
+    mae: float
+    baseline_rmse: float
+    """This and `baseline_mae` are the errors of the best constants for this very log."""
+    baseline_mae: float
+    calibration: list[dict[str, Any]]
+    notes: list[str]
+
+    def to_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+    def __str__(self) -> str:
+        scope = f"On {self.scored_rows:,} rows of {self.episodes:,} episodes, {self.unfinished:,} unfinished"
+        return "\n".join([f"{scope}: {errors(self.to_json())}", *self.notes])
+
+
+def evaluate_log(run: Any, log: Any, *, features: Any = None, **spelling: Any) -> LogEvaluation:
+    """Score every row that has a reward. The columns mean what they did in the fit.
+
+    The returns of unfinished episodes are completed by a default fit to this log. It is the same whichever
+    model is judged, so that models can be compared.
+    """
+    model = fitted_model(run, features)
+    given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
+    read = read_log(log, model.columns, given, model.variables).at_fixed_cut(even=True)
+    episodes, notes = read.episodes, list(read.notes)
+    values = np.concatenate(
+        [model.values(episodes.states(part)) for part in chunks(len(episodes.rows), 2**16)]
+    )
+    completions, steps = values.copy(), episodes.steps
+    if not steps.all() and (model.gamma < 1 or (episodes.fates == TERMINATES).any()):
+        completions[~steps] = learn(read, LSTD(), None, model.gamma, seed=0).model.values(
+            episodes.states(~steps)
+        )
+        notes.append("The returns of unfinished episodes are completed by a separate fit to this log.")
+    elif not steps.all():
+        notes.append(
+            "No episode finishes, so the model completes the returns itself. "
+            "That shows whether its values agree with each other, and not whether their level is right."
+        )
+    returns = lambda_returns(episodes.rewards, episodes.fates, completions, model.gamma, 1.0)[steps]
+    scores = compare(values[steps], returns, float(returns.mean()), float(np.median(returns)))
+    return LogEvaluation(read.rows, read.count, read.unfinished, **scores, notes=notes)

@@ -1,0 +1,51 @@
+"""The features to try when the user names none."""
+
+import numpy as np
+
+from valuefn.batch.encoding import Encoder
+from valuefn.batch.equations import Shuffled
+from valuefn.batch.splines import Splines
+from valuefn.batch.table import StateTable
+
+_SAMPLE_VISITS = 200_000
+_SMALL_TABLE = 64
+_PLENTY, _ENOUGH = 100, 4
+"""Visits a state, for a table to be the only choice, and for it to be worth a try."""
+_MOST_CELLS = 200_000
+_PAIRED_WORK = 1e10
+_KNOTS = 24
+
+
+def candidates(log: Shuffled) -> list[Encoder]:
+    """A table if states repeat often. Otherwise additive features, with pairs or a table to compare."""
+    episodes, visits = log.episodes, len(log.episodes.rows)
+    labelled = all(variable.labels is not None for variable in episodes.variables)
+    single = labelled and len(episodes.variables) == 1
+    table = StateTable.of(
+        episodes, visits if single else min(max(_SMALL_TABLE, visits // _ENOUGH), _MOST_CELLS)
+    )
+    if table:
+        small = table.size <= _SMALL_TABLE and (labelled or visits >= 2 * table.size or _is_whole(table))
+        if small or visits >= (_ENOUGH if single else _PLENTY) * table.size:
+            return [table]
+    encoders: list[Encoder] = [plain := additive(log)]
+    if visits * plain.size * plain.width <= _PAIRED_WORK / 4:
+        paired = additive(log, pairs=True)
+        if paired.paired and visits * paired.size * paired.width <= _PAIRED_WORK:
+            encoders.append(paired)
+    return [*encoders, table] if table and table.size > _SMALL_TABLE else encoders
+
+
+def additive(log: Shuffled, pairs: bool = False) -> Splines:
+    sample, variables = log.sample(_SAMPLE_VISITS).episodes, log.episodes.variables
+    steps = np.flatnonzero(sample.steps)
+    numbers = max(1, sum(variable.labels is None for variable in variables))
+    budget = 400 if len(log.episodes.rows) < 1e6 else 90
+    knots = int(np.clip(budget // numbers, 4 if numbers < 300 else 2, _KNOTS))
+    return Splines.of(
+        variables, sample.states(steps[:: 1 + len(steps) // (2 * _SAMPLE_VISITS)]), knots, pairs
+    )
+
+
+def _is_whole(table: StateTable) -> bool:
+    return not np.nan_to_num(table.states % 1).any()

@@ -1,0 +1,181 @@
+"""The default features: a level for each category and a broken line for each number, alone and in pairs."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from scipy import sparse
+
+from valuefn.arrays import Array, Floats, Ints
+from valuefn.compiled import threaded_kernel
+from valuefn.logs.episodes import Variable
+from valuefn.store.files import Bundle
+
+_LEVELS_IN_ALL = 800
+_LEVELS_IN_PAIRS = 12
+_PAIRED_FEATURES = 600
+_BEND, _LEVEL, _PAIR = 3.0, 3.0, 3.0
+"""How much the ridge weighs on a line's bends, on a category's levels and on pairs, against 1 on slopes."""
+
+
+class _Basis(NamedTuple):
+    """The slots of one column: one a point, and a last one for gaps or for the other labels."""
+
+    column: int
+    smooth: bool
+    points: Floats
+
+
+@dataclass(frozen=True)
+class Splines:
+    """Feature 0 is the constant. Numbers beyond the outer knots count as those knots."""
+
+    bases: Ints
+    """One row a basis: its column, whether it is smooth, and where its points start and stop."""
+    points: Floats
+    """Knots, or the codes of labels, in order."""
+    terms: Ints
+    """One row a term: its basis, a second basis or -1, and its first feature."""
+    size: int
+    tabular = False
+    needs_ridge = True
+
+    @classmethod
+    def of(cls, variables: Sequence[Variable], states: Floats, knots: int, pairs: bool = False) -> Self:
+        """Knots at quantiles of these states, and a level for each of their commoner labels."""
+        levels = _LEVELS_IN_ALL // max(1, sum(variable.labels is not None for variable in variables))
+        bases = _bases(variables, states, knots, levels)
+        terms = [(i, -1) for i in range(len(bases))]
+        if pairs:
+            coarse = _coarse_bases(variables, states)
+            terms += itertools.combinations(range(len(bases), len(bases) + len(coarse)), 2)
+            bases += coarse
+        slots = [len(basis.points) + 1 for basis in bases] + [1]
+        firsts = np.cumsum([1, *(slots[a] * slots[b] for a, b in terms)])
+        stops = np.cumsum([len(basis.points) for basis in bases], dtype=np.int64)
+        rows = [
+            (b.column, b.smooth, stop - len(b.points), stop) for b, stop in zip(bases, stops, strict=True)
+        ]
+        return cls(
+            np.array(rows, np.int64).reshape(-1, 4),
+            np.concatenate([[], *(basis.points for basis in bases)]),
+            np.column_stack([np.array(terms, np.int64).reshape(-1, 2), firsts[:-1]]),
+            int(firsts[-1]),
+        )
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(
+            bundle.arrays["bases"], bundle.arrays["points"], bundle.arrays["terms"], bundle.data["size"]
+        )
+
+    @property
+    def paired(self) -> bool:
+        return bool((self.terms[:, 1] >= 0).any())
+
+    @property
+    def width(self) -> int:
+        spans = np.append(1 + self.bases[:, 1], 1)
+        return 1 + int(spans[self.terms[:, 0]] @ spans[self.terms[:, 1]])
+
+    def encode(self, states: Floats) -> tuple[Array, Floats]:
+        shape = (len(states), self.width)
+        indices, values = np.empty(shape, np.int32), np.empty(shape)
+        _encode(np.ascontiguousarray(states.T), self.bases, self.points, self.terms, indices, values)
+        return indices, values
+
+    def penalty(self) -> Any:
+        """The constant is free. The ridge straightens and flattens each line, and pulls levels together."""
+        blocks = [np.zeros((1, 1))]
+        for a, b, _ in self.terms:
+            own = self._roughness(a, b < 0)
+            blocks.append(own if b < 0 else _PAIR * np.kron(own, self._roughness(b, False)))
+        return sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csr")
+
+    def _roughness(self, basis: int, bends: bool) -> Floats:
+        _, smooth, start, stop = self.bases[basis]
+        penalty = _LEVEL * np.eye(stop - start + 1)
+        if smooth:
+            line = np.eye(stop - start)
+            slope, bend = np.diff(line, axis=0), np.diff(line, 2, axis=0)
+            rough = slope.T @ slope + bends * _BEND * bend.T @ bend
+            penalty[:-1, :-1] = rough + 1 / (stop - start)
+        return penalty
+
+    def bundle(self) -> Bundle:
+        arrays = {"bases": self.bases, "points": self.points, "terms": self.terms}
+        return Bundle({"kind": "splines", "size": self.size}, arrays)
+
+    def __str__(self) -> str:
+        return "each column alone and in pairs" if self.paired else "each column alone"
+
+
+def _bases(variables: Sequence[Variable], states: Floats, knots: int, levels: int) -> list[_Basis]:
+    bases = []
+    for column, (variable, seen) in enumerate(zip(variables, states.T, strict=True)):
+        known = seen[~np.isnan(seen)]
+        points, counts = np.unique(known, return_counts=True)
+        if len(points) + (len(known) < len(seen)) < 2:
+            continue
+        if variable.labels is not None:
+            points = np.sort(points[np.argsort(-counts, kind="stable")[:levels]])
+        elif len(points) > knots:
+            points = np.unique(np.quantile(known, np.linspace(0, 1, knots), method="nearest"))
+            if len(points) <= knots // 2:  # most rows share one value, so spread the knots over the others
+                spread = np.quantile(
+                    np.unique(known), np.linspace(0, 1, knots - len(points)), method="nearest"
+                )
+                points = np.union1d(points, spread)
+        bases.append(_Basis(column, variable.labels is None and len(points) > 1, points))
+    return bases
+
+
+def _coarse_bases(variables: Sequence[Variable], states: Floats) -> list[_Basis]:
+    """The finest bases whose pairs are few enough, or none."""
+    for knots in (16, 12, 9, 7, 5, 4, 3, 2):
+        bases = _bases(variables, states, knots, min(2 * knots, _LEVELS_IN_PAIRS))
+        slots = np.array([len(basis.points) + 1 for basis in bases])
+        if (slots.sum() ** 2 - slots @ slots) / 2 <= _PAIRED_FEATURES:
+            return bases
+    return []
+
+
+@threaded_kernel
+def _encode(
+    columns: Floats, bases: Ints, points: Floats, terms: Ints, indices: Array, values: Floats
+) -> None:
+    rows = columns.shape[1]
+    slots, shares = np.zeros((len(bases) + 1, rows), np.int32), np.zeros((len(bases) + 1, rows))
+    for b in range(len(bases)):
+        x, own, slot = columns[bases[b, 0]], points[bases[b, 2] : bases[b, 3]], slots[b]
+        if bases[b, 1]:
+            for knot in own[1:-1]:
+                for row in range(rows):
+                    slot[row] += x[row] >= knot
+            for row in range(rows):
+                if np.isnan(x[row]):
+                    slot[row], shares[b, row] = len(own) - 1, 1.0
+                else:
+                    low, high = own[slot[row]], own[slot[row] + 1]
+                    shares[b, row] = min(max((x[row] - low) / (high - low), 0.0), 1.0)
+        else:
+            for row in range(rows):
+                low, span = 0, len(own)
+                while span > 1:
+                    low += span // 2 * (own[low + span // 2] <= x[row])
+                    span -= span // 2
+                slot[row] = low if own[low] == x[row] else len(own)
+    indices[:, 0], values[:, 0] = 0, 1.0
+    place = 1
+    for t in range(len(terms)):
+        a, b, first = terms[t, 0], terms[t, 1], terms[t, 2]
+        stride = 1 if b < 0 else bases[b, 3] - bases[b, 2] + 1
+        for i in range(1 + bases[a, 1]):
+            for j in range(1 if b < 0 else 1 + bases[b, 1]):
+                for row in range(rows):
+                    one, other = shares[a, row], shares[b, row]
+                    indices[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j
+                    values[row, place] = (one if i else 1 - one) * (other if j else 1 - other)
+                place += 1

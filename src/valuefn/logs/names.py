@@ -1,0 +1,132 @@
+"""Finding columns by name or position, and the names that logs commonly use."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+
+from valuefn.errors import InputError, unknown
+from valuefn.logs.settings import ELAPSED, STEP, Columns
+
+_EPISODE = ("episode", "episode_id")
+_REWARD = ("reward", "rewards")
+_TERMINATED = ("terminated", "terminals", "terminations", "terminal")
+_DONE = ("done", "dones")
+_TRUNCATED = ("truncated", "timeouts", "truncations", "timeout")
+_STATE = re.compile(r"(state|obs|observation)s?\d*")
+USUAL = (*_EPISODE, *_REWARD, *_TERMINATED, *_DONE, *_TRUNCATED, "state", "observation")
+
+
+def fold(name: str) -> str:
+    """A name without the case, spacing and punctuation in which headers differ."""
+    plain = unicodedata.normalize("NFKC", name).casefold()
+    return re.sub(r"[\W_]", "", plain) or plain.strip()
+
+
+def _matches(name: str, header: Sequence[str]) -> list[int]:
+    exact = [i for i, title in enumerate(header) if title == name]
+    alike = exact or [i for i, title in enumerate(header) if fold(title) == fold(name)]
+    return alike or ([int(name) - 1] if name.isdecimal() and 1 <= int(name) <= len(header) else [])
+
+
+def has(name: str, header: Sequence[str]) -> bool:
+    return bool(_matches(name, header))
+
+
+def position(name: str, header: Sequence[str], flag: str) -> int:
+    """Where a column is, counted from 0. `flag` is the option that named it."""
+    found = _matches(name, header)
+    if not found:
+        if all(title.isdecimal() for title in header):
+            raise InputError(
+                f"Unknown {flag} column {name!r}. The log seems to have no header: give positions "
+                f"from 1 to {len(header)}, or pass --header."
+            )
+        raise unknown(f"{flag} column", name, header)
+    if len(found) > 1:
+        places = " or ".join(str(i + 1) for i in found)
+        raise InputError(f"Several columns are called {name!r}. Give {flag} its position instead: {places}.")
+    return found[0]
+
+
+def split_terminal(terminal: str, header: Sequence[str]) -> tuple[str, str | None]:
+    """The column in `COLUMN[=VALUE]`, and the value if there is one."""
+    name, equals, value = terminal.partition("=")
+    return (name.strip(), value.strip()) if equals and terminal not in header else (terminal, None)
+
+
+def is_done_flag(name: str) -> bool:
+    """Whether a flag of this name is also set at time limits."""
+    return fold(name) in _DONE
+
+
+def resolve(columns: Columns, header: Sequence[str]) -> Columns:
+    """The same columns as the header spells them, with the parts left open filled from the usual names."""
+
+    def title(name: str, flag: str) -> str:
+        place = position(name, header, flag)
+        return header[place] if header.count(header[place]) == 1 else str(place + 1)
+
+    def titles(names: Sequence[str], flag: str) -> list[str]:
+        spread = [each for name in names for each in _spread(name, header)]
+        return list(dict.fromkeys(n if n in (STEP, ELAPSED) else title(n, flag) for n in spread))
+
+    def usual(*names: str) -> str | None:
+        return next((title(name, name) for name in names if has(name, header)), None)
+
+    episode = titles(columns.episode, "--episode") or list(filter(None, [usual(*_EPISODE)]))
+    time = title(columns.time, "--time") if columns.time else None
+    if episode and not columns.episode and not time:
+        time = usual("step")
+    reward = title(columns.reward, "--reward") if columns.reward else None
+    if not reward and not columns.time_to_go and not (reward := usual(*_REWARD)):
+        raise InputError(
+            "Say what to predict: --reward COLUMN for the sum of a column still to come, or "
+            f"--time-to-go UNIT for the time left. The columns are: {', '.join(header)}."
+        )
+    if columns.terminal:
+        name, value = split_terminal(columns.terminal, header)
+        terminal: str | None = title(name, "--terminal") + ("" if value is None else f"={value}")
+    else:
+        terminal = usual(*_TERMINATED, *_DONE)
+    truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
+    state = titles(columns.state, "--state") or _usual_state(header)
+    if not state:
+        others = [name for name in header if name not in (*episode, time, reward, terminal, truncated)]
+        raise InputError(
+            "Give --state the columns that describe a row. Leave out any that was filled in later, since it "
+            f"would give away the future. Choose from: {', '.join([*others, STEP, ELAPSED])}."
+        )
+    if ELAPSED in state and not time:
+        raise InputError(f"{ELAPSED} needs --time. Without one, use {STEP}.")
+    logged = [name for name in state if name not in (STEP, ELAPSED)]
+    following = titles(columns.next_state, "--next-state")
+    if following and (len(following) != len(logged) or columns.ends_on_row):
+        raise InputError(
+            f"--next-state needs one column for each of {', '.join(logged)}, and a reward earned on leaving."
+        )
+    if not following and not columns.ends_on_row and all(has(f"next_{name}", header) for name in logged):
+        following = [title(f"next_{name}", "--next-state") for name in logged]
+    return columns.replace(
+        episode=episode,
+        time=time,
+        state=state,
+        reward=reward,
+        terminal=terminal,
+        truncated=truncated,
+        next_state=following,
+        categorical=titles(columns.categorical, "--categorical"),
+    )
+
+
+def _spread(name: str, header: Sequence[str]) -> list[str]:
+    """The positions in a range such as `3-26`, or else the name alone."""
+    span = re.fullmatch(r"(\d{1,6})(?:-|\.\.)(\d{1,6})", name)
+    if not span or name in header or int(span[1]) > int(span[2]):
+        return [name]
+    return [str(i) for i in range(int(span[1]), int(span[2]) + 1)]
+
+
+def _usual_state(header: Sequence[str]) -> list[str]:
+    folded = {fold(name) for name in header}
+    paired = [name for name in header if fold(f"next_{name}") in folded and fold(name) != "action"]
+    return paired or [name for name in header if _STATE.fullmatch(fold(name))]

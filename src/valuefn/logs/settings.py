@@ -1,0 +1,67 @@
+"""What a log's columns mean, and how its file is written."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator
+
+from valuefn.errors import InputError
+from valuefn.settings import Settings
+
+STEP, ELAPSED = "@step", "@elapsed"
+
+
+def _as_names(value: Any) -> Any:
+    if isinstance(value, str):
+        return [name.strip() for name in value.split(",") if name.strip()]
+    return [str(name) for name in value] if hasattr(value, "__iter__") else [str(value)]
+
+
+Name = Annotated[str, BeforeValidator(str)]
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
+
+
+class Columns(Settings):
+    """The part that each column plays. A column is given by its name, or by its position from 1."""
+
+    episode: Names = ()
+    time: Name | None = None
+    state: Names = ()
+    reward: Name | None = None
+    time_to_go: str | None = None
+    """A unit. The reward is then the time to the next row."""
+    terminal: Name | None = None
+    """A column of flags, or `COLUMN=VALUE[,VALUE]`."""
+    truncated: Name | None = None
+    next_state: Names = ()
+    reward_on: Literal["leaving", "arrival"] = "leaving"
+    categorical: Names = ()
+    """State columns whose numbers are mere labels."""
+
+    def __post_init__(self) -> None:
+        if self.reward and self.time_to_go:
+            raise InputError("Give either --reward or --time-to-go, not both")
+
+    @property
+    def logged_state(self) -> tuple[str, ...]:
+        """The state columns that the file itself holds."""
+        return tuple(name for name in self.state if name not in (STEP, ELAPSED))
+
+    @property
+    def ends_on_row(self) -> bool:
+        """Whether a finished episode's last row is the end itself, as opposed to a last step."""
+        return bool(self.time_to_go) or self.reward_on == "arrival"
+
+    def mentioned(self) -> list[str]:
+        singles = (self.time, self.reward, self.truncated, (self.terminal or "").partition("=")[0])
+        return [*self.episode, *self.logged_state, *self.next_state, *filter(None, singles)]
+
+
+class Spelling(Settings):
+    """How a file is written. What is left as None is found from the file."""
+
+    sep: str | None = None
+    decimal: Literal[".", ","] | None = None
+    dates: str | None = None
+    """`day-first`, `month-first`, `epoch-seconds`, `epoch-milliseconds`, `number` or a strptime format."""
+    encoding: str = "utf-8"
+    header: bool | None = None

@@ -1,0 +1,101 @@
+"""The page of a fit."""
+
+import math
+from typing import Any
+
+from matplotlib.figure import Figure
+
+from valuefn.api.fit_text import facts
+from valuefn.batch.summary import state_name
+from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panels
+from valuefn.report.page import Section
+from valuefn.store import files
+from valuefn.store.folder import RESULT, Folder
+
+_DRAWN_STATES = 40
+
+
+def describe(folder: Folder, features: Any = None) -> tuple[str, list[Section]]:
+    result = files.read_json(folder / RESULT)
+    told = facts(result)
+    sections = [Section("How the log was understood", result["notes"], told)]
+    if result["held_out"]:
+        text = (
+            "Each episode is scored by a model fitted without it. Rows are grouped by predicted value: "
+            "on the diagonal, a group's mean prediction equals its mean return."
+        )
+        if result["unfinished"]:
+            text += " The returns of unfinished episodes are completed by one held-out model."
+        sections.append(Section("Held-out error", [text], figure=_held_out(result)))
+    if values := result.get("values"):
+        points = [{"at": state_name(row["state"])} | row for row in values]
+        rows = [
+            {"State": each["at"], "Value": each["value"]}
+            | dict(zip(("Low", "High"), each["interval"] or (None, None), strict=True))
+            | {"Rows": each["rows"]}
+            for each in points
+        ]
+        figure = None
+        if len(points) <= _DRAWN_STATES:
+            figure, (axes,) = panels(height=1.2 + 0.22 * len(points))
+            _dots(axes, points)
+        sections.append(Section("Value by state", ["With 95% intervals."], figure=figure, rows=rows))
+    if result["by_column"] and not (values and len(values) <= _DRAWN_STATES):
+        text = (
+            "The mean value of the log's rows as one column alone is changed, with 95% intervals. "
+            "This shows what the model leans on, and not what a change would cause."
+        )
+        sections.append(Section("Value by column", [text], figure=_by_column(result["by_column"])))
+    return f"Fit: {told['Value']}", sections
+
+
+def _held_out(result: dict[str, Any]) -> Figure:
+    curve = [row for row in result["by_lambda"] if row["rmse"] is not None]
+    figure, axes = panels(2 if len(curve) > 1 else 1)
+    predicted, observed = (
+        [row[k] for row in result["held_out"]["calibration"]] for k in ("predicted", "observed")
+    )
+    ends = [min(predicted + observed), max(predicted + observed)]
+    axes[0].plot(ends, ends, color=GREY, linestyle=":")
+    axes[0].plot(predicted, observed, "o-", color=BLUE)
+    axes[0].set(title="Calibration", xlabel="Mean predicted value", ylabel="Mean return")
+    if len(curve) > 1:
+        baseline = result["held_out"]["baseline_rmse"]
+        axes[1].plot(
+            [row["lam"] for row in curve], [row["rmse"] for row in curve], "o-", color=BLUE, label="the model"
+        )
+        axes[1].axhline(baseline, color=GREY, linestyle=":", label="a constant")
+        axes[1].axvline(result["lam"], color=ORANGE, linewidth=1, label="the chosen λ")
+        axes[1].set(title="Error by λ", xlabel="λ", ylabel="Held-out RMSE")
+        axes[1].legend(frameon=False)
+    return figure
+
+
+def _by_column(profiles: list[dict[str, Any]]) -> Figure:
+    columns = min(3, len(profiles))
+    figure, axes = panels(columns, math.ceil(len(profiles) / columns), height=2.6)
+    for panel, profile in zip(axes, profiles, strict=False):
+        points = profile["points"]
+        panel.set_title(literal(profile["column"]))
+        if isinstance(points[0]["at"], str):
+            _dots(panel, sorted(points, key=lambda point: -point["value"]), most=22)
+        else:
+            at = [point["at"] for point in points]
+            low, high = zip(*(point["interval"] or [point["value"]] * 2 for point in points), strict=True)
+            panel.fill_between(at, low, high, color=BLUE, alpha=0.2, linewidth=0)
+            panel.plot(at, [point["value"] for point in points], color=BLUE)
+            panel.set_ylabel("Value")
+    for panel in axes[len(profiles) :]:
+        panel.set_visible(False)
+    return figure
+
+
+def _dots(panel: Any, points: list[dict[str, Any]], most: int = 50) -> None:
+    halves = [point["interval"][1] - point["value"] if point["interval"] else 0.0 for point in points]
+    panel.errorbar(
+        [point["value"] for point in points], range(len(points)), xerr=halves, fmt="o", color=BLUE, ms=4
+    )
+    panel.set_yticks(
+        range(len(points)), [literal(point["at"] or "(empty)", most) for point in points], fontsize=8
+    )
+    panel.set(xlabel="Value", ylim=(len(points) - 0.5, -0.5))
