@@ -120,3 +120,10 @@ def test_evaluating_on_finished_episodes_is_the_plain_error(walks):
 def test_features_too_large_to_solve_are_refused(engines):
     with pytest.raises(InputError, match="too many to solve"):
         fit(engines(40), features="fourier:order=35", state="s0,s1,s2", time_to_go="steps")
+
+
+def test_values_far_beyond_the_returns_seen_can_be_sound():
+    rng = np.random.default_rng(0)
+    log = pd.DataFrame({"state": rng.normal(size=20_000), "reward": 1.0, "done": rng.random(20_000) < 0.01})
+    log = log.assign(episode=log.index, next_state=rng.normal(size=20_000))
+    assert fit(log, lam=0).start_value == pytest.approx(100, rel=0.15)

@@ -16,8 +16,11 @@ _PAIRED_WORK = 1e10
 _KNOTS = 24
 
 
-def candidates(log: Shuffled) -> list[Encoder]:
-    """A table if states repeat often. Otherwise additive features, with pairs or a table to compare."""
+def candidates(log: Shuffled, plain: bool) -> list[Encoder]:
+    """A table if states repeat often. Otherwise additive features, with pairs or a table to compare.
+
+    With `plain`, the user has named a textbook method, so a single column of labels is always a table.
+    """
     episodes, visits = log.episodes, len(log.episodes.rows)
     labelled = all(variable.labels is not None for variable in episodes.variables)
     single = labelled and len(episodes.variables) == 1
@@ -26,10 +29,10 @@ def candidates(log: Shuffled) -> list[Encoder]:
     )
     if table:
         small = table.size <= _SMALL_TABLE and (labelled or visits >= 2 * table.size or _is_whole(table))
-        if small or visits >= (_ENOUGH if single else _PLENTY) * table.size:
+        if small or (single and plain) or visits >= _PLENTY * table.size:
             return [table]
-    encoders: list[Encoder] = [plain := additive(log)]
-    if visits * plain.size * plain.width <= _PAIRED_WORK / 4:
+    encoders: list[Encoder] = [alone := additive(log)]
+    if visits * alone.size * alone.width <= _PAIRED_WORK / 4:
         paired = additive(log, pairs=True)
         if paired.paired and visits * paired.size * paired.width <= _PAIRED_WORK:
             encoders.append(paired)

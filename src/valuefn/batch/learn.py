@@ -104,7 +104,7 @@ def _encoders(log: Shuffled, method: Method, features: Features | None) -> list[
         from valuefn.batch.chosen import Chosen
 
         return [Chosen.of(features, log)]
-    return defaults.candidates(log)
+    return defaults.candidates(log, plain=method != LSTD())
 
 
 def _table(log: Shuffled) -> StateTable:

@@ -20,9 +20,11 @@ LEAST_EPISODES = 3
 
 _SEARCH_VISITS = 300_000
 _CLEARLY_BETTER = 0.95
-"""Richer features, or a ridge on features that the user chose, must bring the error down to this share."""
+"""A ridge on features that the user chose must bring the error down to this share."""
+_BETTER = 0.99
+"""So must richer features, or clearly so if later episodes may differ in ways that no fold shows."""
 _WILD = 3.0
-_SMALL = 1000
+_SMALL = 750
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ def _search(
     _, best = attempt(encoders[0], lams)
     for encoder in encoders[1:]:
         error, _ = attempt(encoder, lams if encoder.tabular else [best.lam])
-        if error < _CLEARLY_BETTER * attempt(best.encoder, lams)[0]:
+        if error < (_CLEARLY_BETTER if log.episodes.dated else _BETTER) * attempt(best.encoder, lams)[0]:
             _, best = attempt(encoder, lams)
     return best.encoder, best.lam, trials
 
@@ -170,10 +172,12 @@ def _unvalidated(
 
 
 def _is_sound(probe: Probe, encoder: Encoder, weights: Floats) -> bool:
-    """A nearly singular system gives values that miss their own returns by far more than zero would."""
+    """A nearly singular system gives values that miss their own returns by far more than a constant would."""
     if not np.isfinite(weights).all():
         return False
-    scale = np.sqrt(np.mean(probe.earned**2))
+    seen = 1 - probe.discounts
+    level = probe.earned.sum() / seen.sum() if seen.any() else 0.0
+    scale = np.sqrt(np.mean(probe.earned**2) + np.mean((level * seen) ** 2))
     return encoder.tabular or probe.own_error(evaluate(encoder, weights, probe.states)) <= _WILD * scale
 
 

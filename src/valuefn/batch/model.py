@@ -73,7 +73,8 @@ class LogModel:
                 margins[part] = np.where(chance > 0, chance * self.margins(states), 0.0)
         if not intervals:
             return {"value": values}
-        return {"value": values, "value_low": values - margins, "value_high": values + margins}
+        low = (values - margins).clip(min=0) if self.columns.time_to_go else values - margins
+        return {"value": values, "value_low": low, "value_high": values + margins}
 
     def values(self, states: Floats) -> Floats:
         """The values of coded states. Time to go is never negative."""

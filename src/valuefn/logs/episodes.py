@@ -45,6 +45,8 @@ class Episodes:
     fates: Array
     starts: Ints
     """Where each episode begins, with the number of visits as a last entry."""
+    dated: bool = False
+    """Whether the times are dates, so that some episodes are later than others."""
 
     def __len__(self) -> int:
         return len(self.starts) - 1

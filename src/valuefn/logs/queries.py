@@ -27,12 +27,10 @@ class Queries:
 def read_queries(given: Any, columns: Columns, variables: Sequence[Variable], spelling: Spelling) -> Queries:
     """From anything that `fit` reads, or from a sequence of states."""
     if isinstance(given, list | tuple | range | np.ndarray) and not _lists_rows_or_files(given):
-        given, columns = (
-            _as_table(given, variables),
-            Columns(state=tuple(str(i + 1) for i in range(len(variables)))),
-        )
-        variables = [Variable(name, each.labels) for name, each in zip(columns.state, variables, strict=True)]
-        if not len(given["1"]):
+        variables = [Variable(each.name.replace("@", "at "), each.labels) for each in variables]
+        count, columns = len(given), Columns(state=tuple(each.name for each in variables))
+        given = _as_table(given, variables)
+        if not count:
             return Queries(tuple(np.empty(0) for _ in variables))
     with open_source(given, spelling, columns.mentioned()) as source:
         return queries_in(source, columns, variables)
@@ -70,4 +68,5 @@ def _as_table(states: Any, variables: Sequence[Variable]) -> dict[str, Any]:
     except (TypeError, ValueError):
         listed = ", ".join(variable.name for variable in variables)
         raise InputError(f"Expected a table, or a sequence of states that each give: {listed}.") from None
-    return {str(i): cells.tolist() if cells.dtype == object else cells for i, cells in enumerate(rows.T, 1)}
+    pairs = zip(variables, rows.T, strict=True)
+    return {each.name: cells.tolist() if cells.dtype == object else cells for each, cells in pairs}

@@ -14,6 +14,7 @@ from valuefn.logs.episodes import GOES_ON, STOPS, TERMINATES, Episodes, Variable
 from valuefn.logs.rows import Rows, counts_rows, read_rows
 from valuefn.logs.settings import STEP, Columns, Spelling
 from valuefn.logs.sources import open_source
+from valuefn.logs.times import NUMBER
 
 _LEAST_CUT = 20
 
@@ -115,7 +116,9 @@ def _assemble(rows: Rows, columns: Columns) -> Log:
         notes.append(
             f"A reward of {left_out:,.6g} in all, on the last rows of unfinished episodes, is left out."
         )
-    episodes = Episodes(rows.variables, tuple(states), order, rewards, fates, starts)
+    episodes = Episodes(
+        rows.variables, tuple(states), order, rewards, fates, starts, rows.dates not in (None, NUMBER)
+    )
     return Log(episodes, columns, len(rows.order), len(last), int((~finished).sum()), left_out, ends, notes)
 
 
@@ -185,7 +188,7 @@ def _notes(rows: Rows, columns: Columns, finished: Bools) -> list[str]:
             )
     if columns.time_to_go and counts_rows(columns):
         notes.append("Each row counts as one unit of time.")
-    if rows.dates not in (None, "number", "dates", "year-first"):
+    if rows.dates not in (None, NUMBER, "dates", "year-first"):
         notes.append(f"The times were read as {rows.dates}. To read them otherwise, pass --dates.")
     if columns.reward in columns.state and columns.reward_on == "leaving":
         notes.append(
