@@ -85,3 +85,17 @@ def test_a_failed_fit_leaves_earlier_results(tmp_path, walks):
     with pytest.raises(valuefn.InputError, match="Did you mean 'state'"):
         fit(walks(10), state="stat", out=tmp_path, overwrite=True)
     assert valuefn.load(tmp_path).predict([3]).shape == (1,)
+
+
+def test_a_recorded_log_needs_no_flags(tmp_path):
+    path = tmp_path / "lake.parquet"
+    valuefn.record("FrozenLake-v1", path, episodes=300, env_args={"is_slippery": False})
+    log = pd.read_parquet(path)
+    assert fit(path, "mc").start_value == pytest.approx(
+        log.groupby("episode").reward.transform("sum")[log.state == 0].mean()
+    )
+    model = valuefn.train("FrozenLake-v1", "q", steps=5000, env_args={"is_slippery": False}).model
+    predict(model, path, tmp_path / "out.csv")
+    out = pd.read_csv(tmp_path / "out.csv")
+    assert out.value.to_numpy() == pytest.approx(model.predict(log.state.tolist()))
+    assert out.best_action[0] == model.act(0)

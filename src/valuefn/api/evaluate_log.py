@@ -6,10 +6,12 @@ from typing import Any
 import numpy as np
 
 from valuefn.api.fit_text import errors
-from valuefn.api.predict import fitted_model
+from valuefn.api.predict import model_of
 from valuefn.batch.learn import learn
+from valuefn.batch.model import LogModel
 from valuefn.batch.returns import lambda_returns
 from valuefn.batch.validation import compare
+from valuefn.errors import InputError
 from valuefn.logs.episodes import TERMINATES, chunks
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Spelling
@@ -44,7 +46,9 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **spelling: Any) -
     The returns of unfinished episodes are completed by a default fit to this log. It is the same whichever
     model is judged, so that models can be compared.
     """
-    model = fitted_model(run, features)
+    model = model_of(run, features)
+    if not isinstance(model, LogModel):
+        raise InputError("--log judges a model from fit. To judge one from train, play it with --episodes.")
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
     read = read_log(log, model.columns, given, model.variables).at_fixed_cut(even=True)
     episodes, notes = read.episodes, list(read.notes)

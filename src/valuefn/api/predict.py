@@ -7,7 +7,6 @@ import numpy as np
 
 from valuefn.api.load import load
 from valuefn.batch.model import LogModel
-from valuefn.errors import InputError
 from valuefn.logs.queries import Queries, queries_in
 from valuefn.logs.settings import Spelling
 from valuefn.logs.sources import open_source
@@ -15,15 +14,9 @@ from valuefn.logs.write import check_format, write_rows
 from valuefn.store import files
 
 
-def fitted_model(run: Any, features: Any = None) -> LogModel:
-    """The model of a run folder or of what `fit` returned, or the model itself."""
-    model = load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)
-    if not isinstance(model, LogModel):
-        raise InputError(
-            "This model was not fitted to a log, so it knows no columns. Give the --out of a fit, "
-            "or in Python call valuefn.load(DIR).predict(observations)."
-        )
-    return model
+def model_of(run: Any, features: Any = None) -> Any:
+    """The model of a run folder or of what `fit` or `train` returned, or the model itself."""
+    return load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)
 
 
 def predict(
@@ -32,11 +25,18 @@ def predict(
     """Write the log's rows to `out`, in their order, with `value`, `value_low` and `value_high`.
 
     The columns mean what they did in the fit. `spelling` is as in `fit`, such as `dates="day-first"`.
+    A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.
     """
-    model = fitted_model(run, features)
+    model = model_of(run, features)
     check_format(Path(out))
     path = files.claim_file(out, overwrite)
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
+    if not isinstance(model, LogModel):
+        from valuefn.api.predict_trained import answer
+
+        with open_source(log, given, ()) as source:
+            write_rows(source, added := answer(model, source), path)
+        return {"rows": len(added["value"]), "path": str(path), "unseen": {}}
     with open_source(log, given, model.columns.mentioned()) as source:
         queries = queries_in(source, model.columns, model.variables)
         write_rows(source, model.answer(queries), path)

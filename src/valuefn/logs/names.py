@@ -89,7 +89,7 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
     else:
         terminal = usual(*_TERMINATED, *_DONE)
     truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
-    state = titles(columns.state, "--state") or _usual_state(header)
+    state = titles(columns.state, "--state") or usual_state(header)
     if not state:
         others = [name for name in header if name not in (*episode, time, reward, terminal, truncated)]
         raise InputError(
@@ -126,7 +126,7 @@ def _spread(name: str, header: Sequence[str]) -> list[str]:
     return [str(i) for i in range(int(span[1]), int(span[2]) + 1)]
 
 
-def _usual_state(header: Sequence[str]) -> list[str]:
+def usual_state(header: Sequence[str]) -> list[str]:
     folded = {fold(name) for name in header}
     paired = [name for name in header if fold(f"next_{name}") in folded and fold(name) != "action"]
     return paired or [name for name in header if _STATE.fullmatch(fold(name))]

@@ -1,0 +1,47 @@
+"""What a model from `train` says about the rows of a log, such as one from `record`."""
+
+from typing import Any
+
+import numpy as np
+
+from valuefn.arrays import Arrays
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.logs.episodes import Variable, chunks, gather
+from valuefn.logs.names import usual_state
+from valuefn.logs.queries import queries_in
+from valuefn.logs.settings import Columns
+from valuefn.logs.sources import Source
+
+
+def answer(model: Any, source: Source) -> Arrays:
+    """`value`, and for control `best_action`, with every action taken as allowed unless the model knows
+    better.
+    """
+    space, state = model.observation_space, usual_state(source.header)
+    if getattr(model, "remembers", True):
+        raise InputError("This model reads whole episodes. In Python, call its predict with each of them.")
+    if len(state) != spaces.size_of(space):
+        raise InputError(
+            f"The model's observation has {spaces.size_of(space)} numbers, and the log has {len(state)} "
+            "state columns. Name them state_0, state_1 and so on, as `valuefn record` does."
+        )
+    queries = queries_in(source, Columns(state=tuple(state)), [Variable(name) for name in state])
+    values, actions = np.empty(len(queries)), []
+    for part in chunks(len(queries)):
+        rows = gather(queries.states, part)
+        if np.isnan(rows).any():
+            row = part.start + int(np.isnan(rows).any(axis=1).argmax())
+            raise InputError(f"The state has a gap in row {row + 1}, and this model needs every number.")
+        observations = [spaces.unflatten(space, row) for row in rows]
+        values[part] = model.predict(observations)
+        if model.control:
+            actions += map(model.act, observations)
+    if not actions:
+        return {"value": values}
+    best = spaces.flatten(model.action_space, actions).T
+    names = ["best_action"] if len(best) == 1 else [f"best_action_{k}" for k in range(len(best))]
+    kinds = [int if axis.levels else float for axis in spaces.axes_of(model.action_space)]
+    return {"value": values} | {
+        name: each.astype(kind) for name, each, kind in zip(names, best, kinds, strict=True)
+    }
