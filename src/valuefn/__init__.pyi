@@ -1,8 +1,12 @@
 from .api.analyze import analyze as analyze
 from .api.evaluate import evaluate as evaluate
+from .api.evaluate_log import evaluate_log as evaluate_log
+from .api.fit import Fit as Fit, fit as fit
 from .api.load import load as load
+from .api.predict import predict as predict
 from .api.record import record as record
 from .api.train import Interrupted as Interrupted, Run as Run, resume as resume, train as train
+from .batch.methods import BatchTD as BatchTD, CertaintyEquivalence as CertaintyEquivalence, Replay as Replay
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .errors import InputError as InputError
@@ -17,6 +21,8 @@ from .features.custom import Function as Function, Matrix as Matrix
 from .features.memory import Memory as Memory
 from .features.table import Table as Table
 from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
+from .logs.example import example_log as example_log
+from .neural.methods import CNN as CNN, DQN as DQN, MLP as MLP, OwnNetwork as OwnNetwork
 from .online.learner import Diverged as Diverged, Learner as Learner
 from .online.methods import (
     GTD2 as GTD2,

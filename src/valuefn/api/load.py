@@ -1,9 +1,10 @@
 """`load`: the model in a run folder."""
 
+import warnings
 from pathlib import Path
 from typing import Any
 
-from valuefn.errors import require, unknown
+from valuefn.errors import InputError, require, unknown
 from valuefn.store import files
 from valuefn.store.folder import MODEL, Folder
 
@@ -16,7 +17,12 @@ def load(run: str | Path, *, features: Any = None) -> Any:
 
     A model built on your own feature function or network needs it again, as `features`.
     """
-    bundle = files.read_bundle(Folder.open(run) / MODEL)
+    folder = Folder.open(run)
+    if folder.job not in ("train", "fit"):
+        raise InputError(f"{run} was written by {folder.job}, and holds no model.")
+    bundle = files.read_bundle(folder / MODEL)
+    if bundle.data.get("diverged"):
+        warnings.warn(f"The weights in {run} diverged, so its values mean nothing.", stacklevel=2)
     kind = str(bundle.data.get("kind"))
     if kind not in _KINDS:
         raise unknown("kind of model", kind, _KINDS)

@@ -1,11 +1,11 @@
 """From what the user asked for to a trainer."""
 
-import importlib
 import pkgutil
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+import valuefn.batch.methods
+import valuefn.neural.methods  # noqa: F401 (these methods join the family)
 from valuefn.api.load import load
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.source import Source, search_working_folder
@@ -16,10 +16,6 @@ from valuefn.plan import Plan
 from valuefn.settings import Method
 from valuefn.store.files import Bundle
 from valuefn.training import Trainer
-
-for _package in ("online", "batch", "neural"):  # their methods join the family
-    if find_spec(f"valuefn.{_package}") and find_spec(f"valuefn.{_package}.methods"):
-        importlib.import_module(f"valuefn.{_package}.methods")
 
 _PLAN = Plan().values().keys()
 
@@ -58,7 +54,7 @@ def make_trainer(
 
 
 def _needs_network(plan: Plan, source: Source) -> bool:
-    if plan.preset or (plan.method and (plan.method.neural or plan.method.name == "dqn")):
+    if plan.preset or (plan.method and plan.method.neural):
         return True
     if plan.features:
         return any(kind.neural for kind in plan.features.parts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -144,8 +144,6 @@ def resume(
         if steps and steps < done:
             raise InputError(f"The run has already taken {done:,} steps. --steps is the total, so give more.")
         folder = folder.with_settings(folder.settings | {name: getattr(plan, name) for name in changes})
-        for outdated in (PICTURE, REPORT):
-            (folder / outdated).unlink(missing_ok=True)
         return _Job(driver, source, folder).run(watch, True)
 
 
@@ -225,7 +223,12 @@ class _Job:
             self.source,
         )
         if folder:
-            files.write_bundle(folder / MODEL, model.bundle())
+            stored = model.bundle()
+            files.write_bundle(
+                folder / MODEL, replace(stored, data=stored.data | {"diverged": bool(tally.diverged)})
+            )
+            for outdated in (PICTURE, REPORT):
+                (folder / outdated).unlink(missing_ok=True)
             curves.write(folder / CURVE, run.curve)
             result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}
             files.write_json(folder / RESULT, result | {"env": self.source.name})

@@ -44,9 +44,11 @@ def steps(design: Design, method: Method, twin: bool) -> int:
     work = design.map.most_active * (design.values + 8) * (4 if design.form == "action-in" else 1)
     if isinstance(method, methods.LSTD):
         work = design.map.size**2 // 4
-    affordable = min(
-        (3_000_000 if method.control else 1_000_000) if twin else 500_000, 2 * 10**9 // (work + 1)
-    )
+    if twin:
+        most = 3_000_000 if method.control else 1_000_000
+    else:
+        most = 300_000 if isinstance(design.features, Table) else 500_000
+    affordable = min(most, 2 * 10**9 // (work + 1))
     return int(float(f"{max(affordable, 10_000):.0e}"))
 
 

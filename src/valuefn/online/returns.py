@@ -123,7 +123,7 @@ class Seen(NamedTuple):
         """Whether this vector was met before. From now on it was."""
         key = np.uint64(0)
         for k in range(used):
-            key = scramble(key + scramble(np.uint64(where[k] + 1)) + np.uint64(hash(value[k])))
+            key = scramble(key + scramble(np.uint64(where[k] + 1)) + np.float64(value[k]).view(np.uint64))
         slot = np.int64(key % np.uint64(len(self.prints)))
         while self.episode_of[slot] == self.episode[0]:
             if self.prints[slot] == key:

@@ -1,5 +1,6 @@
 """A run folder: what was asked for, what was learned, and how it went."""
 
+import sys
 from dataclasses import dataclass
 from importlib import metadata
 from pathlib import Path
@@ -17,7 +18,18 @@ PICTURE = "values.png"
 REPORT = "report.html"
 TABLE = "results.csv"
 _OURS = (RESULT, MODEL, CHECKPOINT, CURVE, PICTURE, REPORT, TABLE, SETTINGS)
-_LIBRARIES = ("valuefn", "numpy", "numba", "gymnasium")
+_LIBRARIES = (
+    "valuefn",
+    "numpy",
+    "scipy",
+    "numba",
+    "gymnasium",
+    "duckdb",
+    "jax",
+    "optax",
+    "equinox",
+    "ale_py",
+)
 
 
 @dataclass(frozen=True)
@@ -51,7 +63,7 @@ class Folder:
         files.make_folder(path)
         for name in _OURS:
             (path / name).unlink(missing_ok=True)
-        versions = {name: metadata.version(name) for name in (*_LIBRARIES, *libraries)}
+        versions = {name: metadata.version(name) for name in (*_LIBRARIES, *libraries) if name in sys.modules}
         files.write_json(path / SETTINGS, {"job": job, "settings": settings, "versions": versions})
         return cls(path, job, settings)
 

@@ -1,26 +1,41 @@
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
-from valuefn.cli import flags
+from valuefn.cli import flags, log_flags
 from valuefn.cli.output import finish, working
+from valuefn.errors import InputError
+
+_FOR_LOGS = {"sep", "decimal", "dates", "encoding", "header"}
 
 
 def command(
     run: flags.Run,
     episodes: Annotated[int | None, Option(metavar="N", help="How many to play. [default: 100]")] = None,
     seed: flags.Seed = None,
-    env: Annotated[str | None, Option(metavar="ENV", help="Play here, not in the run's environment.")] = None,
+    env: Annotated[str | None, Option("--env", metavar="ENV", help="Play in this environment.")] = None,
     env_arg: flags.EnvArg = None,
     video: Annotated[Path | None, Option(metavar="FILE", help="Also save an episode: .gif or .mp4.")] = None,
-    overwrite: flags.Overwrite = False,
+    overwrite: Annotated[bool | None, Option("--overwrite", help="Replace the video's file.")] = None,
+    log: Annotated[
+        str | None, Option("--log", metavar="LOG", help="Judge it on a log, and play nothing.")
+    ] = None,
+    sep: log_flags.Sep = None,
+    decimal: log_flags.Decimal = None,
+    dates: log_flags.Dates = None,
+    encoding: log_flags.Encoding = None,
+    header: log_flags.Header = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Play a model's greedy policy on fresh seeds."""
+    """Play a model's policy on fresh seeds, or judge it on a log."""
     given = flags.given(locals())
-    from valuefn.api.evaluate import evaluate
+    if strays := (given.keys() - _FOR_LOGS - {"run", "log"} if log else given.keys() & _FOR_LOGS):
+        raise InputError(
+            f"--{min(strays).replace('_args', '-arg')} {'does not go with' if log else 'needs'} --log."
+        )
+    import valuefn
 
     with working():
-        score = evaluate(**given)
-    finish(score.to_json(), str(score), as_json)
+        result: Any = valuefn.evaluate_log(**given) if log else valuefn.evaluate(**given)
+    finish(result.to_json(), str(result), as_json)

@@ -1,0 +1,69 @@
+"""What every learner must do."""
+
+import numpy as np
+import pytest
+from toys import Masked, Steady, random_mdp
+
+import valuefn as vf
+from valuefn.api import planning  # noqa: F401 (every method joins the family)
+from valuefn.settings import Method
+
+RULES = [name for name, method in Method.members.items() if hasattr(method, "rule")]
+VARIANTS = ["td:n=3", "td:lam=0.5,trace=replacing", "sarsa:n=3", "q:lam=0.5", "mc:first_visit=true"]
+METHODS = [*RULES, *VARIANTS, "dqn"]
+CONTROL = [name for name in METHODS if Method.parse(name).control]
+STATES = range(5)
+
+
+def run(method, **options):
+    return vf.train(random_mdp(0), method, score=False, **{"steps": 2000} | options)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_run_is_decided_by_its_seed_and_survives_being_stored_and_extended(method):
+    whole, other = run(method), run(method, seed=1)
+    run(method, steps=1234, out="run", checkpoint_every=500)
+    extended = vf.resume("run", steps=2000, env=random_mdp(0))
+    values = whole.model.predict(STATES)
+    assert whole.status == "finished" and whole.steps == 2000 and np.isfinite(values).all()
+    assert not np.array_equal(values, other.model.predict(STATES))
+    np.testing.assert_equal(extended.curve, whole.curve)
+    for model in (whole.model, extended.model, vf.load("run")):
+        np.testing.assert_array_equal(model.predict(STATES), values)
+        assert model.predict([]).shape == (0,)
+        with pytest.raises(vf.InputError, match="does not belong"):
+            model.predict([5])
+        if model.control:
+            assert [model.act(s) for s in STATES] == [whole.model.act(s) for s in STATES]
+            assert model.act(0, mask=[0, 1]) == 1 and model.act(0, mask=[1, 0]) == 0
+
+
+@pytest.mark.parametrize("method", [*RULES, *VARIANTS])
+def test_a_time_limit_is_not_the_end(method):
+    forever = vf.FiniteMDP.from_arrays([[[1], [1]]], [[1, 1]], [1], 0.9, features=[[1]])
+    options = {} if method == "lstd" else {"alpha": 0.1}
+    model = vf.train(
+        forever, method, env_args={"max_episode_steps": 5}, steps=100_000, score=False, **options
+    ).model
+    assert model.predict([0]) == pytest.approx([10], abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["td", "mc", "q"])
+def test_a_cut_episode_bootstraps_from_its_own_last_observation(method):
+    model = vf.train(Steady(), method, gamma=0.9, alpha=0.2, steps=5000, score=False).model
+    assert model.predict([0, 1]) == pytest.approx([9, 10], abs=1e-3)
+
+
+@pytest.mark.parametrize("method", ["q", "expected-sarsa", "double-q"])
+def test_a_mask_limits_the_action_the_target_and_the_prediction(method):
+    vf.train(Masked, method, gamma=1, alpha=0.2, epsilon=0.2, steps=2000, out="run")
+    model, after = vf.load("run"), -2.1 if method == "expected-sarsa" else -2
+    assert model.predict([0, 1]) == pytest.approx([-1 + after, -2], abs=1e-6)
+    assert [model.act(0), model.act(1), model.act(1, mask=[0, 0, 1])] == [1, 1, 2]
+
+
+@pytest.mark.parametrize("method", [name for name in CONTROL if name != "dqn"])
+def test_control_finds_the_best_policy(method):
+    mdp = random_mdp(3, features=0).with_(features=np.eye(5))
+    model = vf.train(mdp, method, steps=400_000, alpha="0.1..0.002@3e5@harmonic", score=False).model
+    assert [model.act(s) for s in STATES] == list(vf.policy_iteration(mdp).policy.argmax(axis=1))
