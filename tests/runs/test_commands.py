@@ -135,14 +135,7 @@ def test_opening_a_run_imports_nothing_that_it_names():
 
 def test_a_recorded_log_holds_whole_transitions():
     assert valuefn_json("record", "Taxi-v4", "--out", "log.csv", "--steps", 500)["rows"] == 500
-    log = {
-        name: column.to_numpy()
-        for name, column in zip(
-            log={
-                name: np.array(column) for name, column in pyarrow.csv.read_csv("log.csv").to_pydict().items()
-            }
-        )
-    }
+    log = {name: np.array(column) for name, column in pyarrow.csv.read_csv("log.csv").to_pydict().items()}
     mdp, going = vf.train("Taxi-v4", steps=1, score=False).source.mdp, ~(log["terminated"] | log["truncated"])
     np.testing.assert_array_equal(log["next_state"], mdp.successor[log["state"] * 6 + log["action"]])
     np.testing.assert_allclose(log["propensity"], mdp.target[log["state"], log["action"]])

@@ -65,13 +65,17 @@ def evaluate(
 ) -> Score:
     """Play episodes on seeds that training never used.
 
-    `run` is a run folder, what `train` returned, or a model. `env` is the run's own unless given.
+    `run` is a run folder, what `train` returned, a model, a function of the observation, or `"uniform"`.
+    `env` is the run's own unless given.
     """
     episodes, seed = convert("episodes", episodes, Count), convert("seed", seed, Natural)
-    model = load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)
+    stored = isinstance(run, str | Path) and run != "uniform"
+    model = (
+        load(run, features=features) if stored else None if run == "uniform" else getattr(run, "model", run)
+    )
     if env is not None:
         source = Source(env, env_args)
-    elif isinstance(run, str | Path):
+    elif stored:
         source = stored_source(Folder.open(run).settings, None, env_args)
     elif hasattr(run, "source"):
         source = run.source.with_args(env_args) if env_args else run.source
@@ -109,7 +113,7 @@ def play(model: Any, source: Source, seed: int, episodes: int, steps: float = np
             steps, cut = steps - len(rewards), cut + (not source.limit and len(rewards) == limit)
     finally:
         source.release(env)
-        model.reset()
+        actor.reset()
     sticky = (
         importlib.import_module("valuefn.envs.atari").is_sticky(source.id, source.args) if atari else None
     )
