@@ -45,8 +45,8 @@ for i in range(3):
 log["reward"] = (np.sin(log["x0"]) + log["x1"] ** 2 / 4 + log["c0"] / 10 + rng.normal(size=rows)).round(3)
 log = pa.table(log).take(rng.permutation(rows) if shuffled else np.arange(rows))
 duckdb.sql("SET enable_progress_bar=false")
-duckdb.sql(f"COPY (SELECT * REPLACE ('k' || c0 AS c0, 'k' || c1 AS c1, 'k' || c2 AS c2) FROM log) TO
-'{path}'")
+labels = ", ".join(f"'k' || c{i} AS c{i}" for i in range(3))
+duckdb.sql(f"COPY (SELECT * REPLACE ({labels}) FROM log) TO '{path}'")
 """
 
 
