@@ -3,7 +3,9 @@
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium.spaces import Discrete
 
+from valuefn import Learner
 from valuefn.api.fit import fit
 from valuefn.batch import equations
 from valuefn.batch.encoding import design
@@ -123,3 +125,12 @@ def test_boyans_chain():
         return np.maximum(0, 1 - abs(state[0] - np.array([12, 8, 4, 0])) / 4)
 
     assert fit(rows, features=triangles, lam=0.5).model.weights == pytest.approx([-24, -16, -8, 0], abs=0.3)
+
+
+@pytest.mark.parametrize("lam", [0, 0.7])
+def test_recursive_lstd_equals_batch(walks, lam):
+    log, options = walks(20), {"lam": lam, "ridge": 0.5, "gamma": 0.9}
+    learner = Learner(Discrete(5, start=1), Discrete(1), "lstd", "table", **options)
+    for row, after in zip(log.itertuples(), np.roll(log.state, -1), strict=True):
+        learner.update(row.state, None, row.reward, after, row.terminated)
+    assert fit(log, **options).predict(STATES) == pytest.approx(learner.predict(STATES))

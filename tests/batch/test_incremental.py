@@ -21,7 +21,9 @@ def test_one_pass_of_td_follows_the_file(walks):
     assert result.predict(STATES) == pytest.approx(values[1:])
 
 
-@pytest.mark.parametrize(("method", "limit"), [("td", "batch-td"), ("replay", "batch-td")])
+@pytest.mark.parametrize(
+    ("method", "limit"), [("td", "batch-td"), ("replay", "batch-td"), ("replay:lam=1", "mc")]
+)
 def test_repeating_the_log_approaches_the_batch_answer(walks, method, limit):
     log = walks(30, cut=0.1)
     assert fit(log, method).predict(STATES) == pytest.approx(fit(log, limit).predict(STATES), abs=0.02)
