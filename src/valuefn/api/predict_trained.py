@@ -27,7 +27,7 @@ def answer(model: Any, source: Source) -> Arrays:
             "state columns. Name them state_0, state_1 and so on, as `valuefn record` does."
         )
     queries = queries_in(source, Columns(state=tuple(state)), [Variable(name) for name in state])
-    values, actions = np.empty(len(queries)), []
+    values, actions = np.empty(len(queries)), list[Any]()
     for part in chunks(len(queries)):
         rows = gather(queries.states, part)
         if np.isnan(rows).any():
