@@ -85,13 +85,11 @@ def main():
         rates = {name: max(rate, rates.get(name, 0)) for name, rate in round_.items()}
     twin = rates["twin"]
     print(f"Compiled twin          {twin:>12,.0f}")
-    print(f"Bare Gymnasium         {rates['bare']:>12,.0f}  the twin is {twin / rates['bare']:.0f}× as fast")
+    print(f"Bare Gymnasium         {rates['bare']:>12,.0f}  the twin is {twin / rates['bare']:.0f}× faster")
     print(f"Through Gymnasium      {rates['python']:>12,.0f}  {rates['python'] / rates['bare']:.2f}× bare")
     print(f"With 100× the weights  {rates['wide']:>12,.0f}  a step takes {twin / rates['wide']:.2f}× as long")
     if args.peer_python:
-        print(
-            f"MushroomRL {version:<11} {rates['peer']:>12,.0f}  the twin is {twin / rates['peer']:.0f}× as fast"
-        )
+        print(f"MushroomRL {version:<11} {rates['peer']:>12,.0f}  twin {twin / rates['peer']:.0f}× faster")
 
 
 if __name__ == "__main__":

@@ -9,7 +9,7 @@ from .api.train import Interrupted as Interrupted, Run as Run, resume as resume,
 from .batch.methods import BatchTD as BatchTD, CertaintyEquivalence as CertaintyEquivalence, Replay as Replay
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
-from .errors import InputError as InputError
+from .errors import Diverged as Diverged, InputError as InputError
 from .exact.planning import (
     policy_iteration as policy_iteration,
     policy_values as policy_values,
@@ -23,7 +23,7 @@ from .features.table import Table as Table
 from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
 from .logs.example import example_log as example_log
 from .neural.methods import CNN as CNN, DQN as DQN, MLP as MLP, OwnNetwork as OwnNetwork
-from .online.learner import Diverged as Diverged, Learner as Learner
+from .online.learner import Learner as Learner
 from .online.methods import (
     GTD2 as GTD2,
     LSTD as LSTD,
@@ -44,5 +44,8 @@ from .online.methods import (
 from .plan import Plan as Plan
 from .report.build import write_report as write_report
 from .schedules import Schedule as Schedule
+from .study.reproduce import reproduce as reproduce
+from .study.results import Study as Study
+from .study.sweep import resume_sweep as resume_sweep, sweep as sweep
 
 __version__: str

@@ -14,6 +14,10 @@ class NeedsFeatures(InputError):
     """A model cannot be used without the user's own features, which no file can hold."""
 
 
+class Diverged(ArithmeticError):
+    """The weights have blown up. The message says what to change."""
+
+
 def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     """The error for a name that is not among the known ones."""
     names = sorted(known)

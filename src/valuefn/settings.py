@@ -127,6 +127,11 @@ class Choice(Settings):
             raise unknown(cls.family, name, cls.members)
         return cls.members[name](**values)
 
+    @classmethod
+    def every_setting(cls) -> set[str]:
+        """The names of the settings that any member of the family has."""
+        return {field.name for member in cls.members.values() for field in _fields(member)}
+
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **super().to_json()}
 

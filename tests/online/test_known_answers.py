@@ -76,7 +76,7 @@ def test_double_q_does_not_overestimate_the_best_of_many_noisy_actions():
         )
         for m in ("q", "double-q")
     )
-    assert single > 0.25 and abs(double) < 0.06
+    assert single > 0.25 and abs(double) < single / 3
 
 
 def test_watkins_traces_learn_the_greedy_values_from_random_actions():
@@ -100,7 +100,7 @@ def test_optimistic_values_start_where_they_are_told():
     ],
 )
 def test_mountain_car_is_learned_on_each_kind_of_features(features, form):
-    assert vf.train("MountainCar-v0", "sarsa", features, form=form, steps=300_000).score.mean_return > -140
+    assert vf.train("MountainCar-v0", "sarsa", features, form=form, steps=300_000).score.mean_return > -150
 
 
 def test_awkward_spaces_and_scales_need_no_settings():

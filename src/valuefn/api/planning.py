@@ -1,6 +1,8 @@
 """From what the user asked for to a trainer."""
 
 import pkgutil
+from collections.abc import Iterable, Iterator
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
@@ -32,7 +34,7 @@ def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str,
         plan = plan.replace(method="dqn")
     if plan.method:
         return plan.replace(method=plan.method.replace(**rest)), {}
-    known = {name for method in Method.members.values() for name in method.__dataclass_fields__}  # type: ignore[attr-defined]
+    known = Method.every_setting()
     for name in rest.keys() - known:
         raise unknown("setting", name, {*_PLAN, *known})
     return plan, rest
@@ -45,12 +47,31 @@ def make_trainer(
     named = {name: getattr(plan, name) for name in _POLICIES}
     live = plan.replace(**{name: read_policy(policy, source) for name, policy in named.items()})
     trainer: Trainer
-    if _needs_network(plan, source):
+    if plan.method and hasattr(plan.method, "trainer"):
+        resolved, trainer = plan.method.trainer(live, source, stored)
+    elif _needs_network(plan, source):
         resolved, trainer = require("valuefn.neural.setup", "neural").prepare(live, source)
     else:
         trainer = linear = LinearTrainer(live, source, rest or {}, stored)
         resolved = linear.plan
     return resolved.replace(**named), trainer
+
+
+def trainers(
+    plan: Plan, source: Source, rest: dict[str, Any], seeds: Iterable[int]
+) -> Iterator[tuple[Plan, Trainer]]:
+    """A fresh trainer for each seed, closed when the next is asked for.
+
+    Linear ones share their preparation.
+    """
+    trainer = None
+    for seed in seeds:
+        if isinstance(trainer, LinearTrainer):
+            trainer.start(seed)
+        else:
+            resolved, trainer = make_trainer(plan.replace(seed=seed), source, rest)
+        with closing(trainer):
+            yield resolved, trainer
 
 
 def _needs_network(plan: Plan, source: Source) -> bool:

@@ -95,6 +95,8 @@ def train(
     if plan.tensorboard and out is None:
         raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
     plan, trainer = make_trainer(plan, source, rest)
+    if plan.env_args.keys() - source.args.keys():  # a preset has added some
+        source = source.with_args(plan.env_args)
     with closing(trainer):
         folder = None if out is None else Folder.create(out, "train", plan.to_json(), overwrite=overwrite)
         return _Job(Driver(trainer, plan), source, folder).run(watch, score)

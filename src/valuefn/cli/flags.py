@@ -37,6 +37,8 @@ Policy = Annotated[str | None, Option(metavar="WHICH", help=f"The policy: {_POLI
 Behaviour = Annotated[str | None, Option(metavar="WHICH", help="The policy to follow, if it is another.")]
 OnPolicy = Annotated[bool | None, Option("--on-policy", help="Drop the problem's behaviour and weighting.")]
 CheckpointEvery = Annotated[str | None, Option(metavar="STEPS", help="How often to save. [default: 10 s]")]
+Workers = Annotated[int | None, Option(metavar="N", help="How many processes. [default: one a core]")]
+Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster, or start a `local` one.")]
 Seed = Annotated[int | None, Option(metavar="N", help="The seed that decides everything random.")]
 Preset = Annotated[str | None, Option(metavar="NAME", help="A published set of settings, such as nature.")]
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting, by name.")]

@@ -8,7 +8,7 @@ from typing import Any
 
 import typer
 
-EXIT_STATUS = {"finished": 0, "bad input": 2, "diverged": 3, "interrupted": 130}
+EXIT_STATUS = {"finished": 0, "refuted": 1, "bad input": 2, "diverged": 3, "interrupted": 130}
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from valuefn.cli.output import finish, working
@@ -12,6 +13,8 @@ if TYPE_CHECKING:
     from valuefn.api.driver import History
     from valuefn.api.train import Run, Watcher
     from valuefn.plan import Plan
+    from valuefn.study.results import Study
+    from valuefn.study.sweep import Progress
     from valuefn.training import Tally
 
 
@@ -68,6 +71,18 @@ def run_training(start: "Callable[[Watcher], Run]", as_json: bool) -> None:
         draw(run.model, run.curve, run.path / PICTURE)
         hint = f"The model, curve.csv and {PICTURE} are in {run.path}"
     finish(run.to_json(), f"{run}\n{hint}", as_json)
+
+
+def run_study(start: "Callable[[Progress], Study]", folder: Path, as_json: bool) -> None:
+    """Run or resume a study with its progress shown, write its report, and print its table."""
+    from valuefn.report.build import write_report
+
+    try:
+        with working(), meter("Runs") as show:
+            study = start(lambda done, total: show(done, total, ""))
+    except KeyboardInterrupt:
+        finish({"status": "interrupted"}, f"Interrupted. To go on: valuefn resume {folder}", as_json)
+    finish(study.to_json(), f"{study}\nThe plots are in {write_report(folder)}, beside results.csv", as_json)
 
 
 def _chosen(plan: "Plan") -> str:

@@ -95,7 +95,7 @@ class Features(Choice):
 
 def as_features(given: Any) -> Features:
     """Read features from their text, their JSON form, a function, a matrix, or a list of any of these."""
-    from valuefn.features import bases, bumps, custom, table, tiles  # noqa: F401 (they join the family)
+    from valuefn.features import custom
 
     if isinstance(given, str):
         given = re.split(r"\+(?=\s*[A-Za-z])", given)

@@ -65,7 +65,7 @@ class _Bumps(Ranged):
         axes = self.axes(inputs)
         each = min(max(int(self.budget ** (1 / len(axes)) + 1e-9), 2), 20)
         centres = per_axis("centres", self.centres or [min(each, a.levels or each) for a in axes], axes)
-        wide = max(1.5, 0.55 * math.sqrt(len(axes))) if self.binary else 0.7
+        wide = max(2.5 if len(axes) <= 3 else 1.5, 0.55 * math.sqrt(len(axes))) if self.binary else 0.7
         # Where each label has a centre of its own, it stays apart from its neighbours.
         width = [0.1 if a.category and n == a.levels else wide for a, n in zip(axes, centres, strict=True)]
         return self.fill(centres=centres, width=tuple(width))

@@ -82,8 +82,8 @@ def _alpha(chosen: Method, design: Design, task: Task, budget: int, largest_rati
     start = float(f"{start:.2g}")
     if chosen.control:
         return Schedule(start, start / 10, budget, "geometric")
-    patience = 100 * max(design.map.size // design.map.most_active, 100)
-    return Schedule(start, start / 1000, 1000 * patience, "harmonic")
+    patience = 30 * max(design.map.size // design.map.most_active, 100)
+    return Schedule(start, start / 10_000, 10_000 * patience, "harmonic")
 
 
 def _largest_norm(design: Design) -> float:

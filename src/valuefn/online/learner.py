@@ -9,7 +9,7 @@ from gymnasium import Space
 from valuefn.arrays import Floats
 from valuefn.compiled import stepping_kernel
 from valuefn.envs.world import percept
-from valuefn.errors import InputError
+from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener, size_of
@@ -45,10 +45,6 @@ def _learn(
     for a in range(len(seen.mask)):
         seen.mask[a] = arrived.mask[a]
     agent.advance(reward, terminated, truncated, next_action)
-
-
-class Diverged(ArithmeticError):
-    """The weights have blown up. The message says what to change."""
 
 
 class Learner:

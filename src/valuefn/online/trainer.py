@@ -68,15 +68,7 @@ class LinearTrainer:
             eval_every=budget // defaults.EVALUATIONS if control else None,
             twin=experience.twin,
         )
-        self.stage = experience.open(derive(plan.seed, "episodes"))
-        self._arena: Stage | None = None
-        self.world, spare = self.stage.world, None
-        if isinstance(method, methods.BellmanError) and experience.twin and not plan.memory:
-            spare = experience.open(derive(plan.seed, "spare")).world
-            self.world = Rewinding(self.world.seen, self.world, spare)
-        self.agent = assembly.make_agent(
-            self.method, design, task, self.world.seen, experience.given, plan.seed, spare
-        )
+        self.start(plan.seed)
         self.truth: Any = None
         if experience.mdp and not plan.memory:
             from valuefn.exact.truth import (
@@ -85,6 +77,18 @@ class LinearTrainer:
             )  # SciPy loads slowly, and most runs do not need it
 
             self.truth = Truth.of(experience.mdp, feature_matrix(experience.mdp, design.map), task.gamma)
+
+    def start(self, seed: int) -> None:
+        """Begin from nothing with this seed. Doing so again, after `close`, costs little."""
+        experience, self.seed = self.experience, seed
+        self.stage = experience.open(derive(seed, "episodes"))
+        self._arena: Stage | None = None
+        self.world, spare = self.stage.world, None
+        if isinstance(self.method, methods.BellmanError) and experience.twin and not self.plan.memory:
+            spare = experience.open(derive(seed, "spare")).world
+            self.world = Rewinding(self.world.seen, self.world, spare)
+        parts = self.method, self.design, self.task, self.world.seen, experience.given
+        self.agent = assembly.make_agent(*parts, seed, spare)
 
     def _explore(self, memory: Memory) -> Floats:
         if self._explored is None:
@@ -111,8 +115,7 @@ class LinearTrainer:
 
     def score(self) -> float:
         """Whole episodes, for a share of the steps between evaluations. A stated discount counts."""
-        assert self.plan.eval_every
-        self._arena = arena = self._arena or self.experience.open(derive(self.plan.seed, "evaluation"))
+        self._arena = arena = self._arena or self.experience.open(derive(self.seed, "evaluation"))
         gamma = 1.0 if self.source.gamma is None else self.task.gamma
         limit = self.source.limit or LONGEST_EPISODE
         limit = limit if gamma == 1 else min(limit, math.ceil(10 / (1 - gamma)))
@@ -127,7 +130,7 @@ class LinearTrainer:
             x_next=sparse(room),
             clock=now,
         )
-        budget = min(self.plan.eval_every, self.tally().steps) // (2 if self.experience.twin else 5)
+        budget = min(self.plan.eval_every or 1, self.tally().steps) // (2 if self.experience.twin else 5)
         play(arena.world, player, limit, budget + 1, NEVER)
         play(arena.world, player, limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
         if self.source.single and (adapter := self.stage.adapter):

@@ -17,7 +17,8 @@ CURVE = "curve.csv"
 PICTURE = "values.png"
 REPORT = "report.html"
 TABLE = "results.csv"
-_OURS = (RESULT, MODEL, CHECKPOINT, CURVE, PICTURE, REPORT, TABLE, SETTINGS)
+RUNS = "runs.jsonl"
+_OURS = (RESULT, MODEL, CHECKPOINT, CURVE, PICTURE, REPORT, TABLE, RUNS, SETTINGS)
 _LIBRARIES = (
     "valuefn",
     "numpy",

@@ -1,5 +1,6 @@
 from valuefn.cli import flags
-from valuefn.cli.progress import run_training
+from valuefn.cli.progress import run_study, run_training
+from valuefn.errors import InputError
 
 
 def command(
@@ -7,13 +8,24 @@ def command(
     steps: flags.Steps = None,
     episodes: flags.Episodes = None,
     checkpoint_every: flags.CheckpointEvery = None,
+    workers: flags.Workers = None,
+    ray: flags.Ray = None,
     as_json: flags.Json = False,
 ) -> None:
-    """Finish an interrupted run, or extend one.
+    """Finish an interrupted run or study, or extend a run.
 
     It ends exactly as if it had never stopped.
     """
     given = flags.given(locals(), "run")
-    from valuefn.api.train import resume
+    import valuefn
+    from valuefn.store.folder import Folder
 
-    run_training(lambda watch: resume(run, watch=watch, **given), as_json)
+    study = Folder.open(run).job == "sweep"
+    if strays := [name for name in given if (name in ("workers", "ray")) != study]:
+        raise InputError(
+            f"--{strays[0].replace('_', '-')} does not apply to a {'study' if study else 'run'}."
+        )
+    if study:
+        run_study(lambda progress: valuefn.resume_sweep(run, progress=progress, **given), run, as_json)
+    else:
+        run_training(lambda watch: valuefn.resume(run, watch=watch, **given), as_json)

@@ -1,0 +1,177 @@
+"""Running independent tasks on this machine's cores, or on a Ray cluster."""
+
+import os
+import queue
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from valuefn.errors import InputError, require
+
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+
+
+@dataclass(frozen=True)
+class Lost:
+    """Stands for the result of a task whose process died."""
+
+    reason: str
+
+
+class Pool(Protocol):
+    cores: int
+
+    def map(
+        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        """Each task's position and its `function(shared, task)`, or `Lost`, as they finish."""
+
+
+@contextmanager
+def open_pool(workers: int | None = None, ray: str | None = None) -> Iterator[Pool]:
+    """So many processes, by default one a core; or the Ray cluster at this address, or a `local` one."""
+    if ray:
+        with _connection(ray, workers) as module:
+            yield _Cluster(module)
+        return
+    import loky
+
+    if (workers := workers or loky.cpu_count()) == 1:
+        yield _Here()
+        return
+    processes = _Processes(workers)
+    try:
+        yield processes
+    finally:
+        for executor in processes.executors:
+            executor.shutdown(kill_workers=True)
+
+
+class _Here:
+    cores = 1
+
+    def map(
+        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        return ((position, function(shared, task)) for position, task in enumerate(tasks))
+
+
+class _Processes:
+    """One executor a process, so that a crash takes only its own task with it."""
+
+    def __init__(self, cores: int) -> None:
+        self.cores = cores
+        self.executors = [self._start() for _ in range(cores)]
+
+    @staticmethod
+    def _start() -> Any:
+        import loky
+
+        return loky.ProcessPoolExecutor(
+            1, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
+        )
+
+    def map(
+        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        from loky import BrokenProcessPool
+
+        waiting, finished = enumerate(tasks), queue.SimpleQueue[tuple[int, int, Future[Any]]]()
+
+        def give(worker: int) -> None:
+            if entry := next(waiting, None):
+                future = self.executors[worker].submit(function, shared, entry[1])
+                future.add_done_callback(lambda done: finished.put((worker, entry[0], done)))
+
+        for worker in range(self.cores):
+            give(worker)
+        for _ in tasks:
+            worker, position, future = finished.get()
+            try:
+                result = future.result()
+            except BrokenProcessPool:
+                result, self.executors[worker] = Lost("its process died"), self._start()
+            give(worker)
+            yield position, result
+
+
+def _follow_parent(parent: int) -> None:
+    """Leave Ctrl-C to the parent, and end if it is killed."""
+    import signal
+    import threading
+
+    import psutil
+
+    def wait() -> None:
+        while psutil.pid_exists(parent) and os.getppid() == parent:
+            threading.Event().wait(0.5)
+        os._exit(1)
+
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    threading.Thread(target=wait, daemon=True).start()
+
+
+@contextmanager
+def _connection(address: str, cores: int | None) -> Iterator[Any]:
+    os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
+    if address == "local":
+        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray's switch for binding to loopback alone
+    ray = require("ray", "ray")
+    if ray.is_initialized():
+        yield ray
+        return
+    own = (
+        {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        if address == "local"
+        else {}
+    )
+    if not own and address != "auto":
+        _check_listening(address)
+    try:
+        ray.init(address, logging_level="error", log_to_driver=False, **own)
+    except (ConnectionError, ValueError, RuntimeError) as error:
+        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+    try:
+        yield ray
+    finally:
+        ray.shutdown()
+
+
+def _check_listening(address: str) -> None:
+    """Ray itself would keep trying for minutes."""
+    import socket
+    from urllib.parse import urlsplit
+
+    try:
+        place = urlsplit(address if "//" in address else f"//{address}")
+        socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"No Ray cluster answers at {address} ({error}). Give HOST:PORT, auto or local."
+        ) from error
+
+
+class _Cluster:
+    """Ray runs a task again if its node is lost."""
+
+    def __init__(self, ray: Any) -> None:
+        self.ray, self.cores = ray, max(int(ray.cluster_resources().get("CPU", 1)), 1)
+
+    def map(
+        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
+    ) -> Iterator[tuple[int, Any]]:
+        ray, waiting = self.ray, enumerate(tasks)
+        remote, stored, running = ray.remote(max_retries=5)(function), ray.put(shared), {}
+        for _ in tasks:
+            while len(running) < 4 * self.cores and (entry := next(waiting, None)):
+                running[remote.remote(stored, entry[1])] = entry[0]
+            (done,), _ = ray.wait(list(running))
+            try:
+                result = ray.get(done)
+            except ray.exceptions.RayTaskError as error:
+                raise error.cause from None
+            except ray.exceptions.RayError as error:
+                result = Lost(f"its worker was lost ({type(error).__name__})")
+            yield running.pop(done), result

@@ -1,0 +1,1 @@
+"""Parameter studies, and the published experiments that valuefn reproduces."""

@@ -1,0 +1,48 @@
+"""One module an experiment, written on the public API alone, so that each is also an example.
+
+Each has a `run` that gives its figure and its claims. "The book" is Sutton and Barto's *Reinforcement
+Learning: An Introduction*, second edition.
+"""
+
+from typing import Any
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from valuefn.report.figures import panels as panels
+from valuefn.report.sweep import plot_curves, plot_sensitivity
+from valuefn.study.results import Study
+
+Claim = tuple[str, str, Any]
+"""What should hold, what was found, and whether it does."""
+Outcome = tuple[Figure, list[Claim]]
+
+
+def near(claim: str, found: Any, expected: Any, within: float) -> Claim:
+    shown = ", ".join(f"{value:.4g}" for value in np.round(np.ravel(found), 9) + 0)
+    return claim, shown, np.allclose(found, expected, rtol=0, atol=within)
+
+
+def less(claim: str, smaller: Any, larger: Any) -> Claim:
+    return claim, f"{smaller:.4g} against {larger:.4g}", smaller < larger
+
+
+def best(study: Study, **parameters: Any) -> float:
+    """The best mean among the settings with these parameters."""
+    means = [
+        s.mean
+        for s in study.settings
+        if s.sound and s.mean is not None and parameters.items() <= s.parameters.items()
+    ]
+    return (max if study.higher_is_better else min)(means)
+
+
+def sensitivity(panel: Any, study: Study, **style: Any) -> None:
+    plot_sensitivity(panel, study.to_json())
+    panel.set(**style)
+
+
+def curves(panel: Any, study: Study, **style: Any) -> None:
+    data = study.to_json(curves=True)
+    plot_curves(panel, data, data["settings"])
+    panel.set(**style)

@@ -1,0 +1,38 @@
+"""Baird's star: off-policy TD diverges, and the gradient methods do not.
+
+TDC drives the projected Bellman error toward zero, while its value error stays near 2 (the book, figures 11.2
+and 11.5).
+"""
+
+import valuefn as vf
+from valuefn.study.experiments import Outcome, less, near, panels
+
+STAR = "valuefn/BairdStar-v0"
+METHODS = ["td:alpha=0.01", "gtd2:alpha=0.005,beta=0.05", "tdc:alpha=0.005,beta=0.05", "tdrc:alpha=0.01"]
+
+
+def run() -> Outcome:
+    figure, axes = panels(2)
+    runs = {method.partition(":")[0]: vf.train(STAR, method, steps=10_000) for method in METHODS}
+    for panel, column, label in zip(
+        axes, ("true_error", "projected_error"), ("value", "projected Bellman"), strict=True
+    ):
+        for name, each in runs.items():
+            panel.plot(each.curve["step"], each.curve[column], label=name)
+        panel.set(xlabel="step", ylabel=f"{label} error", yscale="log")
+    axes[0].legend(frameon=False)
+    td = runs.pop("td")
+    return figure, [
+        near(
+            "the expected update has the eigenvalue −0.23925",
+            vf.analyze(STAR).eigenvalues[0].real,
+            -0.23925,
+            1e-5,
+        ),
+        ("td diverges", f"{td.status} at step {td.steps:,}", td.status == "diverged"),
+        *(
+            less(f"{name}'s projected error falls", each.curve["projected_error"][-1], 0.05)
+            for name, each in runs.items()
+        ),
+        near("tdc's value error stays near 2", runs["tdc"].curve["true_error"][-1], 2, 0.3),
+    ]

@@ -1,0 +1,98 @@
+"""The settings that a study tries."""
+
+import itertools
+import math
+import re
+from collections.abc import Iterable, Mapping
+from pathlib import PurePath
+from typing import Any
+
+import numpy as np
+
+from valuefn.errors import InputError
+from valuefn.features.base import Features, as_features
+from valuefn.features.memory import as_memory
+from valuefn.plan import OWN
+from valuefn.schedules import Schedule
+from valuefn.settings import Choice, Method, parse_value
+
+MOST_RUNS = 2_000_000
+_RANGE = re.compile(r"(?P<low>[-+.\deE]+?)\.\.(?P<high>[-+.\deE]+):(?P<count>\d+)(?P<log>:log)?")
+_OWN_OPTION = ("seed", "out", "overwrite")
+
+
+def values_of(given: Any) -> list[Any]:
+    """A list, or its text: `1,2,4`; `0.1..1:10` for ten values; or `0.001..1:4:log` on a log scale."""
+    if not isinstance(given, str):
+        values = [*given] if isinstance(given, Iterable) else [given]
+        return [value.item() if isinstance(value, np.generic) else value for value in values]
+    if match := _RANGE.fullmatch(given.strip()):
+        low, high, count = parse_value(match["low"]), parse_value(match["high"]), int(match["count"])
+        if (
+            isinstance(low, str)
+            or isinstance(high, str)
+            or count > MOST_RUNS
+            or (match["log"] and min(low, high) <= 0)
+        ):
+            raise InputError(
+                f"{given} is not a range such as 0.1..1:10, or 0.001..1:4:log with positive ends."
+            )
+        spread = (np.geomspace if match["log"] else np.linspace)(low, high, count)
+        return [int(v) if v.is_integer() else v for v in (float(f"{value:.6g}") for value in spread)]
+    # A comma before key=value continues a spelling such as tiles:tilings=8,tiles=4.
+    return [parse_value(text.strip()) for text in re.split(r",(?!\s*\w+=)", given) if text.strip()]
+
+
+def combinations(lists: Mapping[str, list[Any]], runs: int) -> list[dict[str, Any]]:
+    for name, values in lists.items():
+        if name in _OWN_OPTION:
+            raise InputError(f"{name} cannot be varied. Each setting is run on --runs seeds of its own.")
+        if not values or len(set(map(str, values))) < len(values):
+            raise InputError(f"Give {name} some values, each once: --vary {name}=A,B")
+    if (total := runs * math.prod(map(len, lists.values()))) > MOST_RUNS:
+        raise InputError(f"That makes {total:,} runs, and the limit is {MOST_RUNS:,}.")
+    return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+
+
+def apply(settings: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings of one run. `features.KEY`, `memory.KEY` and `env.KEY` reach inside those."""
+    merged = {**settings, **{name: value for name, value in parameters.items() if "." not in name}}
+    for name, value in parameters.items():
+        owner, dot, key = name.partition(".")
+        if not dot and name in Features.every_setting() - Method.every_setting():
+            owner, key = "features", name
+        if owner in ("env", "env_args", "env_arg") and key:
+            merged["env_args"] = {**merged.get("env_args", {}), key: value}
+        elif owner == "memory" and key:
+            merged["memory"] = as_memory(merged.get("memory") or {}).replace(**{key: value})
+        elif owner == "features" and key:
+            if merged.get("features") is None:
+                raise InputError(f"To vary {name}, say which --features.")
+            merged["features"] = _with_option(merged["features"], key, value)
+            merged.pop(name, None)
+        elif dot:
+            raise InputError(f"Cannot vary {name}. Before the dot must come features, memory or env.")
+    return merged
+
+
+def _with_option(features: Any, key: str, value: Any) -> Any:
+    kinds = as_features(features).parts
+    having = [kind for kind in kinds if key in kind.values()] or kinds
+    return as_features([kind.replace(**{key: value}) if kind in having else kind for kind in kinds])
+
+
+def plain(value: Any) -> Any:
+    """A setting as JSON shows it."""
+    if isinstance(value, Mapping):
+        return {str(key): plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [plain(item) for item in value]
+    if isinstance(value, np.generic):
+        return value.item()
+    if isinstance(value, str | int | float | None):
+        return value
+    if isinstance(value, Choice | Schedule | PurePath) and not any(
+        kind.holds for kind in getattr(value, "parts", ())
+    ):
+        return str(value)
+    return f"{OWN} {getattr(value, '__name__', type(value).__name__)}"

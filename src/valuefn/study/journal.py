@@ -1,0 +1,36 @@
+"""The finished runs of a study, one JSON line each, so that a killed study loses only those under way."""
+
+import json
+from pathlib import Path
+
+from valuefn.errors import InputError
+from valuefn.store import files
+from valuefn.study.trials import Trial
+
+Key = tuple[int, str, int]
+"""A setting's position in the grid, the stream of seeds, and the run's number in it."""
+
+
+class Journal:
+    def __init__(self, path: Path | None) -> None:
+        self.path, self.trials = path, dict[Key, Trial]()
+        if path and path.exists():
+            with files.reading(path):
+                *lines, torn = path.read_bytes().split(b"\n")
+                # A run that failed is tried again, since the cause may have been put right.
+                kept = [(line, trial) for line in lines if (trial := json.loads(line))["status"] != "failed"]
+                self.trials = {tuple(trial.pop("key")): trial for _, trial in kept}
+            if torn or len(kept) < len(lines):
+                with files.replacing(path) as scratch:
+                    scratch.write_bytes(b"".join(line + b"\n" for line, _ in kept))
+
+    def add(self, trials: dict[Key, Trial]) -> None:
+        self.trials |= trials
+        if self.path:
+            try:
+                with self.path.open("a", encoding="utf-8") as file:
+                    file.writelines(json.dumps({"key": key, **trial}) + "\n" for key, trial in trials.items())
+            except OSError as error:
+                raise InputError(
+                    f"Cannot write {self.path}: {error.strerror}. Earlier runs are intact."
+                ) from error

@@ -1,0 +1,73 @@
+"""`reproduce`: run published experiments, draw their figures, and check their claims."""
+
+import importlib
+import pkgutil
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from types import ModuleType
+
+from valuefn.errors import unknown
+from valuefn.report.page import Section, render
+from valuefn.store import files
+from valuefn.store.folder import REPORT, RESULT, Folder
+from valuefn.study import experiments as package
+
+_SLOW = ("dqn-ablation",)
+
+
+@dataclass(frozen=True)
+class Check:
+    experiment: str
+    claim: str
+    found: str
+    passed: bool
+
+    def __str__(self) -> str:
+        return f"{'ok    ' if self.passed else 'FAILED'} {self.experiment}: {self.claim} ({self.found})"
+
+
+def _modules() -> dict[str, ModuleType]:
+    names = [module.name for module in pkgutil.iter_modules(package.__path__)]
+    return {name.replace("_", "-"): importlib.import_module(f"{package.__name__}.{name}") for name in names}
+
+
+def experiments() -> dict[str, str]:
+    """Each experiment's name and title."""
+    return {name: str(module.__doc__).splitlines()[0] for name, module in _modules().items()}
+
+
+def reproduce(
+    *names: str,
+    out: str | Path | None = None,
+    overwrite: bool = False,
+    progress: Callable[[int, int, str], None] | None = None,
+) -> list[Check]:
+    """Run the named experiments, or all but the slow ones. `out` gets a figure for each, and a report."""
+    modules = _modules()
+    names = tuple(dict.fromkeys(names)) or tuple(name for name in modules if name not in _SLOW)
+    for name in set(names) - modules.keys():
+        raise unknown("experiment", name, modules)
+    pictures = {name: files.claim_file(Path(out, f"{name}.png"), overwrite) for name in names} if out else {}
+    folder = Folder.create(out, "reproduce", {"experiments": names}, overwrite=overwrite) if out else None
+    checks, sections, seconds = [], [], {}
+    for name in names:
+        if progress:
+            progress(len(seconds), len(names), name)
+        began = time.perf_counter()
+        figure, claims = modules[name].run()
+        seconds[name] = time.perf_counter() - began
+        checks += [Check(name, claim, found, bool(passed)) for claim, found, passed in claims]
+        title, *text = str(modules[name].__doc__).split("\n\n")
+        rows = [
+            {"claim": claim, "found": found, "holds": "yes" if ok else "NO"} for claim, found, ok in claims
+        ]
+        sections.append(Section(title.strip(), text, figure=figure, rows=rows))
+        if folder:
+            with files.replacing(pictures[name]) as scratch:
+                figure.savefig(scratch, format="png", dpi=90)
+    if folder:
+        files.write_json(folder / RESULT, {"checks": [vars(check) for check in checks], "seconds": seconds})
+        files.write_text(folder / REPORT, render("Reproduced experiments", sections))
+    return checks

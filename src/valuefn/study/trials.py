@@ -1,0 +1,201 @@
+"""What a worker does: run one setting on some seeds, and measure each run."""
+
+import math
+import tempfile
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from valuefn.api.driver import Driver
+from valuefn.api.planning import make_plan, trainers
+from valuefn.arrays import Floats
+from valuefn.envs.source import Source
+from valuefn.errors import InputError
+from valuefn.plan import Plan
+from valuefn.store.curve import from_rows
+from valuefn.study.grid import apply
+from valuefn.training import Trainer
+
+Measure = Literal["curve", "final", "true-error"]
+Trial = dict[str, Any]
+"""A run's `status`, and its `message` or else its `value`, what that `measures`, and its curve `x` and `y`.
+"""
+_STEPS_AN_EPISODE = 100_000
+"""A run that is counted in episodes fails if they take longer than this on average."""
+
+
+@dataclass(frozen=True)
+class Parcel:
+    """Files that travel with a task, since a cluster's nodes may share none."""
+
+    name: str
+    contents: dict[str, bytes]
+
+    @classmethod
+    def of(cls, given: Any) -> Any:
+        """The parcel of a file, a folder or a glob. Anything else stays as it is."""
+        if not isinstance(given, str | Path):
+            return given
+        path = Path(given)
+        fixed = next(folder for folder in path.parents if folder.is_dir())
+        found = [path] if path.exists() else fixed.glob(str(path.relative_to(fixed)))
+        files = [file for each in found for file in (each, *each.rglob("*")) if file.is_file()]
+        wanted = {
+            str(f.relative_to(fixed)): f.read_bytes() for f in files if not f.name.startswith("checkpoint.")
+        }
+        return cls(str(path.relative_to(fixed)), wanted) if wanted else given
+
+    def unpack(self, folder: Path) -> str:
+        for name, content in self.contents.items():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            (folder / name).write_bytes(content)
+        return str(folder / self.name)
+
+
+@dataclass(frozen=True)
+class Job:
+    """All that the runs of a study share."""
+
+    problem: Any
+    settings: dict[str, Any]
+    measure: Measure
+    fits: bool
+    parcels: dict[str, Any] | None = None
+
+    def packed(self, grid: list[dict[str, Any]]) -> "Job":
+        """The job with every file that it names."""
+        policies = [each.get(name) for each in (self.settings, *grid) for name in ("policy", "behaviour")]
+        named = {str(name) for name in (self.problem, *policies) if isinstance(name, str | Path)}
+        return replace(self, parcels={name: Parcel.of(name) for name in named})
+
+    @contextmanager
+    def unpacked(self, parameters: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
+        """The problem, and the settings of one run."""
+        settings = apply(self.settings, parameters)
+        if not self.parcels:
+            yield self.problem, settings
+            return
+        with tempfile.TemporaryDirectory() as scratch:
+
+            def local(role: str, given: Any) -> Any:
+                parcel = (self.parcels or {}).get(str(given)) if isinstance(given, str | Path) else None
+                return parcel.unpack(Path(scratch, role)) if isinstance(parcel, Parcel) else given
+
+            roles = settings.keys() & {"policy", "behaviour"}
+            yield (
+                local("problem", self.problem),
+                settings | {role: local(role, settings[role]) for role in roles},
+            )
+
+
+def run_batch(job: Job, batch: tuple[dict[str, Any], list[int]]) -> list[Trial]:
+    """One trial for each seed. A run that raises is noted as failed, and the next begins afresh."""
+    (parameters, seeds), trials = batch, list[Trial]()
+    with job.unpacked(parameters) as (problem, settings):
+        while len(trials) < len(seeds):
+            try:
+                for trial in (_fits if job.fits else _trainings)(
+                    problem, settings, job.measure, seeds[len(trials) :]
+                ):
+                    trials.append(trial)
+            except Exception as error:
+                named = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+                trials.append({"status": "failed", "message": named})
+    return trials
+
+
+def rehearse(job: Job, grid: list[dict[str, Any]]) -> None:
+    """Refuse bad settings before any run starts, and compile here what every worker would."""
+    if job.fits:
+        return
+    seen = set()
+    for parameters in grid:
+        plan, source, rest = _plan(job.problem, apply(job.settings, parameters))
+        kind = str({name: value for name, value in parameters.items() if not isinstance(value, int | float)})
+        if kind not in seen:
+            seen.add(kind)
+            for resolved, trainer in trainers(plan, source, rest, [0]):
+                _measured(resolved, trainer, job.measure)
+                trainer.advance(0, 0)
+
+
+def _plan(problem: Any, settings: dict[str, Any]) -> tuple[Plan, Source, dict[str, Any]]:
+    source = Source(problem, settings.get("env_args"))
+    plan, rest = make_plan(source, settings)
+    return plan, source, rest
+
+
+def _measured(plan: Plan, trainer: Trainer, measure: Measure) -> str:
+    """The column of the curve that a study of this run looks at."""
+    if plan.method and plan.method.control:
+        if measure == "true-error":
+            raise InputError("The true error is for prediction. For control, use --measure curve or final.")
+        return "mean_return"
+    if "true_error" not in trainer.measures():
+        raise InputError(
+            "A study of prediction needs the true values, and so a known MDP and a table as its policy."
+        )
+    return "true_error"
+
+
+def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: list[int]) -> Iterator[Trial]:
+    paced = None
+    for plan, trainer in trainers(*_plan(problem, settings), seeds):
+        if not paced:
+            column, most = (
+                _measured(plan, trainer, measure),
+                plan.episodes and plan.episodes * _STEPS_AN_EPISODE,
+            )
+            paced = plan.replace(eval_every=None, checkpoint_every=None, steps=plan.steps or most)
+        driver = Driver(trainer, paced)
+        driver.run(lambda: None, lambda: None)
+        tally, curve = trainer.tally(), from_rows(driver.noted(evaluate=False).rows)
+        x, y = curve["episodes" if plan.episodes else "step"], _filled(curve[column])
+        if tally.diverged:
+            yield {"status": "diverged", "message": tally.diverged}
+        elif tally.episodes < (plan.episodes or 0):
+            yield {
+                "status": "failed",
+                "message": f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.",
+            }
+        elif measure == "curve" and math.isnan(y[-1]):
+            yield {"status": "failed", "message": "No episode ended. Use --measure final, or a time limit."}
+        else:
+            if measure == "curve":
+                value = np.average(y, weights=np.diff(x, prepend=0))
+            else:
+                value = trainer.score() if column == "mean_return" else y[-1]
+            yield {
+                "status": "finished",
+                "value": float(value),
+                "measures": column,
+                "x": x.tolist(),
+                "y": y.tolist(),
+            }
+
+
+def _filled(values: Floats) -> Floats:
+    """A stretch in which no episode ended takes the return of the one under way, or else of the last."""
+    known = np.flatnonzero(~np.isnan(values))
+    if not len(known):
+        return values
+    return values[known[np.searchsorted(known, np.arange(len(values))).clip(max=len(known) - 1)]]
+
+
+def _fits(problem: Any, settings: dict[str, Any], measure: Measure, seeds: list[int]) -> Iterator[Trial]:
+    from valuefn.api.fit import fit
+
+    for seed in seeds:
+        summary = fit(problem, seed=seed, **settings).to_json()
+        if summary["status"] != "finished":
+            yield {"status": summary["status"], "message": summary["message"]}
+        elif "estimate" in summary:
+            yield {"status": "finished", "value": summary["estimate"], "measures": "estimate"}
+        elif summary["held_out"]:
+            yield {"status": "finished", "value": summary["held_out"]["rmse"], "measures": "held_out_error"}
+        else:
+            yield {"status": "failed", "message": "The log has too few episodes to hold any out."}
