@@ -163,7 +163,7 @@ class _Cluster:
         self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
     ) -> Iterator[tuple[int, Any]]:
         ray, waiting = self.ray, enumerate(tasks)
-        remote, stored, running = ray.remote(max_retries=5)(function), ray.put(shared), {}
+        remote, stored, running = ray.remote(max_retries=5)(function), ray.put(shared), dict[Any, int]()
         for _ in tasks:
             while len(running) < 4 * self.cores and (entry := next(waiting, None)):
                 running[remote.remote(stored, entry[1])] = entry[0]

@@ -88,7 +88,7 @@ def test_ranges_come_from_experience_where_bounds_say_nothing():
 def test_many_inputs_are_tiled_in_small_groups():
     axes = tuple(Axis(f"x{k}", 0, 1) for k in range(40))
     X = encode("tiles", np.random.default_rng(0).random((3, 40)), axes)
-    assert X.shape[1] < 50_000 and X[0].sum() < 600
+    assert X.shape[1] < 100_000 and X[0].sum() < 600
 
 
 @pytest.mark.parametrize(

@@ -99,7 +99,7 @@ def plot_sensitivity(panel: Any, study: dict[str, Any]) -> list[list[Any]]:
         panel.plot(x[~sound], mean[~sound], "x", color=colour)
         edge = np.where(np.isnan(mean), 0.02 if study["higher_is_better"] else 0.98, np.nan)
         panel.plot(x, edge, "x", color=colour, transform=panel.get_xaxis_transform())
-    values = np.unique(columns[across]) if across in numeric else []
+    values = np.unique(columns[across] if across in numeric else [0])
     if len(values) > 2 and values[0] > 0 and np.median(values) < (values[0] + values[-1]) / 3:
         panel.set_xscale("log")
     _frame(panel, study, [each["mean"] for each in settings if each["mean"] is not None])

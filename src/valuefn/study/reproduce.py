@@ -51,7 +51,7 @@ def reproduce(
         raise unknown("experiment", name, modules)
     pictures = {name: files.claim_file(Path(out, f"{name}.png"), overwrite) for name in names} if out else {}
     folder = Folder.create(out, "reproduce", {"experiments": names}, overwrite=overwrite) if out else None
-    checks, sections, seconds = [], [], {}
+    checks, sections, seconds = [], [], dict[str, float]()
     for name in names:
         if progress:
             progress(len(seconds), len(names), name)

@@ -166,7 +166,7 @@ def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: 
             yield {"status": "failed", "message": "No episode ended. Use --measure final, or a time limit."}
         else:
             if measure == "curve":
-                value = np.average(y, weights=np.diff(x, prepend=0))
+                value = float(np.average(y, weights=np.diff(x, prepend=0)))
             else:
                 value = trainer.score() if column == "mean_return" else y[-1]
             yield {

@@ -23,7 +23,7 @@ def run() -> Outcome:
     figure, (panel,) = panels()
     claims = [near("TD is stable above λ = 4/9", vf.analyze(PROBLEM).min_stable_lam, 4 / 9, 1e-6)]
     for name, changes in CASES.items():
-        learned = vf.train(PROBLEM, **{"method": "td", "alpha": 0.1, "steps": 5000} | changes)
+        learned = vf.train(PROBLEM, alpha=0.1, steps=5000, **changes)
         errors = learned.curve["true_error"]
         panel.plot([0, *learned.curve["step"]], [1, *errors], label=name)
         held = learned.status == "finished" and errors[-1] <= 1 if changes else learned.status == "diverged"
