@@ -12,7 +12,7 @@ from valuefn.batch.model import LogModel
 from valuefn.batch.returns import lambda_returns
 from valuefn.batch.validation import compare
 from valuefn.errors import InputError
-from valuefn.logs.episodes import TERMINATES, chunks
+from valuefn.logs.episodes import TERMINATES
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Spelling
 from valuefn.online.methods import LSTD
@@ -52,9 +52,7 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **spelling: Any) -
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
     read = read_log(log, model.columns, given, model.variables).at_fixed_cut(even=True)
     episodes, notes = read.episodes, list(read.notes)
-    values = np.concatenate(
-        [model.values(episodes.states(part)) for part in chunks(len(episodes.rows), 2**16)]
-    )
+    values = model.along(episodes)
     completions, steps = values.copy(), episodes.steps
     if not steps.all() and (model.gamma < 1 or (episodes.fates == TERMINATES).any()):
         completions[~steps] = learn(read, LSTD(), None, model.gamma, seed=0).model.values(

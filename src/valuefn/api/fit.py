@@ -8,14 +8,15 @@ from typing import Any
 from valuefn.api.fit_text import describe
 from valuefn.arrays import Floats
 from valuefn.batch import methods  # noqa: F401 (they join the family)
-from valuefn.batch.learn import learn
+from valuefn.batch.learn import discount, learn
 from valuefn.batch.model import LogModel
 from valuefn.batch.summary import profiles, summarise
-from valuefn.errors import InputError, unknown
+from valuefn.errors import InputError, require, unknown
 from valuefn.features.base import as_features
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import is_path
+from valuefn.neural import methods as networks  # noqa: F401
 from valuefn.online.learner import Diverged
 from valuefn.online.methods import LSTD
 from valuefn.settings import Count, Method, Natural, Share, convert
@@ -81,19 +82,23 @@ def fit(
     options = {name: value for name, value in options.items() if value is not None}
     columns = Columns(**{name: options.pop(name) for name in Columns().values() if name in options})
     spelling = Spelling(**{name: options.pop(name) for name in Spelling().values() if name in options})
-    chosen = _method(method, options)
     features = (
         None
         if features is None or (isinstance(features, str) and features == "auto")
         else as_features(features)
     )
+    neural = features is not None and any(kind.neural for kind in features.parts)
+    chosen = _method(method or ("td" if neural else "lstd"), options)
     gamma, seed = convert("gamma", gamma, Share | None), convert("seed", seed, Natural)
     steps = convert("steps", steps, Count | None)
     if out is not None:
         Folder.check_free(out, overwrite)
-    read = read_log(log, columns, spelling).at_fixed_cut(even=isinstance(chosen, LSTD) and chosen.lam is None)
+    read = read_log(log, columns, spelling).at_fixed_cut(
+        even=neural or (isinstance(chosen, LSTD) and chosen.lam is None)
+    )
     try:
-        learned = learn(read, chosen, features, gamma, seed, steps)
+        learner = require("valuefn.api.fit_neural", "neural").fit_network if neural else learn
+        learned = learner(read, chosen, features, discount(read, gamma), seed, steps)
     except Diverged as error:
         counts = {"rows": read.rows, "episodes": read.count, "unfinished": read.unfinished}
         return Fit(None, {"status": "diverged", "message": str(error), **counts})
@@ -118,7 +123,7 @@ def fit(
 
 
 def _method(given: Any, settings: dict[str, Any]) -> Method:
-    method = Method.parse(given or "lstd")
+    method = Method.parse(given)
     if method.control:
         raise InputError(f"{method.name} learns to act, and fit learns values. Use lstd, mc or td.")
     for name in settings.keys() - method.values().keys():

@@ -38,7 +38,7 @@ def predict(
             write_rows(source, added := answer(model, source), path)
         return {"rows": len(added["value"]), "path": str(path), "unseen": {}}
     with open_source(log, given, model.columns.mentioned()) as source:
-        queries = queries_in(source, model.columns, model.variables)
+        queries = queries_in(source, model.columns, model.variables, model.remembers)
         write_rows(source, model.answer(queries), path)
     return {"rows": len(queries), "path": str(path), "unseen": _unseen(model, queries)}
 

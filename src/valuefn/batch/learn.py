@@ -43,7 +43,7 @@ def learn(
 ) -> Learned:
     episodes = log.episodes
     shuffled = Shuffled(episodes, generator(seed, "folds").permutation(len(episodes)))
-    gamma = _discount(log, gamma)
+    gamma = discount(log, gamma)
     solved = isinstance(method, LSTD | BatchTD | CertaintyEquivalence) or method == MC(
         getattr(method, "first_visit", False)
     )
@@ -81,7 +81,7 @@ def learn(
     return Learned(model, solution, shuffled)
 
 
-def _discount(log: Log, gamma: float | None) -> float:
+def discount(log: Log, gamma: float | None) -> float:
     if (log.episodes.fates == TERMINATES).any():
         return 1.0 if gamma is None else gamma
     if gamma == 1 or (gamma is None and log.columns.time_to_go):

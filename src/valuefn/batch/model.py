@@ -16,7 +16,7 @@ from valuefn.batch.table import StateTable
 from valuefn.batch.validation import evaluate
 from valuefn.errors import InputError
 from valuefn.logs.ends import Ends
-from valuefn.logs.episodes import Variable, chunks, gather
+from valuefn.logs.episodes import Episodes, Variable, chunks, gather
 from valuefn.logs.queries import Queries, read_queries
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.store.files import Bundle
@@ -41,6 +41,8 @@ class LogModel:
     """For a table, features and weights for the states that it lacks."""
     counts: Counts | None = None
     control = False
+    remembers = False
+    """Whether a value depends on the rows before it."""
 
     def predict(self, observations: Any, **spelling: Any) -> Floats:
         """One value a row of a table or a file, or one for each state in a sequence.
@@ -61,7 +63,7 @@ class LogModel:
         raise InputError("This model was fitted without actions, so it only predicts. Use predict.")
 
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
-        return read_queries(observations, self.columns, self.variables, Spelling(**spelling))
+        return read_queries(observations, self.columns, self.variables, Spelling(**spelling), self.remembers)
 
     def answer(self, queries: Queries, intervals: bool = True) -> Arrays:
         values, margins = np.empty(len(queries)), np.empty(len(queries) * intervals)
@@ -83,6 +85,12 @@ class LogModel:
             unseen = self.encoder.cells(states) < 0
             values[unseen] = evaluate(*self.fallback, states[unseen])
         return values.clip(min=0) if self.columns.time_to_go else values
+
+    def along(self, episodes: Episodes) -> Floats:
+        """The value of each visit."""
+        return np.concatenate(
+            [self.values(episodes.states(part)) for part in chunks(len(episodes.rows), 2**16)]
+        )
 
     def margins(self, states: Floats) -> Floats:
         """Half the width of each coded state's interval."""

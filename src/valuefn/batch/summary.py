@@ -114,6 +114,8 @@ def state_name(state: dict[str, Any]) -> str:
 
 def profiles(learned: Learned) -> list[dict[str, Any]]:
     """For each state column, the mean value of some of the log's rows as that column alone is changed."""
+    if learned.model.remembers:
+        return []
     model, sample = learned.model, learned.log.sample(20_000).episodes
     steps = np.flatnonzero(sample.steps)
     states = sample.states(steps[:: 1 + len(steps) // 20_000])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools
+from valuefn.arrays import Array, Bools, Ints
 from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.episodes import Variable
@@ -19,13 +19,19 @@ from valuefn.logs.sources import Source, is_path, open_source
 class Queries:
     states: tuple[Array, ...]
     terminal: Bools | None = None
+    order: Ints | None = None
+    """The rows by episode and time, if they were read in order."""
+    starts: Ints | None = None
+    """Where each episode begins in `order`, with the number of rows as a last entry."""
 
     def __len__(self) -> int:
         return len(self.states[0])
 
 
-def read_queries(given: Any, columns: Columns, variables: Sequence[Variable], spelling: Spelling) -> Queries:
-    """From anything that `fit` reads, or from a sequence of states."""
+def read_queries(
+    given: Any, columns: Columns, variables: Sequence[Variable], spelling: Spelling, ordered: bool = False
+) -> Queries:
+    """From anything that `fit` reads, or from a sequence of states, which is one episode."""
     if isinstance(given, list | tuple | range | np.ndarray) and not _lists_rows_or_files(given):
         variables = [Variable(each.name.replace("@", "at "), each.labels) for each in variables]
         count, columns = len(given), Columns(state=tuple(each.name for each in variables))
@@ -33,12 +39,14 @@ def read_queries(given: Any, columns: Columns, variables: Sequence[Variable], sp
         if not count:
             return Queries(tuple(np.empty(0) for _ in variables))
     with open_source(given, spelling, columns.mentioned()) as source:
-        return queries_in(source, columns, variables)
+        return queries_in(source, columns, variables, ordered)
 
 
-def queries_in(source: Source, columns: Columns, variables: Sequence[Variable]) -> Queries:
+def queries_in(
+    source: Source, columns: Columns, variables: Sequence[Variable], ordered: bool = False
+) -> Queries:
     """Read only what the states need, and the flags that say for certain where an episode ends."""
-    ordered = columns.state != columns.logged_state
+    ordered = ordered or columns.state != columns.logged_state
     splits = ordered and not columns.episode
     flag = names.split_terminal(columns.terminal or "", source.header)[0]
     flagged = (splits or columns.ends_on_row) and flag and names.has(flag, source.header)
@@ -52,7 +60,7 @@ def queries_in(source: Source, columns: Columns, variables: Sequence[Variable]) 
         next_state=(),
     )
     rows = read_rows(source, needed, variables)
-    return Queries(tuple(rows.states), rows.terminal)
+    return Queries(tuple(rows.states), rows.terminal, *((rows.order, rows.starts) if ordered else ()))
 
 
 def _lists_rows_or_files(given: Any) -> bool:
