@@ -1,6 +1,7 @@
 """A network as a pure function of its weights and a batch of states."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 import equinox as eqx
@@ -17,6 +18,7 @@ from valuefn.neural.layers import Layers, Shapes
 from valuefn.neural.methods import MLP, Network, OwnNetwork
 
 Weights = dict[str, Array]
+_SMALL = 300_000
 
 
 class Function:
@@ -29,7 +31,7 @@ class Function:
         if inputs.axes:
             shapes[VECTOR] = (len(self._source),)
         if isinstance(spec, MLP):
-            module: Any = Layers(spec, shapes, outputs + dueling, seeds.generator(seed, "weights"))
+            module: Any = Layers.new(spec, shapes, outputs + dueling, seeds.generator(seed, "weights"))
         else:
             module = _own(spec, shapes, outputs + dueling, seed)
         learned, self._fixed = eqx.partition(module, eqx.is_inexact_array)
@@ -37,12 +39,27 @@ class Function:
         self.initial: Weights = {
             jax.tree_util.keystr(path, simple=True, separator="."): w for path, w in named
         }
+        size = sum(w.size for w in self.initial.values())
+        self._small = isinstance(spec, MLP) and not inputs.pictures and size <= _SMALL
         self.compiled = jax.jit(self.__call__)
 
     def __call__(self, weights: Mapping[str, Any], states: Mapping[str, Any]) -> Array:
-        module = eqx.combine(
-            jax.tree.unflatten(self._structure, [weights[name] for name in self.initial]), self._fixed
-        )
+        return self._apply(self._module(weights), states)
+
+    def bound(self, weights: Weights) -> Callable[[Arrays], Any]:
+        """The function at these weights, for a few states at a time.
+
+        A small network then runs in NumPy, which is done before a call into JAX would have begun.
+        """
+        if self._small:
+            return partial(self._apply, self._module(to_host(weights)))
+        return lambda states: np.asarray(self.compiled(weights, states))
+
+    def _module(self, weights: Mapping[str, Any]) -> Any:
+        learned = jax.tree.unflatten(self._structure, [weights[name] for name in self.initial])
+        return eqx.combine(learned, self._fixed)
+
+    def _apply(self, module: Any, states: Mapping[str, Any]) -> Array:
         values: Array = module({name: self._prepare(name, value) for name, value in states.items()})
         if self.dueling:
             value, advantages = values[:, :1], values[:, 1:]
@@ -59,10 +76,10 @@ class Function:
 
     def _prepare(self, name: str, value: Array) -> Array:
         if name == VECTOR:
-            if (self._level < 0).all():
+            if not self.inputs.labelled:
                 return value
             columns = value[:, self._source]
-            return jnp.where(self._level < 0, columns, columns == self._level)
+            return value.__array_namespace__().where(self._level < 0, columns, columns == self._level)
         picture, scales = self.inputs.pictures[name], self.inputs.scales
         height, width, depth = picture.grid
         scaled = (value.astype(jnp.float32) - scales[f"{name}/centre"]) * (1 / scales[f"{name}/unit"])

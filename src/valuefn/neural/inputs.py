@@ -59,7 +59,7 @@ class Inputs:
         self.pictures = {name: _picture(self._leaves[i]) for name, i in self._images.items()}
         self.axes = [axis for i in self._plain for axis in spaces.axes_of(self._leaves[i])]
         self._labels = np.array([axis.category for axis in self.axes], dtype=bool)
-        self._labelled, self._levels = self._labels.any(), np.array([axis.levels for axis in self.axes])
+        self.labelled, self._levels = self._labels.any(), np.array([axis.levels for axis in self.axes])
         self._flatten = spaces.flattener(space)
         self.scales: Arrays = {
             f"{VECTOR}/centre": np.array([axis.low if axis.category else 0.0 for axis in self.axes]),
@@ -98,7 +98,7 @@ class Inputs:
         }
         if self._plain:
             vector = (self._vector(parts) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
-            if self._labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
+            if self.labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
                 raise InputError(
                     f"An observation lies outside its space, {self.space}. Check the environment."
                 )

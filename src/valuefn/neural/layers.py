@@ -1,13 +1,17 @@
-"""The built-in networks. They map a batch of prepared inputs to a row of outputs each."""
+"""The built-in networks. They map a batch of prepared inputs to a row of outputs each.
+
+Without convolutions, they work on NumPy arrays too.
+"""
 
 import math
 from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, Self
 
-import equinox as eqx
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.tree_util import register_dataclass
 
 from valuefn.errors import InputError
 from valuefn.neural.convolution import convolve
@@ -16,12 +20,13 @@ from valuefn.neural.methods import CNN, CONVOLUTIONS, MLP
 
 MOST_WEIGHTS = 200_000_000
 """In one layer. With the target network and the optimiser's state, that is about 4 GB."""
+_STATIC = {"static": True}
 _BRANCH = 64
 """The width of the layer that a vector passes through before it joins the images."""
-_UNITS: dict[str, Callable[[Array], Array]] = {
-    "relu": jax.nn.relu,
-    "tanh": jnp.tanh,
-    "sigmoid": jax.nn.sigmoid,
+_UNITS: dict[str, Callable[[Any], Any]] = {
+    "relu": lambda x: np.maximum(x, 0) if isinstance(x, np.ndarray) else jax.nn.relu(x),
+    "tanh": lambda x: x.__array_namespace__().tanh(x),
+    "sigmoid": lambda x: 0.5 + 0.5 * x.__array_namespace__().tanh(0.5 * x),
 }
 
 Shapes = Mapping[str, tuple[int, ...]]
@@ -38,54 +43,63 @@ def _initial(random: np.random.Generator, fan_in: int, *shape: int) -> Array:
     return jax.device_put(unit / np.float32(math.sqrt(fan_in)))
 
 
-class Dense(eqx.Module):
+# These are plain dataclasses, since calling an Equinox module costs more than a small layer's arithmetic.
+@register_dataclass
+@dataclass(frozen=True)
+class Dense:
     weight: Array
     bias: Array
-    normalise: bool = eqx.field(static=True)
+    normalise: bool = field(metadata=_STATIC)
 
-    def __init__(
-        self, random: np.random.Generator, inputs: int, outputs: int, normalise: bool = False
-    ) -> None:
-        self.weight = _initial(random, inputs, inputs, outputs)
-        self.bias = _initial(random, inputs, outputs)
-        self.normalise = normalise
+    @classmethod
+    def new(cls, random: np.random.Generator, inputs: int, outputs: int, normalise: bool = False) -> Self:
+        return cls(_initial(random, inputs, inputs, outputs), _initial(random, inputs, outputs), normalise)
 
     def __call__(self, x: Array) -> Array:
         x = x @ self.weight + self.bias
-        return jax.nn.standardize(x) if self.normalise else x
+        if not self.normalise:
+            return x
+        x = x - x.sum(axis=1, keepdims=True) / len(self.bias)
+        return x / x.__array_namespace__().sqrt((x * x).sum(axis=1, keepdims=True) / len(self.bias) + 1e-5)
 
 
-class Convolution(eqx.Module):
+@register_dataclass
+@dataclass(frozen=True)
+class Convolution:
     kernel: Array
     bias: Array
-    stride: int = eqx.field(static=True)
-    precision: str = eqx.field(static=True)
+    stride: int = field(metadata=_STATIC)
+    precision: str = field(metadata=_STATIC)
 
     def __call__(self, x: Array) -> Array:
         return convolve(x, self.kernel, self.stride, self.precision) + self.bias
 
 
-class Layers(eqx.Module):
+@register_dataclass
+@dataclass(frozen=True)
+class Layers:
     """A branch of layers for each input, joined into the hidden layers and a linear head."""
 
     branches: dict[str, list[Dense | Convolution]]
     hidden: list[Dense]
     head: Dense
-    units: str = eqx.field(static=True)
+    units: str = field(metadata=_STATIC)
 
-    def __init__(self, spec: MLP, shapes: Shapes, outputs: int, random: np.random.Generator) -> None:
-        self.branches, self.hidden, self.units, width = {}, [], spec.units, 0
+    @classmethod
+    def new(cls, spec: MLP, shapes: Shapes, outputs: int, random: np.random.Generator) -> Self:
+        branches, hidden, width = {}, [], 0
         for name, shape in shapes.items():
-            self.branches[name], shape = _branch(spec, name, shape, random)
+            branches[name], shape = _branch(spec, name, shape, random)
             width += math.prod(shape)
         for size in spec.hidden or ():
-            self.hidden.append(Dense(random, width, size, bool(spec.layer_norm)))
+            hidden.append(Dense.new(random, width, size, bool(spec.layer_norm)))
             width = size
-        self.head = Dense(random, width, outputs)
+        return cls(branches, hidden, Dense.new(random, width, outputs), spec.units)
 
     def __call__(self, inputs: Mapping[str, Array]) -> Array:
         ends = [self._through(branch, inputs[name]) for name, branch in sorted(self.branches.items())]
-        joined = jnp.concatenate([end.reshape(len(end), -1) for end in ends], axis=1)
+        flat = [end.reshape(len(end), -1) for end in ends]
+        joined = jax.numpy.concatenate(flat, axis=1) if len(flat) > 1 else flat[0]
         return self.head(self._through(list(self.hidden), joined))
 
     def _through(self, layers: list[Dense | Convolution], x: Array) -> Array:
@@ -101,7 +115,7 @@ def _branch(
     if not isinstance(spec, CNN):
         return [], shape
     if name == VECTOR:
-        return [Dense(random, shape[0], _BRANCH)], (_BRANCH,)
+        return [Dense.new(random, shape[0], _BRANCH)], (_BRANCH,)
     layers: list[Dense | Convolution] = []
     height, width, depth = shape
     for filters, size, stride in CONVOLUTIONS[str(spec.size)]:

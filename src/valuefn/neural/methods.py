@@ -120,3 +120,9 @@ class OwnNetwork(Network):
     holds: ClassVar[str] = "make"
 
     make: Callable[..., Any] | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        return {**super().to_json(), "make": None}
+
+    def __str__(self) -> str:
+        return self.name

@@ -1,6 +1,7 @@
 """The loop in which a network acts in lanes and a learner improves it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import asdict, replace
 from typing import Any, NamedTuple, Protocol
 
@@ -75,6 +76,8 @@ class NeuralTrainer:
             np.zeros(self._method.envs, dtype=np.int64),
         )
         self._largest_reward = 1.0
+        self._bound: Callable[[Arrays], Array] | None = None
+        """The function at the present weights, once it has been needed."""
         lanes.start(seeds.derive(plan.seed, "lanes"))
         self._state = self._function.inputs.state(lanes.seen.parts)
 
@@ -93,6 +96,7 @@ class NeuralTrainer:
             if batches is not None:
                 self._check_values()
                 self._learner.learn(batches, now)
+                self._bound = None
             self._record(actions, explored, self._lanes.step(actions))
         if not math.isfinite(sum(self._learner.descent.latest())):
             self._check_values()
@@ -137,6 +141,7 @@ class NeuralTrainer:
         self._function.adopt(under("learner/descent/weights", arrays))
         self._blueprint.restore(under("blueprint", arrays))
         self._learner.restore(under("learner", arrays))
+        self._bound = None
         self._tally, self._largest_reward = Tally(**data["tally"]), data["largest_reward"]
         self._explorer.restore(data["explorer"])
         self._learner.random.bit_generator.state = data["learner"]
@@ -148,7 +153,8 @@ class NeuralTrainer:
         self._trial.lanes.close()
 
     def _values(self, state: Arrays) -> Array:
-        return np.asarray(self._function.compiled(self._learner.descent.weights, state))
+        self._bound = self._bound or self._function.bound(self._learner.descent.weights)
+        return self._bound(state)
 
     def _record(self, actions: Ints, explored: Bools, step: Step) -> None:
         method, inputs, tally = self._method, self._function.inputs, self._tally
