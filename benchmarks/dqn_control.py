@@ -10,7 +10,7 @@ GOALS = {"Acrobot-v1": -90, "MountainCar-v0": -115, "LunarLander-v3": 200, "Cart
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=list(GOALS), choices=list(GOALS))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13, 14, 15])
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23, 24, 25])
     parser.add_argument("--episodes", type=int, default=100, help="for each evaluation")
     args = parser.parse_args()
     for env in args.envs:

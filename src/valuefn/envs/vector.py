@@ -121,7 +121,9 @@ class GymLanes:
             self._release(env)
 
     def _reset(self, lane: int) -> None:
-        seed = seeds.derive(self._seed, "episode", lane, int(self._episodes[lane]))
+        seed = (
+            seeds.derive(self._seed, "episode", lane, int(self._episodes[lane])) % 2**32
+        )  # some take no more
         self._taken[lane] = []
         self._see(lane, *self._envs[lane].reset(seed=seed))
 

@@ -77,7 +77,10 @@ class Inputs:
         centre, spread = values.mean(axis=0), values.std(axis=0)
         declared = np.array([(axis.high - axis.low) / 2 if axis.bounded else 0 for axis in self.axes])
         fallback = np.where(declared > 0, declared, np.maximum(np.abs(centre), 1))
-        unit = np.where(np.ptp(values, axis=0) > 0, spread, fallback)
+        # A good policy goes further than a random one, so bounds that are not absurdly wide count too.
+        reach = np.ptp(values, axis=0)
+        spread = np.where(reach >= declared / 10, np.maximum(spread, declared / 6), spread)
+        unit = np.where(reach > 0, spread, fallback)
         self.scales[f"{VECTOR}/centre"][~self._labels] = centre[~self._labels]
         self.scales[f"{VECTOR}/unit"][~self._labels] = unit[~self._labels]
         self.scales["bend"] = np.array(True)

@@ -1,6 +1,6 @@
 """A network that has been trained."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,7 +12,7 @@ from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
 from valuefn.features.memory import Memory
-from valuefn.neural.function import Function, Weights, to_host
+from valuefn.neural.function import Function, to_host
 from valuefn.neural.inputs import Inputs
 from valuefn.neural.methods import Network, OwnNetwork
 from valuefn.neural.names import nest, under
@@ -59,6 +59,8 @@ class NeuralModel:
         self.action_space = self.actions.space
         self._last = self._function.adopt(last)
         self._best = self._function.adopt(best) if best else None
+        self._predicting = self._function.bound(self._last)
+        self._acting = self._function.bound(self._best) if self._best else self._predicting
         self._previous: int | None = None
 
     def reset(self) -> None:
@@ -69,7 +71,7 @@ class NeuralModel:
         """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
         if self._recall:
             observation = self._recall.see(observation, self._previous, reward)
-        values = self._rate(self._best or self._last, self._inputs.split([observation]), [mask])
+        values = self._rate(self._acting, self._inputs.split([observation]), [mask])
         self._previous = int(values.argmax())
         return self.actions.fresh(self._previous)
 
@@ -112,14 +114,14 @@ class NeuralModel:
         for start in range(0, len(observations), _CHUNK):
             rows = slice(start, start + _CHUNK)
             parts = self._inputs.split(observations[rows])
-            values[rows] = self._rate(self._last, parts, None if masks is None else masks[rows])
+            values[rows] = self._rate(self._predicting, parts, None if masks is None else masks[rows])
         return values
 
-    def _rate(self, weights: Weights, parts: list[Array], masks: Any) -> Floats:
+    def _rate(self, function: Callable[[Arrays], Array], parts: list[Array], masks: Any) -> Floats:
         """Action values. With `masks`, forbidden ones are −∞. A mask of None is the one seen in training."""
         states, count = self._inputs.state(parts), len(parts[0])
         rows = np.arange(count if count == 1 else max(count, _CHUNK)) % count
-        outputs = self._function.compiled(weights, {name: value[rows] for name, value in states.items()})
+        outputs = function({name: value[rows] for name, value in states.items()})
         values = np.asarray(outputs, dtype=float)[:count] * self._blueprint.unit
         if masks is not None:
             usual = np.broadcast_to(self._blueprint.offers.allowed(states), values.shape)
@@ -138,7 +140,7 @@ class SurveyedModel(NeuralModel):
     def survey(self, states: Floats) -> tuple[Floats, Ints]:
         """The values of the agent's own flat states, and the positions of their greedy actions."""
         parts, masks = self._inputs.split_flat(states), [None] * len(states)
-        last, best = (self._rate(weights, parts, masks) for weights in (self._last, self._best or self._last))
+        last, best = (self._rate(each, parts, masks) for each in (self._predicting, self._acting))
         return last.max(axis=1), best.argmax(axis=1)
 
 

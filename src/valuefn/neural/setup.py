@@ -39,6 +39,8 @@ def prepare(plan: Plan, source: Source) -> tuple[Plan, Trainer]:
         raise InputError(f"Networks and presets work with --method dqn, and not with {given.name}.")
     if plan.form == "action-in":
         raise InputError("dqn has one output an action. Leave out --form, or use a linear method.")
+    if plan.policy is not None or plan.behaviour is not None:
+        raise InputError("dqn learns its own policy. Leave out --policy and --behaviour.")
     game = is_atari(source.id) and atari.from_pixels(source.args)
     if game and plan.memory:
         raise InputError(
@@ -72,7 +74,7 @@ def prepare(plan: Plan, source: Source) -> tuple[Plan, Trainer]:
             opened.callback(lanes.close)
             return lanes
 
-        lanes, episodes = open_lanes(method.envs), 4 if game else 10
+        lanes, episodes = open_lanes(method.envs), 4 if game else 16
         measuring = network.standardise or method.reward_unit is None
         parts, rewards = _probe(lanes, plan.seed, _PROBE_STEPS if measuring else 1)
         if network.standardise:
