@@ -18,7 +18,7 @@ CASES = {
         "warmup": 1_000, "envs": 1, "exploring": 8_000, "epsilon": 0.04,
     },
     "pong": {
-        "steps": 6_000, "alpha": 1e-4, "batch": 32, "target": 1_000, "every": 4, "updates": 1,
+        "steps": 4_000, "alpha": 1e-4, "batch": 32, "target": 1_000, "every": 4, "updates": 1,
         "warmup": 200, "envs": 4, "exploring": 200, "epsilon": 0.01,
     },
 }  # fmt: skip

@@ -56,7 +56,7 @@ class NeuralModel:
         self._recall = blueprint.recall and blueprint.recall.fresh()
         self.actions, self.eval_epsilon = blueprint.actions, blueprint.eval_epsilon
         self.observation_space = self._recall.observed if self._recall else self._inputs.space
-        self.action_space = self.actions.space
+        self.action_space, self.remembers = self.actions.space, self._recall is not None
         self._last = self._function.adopt(last)
         self._best = self._function.adopt(best) if best else None
         self._predicting = self._function.bound(self._last)
