@@ -42,9 +42,7 @@ def main() -> None:
     parser.add_argument("--played", type=int, default=8_000)
     args = parser.parse_args()
     taken = measure(args.game, args.size, args.played)
-    print(
-        f"{args.game}: {taken / 1e9:.2f} GB for {args.size:,} transitions, {taken / args.size:,.0f} bytes each"
-    )
+    print(f"{args.game}: {taken / 1e9:.2f} GB for {args.size:,}, or {taken / args.size:,.0f} bytes each")
     print(f"Two uncompressed stacks a transition would take {2 * 4 * 84 * 84 * args.size / 1e9:.1f} GB")
 
 

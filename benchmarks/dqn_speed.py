@@ -11,14 +11,14 @@ import sys
 import time
 from importlib.metadata import version
 
-# RL Zoo's settings. Its Pong starts to learn later, and takes one step at a time where this takes four at once.
+# CartPole has RL Zoo's settings. Pong has the Nature network, and is past its warm-up almost at once.
 CASES = {
     "cartpole": {
         "steps": 50_000, "alpha": 2.3e-3, "batch": 64, "target": 10, "every": 256, "updates": 128,
         "warmup": 1_000, "envs": 1, "exploring": 8_000, "epsilon": 0.04,
     },
     "pong": {
-        "steps": 4_000, "alpha": 1e-4, "batch": 32, "target": 1_000, "every": 4, "updates": 1,
+        "steps": 10_000, "alpha": 1e-4, "batch": 32, "target": 1_000, "every": 4, "updates": 1,
         "warmup": 200, "envs": 4, "exploring": 200, "epsilon": 0.01,
     },
 }  # fmt: skip
@@ -52,7 +52,7 @@ def ours(case: str, steps: int, precision: str | None) -> float:
     else:
         env, network = "CartPole-v1", MLP(hidden=(256, 256), **bare)
     clock, began = [], time.perf_counter()
-    # The last call of `watch` comes when learning ends, before the final evaluation, which the peers do not make.
+    # `watch` is last called when learning ends, before the final evaluation, which the peers do not make.
     train(
         env,
         method,
@@ -120,8 +120,9 @@ def main() -> None:
         )
         release, text = done.stdout.split()[-2:]
         seconds[library] = took = float(text)
+        ratio = took / seconds["valuefn"]
         print(
-            f"{library} {release}: {took:.1f} s, {steps / took:,.0f} steps/s, {took / seconds['valuefn']:.2f}×",
+            f"{library} {release}: {took:.1f} s, {steps / took:,.0f} steps/s, {ratio:.2f}×",
             flush=True,
         )
 

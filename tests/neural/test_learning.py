@@ -14,12 +14,14 @@ SETTLING = {"alpha": "1e-2..1e-4@6000@geometric"}
 
 def test_action_values_reach_the_exact_ones(tmp_path):
     random = np.random.default_rng(0)
-    moves, rewards = 0.9 * random.dirichlet(np.ones(4), (4, 2)), random.normal(size=(4, 2))
+    moves, rewards = random.dirichlet(np.ones(4), (4, 2)), random.normal(size=(4, 2))
     np.savez(tmp_path / "mdp.npz", P=moves, R=rewards, start=np.full(4, 0.25), gamma=0.8)
     exact = np.zeros((4, 2))
     for _ in range(200):
         exact = rewards + 0.8 * moves @ exact.max(axis=1)
-    model = trained(tmp_path / "mdp.npz", 30_000, {"alpha": "1e-2..2e-5@30000@geometric", "epsilon": 0.3})
+    model = trained(
+        tmp_path / "mdp.npz", 30_000, {"alpha": "1e-2..2e-5@30000@geometric", "epsilon": 0.5, "persist": 1}
+    )
     np.testing.assert_allclose(model.action_values(np.arange(4)), exact, atol=0.08)
 
 

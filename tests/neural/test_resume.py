@@ -54,7 +54,8 @@ def test_an_environment_that_ignores_its_seed_begins_anew():
 
 
 def test_on_atari_the_games_are_cut_and_nothing_else_changes(tmp_path):
-    first, second = (trainer("ALE/Pong-v5", {"envs": 2, "batch": 4}, None) for _ in range(2))
+    method, network = {"envs": 2, "batch": 4, "reward_unit": 1}, "mlp:hidden=4,standardise=false"
+    first, second = (trainer("ALE/Pong-v5", method, network) for _ in range(2))
     first.advance(100, FOR_EVER)
     expected = through_a_file(first.checkpoint(), tmp_path)
     second.restore(files.read_bundle(tmp_path / "checkpoint"))
