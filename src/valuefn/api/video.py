@@ -48,7 +48,7 @@ def save_video(model: Any, source: Source, path: str | Path, seed: int) -> int:
 
 
 def _frames(model: Any, source: Source, env: gym.Env[Any, Any], seed: int) -> Any:
-    observation, info = env.reset(seed=seeds.derive(seed, "video"))
+    observation, info = env.reset(seed=seeds.derive(seed, "video") % 2**32)
     model.reset()
     reward, ended = 0.0, False
     while True:
