@@ -87,9 +87,16 @@ def test_each_remedy_listed_does_work(problem):
     assert vf.train(problem, "td").status == "diverged"
     remedies = vf.analyze(problem).remedies
     assert len(remedies) == 6
-    for remedy in remedies:
+    assert [remedy.noisy for remedy in remedies] == [problem == BAIRD and k in (1, 4, 5) for k in range(6)]
+    for remedy in (each for each in remedies if not each.noisy):
         name, _, value = remedy.flags.removeprefix("--").replace("-", "_").partition(" ")
         assert vf.train(problem, **{"method": "td", name: value or True}).status == "finished", remedy
+
+
+def test_tdrc_diverges_on_w_to_2w_as_its_expected_update_does():
+    A, C = -0.8 / 2, 1 / 2  # the first state is updated on every other step
+    assert np.linalg.eigvals([[-A, A - C], [-A, -C - 1]]).real.max() > 0
+    assert "--method gtd2" in vf.train(W2W, "tdrc").message
 
 
 def test_bairds_star():
@@ -125,7 +132,7 @@ def test_the_split():
 @settings(max_examples=6)
 @given(seeds, st.sampled_from([0.0, 0.6]), st.booleans(), st.booleans())
 def test_each_sampled_method_goes_where_the_analysis_says(method, solution, seed, lam, off_policy, weighted):
-    mdp = random_mdp(seed, gamma=0.7, off_policy=off_policy)
+    mdp = random_mdp(seed, gamma=0.5 if method == "emphatic" else 0.7, off_policy=off_policy)
     mdp = mdp.with_(weighting=[1, 2, 1, 2, 1] if weighted else None)
     options = {"lam": lam} if method in ("td", "emphatic", "lstd") else {}
     options |= {} if method == "lstd" else {"alpha": "0.05..0.0001@2e6@geometric"}

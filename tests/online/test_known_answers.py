@@ -1,3 +1,5 @@
+import dataclasses
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -19,6 +21,15 @@ def test_boyans_chain(method):
     np.testing.assert_allclose(
         vf.train("valuefn/BoyanChain-v0", method).model.weights, [-24, -16, -8, 0], atol=0.15
     )
+
+
+@pytest.mark.parametrize("method", ["td", "mc", "lambda-return", "q"])
+@pytest.mark.parametrize("limit", [5, -1])
+def test_default_step_sizes_reach_a_long_horizon(method, limit):
+    mdp = random_mdp(0, actions=1, features=0, gamma=0.99, ending=0)
+    mdp = dataclasses.replace(mdp, reward=mdp.reward + 3)
+    model = vf.train(mdp, method, env_args={"max_episode_steps": limit}, score=False).model
+    np.testing.assert_allclose(model.predict(range(5)), vf.policy_values(mdp), rtol=0.02)
 
 
 def test_one_hot_features_equal_a_table():

@@ -39,7 +39,7 @@ def test_flags_win_over_a_settings_file():
 
 def test_divergence_has_its_own_status_and_a_remedy():
     result = valuefn_json("train", "valuefn/BairdStar-v0", "--method", "td", "--out", "run", status=3)
-    assert result["status"] == "diverged" and "--method tdrc" in result["message"]
+    assert result["status"] == "diverged" and "--method gtd2" in result["message"]
     assert vf.resume("run").status == "diverged"
     with pytest.warns(UserWarning, match="diverged"):
         vf.load("run")
@@ -118,7 +118,7 @@ def test_no_two_streams_share_a_seed():
             return super().reset()
 
     for seed in (0, 1):
-        vf.evaluate(vf.train(Noting, steps=400, seed=seed), 50, seed=seed)
+        vf.evaluate(vf.train(Noting, steps=400, alpha=0.1, seed=seed), 50, seed=seed)
     assert len(seeds) == len(set(seeds)) > 500
     assert derive(0, "a") != derive(0, "b")
 

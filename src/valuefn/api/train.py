@@ -133,8 +133,8 @@ def resume(
     changes = {"steps": steps, "episodes": episodes, "checkpoint_every": checkpoint_every}
     plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
     plan = plan.replace(features=plan.features and with_own(plan.features, features))
-    if steps and not episodes:
-        plan = plan.replace(episodes=None)
+    if steps or episodes:
+        plan = plan.replace(steps=steps, episodes=episodes)
     checkpoint = _read_checkpoint(folder)
     plan, trainer = make_trainer(plan, source, stored=checkpoint and trainer_part(checkpoint))
     with closing(trainer):

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 
 from valuefn.arrays import Bools, Floats, Ints
-from valuefn.envs.checks import ROUNDING, check_coverage, distributions, numbers, policy_table, positions
+from valuefn.envs.checks import ROUNDING, distributions, importance_ratios, numbers, policy_table, positions
 from valuefn.errors import InputError
 from valuefn.features.custom import Rows, as_rows
 from valuefn.settings import Share, convert
@@ -60,6 +60,10 @@ class FiniteMDP:
     def followed(self) -> Floats:
         """The policy that produces the experience."""
         return self.target if self.behaviour is None else self.behaviour
+
+    @property
+    def ratios(self) -> Floats:
+        return importance_ratios(self.target, self.followed)
 
     @classmethod
     def from_arrays(cls, P: Any, R: Any, start: Any, gamma: float | None = None, **extras: Any) -> Self:
@@ -175,7 +179,7 @@ class FiniteMDP:
         if first_state is not None:
             changes["first_state"] = convert("first_state", first_state, int)
         changed = replace(self, **changes)
-        check_coverage(changed.target, changed.followed)
+        importance_ratios(changed.target, changed.followed)
         return changed
 
     def __repr__(self) -> str:

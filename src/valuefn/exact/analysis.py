@@ -38,6 +38,8 @@ class Remedy:
     change: str
     flags: str
     value_error: float
+    noisy: bool = False
+    """Whether it is stable only in expectation, because its importance ratios have unbounded variance."""
 
 
 @dataclass(frozen=True, repr=False)
@@ -98,8 +100,7 @@ def analyse(mdp: FiniteMDP, X: Any, initial: Floats, gamma: float, lam: float, n
         optimal = policy_iteration(mdp, gamma).start_value
     except NeverEnds:
         optimal = None
-    ratio = np.divide(mdp.target, mdp.followed, out=np.zeros_like(mdp.target), where=mdp.followed > 0).max()
-    cautious = 0.1 / (X.multiply(X).sum(axis=1).max() * ratio or 1)
+    cautious = 0.1 / (X.multiply(X).sum(axis=1).max() * mdp.ratios.max() or 1)
     found = (_large_table if size > MOST_FEATURES else _linear)(truth, initial, lam)
     weights = found.pop("weights")
     if found["max_alpha"]:
@@ -187,18 +188,40 @@ def _remedies(exact: Solutions, weights: dict[str, Floats], least: float, lam: f
     higher = min(math.ceil(100 * (least + (1 - least) / 4)) / 100, 1.0)
     if (longer := exact.td(higher)).stable:
         change = f"raise λ above {least:.4g}"
-        remedies.append(Remedy(change, f"--lam {higher:g}", truth.value_error(longer.weights)))
+        remedies.append(
+            Remedy(change, f"--lam {higher:g}", truth.value_error(longer.weights), _is_noisy(truth, higher))
+        )
     table = replace(truth, X=sparse.eye_array(len(truth.d), format="csr"))
     error = table.value_error(table_weights(truth, lam, np.zeros(len(truth.d))))
     remedies.append(Remedy("give each state its own value", "--features table", error))
-    # A gradient method has somewhere to go if its solution really does zero the projected error.
+    # Of the gradient methods, only GTD2 is stable whatever its two step sizes. It has somewhere to go
+    # if its solution really does zero the projected error.
     scale = truth.bellman_error(exact.initial) + truth.bellman_error(weights["mc"])
     if truth.projected_error(weights["gradient-td"]) <= 1e-6 * scale:
         error = truth.value_error(weights["gradient-td"])
-        remedies.append(Remedy("follow the projected error's gradient", "--method tdrc", error))
+        remedies.append(Remedy("follow the projected error's gradient", "--method gtd2", error))
     for change, name in (("reweight the states", "emphatic"), ("use whole returns", "mc")):
-        remedies.append(Remedy(change, f"--method {name}", truth.value_error(weights[name])))
+        remedies.append(
+            Remedy(change, f"--method {name}", truth.value_error(weights[name]), _is_noisy(truth, 1.0))
+        )
     return remedies
+
+
+def _is_noisy(truth: Truth, lam: float) -> bool:
+    """Whether the second moment of a trace, a running product of γλρ, keeps growing."""
+    mdp = truth.chain.mdp
+    growth, moment, rates = (
+        (truth.gamma * lam) ** 2 * truth.chain.moves(mdp.ratios.ravel()[mdp.pair]),
+        truth.d,
+        [],
+    )
+    for _ in range(200):
+        moment = moment @ growth
+        if not moment.any():
+            return False
+        rates.append(np.log(moment.sum()))
+        moment = moment / moment.sum()
+    return bool(np.mean(rates[100:]) > 1e-9)
 
 
 def _path(A: Floats, b: Floats, w: Floats, eigenvalues: Any) -> Floats:

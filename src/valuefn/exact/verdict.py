@@ -28,6 +28,7 @@ def paragraphs(found: "Analysis") -> list[str]:
             "are not updated as often as the policy visits them, and the update has an eigenvalue whose real "
             f"part is {found.eigenvalues.real.min():.4g}.",
             f"Each of these was checked on this problem, and is enough: {remedies}.",
+            *_caution(found),
         ]
     quality = (
         f"It ends with a value error of {td:.4g}, and the least that these features allow is {best:.4g}."
@@ -48,6 +49,12 @@ def paragraphs(found: "Analysis") -> list[str]:
     return [f"{name} is stable here. {quality}{doubt}", steps]
 
 
+def _caution(found: "Analysis") -> list[str]:
+    noisy = " and ".join(remedy.flags for remedy in found.remedies if remedy.noisy)
+    text = "stable only in expectation. Importance ratios give the sampled updates unbounded variance"
+    return [f"Take care with {noisy}: {text}, so they need a very small step size."] if noisy else []
+
+
 def summary(found: "Analysis") -> str:
     best = (
         "unbounded" if found.optimal_start_value is None else f"{tidy(found.optimal_start_value, found):.6g}"
@@ -59,7 +66,7 @@ def summary(found: "Analysis") -> str:
     if found.remedies:
         lines.append(f"{'Each of these is enough':<60}value error")
         lines += [f"  {r.change:<39}{r.flags:<19}{tidy(r.value_error, found):>11.4g}" for r in found.remedies]
-        lines.append("")
+        lines += ["", *(textwrap.fill(text, 100) + "\n" for text in _caution(found))]
     lines.append(f"{'Fixed point of':<20}" + "".join(f"{label:>13}" for label in ERRORS.values()))
     for name, solution in found.solutions.items():
         errors = (tidy(getattr(solution, error), found) for error in ERRORS)

@@ -125,8 +125,10 @@ def divergence(method: Any, task: Task, steps: int) -> str:
     if getattr(method, "trace", None) == "accumulating" and not (task.off_policy or task.weighted):
         remedies.append("trace=true-online")
     if method.name in ("td", "lambda-return") and (task.off_policy or task.weighted):
-        remedies += ["a higher --lam", "--features table", "--method tdrc, which is stable off-policy"]
+        remedies += ["a higher --lam", "--features table", "--method gtd2, which is stable off-policy"]
         remedies[-1] += " (`valuefn analyze` tells which of these work)"
+    if method.name in ("tdc", "tdrc"):
+        remedies.append("--method gtd2, which is stable whatever its two step sizes' ratio")
     if getattr(method, "target", None) == "greedy":
         remedies.append("--method sarsa, which learns on-policy")
     return f"The weights diverged at step {steps:,}. Try {', or '.join(remedies)}."

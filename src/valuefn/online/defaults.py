@@ -3,6 +3,8 @@
 No choice depends on the run's length, so a longer run extends a shorter one.
 """
 
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -22,6 +24,7 @@ from valuefn.settings import Method
 GAMMA = 0.99
 EVALUATIONS = 50
 _LARGEST_TABLE = 20_000
+_LONGEST_HORIZON = 200
 
 
 def features(inputs: Inputs, method: Method | None, mdp: FiniteMDP | None) -> Features:
@@ -52,13 +55,35 @@ def steps(design: Design, method: Method, twin: bool) -> int:
     return int(float(f"{max(affordable, 10_000):.0e}"))
 
 
-def method(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float | None) -> Any:
-    """The method with each of its open settings filled. `largest_ratio` is None where it is not known."""
+@dataclass(frozen=True)
+class Pace:
+    """How episodes go under random play."""
+
+    length: float = 1.0
+    ending: float = 0.0
+    """The chance that a step terminates."""
+
+
+def method(
+    chosen: Method,
+    design: Design,
+    task: Task,
+    budget: int,
+    largest_ratio: float | None = None,
+    pace: Callable[[], Pace] = Pace,
+) -> Any:
+    """The method with each of its open settings filled. `pace` is asked only if a table needs a step size."""
     table, discrete = isinstance(design.features, Table), count_states(design.axes) > 0
     corrected = task.off_policy or task.weighted
     lam = 0.0 if table or task.off_policy or (discrete and not chosen.control) else 0.9
+    if chosen.values().get("alpha", 0) is None:
+        averages = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
+        if table and averages and not corrected and getattr(chosen, "trace", None) != "accumulating":
+            chosen = chosen.replace(alpha=_by_visits(chosen, task, pace()))
+        else:
+            ratio = largest_ratio or (4.0 if task.off_policy else 1.0)
+            chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget, ratio))
     return chosen.fill(
-        alpha=_alpha(chosen, design, task, budget, largest_ratio or (4.0 if task.off_policy else 1.0)),
         lam=0.9 if isinstance(chosen, methods.LambdaReturn) else lam,
         trace="accumulating" if corrected else "true-online",
         epsilon=Schedule(1, 0.1, budget // 2) if table else Schedule(0.1, 0, budget * 4 // 5),
@@ -66,16 +91,20 @@ def method(chosen: Method, design: Design, task: Task, budget: int, largest_rati
     )
 
 
-def _alpha(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float) -> Schedule | str:
-    trace = getattr(chosen, "trace", None)
-    sound = trace in (None, "true-online", "replacing") and not (task.off_policy or task.weighted)
-    semi_gradient = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
-    if isinstance(design.features, Table) and sound and semi_gradient:
-        return "1/N" if isinstance(chosen, methods.MC) else "1/N^0.6" if chosen.control else "1/N^0.7"
+def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
+    """A value that bootstraps through H others is H times as slow to settle, so α waits for H visits."""
+    horizon = 1 / max(1 - task.gamma * (1 - pace.ending), 1 / _LONGEST_HORIZON)
+    if isinstance(chosen, methods.MC | methods.MCControl):
+        horizon = max(horizon / pace.length, 1)
+    power = 0.7 if chosen.control else 0.85
+    return f"{round(horizon**power, 1):g}/N^{power}"
+
+
+def _by_steps(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float) -> Schedule:
     # Dense features all pull on the same few directions, and a problem's own are not rescaled.
     start = 0.3 if design.map.bias is None else 0.03
     start *= task.norm / max(_largest_norm(design), task.norm) / largest_ratio
-    if trace == "accumulating" or isinstance(chosen, methods.MC | methods.MCControl):
+    if getattr(chosen, "trace", None) == "accumulating" or isinstance(chosen, methods.MC | methods.MCControl):
         start /= 5
     if isinstance(chosen, methods.Emphatic):
         start *= max(1 - task.gamma, 0.03)

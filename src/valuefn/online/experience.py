@@ -9,7 +9,7 @@ from valuefn.arrays import Floats
 from valuefn.compiled import constant
 from valuefn.envs.acting import Actor, Following, as_table, runs_in_python
 from valuefn.envs.adapter import Adapter
-from valuefn.envs.checks import check_coverage
+from valuefn.envs.checks import importance_ratios
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.source import Source
 from valuefn.envs.world import World
@@ -39,10 +39,8 @@ def given_policy(
     """The compiled form of two tables, or with no arguments, the uniform policy."""
     policy = np.zeros((0, 1)) if policy is None else policy
     behaviour = policy if behaviour is None else behaviour
-    check_coverage(policy, behaviour)
-    ratio = np.divide(policy, behaviour, out=np.zeros_like(policy), where=behaviour > 0)
     interest = np.ones(len(policy)) if interest is None else interest
-    tables = policy.cumsum(axis=1), behaviour.cumsum(axis=1), ratio, interest
+    tables = policy.cumsum(axis=1), behaviour.cumsum(axis=1), importance_ratios(policy, behaviour), interest
     return Given(numbering(axes), *map(constant, tables))
 
 

@@ -92,11 +92,13 @@ class Learner:
         self._task = assembly.make_task(
             plan.replace(method=chosen), design, None, given, off_policy=off_policy
         )
-        self.method = defaults.method(chosen, design, self._task, defaults.steps(design, chosen, False), None)
+        self.method = defaults.method(chosen, design, self._task, defaults.steps(design, chosen, False))
         self._seen, self._arrived = (
             percept(size_of(observation_space), len(self._actions)) for _ in range(2)
         )
         self._agent = assembly.make_agent(self.method, design, self._task, self._seen, given, seed)
+        allowed = self._agent.offered.allowed
+        self._live = LinearModel(design, {"allowed": allowed} if len(allowed) else {}, live=self._agent.w)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action to take: ε-greedy for control, and uniform for prediction."""
@@ -160,4 +162,4 @@ class Learner:
 
     def predict(self, observations: Any, **options: Any) -> Floats:
         """One value a state, as the model's `predict` gives."""
-        return self.model.predict(observations, **options)
+        return self._live.predict(observations, **options)

@@ -32,16 +32,19 @@ def cut(agent: Agent) -> None:
 
 
 @stepping_kernel
-def explore(world: World, memory: Recent, chance: Chance, limit: int, states: Floats) -> None:
-    """Fill `states` from random play. Some episodes hold each action for a while, which reaches further."""
-    episode = length = action = 0
+def explore(world: World, memory: Recent, chance: Chance, limit: int, states: Floats) -> tuple[int, int]:
+    """Fill `states` from random play, and count the episodes begun and those that terminated.
+
+    Some episodes hold each action for a while, which reaches further.
+    """
+    episode = length = action = endings = 0
     over = True
     for t in range(len(states)):
         if not over:
             if length == 0 or not world.seen.mask[action] or chance.below(4 ** (episode % 3)) == 0:
                 action = any_action(world.seen, chance)
             reward, terminated, truncated = world.step(action)
-            length += 1
+            length, endings = length + 1, endings + terminated
             over = terminated or truncated or length >= limit
             memory.remember(world.seen.observation, action, reward)
         if over:
@@ -50,6 +53,7 @@ def explore(world: World, memory: Recent, chance: Chance, limit: int, states: Fl
             episode, length, over = episode + 1, 0, False
         for j in range(len(memory.state)):
             states[t, j] = memory.state[j]
+    return episode, endings
 
 
 @part

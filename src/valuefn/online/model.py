@@ -14,12 +14,12 @@ from valuefn.features.spaces import flattener
 from valuefn.features.table import numbering
 from valuefn.online.agent import Offered
 from valuefn.online.design import Design
-from valuefn.online.weights import Fixed
+from valuefn.online.weights import Fixed, Weights
 from valuefn.store.files import Bundle
 
 
 @stepping_kernel
-def _rate(function: Any, w: Fixed, states: Floats, q: Floats) -> None:
+def _rate(function: Any, w: Fixed | Weights, states: Floats, q: Floats) -> None:
     for t in range(len(states)):
         function.look(states[t])
         function.rate(w, q[t])
@@ -42,9 +42,12 @@ def recall(memory: Recent, observations: Floats, actions: Ints, rewards: Floats)
 class LinearModel:
     """It acts with the best weights seen in training, and predicts with the last."""
 
-    def __init__(self, design: Design, arrays: Arrays) -> None:
-        """`arrays` has the `last` and `best` weights, and may have `allowed` and `true_values` by state."""
-        self.design, self.arrays = design, arrays
+    def __init__(self, design: Design, arrays: Arrays, live: Weights | None = None) -> None:
+        """`arrays` has the `last` and `best` weights, and may have `allowed` and `true_values` by state.
+
+        `live` weights, which are still learning, take the place of both.
+        """
+        self.design, self.arrays, self._live = design, arrays, live
         self.control = design.form is not None
         self.observation_space, self.action_space = design.observation_space, design.actions.space
         self.actions, self.true_values = design.actions, arrays.get("true_values")
@@ -110,7 +113,7 @@ class LinearModel:
     def _rate(self, states: Floats, best: bool = False) -> Floats:
         """The values of the agent's own flat states, with the last weights or the best."""
         q = np.empty((len(states), self.design.values))
-        _rate(self._function, Fixed(self.arrays["best" if best else "last"]), states, q)
+        _rate(self._function, self._live or Fixed(self.arrays["best" if best else "last"]), states, q)
         return q
 
     def _allowed(self, state: Floats, mask: Any = None) -> Bools:

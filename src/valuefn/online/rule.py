@@ -62,7 +62,7 @@ class Task:
     """Under `train`, the `Senses` of the agent."""
 
 
-_BY_VISITS = re.compile(r"1/N(?:\^(1|1\.0*|0?\.\d+))?", re.IGNORECASE)
+_BY_VISITS = re.compile(r"(\d+\.?\d*)/N(?:\^(1|1\.0*|0?\.\d+))?", re.IGNORECASE)
 
 
 def _as_step_size(given: Any) -> Schedule | str:
@@ -70,13 +70,14 @@ def _as_step_size(given: Any) -> Schedule | str:
 
 
 Alpha = Annotated[Any, BeforeValidator(_as_step_size)]
-"""A schedule; or `1/N` or `1/N^0.7`, where N counts the updates in which a feature was active."""
+"""A schedule; or `1/N` or `5/N^0.7`, at most 1, where N counts the updates in which a feature was active."""
 
 
 @part
 class StepSize(NamedTuple):
     schedule: Ramp
     norm: float
+    boost: float
     power: float
     visits: Floats
     result: Sparse
@@ -93,16 +94,17 @@ class StepSize(NamedTuple):
         if len(self.visits):
             for k in range(x.used[0]):
                 self.visits[x.where[k]] += 1
-                self.result.value[k] /= self.visits[x.where[k]] ** self.power
+                self.result.value[k] *= min(self.boost / self.visits[x.where[k]] ** self.power, 1.0)
         return self.result
 
 
 def step_size(alpha: Alpha, task: Task, *, by_visits: bool = True) -> StepSize:
     if isinstance(alpha, Schedule):
-        return StepSize(alpha.ramp(), task.norm, 0.0, np.zeros(0), sparse(task.most_active))
+        return StepSize(alpha.ramp(), task.norm, 1.0, 0.0, np.zeros(0), sparse(task.most_active))
     if not by_visits:
         raise InputError(
             f"This method has no step size {alpha}. Use a schedule, as in 0.1..0.001@1e6@harmonic."
         )
+    boost = float(alpha.partition("/")[0])
     power, visits = float(alpha.partition("^")[2] or 1), np.zeros(len(task.initial))
-    return StepSize(as_schedule(1).ramp(), task.norm, power, visits, sparse(task.most_active))
+    return StepSize(as_schedule(1).ramp(), task.norm, boost, power, visits, sparse(task.most_active))

@@ -46,7 +46,7 @@ class LinearTrainer:
         self._explored = stored.arrays.get("explored") if stored else None
         space = source.observation_space
         self.design = design = assembly.make_design(
-            plan, space, experience.actions, control, mdp, self._explore
+            plan, space, experience.actions, control, mdp, self._typical
         )
         method = plan.method or defaults.control_method(design).replace(**settings)
         self.task = task = assembly.make_task(
@@ -59,7 +59,7 @@ class LinearTrainer:
         )
         budget = defaults.steps(design, method, experience.twin)
         ratio = None if experience.in_python else experience.given.ratio.max(initial=1)
-        self.method = defaults.method(method, design, task, budget, ratio)
+        self.method = defaults.method(method, design, task, budget, ratio, self._pace)
         self.plan = plan.replace(method=self.method, features=design.features).fill(
             form=design.form,
             candidates=design.actions.candidates,
@@ -90,14 +90,22 @@ class LinearTrainer:
         parts = self.method, self.design, self.task, self.world.seen, experience.given
         self.agent = assembly.make_agent(*parts, seed, spare)
 
-    def _explore(self, memory: Memory) -> Floats:
+    def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
-            stage, limit = self.experience.open(derive(0, "explore")), self.source.limit or _EXPLORED // 5
-            recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
-            self._explored = np.zeros((_EXPLORED, len(recent.state)))
-            explore(stage.world, recent, chance(0, "explore"), limit, self._explored)
-            self.experience.release(stage)
+            self._explored = self._explore(memory, _EXPLORED)[0]
         return self._explored
+
+    def _pace(self) -> defaults.Pace:
+        states, episodes, endings = self._explore(Memory(), _EXPLORED // 5)
+        return defaults.Pace(len(states) / episodes, endings / len(states))
+
+    def _explore(self, memory: Memory, steps: int) -> tuple[Floats, int, int]:
+        stage = self.experience.open(derive(0, "explore"))
+        recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
+        states, limit = np.zeros((steps, len(recent.state))), self.source.limit or _EXPLORED // 5
+        episodes, endings = explore(stage.world, recent, chance(0, "explore"), limit, states)
+        self.experience.release(stage)
+        return states, episodes, endings
 
     def tally(self) -> Tally:
         now = self.agent.clock[0]

@@ -30,7 +30,7 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     ]
     note = "Each error is a root mean square over the states, weighted by how often they are updated."
     sections = [
-        Section("Verdict", result["paragraphs"][: 1 if remedies else None], facts, rows=remedies),
+        Section("Verdict", result["paragraphs"], facts, rows=remedies),
         Section("True and fitted values", [note], figure=_values(result, arrays), rows=solutions),
     ]
     if len(result["by_lam"]) > 1:

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from valuefn.api.load import load
+from valuefn.arrays import Bools, Floats
 from valuefn.errors import NeedsFeatures
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section
@@ -44,9 +45,7 @@ def _plot_curve(panel: Any, curve: curves.Curve) -> None:
     for name, label, colour in lines:
         known = np.isfinite(curve.get(name, []))
         if known.any():
-            panel.plot(
-                curve["step"][known], curve[name][known], ".-", ms=3, lw=1.2, color=colour, label=label
-            )
+            panel.plot(*_pooled(curve, name, known), ".-", ms=3, lw=1.2, color=colour, label=label)
     if errors and (curve["true_error"] > 0).any():
         panel.set_yscale("log")
     panel.set(title="Learning curve", xlabel="step", ylabel="root mean squared error" if errors else "return")
@@ -56,6 +55,17 @@ def _plot_curve(panel: Any, curve: curves.Curve) -> None:
         panel.legend(frameon=False, loc="upper right" if errors else "lower right")
     else:
         panel.text(0.5, 0.5, "No episode has ended", ha="center", transform=panel.transAxes)
+
+
+def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Floats]:
+    """The early rows are close together, and hold few episodes each. Pool them into even stretches."""
+    steps, values = curve["step"][known], curve[name][known]
+    if name != "mean_return":
+        return steps, values
+    episodes = np.diff(curve["episodes"], prepend=0)[known]
+    stretch = np.unique(np.ceil(100 * steps / steps[-1]), return_inverse=True)[1]
+    total = np.bincount(stretch, episodes)
+    return np.bincount(stretch, episodes * steps) / total, np.bincount(stretch, episodes * values) / total
 
 
 def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:

@@ -47,7 +47,8 @@ class Portrait:
         values, choices = model.survey(states)
         truth = getattr(model, "true_values", None)
         truth = truth if truth is not None and truth.shape == values.shape else None
-        values = np.where(np.abs(values) < 1e100, values, np.nan)
+        untouched = (values == 0) & (len(grid) == 2) & (not count_states(axes))
+        values = np.where(untouched | ~(np.abs(values) < 1e100), np.nan, values)
         return cls(axes, states, grid, values, choices, model.actions, truth)
 
     @property
@@ -55,6 +56,8 @@ class Portrait:
         text = "The values come from the last weights" + (
             "." if self.choices is None else ", and the policy from the best."
         )
+        if np.isnan(self.values).any():
+            text += " Nothing was learned about the blank states."
         if not self.grid:
             text += " Each dot is a state, placed by the two inputs on which its value depends most."
         return text
@@ -73,10 +76,9 @@ class Portrait:
             few = len(labels) <= 10 and not self.actions.continuous
             colours = colormaps["coolwarm" if len(labels) <= 3 or not few else "turbo"].resampled(len(labels))
             half = (labels[-1] - labels[0]) / max(len(labels) - 1, 1) / 2 or 0.5
+            chosen = np.where(np.isnan(self.values), np.nan, labels[self.choices])
             limits = {"vmin": labels[0] - half, "vmax": labels[-1] + half}
-            self._show(
-                policy, labels[self.choices], "Greedy action", colours, labels if few else None, **limits
-            )
+            self._show(policy, chosen, "Greedy action", colours, labels if few else None, **limits)
 
     def _show(
         self, panel: Any, shown: Any, title: str, colours: Any, ticks: Any = None, **limits: float

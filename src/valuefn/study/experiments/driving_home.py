@@ -24,7 +24,9 @@ def run() -> Outcome:
     ):
         changes = vf.train(trip, method, alpha=1, episodes=1).model.weights - TO_GO
         panel.plot(PLACES, total, "o-")
-        panel.quiver(range(5), total[:5], 0, changes, angles="xy", scale_units="xy", scale=1, color="C1")
+        panel.quiver(
+            range(5), total[:5], np.zeros(5), changes, angles="xy", scale_units="xy", scale=1, color="C1"
+        )
         panel.set(title=f"Changes by {method}", ylabel="predicted total minutes", ylim=(28, 45))
         claims.append(near(f"{method} changes the predictions by {expected}", changes, expected, 1e-9))
     return figure, claims

@@ -15,7 +15,7 @@ CASES: dict[str, dict[str, Any]] = {
     "on-policy": {"on_policy": True},
     "λ = 0.6": {"lam": 0.6},
     "a table": {"features": "table", "initial": 1},
-    "tdrc": {"method": "tdrc"},
+    "gtd2": {"method": "gtd2"},
 }
 
 
