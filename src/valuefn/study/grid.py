@@ -91,8 +91,7 @@ def plain(value: Any) -> Any:
         return value.item()
     if isinstance(value, str | int | float | None):
         return value
-    if isinstance(value, Choice | Schedule | PurePath) and not any(
-        kind.holds for kind in getattr(value, "parts", ())
-    ):
+    own = isinstance(value, Features) and any(kind.holds for kind in value.parts)
+    if isinstance(value, Choice | Schedule | PurePath) and not own:
         return str(value)
     return f"{OWN} {getattr(value, '__name__', type(value).__name__)}"
