@@ -90,8 +90,9 @@ def test_optimisers(optimiser, fused):
     np.testing.assert_allclose(descent.weights["w"], w, atol=1e-4)
 
 
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize(("size", "stride"), [(8, 4), (3, 1)])
-def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, stride):
+def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, stride, precision):
     # Small whole numbers are exact in bfloat16, so the two must agree to the last bit.
     random = np.random.default_rng(0)
     images, kernel = (
@@ -99,12 +100,13 @@ def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, strid
     )
 
     @partial(jax.jit, static_argnums=0)
-    def results(precision):
-        output, pull_back = jax.vjp(lambda x, k: convolve(x, k, stride, precision), images, kernel)
+    def results(function):
+        output, pull_back = jax.vjp(function, images, kernel)
         return output, *pull_back(output % 5)
 
-    for fast, plain in zip(results("bfloat16"), results("float32"), strict=True):
-        np.testing.assert_array_equal(fast, plain)
+    layout = {"padding": "VALID", "dimension_numbers": ("NHWC", "HWIO", "NHWC")}
+    plain = results(partial(jax.lax.conv_general_dilated, window_strides=(stride, stride), **layout))
+    np.testing.assert_equal(*jax.device_get([results(lambda x, k: convolve(x, k, stride, precision)), plain]))
 
 
 def test_the_target_network_changes_only_on_schedule():

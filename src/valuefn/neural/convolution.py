@@ -1,7 +1,7 @@
-"""Convolution as matrix products in bfloat16, for processors that multiply it natively.
+"""Convolution as matrix products, which on a CPU is faster than XLA's own, and can be in bfloat16.
 
-XLA's own convolution on a CPU works in float32 whatever it is given. Images are (batch, height, width,
-channels), kernels are (height, width, in, out), and sums are kept in float32.
+Images are (batch, height, width, channels), kernels are (height, width, in, out), and sums are kept in
+float32.
 """
 
 import itertools
@@ -15,12 +15,12 @@ from jax import Array, lax
 
 def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array:
     """An unpadded convolution with a square kernel."""
-    if precision == "bfloat16" and jax.default_backend() == "cpu" and len(kernel) % stride == 0:
+    if jax.default_backend() == "cpu" and len(kernel) % stride == 0:
         _, height, width, depth = images.shape
         size = len(kernel) // stride
         kernel = kernel.reshape(size, stride, size, stride * depth, -1).swapaxes(1, 2)
-        whole_squares = images[:, : height - height % stride, : width - width % stride]
-        return _by_squares(whole_squares, kernel.reshape(size, size, stride**2 * depth, -1), stride)
+        whole = images[:, : height - height % stride, : width - width % stride]
+        return _by_squares(whole, kernel.reshape(size, size, stride**2 * depth, -1), stride, precision)
     return lax.conv_general_dilated(
         images.astype(precision),
         kernel.astype(precision),
@@ -30,48 +30,52 @@ def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array
     ).astype(jnp.float32)
 
 
-@partial(jax.custom_vjp, nondiff_argnums=(2,))
-def _by_squares(images: Array, kernel: Array, stride: int) -> Array:
+@partial(jax.custom_vjp, nondiff_argnums=(2, 3))
+def _by_squares(images: Array, kernel: Array, stride: int, precision: str) -> Array:
     """A convolution at stride 1, in which each square of stride × stride pixels counts as one deep pixel."""
-    return _forward(images, kernel, stride)[0]
+    return _forward(images, kernel, stride, precision)[0]
 
 
-def _forward(images: Array, kernel: Array, stride: int) -> tuple[Array, tuple[Array, Array]]:
-    """Multiply every square by the whole kernel at once, and then add the results up, shifted."""
+def _forward(images: Array, kernel: Array, stride: int, precision: str) -> tuple[Array, tuple[Array, Array]]:
+    """Shift the inputs and then multiply, or multiply and then shift the results: whichever moves less."""
     batch, height, width, _ = images.shape
     size, _, depth, filters = kernel.shape
     rows, columns = height // stride, width // stride
-    squares = _settled(images.astype(jnp.bfloat16)).reshape(batch, rows, stride, columns, -1).swapaxes(2, 3)
-    squares = _settled(squares).reshape(batch, rows, columns, depth)
-    kernel = kernel.astype(jnp.bfloat16)
+    squares = _settled(images.astype(precision)).reshape(batch, rows, stride, columns, -1).swapaxes(2, 3)
+    squares, kernel = _settled(squares).reshape(batch, rows, columns, depth), kernel.astype(precision)
+
+    def window(of: Array, i: int, j: int) -> Array:
+        return of[:, i : rows - size + 1 + i, j : columns - size + 1 + j]
+
+    if depth <= filters:
+        patches = _settled(jnp.concatenate([window(squares, i, j) for i, j, _ in _taps(size, depth)], 3))
+        return _product(patches, kernel.reshape(-1, filters)), (patches, kernel)
     products = _product(squares, kernel.transpose(2, 0, 1, 3).reshape(depth, -1))
-    shifted = [
-        products[:, i : rows - size + 1 + i, j : columns - size + 1 + j, tap]
-        for i, j, tap in _taps(size, filters)
-    ]
+    shifted = [window(products[..., tap], i, j) for i, j, tap in _taps(size, filters)]
     return sum(shifted[1:], shifted[0]), (squares, kernel)
 
 
-def _backward(stride: int, saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
+def _backward(stride: int, precision: str, saved: tuple[Array, Array], slope: Array) -> tuple[Array, Array]:
     # The barriers keep XLA from folding a transpose into a product, which makes that several times slower.
-    squares, kernel = saved
-    batch, rows, columns, depth = squares.shape
-    size, _, _, filters = kernel.shape
-    slope = slope.astype(jnp.bfloat16)
+    inputs, kernel = saved
+    size, _, depth, filters = kernel.shape
+    slope, inputs = slope.astype(precision), inputs.reshape(-1, inputs.shape[3])
     products = _product(slope, lax.optimization_barrier(kernel.transpose(3, 0, 1, 2).reshape(filters, -1)))
-    by_filter = _settled(jnp.moveaxis(slope, 3, 0))
-    shares, shifted = [], []
-    for i, j, tap in _taps(size, depth):
-        margins = ((i, size - 1 - i), (j, size - 1 - j))
-        shares.append(jnp.pad(products[..., tap], ((0, 0), *margins, (0, 0))))
-        shifted.append(jnp.pad(by_filter, ((0, 0), (0, 0), *margins)))
-    by_tap = _settled(jnp.concatenate(shifted)).reshape(size * size * filters, -1)
-    of_kernel = lax.optimization_barrier(_product(by_tap, squares.reshape(-1, depth)))
+    margins = [(((i, size - 1 - i), (j, size - 1 - j)), tap) for i, j, tap in _taps(size, depth)]
+    shares = [jnp.pad(products[..., tap], ((0, 0), *margin, (0, 0))) for margin, tap in margins]
+    batch, rows, columns, _ = shares[0].shape
     of_squares = sum(shares[1:], shares[0]).reshape(batch, rows, columns, stride, -1)
-    return (
-        of_squares.swapaxes(2, 3).reshape(batch, rows * stride, columns * stride, -1),
-        of_kernel.reshape(size, size, filters, depth).swapaxes(2, 3),
-    )
+
+    by_filter = _settled(jnp.moveaxis(slope, 3, 0))
+    if depth <= filters:
+        of_kernel = lax.optimization_barrier(_product(by_filter.reshape(filters, -1), inputs))
+        of_kernel = jnp.moveaxis(of_kernel.reshape(filters, size, size, depth), 0, 3)
+    else:
+        shifted = [jnp.pad(by_filter, ((0, 0), (0, 0), *margin)) for margin, _ in margins]
+        by_tap = _settled(jnp.concatenate(shifted)).reshape(size * size * filters, -1)
+        of_kernel = lax.optimization_barrier(_product(by_tap, inputs))
+        of_kernel = of_kernel.reshape(size, size, filters, depth).swapaxes(2, 3)
+    return of_squares.swapaxes(2, 3).reshape(batch, rows * stride, columns * stride, -1), of_kernel
 
 
 _by_squares.defvjp(_forward, _backward)

@@ -111,7 +111,8 @@ def _keep_scratch_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         top_pad, mmap_threshold = -2, -3
         ctypes.CDLL(None).mallopt(top_pad, 64 << 20)
-        ctypes.CDLL(None).mallopt(mmap_threshold, 32 << 20)
+        for largest_kept in (32 << 20, 60 << 20):  # older versions refuse the second
+            ctypes.CDLL(None).mallopt(mmap_threshold, largest_kept)
 
 
 def copy(arrays: Any) -> Any:
