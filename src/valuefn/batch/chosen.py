@@ -17,6 +17,7 @@ from valuefn.errors import InputError
 from valuefn.features.base import FeatureMap, Features, Inputs, as_features
 from valuefn.features.inputs import Axes, Axis
 from valuefn.logs.episodes import Variable, chunks
+from valuefn.logs.settings import ACTION
 from valuefn.store.files import Bundle
 
 _SAMPLE_VISITS = 200_000
@@ -84,12 +85,12 @@ class Chosen:
 
     @property
     def _inputs(self) -> Inputs:
+        count = sum(variable.name != ACTION for variable in self.variables)
+        numbers = all(variable.labels is None for variable in self.variables[:count])
+
         def arguments(state: Floats) -> tuple[Any, ...]:
-            if all(variable.labels is None for variable in self.variables):
-                return (state.copy(),)
-            return (
-                tuple(variable.show(x) for variable, x in zip(self.variables, state.tolist(), strict=True)),
-            )
+            shown = [variable.show(x) for variable, x in zip(self.variables, state.tolist(), strict=True)]
+            return state[:count].copy() if numbers else tuple(shown[:count]), *shown[count:]
 
         return Inputs(self.axes, self._numbers(self.typical[None]), arguments)
 

@@ -1,9 +1,16 @@
 """The settings of the methods that only make sense over a whole log."""
 
-from typing import ClassVar, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 from valuefn.online.rule import Alpha
-from valuefn.settings import Method, Share
+from valuefn.schedules import ScheduledShare
+from valuefn.settings import Count, Method, NonNegative, Positive, Share
+
+if TYPE_CHECKING:
+    from valuefn.envs.source import Source
+    from valuefn.plan import Plan
+    from valuefn.store.files import Bundle
+    from valuefn.training import Trainer
 
 
 class BatchTD(Method):
@@ -32,3 +39,48 @@ class Replay(Method):
     def __post_init__(self) -> None:
         if self.lam and self.draw == "transitions":
             raise ValueError("Single transitions have no λ-return. Leave out lam, or draw episodes")
+
+
+class Deciding(Method, kw_only=True):
+    """What the methods that choose actions from a log have in common."""
+
+    control: ClassVar[bool] = True
+    ridge: NonNegative | None = None
+    caution: NonNegative | None = None
+    """How many standard errors are taken off each action's value before the best is chosen."""
+    least_support: NonNegative | None = None
+    """An action needs so many rows like the state at hand, or half as many as the commonest there."""
+    lookahead: Share | None = None
+    """The discount under which actions are chosen. The policy is still judged under γ."""
+    iterations: Count | None = None
+    """The most rounds of improvement."""
+
+
+class LSPI(Deciding):
+    """Least-squares policy iteration: LSTDQ and greedy improvement, in turn."""
+
+    name: ClassVar[str] = "lspi"
+    epsilon: ScheduledShare | None = None
+    """Under `train`, how often experience is gathered with a random action."""
+
+    def trainer(self, plan: "Plan", source: "Source", stored: "Bundle | None") -> "tuple[Plan, Trainer]":
+        from valuefn.batch.control.trainer import LSPITrainer
+
+        trainer = LSPITrainer(plan, source)
+        return trainer.plan, trainer
+
+
+class FittedQ(Deciding):
+    """Repeated regression on r + γ max q'."""
+
+    name: ClassVar[str] = "fitted-q"
+    alpha: Positive | None = None
+    """A network's step size."""
+
+
+class ReplayQ(Deciding):
+    """Q-learning on transitions that are drawn from the log again and again."""
+
+    name: ClassVar[str] = "replay-q"
+    alpha: Positive | None = None
+    """The first step size. It falls to a hundredth."""

@@ -90,8 +90,15 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         terminal = usual(*_TERMINATED, *_DONE)
     truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
     state = titles(columns.state, "--state") or usual_state(header)
+    action = title(columns.action, "--action") if columns.action else None
+    propensity = title(columns.propensity, "--propensity") if columns.propensity else None
+    if not columns.state:
+        state = [name for name in state if name != action]
+    if action and action in (*state, *episode, time, reward):
+        raise InputError(f"Column {action!r} is the --action, so it can play no other part, such as --state.")
     if not state:
-        others = [name for name in header if name not in (*episode, time, reward, terminal, truncated)]
+        parts = (*episode, time, reward, terminal, truncated, action, propensity)
+        others = [name for name in header if name not in parts]
         raise InputError(
             "Give --state the columns that describe a row. Leave out any that was filled in later, since it "
             f"would give away the future. Choose from: {', '.join([*others, STEP, ELAPSED])}."
@@ -114,6 +121,8 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         terminal=terminal,
         truncated=truncated,
         next_state=following,
+        action=action,
+        propensity=propensity,
         categorical=titles(columns.categorical, "--categorical"),
     )
 

@@ -58,6 +58,8 @@ def queries_in(
         terminal=columns.terminal if flagged else None,
         truncated=columns.truncated if cut else None,
         next_state=(),
+        action=None,
+        propensity=None,
     )
     rows = read_rows(source, needed, variables)
     return Queries(tuple(rows.states), rows.terminal, *((rows.order, rows.starts) if ordered else ()))

@@ -2,9 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from hashlib import blake2b
 from typing import Any, Self
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
 from valuefn.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
@@ -14,6 +17,7 @@ from valuefn.logs.episodes import GOES_ON, STOPS, TERMINATES, Episodes, Variable
 from valuefn.logs.rows import Rows, counts_rows, read_rows
 from valuefn.logs.settings import STEP, Columns, Spelling
 from valuefn.logs.sources import open_source
+from valuefn.logs.taken import Taken, read_taken
 from valuefn.logs.times import NUMBER
 
 _LEAST_CUT = 20
@@ -31,6 +35,16 @@ class Log:
     reward_left_out: float
     ends: Ends
     notes: list[str]
+    keys: list[pa.Array]
+    """The labels of each of `episodes`, in each column of its key."""
+    taken: Taken | None
+
+    def hashed_keys(self) -> Array:
+        """A 64-bit hash of each episode's key or, without keys, its position."""
+        if not self.keys:
+            return np.arange(len(self.episodes), dtype=np.uint64)
+        joined = pc.binary_join_element_wise(*self.keys, "\0").cast(pa.binary()).to_pylist()
+        return np.frombuffer(b"".join(blake2b(key, digest_size=8).digest() for key in joined), np.uint64)
 
     def at_fixed_cut(self, even: bool) -> Self:
         """Deal with a log in which every episode that reached a certain row was cut there.
@@ -66,13 +80,16 @@ class Log:
         )
 
 
-def read_log(log: Any, columns: Columns, spelling: Spelling, known: Sequence[Variable] = ()) -> Log:
-    """Read a log to learn from, or, given a model's variables, to judge the model on."""
+def read_log(log: Any, columns: Columns, spelling: Spelling, known: Sequence[Variable] = (), strict: bool = True) -> Log:
+    """Read a log to learn from, or, given a model's variables, to judge the model on.
+
+    Unless `strict`, it may be a piece of a log, in which no episode finishes.
+    """
     with open_source(log, spelling, columns.mentioned()) as source:
         columns = names.resolve(columns, source.header)
         if known:
             known = [Variable(name, each.labels) for name, each in zip(columns.state, known, strict=True)]
-        rows = read_rows(source, columns, known, strict=not known)
+        rows = read_rows(source, columns, known, strict=strict and not known)
         if not len(rows.order):
             raise InputError(f"{source.parts[0].name} has no rows.")
         return _assemble(rows, columns)
@@ -86,10 +103,11 @@ def _assemble(rows: Rows, columns: Columns) -> Log:
     fates[last] = np.where(finished, TERMINATES, GOES_ON if rows.next_states else STOPS)
     rewards, left_out = _rewards(rows, columns, fates)
     notes = _notes(rows, columns, finished)
-    states, ends = rows.states, Ends()
+    states, ends, keys = rows.states, Ends(), rows.keys
     if columns.ends_on_row:
         ends = find_ends(states, order[last[finished]], rows.terminal)
         fates[last[finished & (last > starts[:-1])] - 1] = TERMINATES
+        keys = [key.filter(~finished | (last > starts[:-1])) for key in keys]
         kept = np.ones(len(order), bool)
         kept[last[finished]] = False
         order, rewards, fates = order[kept], rewards[kept], fates[kept]
@@ -119,7 +137,9 @@ def _assemble(rows: Rows, columns: Columns) -> Log:
     episodes = Episodes(
         rows.variables, tuple(states), order, rewards, fates, starts, rows.dates not in (None, NUMBER)
     )
-    return Log(episodes, columns, len(rows.order), len(last), int((~finished).sum()), left_out, ends, notes)
+    taken = read_taken(rows, columns, order[fates != STOPS]) if columns.action else None
+    counts = len(rows.order), len(last), int((~finished).sum())
+    return Log(episodes, columns, *counts, left_out, ends, notes, keys, taken)
 
 
 def _finished(rows: Rows, columns: Columns, last: Ints) -> Bools:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.compute as pc
 
 from valuefn.arrays import Array, Bools, Floats, Ints
@@ -39,6 +40,10 @@ class Rows:
     ticks: float
     """How many of `times` make one unit."""
     dates: str | None
+    actions: Labels | Floats | None
+    propensities: Floats | None
+    keys: list[pa.Array]
+    """The labels of each episode, in each column of its key."""
 
     def gaps(self, places: Ints) -> Bools:
         """Whether the next state of the row at each place in `order` differs from the row after it."""
@@ -73,9 +78,10 @@ def read_rows(source: Source, columns: Columns, known: Sequence[Variable] = (), 
         Wanted(columns.reward or "", "--reward", "number"),
     )
     ending, cut = Wanted(flag, "--terminal", "text"), Wanted(columns.truncated or "", "--truncated", "text")
-    wanted = [
-        want for want in (*keys, time, *state.values(), *following.values(), reward, ending, cut) if want.name
-    ]
+    action = Wanted(columns.action or "", "--action", "either")
+    propensity = Wanted(columns.propensity or "", "--propensity", "number")
+    parts = (*keys, time, *state.values(), *following.values(), reward, ending, cut, action, propensity)
+    wanted = [want for want in parts if want.name]
     table = read_table(source, wanted or [Wanted("1", "--state", "text")])
     mixed = [a for a, b in following.items() if type(table.columns[state[a]]) is not type(table.columns[b])]
     if mixed:  # such as a column of numbers whose next state can be "end"
@@ -99,8 +105,9 @@ def read_rows(source: Source, columns: Columns, known: Sequence[Variable] = (), 
         clock, ticks, dates = times.in_unit(
             table.columns[time], table.spelled[time], unit, source.spelling.dates
         )
-    key = joint_key([_key(table, want) for want in keys]) if keys else np.zeros(len(table), np.int32)
-    rewards = table.columns.get(reward)
+    labels = [_key(table, want) for want in keys]
+    key = joint_key(labels) if keys else np.zeros(len(table), np.int32)
+    rewards, actions, propensities = map(table.columns.get, (reward, action, propensity))
     table.columns.clear()
     order, starts = sort_rows(key, clock)
     if not keys and len(order):
@@ -118,9 +125,9 @@ def read_rows(source: Source, columns: Columns, known: Sequence[Variable] = (), 
         if name in (STEP, ELAPSED):
             ordered.insert(place, _since_start(order, starts, clock if name == ELAPSED else None, ticks))
     after = [next_states.get(name, np.empty(0)) for name in columns.state] if next_states else []
-    return Rows(
-        table, variables, ordered, after, rewards, terminal, truncated, order, starts, clock, ticks, dates
-    )
+    named = [each.names.take(each.codes[order[starts[:-1]]]) for each in labels]
+    timing = (order, starts, clock, ticks, dates)
+    return Rows(table, variables, ordered, after, rewards, terminal, truncated, *timing, actions, propensities, named)
 
 
 def _variable(name: str, columns: list[Labels | Floats]) -> Variable:

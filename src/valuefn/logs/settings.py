@@ -8,6 +8,8 @@ from valuefn.errors import InputError
 from valuefn.settings import Settings
 
 STEP, ELAPSED = "@step", "@elapsed"
+ACTION = "@action"
+"""The last input of features in action-in form."""
 
 
 def _as_names(value: Any) -> Any:
@@ -36,10 +38,15 @@ class Columns(Settings):
     reward_on: Literal["leaving", "arrival"] = "leaving"
     categorical: Names = ()
     """State columns whose numbers are mere labels."""
+    action: Name | None = None
+    propensity: Name | None = None
+    """The probability that the logged policy gave to the action taken."""
 
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
             raise InputError("Give either --reward or --time-to-go, not both")
+        if self.propensity and not self.action:
+            raise InputError("--propensity is the probability of the action taken, so it needs --action")
 
     @property
     def logged_state(self) -> tuple[str, ...]:
@@ -52,7 +59,8 @@ class Columns(Settings):
         return bool(self.time_to_go) or self.reward_on == "arrival"
 
     def mentioned(self) -> list[str]:
-        singles = (self.time, self.reward, self.truncated, (self.terminal or "").partition("=")[0])
+        singles: tuple[str | None, ...] = (self.time, self.reward, self.truncated, (self.terminal or "").partition("=")[0])
+        singles += (self.action, self.propensity)
         return [*self.episode, *self.logged_state, *self.next_state, *filter(None, singles)]
 
 

@@ -46,14 +46,18 @@ def write_rows(source: Source, added: Arrays, path: Path) -> None:
             used.append(title.lower())
             is_text = kind in (UNTYPED, "VARCHAR", "BLOB", "JSON") or kind.startswith("ENUM")
             cell = _defused(f"c{i}::VARCHAR") if for_spreadsheet and is_text else f"c{i}"
-            cells.append(f'{cell} AS "{title.replace(chr(34), chr(34) * 2)}"')
+            cells.append(f"{cell} AS {_quoted(title)}")
         return f"SELECT {', '.join(cells)} FROM {part.query()}"
 
     rows = " UNION ALL BY NAME ".join(map(select, source.parts))
     if added:
         columns = {name: pa.array(values, from_pandas=True) for name, values in added.items()}
         source.connection.register("added", pa.table(columns))
-        rows = f"FROM ({rows}) POSITIONAL JOIN added"
+        cells = [
+            f"{_defused(name) if for_spreadsheet and column.type == pa.string() else name} AS {name}"
+            for name, column in zip(map(_quoted, columns), columns.values(), strict=True)
+        ]
+        rows = f"FROM ({rows}) POSITIONAL JOIN (SELECT {', '.join(cells)} FROM added)"
     with files.replacing(path) as scratch:
         try:
             source.connection.execute(
@@ -61,6 +65,10 @@ def write_rows(source: Source, added: Arrays, path: Path) -> None:
             )
         except duckdb.Error as error:
             raise OSError(str(error).splitlines()[0]) from error
+
+
+def _quoted(title: str) -> str:
+    return '"' + title.replace('"', '""') + '"'
 
 
 def _defused(cell: str) -> str:

@@ -1,0 +1,1 @@
+"""Choosing actions from a log, and judging a policy on one."""

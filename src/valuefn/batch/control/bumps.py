@@ -1,0 +1,115 @@
+"""The default features for choosing actions: broad Gaussians over the log's states, and a plane."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from valuefn.arrays import Array, Floats, Ints
+from valuefn.logs.episodes import Variable
+from valuefn.seeds import generator
+from valuefn.store.files import Bundle
+
+_SAMPLE = 20_000
+_LEVELS_IN_ALL = 100
+_REACH = 2.0
+"""The outer centres of a grid lie this many standard deviations from the mean."""
+_BEND = 3.0
+"""Beyond about this many standard deviations, a number grows only logarithmically."""
+
+
+@dataclass(frozen=True)
+class Scaler:
+    """A state as moderate numbers: each number standardised, and a flag for each commoner label or gap."""
+
+    numbers: Ints
+    middle: Floats
+    spread: Floats
+    flagged: Ints
+    levels: Floats
+
+    @classmethod
+    def of(cls, variables: Sequence[Variable], states: Floats) -> Self:
+        known = np.ma.masked_invalid(states)
+        spread, labelled = known.std(axis=0).filled(0.0), sum(each.labels is not None for each in variables)
+        numbers = np.flatnonzero((spread > 0) & [each.labels is None for each in variables])
+        flags = []
+        for place, (variable, column) in enumerate(zip(variables, states.T, strict=True)):
+            if variable.labels is not None:
+                codes, counts = np.unique(column, return_counts=True)
+                commonest = np.argsort(-counts, kind="stable")[: max(2, _LEVELS_IN_ALL // labelled)]
+                flags += [(place, code) for code in codes[commonest]]
+            elif np.isnan(column).any():
+                flags.append((place, np.nan))
+        flagged, levels = np.reshape(flags, (-1, 2)).T
+        return cls(numbers, known.mean(axis=0).filled(0.0)[numbers], spread[numbers], flagged.astype(int), levels)
+
+    def __call__(self, states: Floats) -> Floats:
+        numbers = np.nan_to_num((states[:, self.numbers] - self.middle) / self.spread, posinf=0, neginf=0)
+        seen = states[:, self.flagged]
+        flags = (seen == self.levels) | (np.isnan(seen) & np.isnan(self.levels))
+        return np.hstack([_BEND * np.arcsinh(numbers / _BEND), flags])
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(**{name: bundle.arrays[name] for name in cls.__dataclass_fields__})
+
+
+@dataclass(frozen=True)
+class Bumps:
+    """Feature 0 is the constant."""
+
+    scaler: Scaler
+    centres: Floats
+    sigma: float
+    tabular = False
+    needs_ridge = True
+
+    @classmethod
+    def of(cls, variables: Sequence[Variable], states: Floats, budget: int) -> Self:
+        """Up to `budget` centres: a grid if that allows three a column, and otherwise some of the states."""
+        rng = generator(0, "centres")
+        sample = states[rng.permutation(len(states))[:_SAMPLE]]
+        scaler = Scaler.of(variables, sample)
+        points = scaler(sample)
+        each = min(int(budget ** (1 / max(points.shape[1], 1)) + 1e-9), 9)
+        if each >= 3 and points.shape[1] and not len(scaler.flagged):
+            line = np.linspace(-_REACH, _REACH, each)
+            grid = np.stack(np.meshgrid(*[line] * points.shape[1]), axis=-1).reshape(-1, points.shape[1])
+            return cls(scaler, grid, float(line[1] - line[0]))
+        return cls(scaler, np.unique(points[:budget], axis=0), float(np.sqrt(points.var(axis=0).sum())) or 1.0)
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(Scaler.open(bundle), bundle.arrays["centres"], bundle.data["sigma"])
+
+    @property
+    def size(self) -> int:
+        return 1 + sum(self.centres.shape)
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    def matrix(self, states: Floats) -> Floats:
+        points, x = self.scaler(states), np.ones((len(states), self.size))
+        near = points @ self.centres.T
+        near -= np.sum(points**2, axis=1, keepdims=True) / 2
+        near -= np.sum(self.centres**2, axis=1) / 2
+        x[:, 1 : 1 + points.shape[1]] = points
+        np.exp(near / self.sigma**2, out=x[:, 1 + points.shape[1] :])
+        return x
+
+    def encode(self, states: Floats) -> tuple[Array, Floats]:
+        return np.tile(np.arange(self.size, dtype=np.int32), (len(states), 1)), self.matrix(states)
+
+    def penalty(self) -> Any:
+        return sparse.diags_array(np.minimum(np.arange(self.size), 1.0), format="csr")
+
+    def bundle(self) -> Bundle:
+        return Bundle({"kind": "bumps", "sigma": self.sigma}, vars(self.scaler) | {"centres": self.centres})
+
+    def __str__(self) -> str:
+        return "a plane and broad Gaussians"

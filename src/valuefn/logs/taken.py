@@ -1,0 +1,99 @@
+"""The actions in a log, and the probabilities with which they were taken."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from valuefn.arrays import Floats, Ints
+from valuefn.errors import InputError
+from valuefn.logs.labels import Labels
+from valuefn.logs.rows import Rows
+from valuefn.logs.settings import Columns
+
+MOST_ACTIONS = 1000
+_MOST_FRACTIONS = 50
+_CANDIDATES = 9
+_ROUNDING = 1e-6
+
+Action = int | float | str
+
+
+@dataclass(frozen=True)
+class Taken:
+    """Arrays have one entry a row of the file."""
+
+    actions: tuple[Action, ...]
+    """The different actions, in order."""
+    codes: Ints
+    """Positions in `actions`, or -1 for a row from which no step is taken."""
+    propensities: Floats | None
+    amounts: Floats | None = None
+    """A continuous action as it was logged. `actions` are then the candidates to which it is rounded."""
+
+    def among(self, known: Sequence[Action], rounded: bool = False) -> Self:
+        """The same, numbered as a policy's `known` actions. Any others come after those."""
+        if rounded and not isinstance(self.actions[0], str):
+            amounts = np.array(self.actions)[self.codes] if self.amounts is None else self.amounts
+            return type(self)(tuple(known), _nearest(np.array(known), amounts), None, amounts)
+        places = {str(action): place for place, action in enumerate(known)}
+        new = [action for action in self.actions if str(action) not in places]
+        places |= {str(action): place for place, action in enumerate(new, len(known))}
+        recoded = np.array([*(places[str(action)] for action in self.actions), -1])
+        return replace(self, actions=(*known, *new), codes=recoded[self.codes])
+
+
+def read_taken(rows: Rows, columns: Columns, steps: Ints) -> Taken:
+    """`steps` are the rows that have a reward, and so need an action."""
+    column, codes = rows.actions, np.full(len(rows.order), -1)
+    assert column is not None
+    if isinstance(column, Labels):
+        used, codes[steps] = np.unique(column.codes[steps], return_inverse=True)
+        actions = column.names.take(used).to_pylist()
+        gaps = steps[(codes[steps] == 0) & (actions[0] == "")]
+    else:
+        values, codes[steps] = np.unique(column[steps], return_inverse=True)
+        actions = [int(value) if value.is_integer() else value for value in values.tolist()]
+        gaps = steps[np.isnan(column[steps])]
+    if len(gaps):
+        raise InputError(
+            f"Column {columns.action!r} is empty on {rows.table.locate(int(gaps.min()))}. "
+            "Every step needs its --action. If doing nothing is one, give it a name."
+        )
+    if len(actions) < 2:
+        raise InputError(
+            f"Column {columns.action!r} holds only the action {actions[0]!r}, so the log cannot compare "
+            "actions. Check --action, or leave it out to learn the values of that one."
+        )
+    if not isinstance(column, Labels) and sum(isinstance(a, float) for a in actions) > _MOST_FRACTIONS:
+        if columns.propensity:
+            raise InputError(
+                f"Column {columns.action!r} is continuous, so an action has no probability. "
+                "Leave out --propensity."
+            )
+        candidates = np.linspace(actions[0], actions[-1], _CANDIDATES)
+        return Taken(tuple(candidates.tolist()), _nearest(candidates, column), None, column)
+    if len(actions) > MOST_ACTIONS:
+        raise InputError(
+            f"Column {columns.action!r} holds {len(actions):,} different actions, and the limit is "
+            f"{MOST_ACTIONS:,}. Check --action, or group them."
+        )
+    return Taken(tuple(actions), codes, _checked(rows, columns, steps))
+
+
+def _nearest(candidates: Floats, amounts: Floats) -> Ints:
+    return np.searchsorted((candidates[1:] + candidates[:-1]) / 2, amounts)
+
+
+def _checked(rows: Rows, columns: Columns, steps: Ints) -> Floats | None:
+    if (chances := rows.propensities) is None:
+        return None
+    if len(bad := steps[~((chances[steps] > 0) & (chances[steps] <= 1 + _ROUNDING))]):
+        found = "is empty" if np.isnan(chance := chances[bad.min()]) else f"has {chance:g}"
+        raise InputError(
+            f"Column {columns.propensity!r} {found} on {rows.table.locate(int(bad.min()))}. A --propensity "
+            "is the probability of the action taken: above 0 and at most 1, not a percentage or a logarithm. "
+            "Mend it, or leave out --propensity to have it estimated."
+        )
+    return chances
