@@ -6,7 +6,13 @@ from .api.load import load as load
 from .api.predict import predict as predict
 from .api.record import record as record
 from .api.train import Interrupted as Interrupted, Run as Run, resume as resume, train as train
-from .batch.methods import BatchTD as BatchTD, CertaintyEquivalence as CertaintyEquivalence, Replay as Replay
+from .batch.methods import (
+    LSPI as LSPI,
+    BatchTD as BatchTD,
+    CertaintyEquivalence as CertaintyEquivalence,
+    FittedQ as FittedQ,
+    Replay as Replay,
+)
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .errors import Diverged as Diverged, InputError as InputError

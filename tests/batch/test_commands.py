@@ -99,3 +99,33 @@ def test_a_recorded_log_needs_no_flags(tmp_path):
     out = pd.read_csv(tmp_path / "out.csv")
     assert out.value.to_numpy() == pytest.approx(model.predict(log.state.tolist()))
     assert out.best_action[0] == model.act(0)
+
+
+def test_record_fit_and_evaluate_make_a_round_trip():
+    run("record", "CartPole-v1", "--episodes", 1000, "--out", "log.csv")
+    summary = run("fit", "log.csv", "--action", "action", "--propensity", "propensity", "--out", "run")
+    assert (summary["verdict"], summary["propensities"]) == ("better", "logged")
+    assert (
+        summary["interval"][0]
+        < (1 - summary["gamma"] ** 500) / (1 - summary["gamma"])
+        < summary["interval"][1]
+    )
+    assert run("evaluate", "run", "--env", "CartPole-v1", "--episodes", 3)["mean_return"] >= 475
+    assert run("evaluate", "run", "--log", "log.csv")["estimate"] == pytest.approx(
+        summary["estimate"], rel=0.05
+    )
+    assert run("evaluate", "uniform", "--log", "log.csv")["verdict"] == "cannot tell"
+    assert run("predict", "run", "log.csv", "--out", "out.csv")["rows"] == summary["rows"]
+    out = pd.read_csv("out.csv")
+    assert (out.value == out.value_1.where(out.best_action == 1, out.value_0)).all()
+    with pytest.raises(valuefn.InputError, match="The model's state is"):
+        valuefn.evaluate("run", env="MountainCar-v0")
+
+
+def test_a_trained_policy_is_judged_on_a_log():
+    trained = valuefn.train("valuefn/Chain-v0", "lspi", steps=1500, epsilon=1, out="run", score=False).model
+    run("record", "valuefn/Chain-v0", "--steps", 10_000, "--out", "log.csv")
+    low, high = run("evaluate", "run", "--log", "log.csv")["interval"]
+    played = valuefn.train("valuefn/Chain-v0", "lspi", steps=1, score=False).source.mdp
+    chances = np.eye(2)[[trained.act(state) for state in range(1, 21)]]
+    assert low < valuefn.policy_values(played, chances).mean() < high < low + 2

@@ -1,10 +1,12 @@
-"""`evaluate_log`: how well a fitted model predicts the returns in a log."""
+"""`evaluate_log`: how well a fitted model predicts the returns in a log, or what a policy would earn."""
 
 from dataclasses import asdict, dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from valuefn.api.fit import taken_from
 from valuefn.api.fit_text import errors
 from valuefn.api.predict import model_of
 from valuefn.batch.learn import learn
@@ -16,6 +18,7 @@ from valuefn.logs.episodes import TERMINATES
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Spelling
 from valuefn.online.methods import LSTD
+from valuefn.store.folder import Folder
 
 
 @dataclass(frozen=True)
@@ -40,16 +43,31 @@ class LogEvaluation:
         return "\n".join([f"{scope}: {errors(self.to_json())}", *self.notes])
 
 
-def evaluate_log(run: Any, log: Any, *, features: Any = None, **spelling: Any) -> LogEvaluation:
-    """Score every row that has a reward. The columns mean what they did in the fit.
+def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) -> Any:
+    """Judge a fitted model's values, or a policy, on a log. A fit's columns mean what they did in the fit.
 
-    The returns of unfinished episodes are completed by a default fit to this log. It is the same whichever
-    model is judged, so that models can be compared.
+    Values are scored on every row that has a reward. The returns of unfinished episodes are completed by a
+    default fit to this log. It is the same whichever model is judged, so that models can be compared.
+
+    A policy is a run of `fit` with actions or of `train`, `"uniform"`, a table, or a function of the state
+    that gives an action or their probabilities. It takes `gamma`, and the options of `fit` that name columns.
     """
-    model = model_of(run, features)
+    options = {name: value for name, value in options.items() if value is not None}
+    given, stored = taken_from(options, Spelling), isinstance(run, str | Path) and Path(run).is_dir()
+    model = model_of(run, features) if stored else getattr(run, "model", run)
     if not isinstance(model, LogModel):
-        raise InputError("--log judges a model from fit. To judge one from train, play it with --episodes.")
-    given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
+        from valuefn.api.evaluate_policy import evaluate_policy
+
+        gamma = (
+            Folder.open(run).settings.get("gamma")
+            if stored
+            else getattr(getattr(run, "plan", model), "gamma", None)
+        )
+        return evaluate_policy(model, log, given, {"gamma": gamma} | options)
+    for name in options:
+        raise InputError(
+            f"This model's values are judged with the columns and γ of its fit. Leave out {name}."
+        )
     read = read_log(log, model.columns, given, model.variables).at_fixed_cut(even=True)
     episodes, notes = read.episodes, list(read.notes)
     values = model.along(episodes)

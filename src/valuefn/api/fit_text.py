@@ -1,10 +1,17 @@
 """A fit's summary in words."""
 
+import math
 from typing import Any
 
 from valuefn.batch.summary import state_name
 
 _SHOWN_STATES = 30
+ESTIMATORS = {
+    "fitted-q": "fitted Q evaluation",
+    "importance-sampling": "importance sampling",
+    "doubly-robust": "the doubly robust method",
+}
+_VERDICTS = {"better": "better", "worse": "worse", "cannot tell": "the data cannot tell"}
 
 
 def number(value: float) -> str:
@@ -12,6 +19,8 @@ def number(value: float) -> str:
 
 
 def with_interval(value: float, interval: list[float] | None) -> str:
+    if interval and not all(end is not None and math.isfinite(end) for end in interval):
+        return "unknown" if value is None else f"{number(value)} (could be anything)"
     return number(value) + (f" ({number(interval[0])} to {number(interval[1])})" if interval else "")
 
 
@@ -22,13 +31,33 @@ def errors(scores: dict[str, Any]) -> str:
     return f"RMSE {rmse}, MAE {mae}; a constant gives {flat_rmse} and {flat_mae}"
 
 
+def worth(summary: dict[str, Any]) -> dict[str, str]:
+    """A policy's estimates, beside the return of the logged policy."""
+    if summary["estimate"] is None:
+        return {}
+    others = (
+        f"{ESTIMATORS[name]} {with_interval(each['estimate'], each['interval'])}"
+        for name, each in summary["estimates"].items()
+        if name != summary["estimator"]
+    )
+    logged = with_interval(summary["logged_return"], summary["logged_interval"])
+    gain = with_interval(summary["estimate"] - summary["logged_return"], summary["gain_interval"])
+    return {
+        "Estimate": f"{with_interval(summary['estimate'], summary['interval'])} an episode, by "
+        f"{ESTIMATORS[summary['estimator']]} on {summary['judged_episodes']:,} held-out episodes",
+        "As logged": f"{logged} on the same episodes",
+        "Verdict": f"{_VERDICTS[summary['verdict']]}: the difference is {gain}",
+        "Checks": f"{', '.join(others)}; effective sample size {summary['effective_sample_size']:,.0f}",
+    }
+
+
 def facts(summary: dict[str, Any]) -> dict[str, str]:
     columns, categories = summary["columns"], summary["categories"]
     state = [
         f"{name} ({categories[name]:,} labels)" if name in categories else name for name in columns["state"]
     ]
     earned = "on arriving at" if columns["reward_on"] == "arrival" else "on leaving"
-    settings = [("γ", "gamma"), ("λ", "lam"), ("ridge", "ridge")]
+    settings = [("γ", "gamma"), ("λ", "lam"), *((name, name) for name in ("ridge", "caution"))]
     told = {
         "Log": f"{summary['rows']:,} rows in {summary['episodes']:,} episodes, "
         f"{summary['unfinished']:,} unfinished",
@@ -41,27 +70,52 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         "Value": f"{columns['time_to_go']} to go"
         if columns["time_to_go"]
         else f"{columns['reward']} to come, earned {earned} a row",
+        "Action": columns["action"]
+        and f"{columns['action']} ({len(summary['actions']):,})"
+        + (f", taken with probability {columns['propensity']}" if columns["propensity"] else ""),
         "Method": ", ".join(
             [
                 summary["method"],
-                *(f"{label} {summary[key]:g}" for label, key in settings if summary[key] is not None),
+                *(f"{label} {summary[key]:g}" for label, key in settings if summary.get(key) is not None),
             ]
         ),
         "Updates": f"{summary['steps']:,}, with step size {summary['alpha']}" if "steps" in summary else "",
         "Features": f"{summary['features']} ({summary['size']:,})",
-        "Held out": errors(summary["held_out"]) if summary["held_out"] else "",
-        "At the start": with_interval(summary["start_value"], summary["start_interval"]),
     }
+    if columns["action"]:
+        ending = {"settled": "settled", "cycles": "cycles", "unsettled": "has not settled"}[
+            summary["outcome"]
+        ]
+        told["Value"] += f", to be made {'small' if summary['goal'] == 'min' else 'large'}"
+        told["Policy"] = (
+            f"{ending} after {summary['iterations']} rounds, "
+            f"and agrees with {summary['agreement']:.0%} of the logged actions"
+        )
+        told |= worth(summary)
+    else:
+        told["Held out"] = errors(summary["held_out"]) if summary["held_out"] else ""
+        told["At the start"] = with_interval(summary["start_value"], summary["start_interval"])
     return {label: text for label, text in told.items() if text}
 
 
 def describe(summary: dict[str, Any]) -> str:
-    lines = [f"{label:<13}{text}" for label, text in facts(summary).items()]
-    if 0 < len(values := summary.get("values", [])) <= _SHOWN_STATES:
-        names = [state_name(row["state"]) for row in values]
-        lines += ["", "Values, with 95% intervals:"]
-        for name, row in zip(names, values, strict=True):
-            lines.append(f"  {name:<{max(map(len, names))}}  {with_interval(row['value'], row['interval'])}")
-    if summary["notes"]:
-        lines += ["", *summary["notes"]]
+    rows, listed = summary.get("values") or summary.get("policy", []), list[str]()
+    if 0 < len(rows) <= _SHOWN_STATES:
+        names = [state_name(row["state"]) for row in rows]
+        listed = ["", "Values, with 95% intervals:" if "values" in summary else "The policy:"]
+        for name, row in zip(names, rows, strict=True):
+            said = with_interval(row["value"], row.get("interval"))
+            if "action" in row:
+                said = f"{row['action']}, worth {said}, from {row['support']:,} rows"
+            listed.append(f"  {name:<{max(map(len, names))}}  {said}")
+    return laid_out(facts(summary), listed, summary["notes"])
+
+
+def laid_out(told: dict[str, str], listed: list[str], notes: list[str]) -> str:
+    lines = [
+        *(f"{label:<13}{text}" for label, text in told.items()),
+        *listed,
+        *([""] if notes else []),
+        *notes,
+    ]
     return "\n".join("".join(c if c.isprintable() else " " for c in line) for line in lines)

@@ -8,7 +8,12 @@ from valuefn.errors import InputError, require, unknown
 from valuefn.store import files
 from valuefn.store.folder import MODEL, Folder
 
-_KINDS = {"linear": "valuefn.online.model", "log": "valuefn.batch.model", "neural": "valuefn.neural.model"}
+_KINDS = {
+    "linear": "valuefn.online.model",
+    "log": "valuefn.batch.model",
+    "policy": "valuefn.batch.control.model",
+    "neural": "valuefn.neural.model",
+}
 """The module whose `open_model(bundle, features)` opens each kind. A file never names a module."""
 
 

@@ -12,7 +12,7 @@ from valuefn.api.load import load
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.source import Source, search_working_folder
 from valuefn.errors import InputError, require, unknown
-from valuefn.features.spaces import is_image, leaves
+from valuefn.features.spaces import is_image, leaves, size_of
 from valuefn.online.trainer import LinearTrainer
 from valuefn.plan import Plan
 from valuefn.settings import Method
@@ -93,13 +93,13 @@ def _anchored(policy: Any) -> Any:
 def read_policy(policy: Any, source: Source) -> Any:
     """Open a policy that is named: a run folder, a table's file, or `module:function`."""
     if isinstance(policy, str | Path) and policy != "uniform":
-        policy = _open_policy(Path(policy))
+        policy = open_policy(Path(policy))
     if hasattr(policy, "act"):
         check_fits(policy, source)
     return policy
 
 
-def _open_policy(path: Path) -> Any:
+def open_policy(path: Path) -> Any:
     if path.is_dir():
         return load(path)
     if path.suffix.lower() in SUFFIXES:
@@ -122,6 +122,20 @@ def check_fits(model: Any, source: Source) -> None:
         raise InputError(
             "This model holds the values of a given policy, and has no policy of its own to play."
         )
+    if hasattr(model, "variables"):  # fitted to a log
+        state = [variable.name for variable in model.variables]
+        if len(state) != size_of(source.observation_space):
+            raise InputError(
+                f"The model's state is {', '.join(state)}, "
+                f"and {source.name} shows {source.observation_space}."
+            )
+        space = source.action_space
+        if size_of(space) != 1 or any(
+            isinstance(a, str) or (not space.shape and a not in space) for a in model.actions
+        ):
+            raise InputError(
+                f"The model's actions are {model.actions[:20]}, and {source.name} takes {space}."
+            )
     for name in ("observation_space", "action_space"):
         theirs, ours = getattr(source, name), getattr(model, name, None)
         if ours is not None and _outline(ours) != _outline(theirs):

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.api.load import load
+from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.model import LogModel
 from valuefn.logs.queries import Queries, queries_in
 from valuefn.logs.settings import Spelling
@@ -24,6 +25,7 @@ def predict(
 ) -> dict[str, Any]:
     """Write the log's rows to `out`, in their order, with `value`, `value_low` and `value_high`.
 
+    A fitted policy gives `value`, `best_action` and `support`, and then each action's value and support.
     The columns mean what they did in the fit. `spelling` is as in `fit`, such as `dates="day-first"`.
     A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.
     """
@@ -31,7 +33,7 @@ def predict(
     check_format(Path(out))
     path = files.claim_file(out, overwrite)
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
-    if not isinstance(model, LogModel):
+    if not isinstance(model, LogModel | PolicyModel):
         from valuefn.api.predict_trained import answer
 
         with open_source(log, given, ()) as source:
@@ -43,7 +45,7 @@ def predict(
     return {"rows": len(queries), "path": str(path), "unseen": _unseen(model, queries)}
 
 
-def _unseen(model: LogModel, queries: Queries) -> dict[str, int]:
+def _unseen(model: LogModel | PolicyModel, queries: Queries) -> dict[str, int]:
     """For each category, how many rows have a label that the fit never saw."""
     pairs = zip(model.variables, queries.states, strict=True)
     counts = {each.name: int(np.count_nonzero(codes < 0)) for each, codes in pairs if each.labels is not None}

@@ -16,7 +16,7 @@ from valuefn.batch.sums import Target
 from valuefn.batch.table import StateTable
 from valuefn.errors import InputError
 from valuefn.features.base import Features
-from valuefn.logs.episodes import TERMINATES
+from valuefn.logs.episodes import TERMINATES, Episodes
 from valuefn.logs.read import Log
 from valuefn.online.methods import LSTD, MC
 from valuefn.seeds import generator
@@ -99,7 +99,7 @@ def _encoders(log: Shuffled, method: Method, features: Features | None) -> list[
             f"certainty-equivalence counts whole states. Leave out --features {features}, or use lstd."
         )
     if isinstance(method, CertaintyEquivalence) or name == "table":
-        return [_table(log)]
+        return [whole_table(log.episodes)]
     if features:
         from valuefn.batch.chosen import Chosen
 
@@ -107,10 +107,10 @@ def _encoders(log: Shuffled, method: Method, features: Features | None) -> list[
     return defaults.candidates(log, plain=method != LSTD())
 
 
-def _table(log: Shuffled) -> StateTable:
-    visits = len(log.episodes.rows)
+def whole_table(episodes: Episodes) -> StateTable:
+    visits = len(episodes.rows)
     most = min(MOST_FEATURES, max(10_000, int(0.9 * visits)))
-    if not (table := StateTable.of(log.episodes, most)):
+    if not (table := StateTable.of(episodes, most)):
         raise InputError(
             f"The {visits:,} rows hold more than {most:,} different states, which is too many for a table. "
             "Use fewer or coarser --state columns, or the default method and features."

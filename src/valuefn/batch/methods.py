@@ -1,10 +1,12 @@
 """The settings of the methods that only make sense over a whole log."""
 
-from typing import TYPE_CHECKING, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
+
+from pydantic import Field
 
 from valuefn.online.rule import Alpha
 from valuefn.schedules import ScheduledShare
-from valuefn.settings import Count, Method, NonNegative, Positive, Share
+from valuefn.settings import Count, Method, NonNegative, Positive, Settings, Share
 
 if TYPE_CHECKING:
     from valuefn.envs.source import Source
@@ -29,6 +31,7 @@ class Replay(Method):
     """Incremental updates on experience that is drawn from the log again and again.
 
     Single `transitions` get TD(0) updates. Whole `episodes` move toward their returns, or λ-returns.
+    With actions, it is Q-learning on single transitions.
     """
 
     name: ClassVar[str] = "replay"
@@ -41,25 +44,14 @@ class Replay(Method):
             raise ValueError("Single transitions have no λ-return. Leave out lam, or draw episodes")
 
 
-class Deciding(Method, kw_only=True):
-    """What the methods that choose actions from a log have in common."""
-
-    control: ClassVar[bool] = True
-    ridge: NonNegative | None = None
-    caution: NonNegative | None = None
-    """How many standard errors are taken off each action's value before the best is chosen."""
-    least_support: NonNegative | None = None
-    """An action needs so many rows like the state at hand, or half as many as the commonest there."""
-    lookahead: Share | None = None
-    """The discount under which actions are chosen. The policy is still judged under γ."""
-    iterations: Count | None = None
-    """The most rounds of improvement."""
-
-
-class LSPI(Deciding):
+class LSPI(Method):
     """Least-squares policy iteration: LSTDQ and greedy improvement, in turn."""
 
     name: ClassVar[str] = "lspi"
+    control: ClassVar[bool] = True
+    ridge: NonNegative | None = None
+    iterations: Count | None = None
+    """The most rounds of improvement."""
     epsilon: ScheduledShare | None = None
     """Under `train`, how often experience is gathered with a random action."""
 
@@ -70,17 +62,29 @@ class LSPI(Deciding):
         return trainer.plan, trainer
 
 
-class FittedQ(Deciding):
+class FittedQ(Method):
     """Repeated regression on r + γ max q'."""
 
     name: ClassVar[str] = "fitted-q"
+    control: ClassVar[bool] = True
+    ridge: NonNegative | None = None
+    iterations: Count | None = None
+    """The most rounds of improvement."""
     alpha: Positive | None = None
     """A network's step size."""
 
 
-class ReplayQ(Deciding):
-    """Q-learning on transitions that are drawn from the log again and again."""
+class Choosing(Settings):
+    """How a policy is chosen from a log, whatever the method."""
 
-    name: ClassVar[str] = "replay-q"
-    alpha: Positive | None = None
-    """The first step size. It falls to a hundredth."""
+    goal: Literal["max", "min"] | None = None
+    """Whether more is better, or less."""
+    form: Literal["action-out", "action-in"] | None = None
+    caution: NonNegative | None = None
+    """How many standard errors count against each action's value."""
+    least_support: NonNegative | None = None
+    """An action needs so many rows like the state at hand, or half as many as the commonest there."""
+    lookahead: Share | None = None
+    """The discount under which actions are chosen. The policy is still judged under γ."""
+    holdout: Annotated[float, Field(ge=0, le=0.9)] | None = None
+    """The share of the episodes that only judge the policy."""

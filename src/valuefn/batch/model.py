@@ -135,13 +135,13 @@ class LogModel:
             "ends": dataclasses.asdict(self.ends),
         }
         arrays = {"weights": self.weights, "resampled": self.resampled, "lost": self.lost}
-        arrays |= _named("encoder", encoder.arrays)
+        arrays |= named("encoder", encoder.arrays)
         if self.fallback:
             splines = self.fallback[0].bundle()
             data["fallback"] = splines.data
-            arrays |= _named("fallback", splines.arrays | {"weights": self.fallback[1]})
+            arrays |= named("fallback", splines.arrays | {"weights": self.fallback[1]})
         if self.counts:
-            arrays |= _named("counts", vars(self.counts))
+            arrays |= named("counts", vars(self.counts))
         return Bundle(data, arrays)
 
 
@@ -157,32 +157,33 @@ def interval(value: float, half: float) -> list[float] | None:
     return [value - half, value + half] if np.isfinite(half) else None
 
 
-def _named(group: str, arrays: Arrays) -> Arrays:
+def named(group: str, arrays: Arrays) -> Arrays:
     return {f"{group}/{name}": array for name, array in arrays.items()}
+
+
+def inner(bundle: Bundle, group: str) -> Bundle:
+    """The part of a bundle that was `named` so."""
+    pairs = ((name.partition("/"), array) for name, array in bundle.arrays.items())
+    return Bundle(bundle.data.get(group, {}), {name[2]: array for name, array in pairs if name[0] == group})
+
+
+def open_encoder(bundle: Bundle, variables: tuple[Variable, ...], features: Any) -> Encoder:
+    if bundle.data["kind"] == "table":
+        return StateTable(bundle.arrays["states"])
+    if bundle.data["kind"] == "splines":
+        return Splines.open(bundle)
+    from valuefn.batch.chosen import Chosen
+
+    return Chosen.open(bundle, variables, features)
 
 
 def open_model(bundle: Bundle, features: Any = None) -> LogModel:
     data, arrays = bundle.data, bundle.arrays
-
-    def inner(group: str) -> Bundle:
-        own = {
-            name.partition("/")[2]: array for name, array in arrays.items() if name.startswith(f"{group}/")
-        }
-        return Bundle(data.get(group, {}), own)
-
     variables = tuple(
         Variable(name, None if labels is None else tuple(labels)) for name, labels in data["variables"]
     )
-    stored, fallback, counts = inner("encoder"), inner("fallback"), inner("counts").arrays
-    encoder: Encoder
-    if stored.data["kind"] == "table":
-        encoder = StateTable(stored.arrays["states"])
-    elif stored.data["kind"] == "splines":
-        encoder = Splines.open(stored)
-    else:
-        from valuefn.batch.chosen import Chosen
-
-        encoder = Chosen.open(stored, variables, features)
+    encoder = open_encoder(inner(bundle, "encoder"), variables, features)
+    fallback, counts = inner(bundle, "fallback"), inner(bundle, "counts").arrays
     return LogModel(
         Columns(**data["columns"]),
         variables,

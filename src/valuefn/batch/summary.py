@@ -17,18 +17,24 @@ _PROFILED_COLUMNS, _PROFILE_POINTS, _PROFILE_ROWS = 30, 12, 200
 _FEW_EPISODES = 20
 
 
-def summarise(log: Log, method: Method, learned: Learned) -> dict[str, Any]:
-    model, solution, episodes = learned.model, learned.solution, log.episodes
-    starts = episodes.starts[learned.log.order[:50_000]]
-    start = model.mean(episodes.states(starts))
-    summary = {
+def understood(log: Log) -> dict[str, Any]:
+    variables = log.episodes.variables
+    return {
         "status": "finished",
         "rows": log.rows,
         "episodes": log.count,
         "unfinished": log.unfinished,
         "reward_left_out": log.reward_left_out,
         "columns": log.columns.to_json(),
-        "categories": {each.name: len(each.labels) for each in model.variables if each.labels is not None},
+        "categories": {each.name: len(each.labels) for each in variables if each.labels is not None},
+    }
+
+
+def summarise(log: Log, method: Method, learned: Learned) -> dict[str, Any]:
+    model, solution, episodes = learned.model, learned.solution, log.episodes
+    starts = episodes.starts[learned.log.order[:50_000]]
+    start = model.mean(episodes.states(starts))
+    summary = understood(log) | {
         "method": method.name,
         "gamma": model.gamma,
         "lam": solution.lam,

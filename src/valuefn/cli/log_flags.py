@@ -30,6 +30,9 @@ RewardOn = Annotated[
     str | None, _flag("WHEN", "Whether a row's reward is earned on leaving it, or on arrival.")
 ]
 Categorical = Annotated[str | None, _flag("COL[,COL]", "State columns whose numbers are mere labels.")]
+Action = Annotated[str | None, _flag("COL", "The action taken at a row.")]
+Propensity = Annotated[str | None, _flag("COL", "The probability with which that action was taken.")]
+Goal = Annotated[str | None, _flag("max|min", "Whether a policy should earn much or little. [default: max]")]
 
 Sep = Annotated[str | None, _flag("CHAR", "The separator, or tab or space, if it is not found.")]
 Decimal = Annotated[str | None, _flag("CHAR", "The decimal mark, . or , where the file leaves it open.")]

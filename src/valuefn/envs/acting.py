@@ -72,7 +72,9 @@ class Actor:
 
     def _wish(self, observation: Any, mask: Any, reward: float) -> Any:
         if hasattr(self.policy, "act"):
-            return self.policy.act(observation, mask=mask, reward=reward)
+            action, space = self.policy.act(observation, mask=mask, reward=reward), self.actions.space
+            bare = space.shape and np.isscalar(action)  # from a log, which does not keep shapes
+            return np.full(space.shape or (), action, space.dtype) if bare else action
         wish = self.policy and self.policy(observation)
         if isinstance(self.actions.space, gym.spaces.Discrete) and np.ndim(wish):
             return _Chances(distributions("what the policy gave", wish, (len(self.actions),)))

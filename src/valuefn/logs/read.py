@@ -80,12 +80,16 @@ class Log:
         )
 
 
-def read_log(log: Any, columns: Columns, spelling: Spelling, known: Sequence[Variable] = (), strict: bool = True) -> Log:
+def read_log(
+    log: Any, columns: Columns, spelling: Spelling, known: Sequence[Variable] = (), strict: bool = True
+) -> Log:
     """Read a log to learn from, or, given a model's variables, to judge the model on.
 
-    Unless `strict`, it may be a piece of a log, in which no episode finishes.
+    Unless `strict`, it may lack its column of propensities, and may be a piece in which no episode finishes.
     """
     with open_source(log, spelling, columns.mentioned()) as source:
+        if not (strict or names.has(columns.propensity or "", source.header)):
+            columns = columns.replace(propensity=None)
         columns = names.resolve(columns, source.header)
         if known:
             known = [Variable(name, each.labels) for name, each in zip(columns.state, known, strict=True)]

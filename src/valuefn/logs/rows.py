@@ -127,7 +127,9 @@ def read_rows(source: Source, columns: Columns, known: Sequence[Variable] = (), 
     after = [next_states.get(name, np.empty(0)) for name in columns.state] if next_states else []
     named = [each.names.take(each.codes[order[starts[:-1]]]) for each in labels]
     timing = (order, starts, clock, ticks, dates)
-    return Rows(table, variables, ordered, after, rewards, terminal, truncated, *timing, actions, propensities, named)
+    return Rows(
+        table, variables, ordered, after, rewards, terminal, truncated, *timing, actions, propensities, named
+    )
 
 
 def _variable(name: str, columns: list[Labels | Floats]) -> Variable:

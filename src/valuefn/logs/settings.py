@@ -59,7 +59,12 @@ class Columns(Settings):
         return bool(self.time_to_go) or self.reward_on == "arrival"
 
     def mentioned(self) -> list[str]:
-        singles: tuple[str | None, ...] = (self.time, self.reward, self.truncated, (self.terminal or "").partition("=")[0])
+        singles: tuple[str | None, ...] = (
+            self.time,
+            self.reward,
+            self.truncated,
+            (self.terminal or "").partition("=")[0],
+        )
         singles += (self.action, self.propensity)
         return [*self.episode, *self.logged_state, *self.next_state, *filter(None, singles)]
 

@@ -106,8 +106,7 @@ def open_source(log: Any, spelling: Spelling, expected: Sequence[str]) -> Iterat
         source = Source(connection, [], spelling, Path(scratch))
         if _is_minari(log):
             log = require("valuefn.logs.minari", "minari").as_table(log)
-        if is_path(log) or (isinstance(log, list | tuple) and log and all(map(is_path, log))):
-            paths = [path for pattern in ([log] if is_path(log) else log) for path in _expand(pattern)]
+        if paths := files_of(log):
             source.parts.extend(_open_file(source, path, [*expected, *USUAL]) for path in paths)
         else:
             source.parts.append(_open_frame(connection, log))
@@ -119,6 +118,12 @@ def open_source(log: Any, spelling: Spelling, expected: Sequence[str]) -> Iterat
 
 def is_path(log: Any) -> bool:
     return isinstance(log, str | os.PathLike)
+
+
+def files_of(log: Any) -> list[Path]:
+    """The files that a path, a glob, a folder or a list of those names. Any other log has none."""
+    patterns = log if isinstance(log, list | tuple) else [log]
+    return [path for each in patterns for path in _expand(each)] if all(map(is_path, patterns)) else []
 
 
 def _is_minari(log: Any) -> bool:

@@ -16,6 +16,7 @@ MOST_ACTIONS = 1000
 _MOST_FRACTIONS = 50
 _CANDIDATES = 9
 _ROUNDING = 1e-6
+_SURELY = 5.0
 
 Action = int | float | str
 
@@ -61,11 +62,6 @@ def read_taken(rows: Rows, columns: Columns, steps: Ints) -> Taken:
             f"Column {columns.action!r} is empty on {rows.table.locate(int(gaps.min()))}. "
             "Every step needs its --action. If doing nothing is one, give it a name."
         )
-    if len(actions) < 2:
-        raise InputError(
-            f"Column {columns.action!r} holds only the action {actions[0]!r}, so the log cannot compare "
-            "actions. Check --action, or leave it out to learn the values of that one."
-        )
     if not isinstance(column, Labels) and sum(isinstance(a, float) for a in actions) > _MOST_FRACTIONS:
         if columns.propensity:
             raise InputError(
@@ -79,16 +75,19 @@ def read_taken(rows: Rows, columns: Columns, steps: Ints) -> Taken:
             f"Column {columns.action!r} holds {len(actions):,} different actions, and the limit is "
             f"{MOST_ACTIONS:,}. Check --action, or group them."
         )
-    return Taken(tuple(actions), codes, _checked(rows, columns, steps))
+    if rows.propensities is not None:
+        _check_propensities(rows, columns, steps)
+        _check_shares(columns, actions, codes[steps], rows.propensities[steps])
+    return Taken(tuple(actions), codes, rows.propensities)
 
 
 def _nearest(candidates: Floats, amounts: Floats) -> Ints:
     return np.searchsorted((candidates[1:] + candidates[:-1]) / 2, amounts)
 
 
-def _checked(rows: Rows, columns: Columns, steps: Ints) -> Floats | None:
-    if (chances := rows.propensities) is None:
-        return None
+def _check_propensities(rows: Rows, columns: Columns, steps: Ints) -> None:
+    chances = rows.propensities
+    assert chances is not None
     if len(bad := steps[~((chances[steps] > 0) & (chances[steps] <= 1 + _ROUNDING))]):
         found = "is empty" if np.isnan(chance := chances[bad.min()]) else f"has {chance:g}"
         raise InputError(
@@ -96,4 +95,18 @@ def _checked(rows: Rows, columns: Columns, steps: Ints) -> Floats | None:
             "is the probability of the action taken: above 0 and at most 1, not a percentage or a logarithm. "
             "Mend it, or leave out --propensity to have it estimated."
         )
-    return chances
+
+
+def _check_shares(columns: Columns, actions: Sequence[Action], codes: Ints, chances: Floats) -> None:
+    """Over an action's rows, 1/p should add up to no more than the number of all rows."""
+    inverses = 1 / chances.clip(min=1e-100)
+    means, errors = (
+        np.bincount(codes, inverses) / len(codes),
+        np.sqrt(np.bincount(codes, inverses**2)) / len(codes),
+    )
+    if len(bad := np.flatnonzero((means > 1.25) & (means - 1 > _SURELY * errors))):
+        raise InputError(
+            f"The action {actions[bad[0]]!r} is taken {means[bad[0]]:.2g} times as often as column "
+            f"{columns.propensity!r} allows. A --propensity is the probability of the action that was "
+            "taken, not of one fixed action. Mend it, or leave out --propensity to have it estimated."
+        )

@@ -5,20 +5,22 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from valuefn.api.fit_text import facts
+from valuefn.api.fit_text import ESTIMATORS, facts
 from valuefn.batch.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panels
 from valuefn.report.page import Section
 from valuefn.store import files
 from valuefn.store.folder import RESULT, Folder
 
-_DRAWN_STATES = 40
+_DRAWN_STATES, _DRAWN_ACTIONS = 40, 12
 
 
 def describe(folder: Folder, features: Any = None) -> tuple[str, list[Section]]:
     result = files.read_json(folder / RESULT)
     told = facts(result)
     sections = [Section("How the log was understood", result["notes"], told)]
+    if "verdict" in result:
+        return f"Policy: {told['Value']}", sections + _decisions(result)
     if result["held_out"]:
         text = (
             "Each episode is scored by a model fitted without it. Rows are grouped by predicted value: "
@@ -47,6 +49,42 @@ def describe(folder: Folder, features: Any = None) -> tuple[str, list[Section]]:
         )
         sections.append(Section("Value by column", [text], figure=_by_column(result["by_column"])))
     return f"Fit: {told['Value']}", sections
+
+
+def _decisions(result: dict[str, Any]) -> list[Section]:
+    figure, (left, right) = panels(2)
+    text = (
+        "The policy was chosen on some episodes and judged on the others. Lines are 95% intervals, and the "
+        "estimate that the verdict rests on is orange. One without a finite interval is left out."
+    )
+    logged = {"estimate": result.get("logged_return"), "interval": result.get("logged_interval") or [None]}
+    found = {"logged": logged} | result.get("estimates", {})
+    found = {name: each for name, each in found.items() if None not in each["interval"]}
+    for place, (name, each) in enumerate(found.items()):
+        colour = ORANGE if name == result["estimator"] else GREY if name == "logged" else BLUE
+        left.plot(each["interval"], [place] * 2, color=colour)
+        left.plot(each["estimate"], place, "o", color=colour)
+    left.set_yticks(range(len(found)), [ESTIMATORS.get(name, "the logged policy") for name in found])
+    left.set(title=f"Verdict: {result['verdict']}", xlabel="Return an episode", ylim=(len(found) - 0.5, -0.6))
+    actions = sorted(result["actions"], key=lambda row: -row["logged"] - row["recommended"])[:_DRAWN_ACTIONS]
+    for shift, key, colour in ((-0.2, "logged", GREY), (0.2, "recommended", ORANGE)):
+        places = [place + shift for place in range(len(actions))]
+        right.barh(places, [row[key] for row in actions], 0.4, color=colour, label=key)
+    right.set_yticks(range(len(actions)), [literal(row["action"], 22) for row in actions])
+    right.set(title="Actions", xlabel="Share of the log's rows", ylim=(len(actions) - 0.5, -0.5))
+    right.legend(frameon=False)
+    rows = [
+        {
+            "State": state_name(row["state"]),
+            "Action": row["action"],
+            "Value": row["value"],
+            "Rows": row["support"],
+        }
+        for row in result.get("policy", [])
+    ]
+    listed = "Values are from the held-out episodes. Rows counts those that chose the action."
+    sections = [Section("What the policy is worth", [text], figure=figure)]
+    return [*sections, Section("Action by state", [listed], rows=rows)] if rows else sections
 
 
 def _held_out(result: dict[str, Any]) -> Figure:

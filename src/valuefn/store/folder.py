@@ -49,22 +49,14 @@ class Folder:
             raise InputError(f"{path} already holds results. Choose another --out, or pass --overwrite.")
 
     @classmethod
-    def create(
-        cls,
-        path: str | Path,
-        job: str,
-        settings: dict[str, Any],
-        *,
-        overwrite: bool = False,
-        libraries: tuple[str, ...] = (),
-    ) -> Self:
+    def create(cls, path: str | Path, job: str, settings: dict[str, Any], *, overwrite: bool = False) -> Self:
         """Start a folder. Overwriting removes valuefn's own files and no others."""
         path = Path(path)
         cls.check_free(path, overwrite)
         files.make_folder(path)
         for name in _OURS:
             (path / name).unlink(missing_ok=True)
-        versions = {name: metadata.version(name) for name in (*_LIBRARIES, *libraries) if name in sys.modules}
+        versions = {name: metadata.version(name) for name in _LIBRARIES if name in sys.modules}
         files.write_json(path / SETTINGS, {"job": job, "settings": settings, "versions": versions})
         return cls(path, job, settings)
 

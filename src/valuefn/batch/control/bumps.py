@@ -44,7 +44,9 @@ class Scaler:
             elif np.isnan(column).any():
                 flags.append((place, np.nan))
         flagged, levels = np.reshape(flags, (-1, 2)).T
-        return cls(numbers, known.mean(axis=0).filled(0.0)[numbers], spread[numbers], flagged.astype(int), levels)
+        return cls(
+            numbers, known.mean(axis=0).filled(0.0)[numbers], spread[numbers], flagged.astype(int), levels
+        )
 
     def __call__(self, states: Floats) -> Floats:
         numbers = np.nan_to_num((states[:, self.numbers] - self.middle) / self.spread, posinf=0, neginf=0)
@@ -64,43 +66,52 @@ class Bumps:
     scaler: Scaler
     centres: Floats
     sigma: float
+    marks: Floats
+    """The centres of narrower Gaussians along each number alone."""
     tabular = False
     needs_ridge = True
 
     @classmethod
     def of(cls, variables: Sequence[Variable], states: Floats, budget: int) -> Self:
-        """Up to `budget` centres: a grid if that allows three a column, and otherwise some of the states."""
-        rng = generator(0, "centres")
-        sample = states[rng.permutation(len(states))[:_SAMPLE]]
+        """Up to `budget` Gaussians: on a grid if that allows three a column.
+
+        Otherwise some are centred on states, and about half lie along single columns.
+        """
+        sample = states[generator(0, "centres").permutation(len(states))[:_SAMPLE]]
         scaler = Scaler.of(variables, sample)
-        points = scaler(sample)
-        each = min(int(budget ** (1 / max(points.shape[1], 1)) + 1e-9), 9)
-        if each >= 3 and points.shape[1] and not len(scaler.flagged):
+        points, numbers = scaler(sample), len(scaler.numbers)
+        each = min(int(budget ** (1 / max(numbers, 1)) + 1e-9), 9)
+        if each >= 3 and numbers and not len(scaler.flagged):
             line = np.linspace(-_REACH, _REACH, each)
-            grid = np.stack(np.meshgrid(*[line] * points.shape[1]), axis=-1).reshape(-1, points.shape[1])
-            return cls(scaler, grid, float(line[1] - line[0]))
-        return cls(scaler, np.unique(points[:budget], axis=0), float(np.sqrt(points.var(axis=0).sum())) or 1.0)
+            grid = np.stack(np.meshgrid(*[line] * numbers), axis=-1).reshape(-1, numbers)
+            return cls(scaler, grid, float(line[1] - line[0]), np.empty(0))
+        each = min(2 * budget // (3 * numbers or 1), 5)
+        marks = np.linspace(-_REACH, _REACH, each + 1)[1:] - _REACH / max(each, 1)
+        centres = np.unique(points[: budget - each * numbers], axis=0)
+        return cls(scaler, centres, float(np.sqrt(points.var(axis=0).sum())) or 1.0, marks)
 
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
-        return cls(Scaler.open(bundle), bundle.arrays["centres"], bundle.data["sigma"])
+        return cls(
+            Scaler.open(bundle), bundle.arrays["centres"], bundle.data["sigma"], bundle.arrays["marks"]
+        )
 
     @property
     def size(self) -> int:
-        return 1 + sum(self.centres.shape)
+        return 1 + sum(self.centres.shape) + len(self.marks) * len(self.scaler.numbers)
 
     @property
     def width(self) -> int:
         return self.size
 
     def matrix(self, states: Floats) -> Floats:
-        points, x = self.scaler(states), np.ones((len(states), self.size))
+        points = self.scaler(states)
         near = points @ self.centres.T
         near -= np.sum(points**2, axis=1, keepdims=True) / 2
         near -= np.sum(self.centres**2, axis=1) / 2
-        x[:, 1 : 1 + points.shape[1]] = points
-        np.exp(near / self.sigma**2, out=x[:, 1 + points.shape[1] :])
-        return x
+        numbers, spacing = points[:, : len(self.scaler.numbers)], 2 * _REACH / max(len(self.marks), 1)
+        alone = [np.exp(-(((numbers - mark) / spacing) ** 2) / 2) for mark in self.marks]
+        return np.hstack([np.ones((len(states), 1)), points, np.exp(near / self.sigma**2, out=near), *alone])
 
     def encode(self, states: Floats) -> tuple[Array, Floats]:
         return np.tile(np.arange(self.size, dtype=np.int32), (len(states), 1)), self.matrix(states)
@@ -109,7 +120,10 @@ class Bumps:
         return sparse.diags_array(np.minimum(np.arange(self.size), 1.0), format="csr")
 
     def bundle(self) -> Bundle:
-        return Bundle({"kind": "bumps", "sigma": self.sigma}, vars(self.scaler) | {"centres": self.centres})
+        return Bundle(
+            {"kind": "bumps", "sigma": self.sigma},
+            vars(self.scaler) | {"centres": self.centres, "marks": self.marks},
+        )
 
     def __str__(self) -> str:
         return "a plane and broad Gaussians"

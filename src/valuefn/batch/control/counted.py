@@ -1,20 +1,18 @@
 """Action values in a table. LSTDQ is then the solution of the counted model."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import bicgstab, spsolve
+from scipy import sparse
 
 from valuefn.arrays import Bools, Floats
-from valuefn.batch.control.problem import Estimate, expected
+from valuefn.batch.control.problem import Estimate, expected, solver
 from valuefn.batch.control.steps import Steps
 from valuefn.batch.systems import undetermined
 from valuefn.errors import InputError
 
 MOST_PAIRS = 20_000_000
-_DENSE_STATES = 1000
+_REPEATS = 100
 
 
 class Counted:
@@ -33,35 +31,40 @@ class Counted:
                 "pairs. Use fewer --state columns, or other --features."
             )
         self._pairs = steps.here * actions + steps.actions
-        self.support = counts = self._sums(np.ones(len(steps)))
+        self.support = counts = steps.by_pair()
         self._visits = counts.sum(axis=1)
         self._logged = counts / self._visits.clip(min=1)[:, None]
         self._own = counts / (counts + (counts < few)).clip(min=1)
-        self._rewards = self._sums(steps.rewards) / counts.clip(min=1)
+        self._rewards = steps.by_pair(steps.rewards) / counts.clip(min=1)
         shares = steps.goes_on / counts.ravel()[self._pairs]
         self._moves = sparse.csr_array((shares, (self._pairs, steps.there)), shape=(counts.size, states))
+        self._earned, self._going_on = float(steps.rewards.sum()), int(steps.goes_on.sum())
 
     def on(self, steps: Steps) -> "Counted":
         return Counted(steps, self._few)
 
-    def _sums(self, values: Floats) -> Floats:
-        return np.bincount(self._pairs, values, np.prod(self._shape)).reshape(self._shape).astype(float)
+    def behaviour(self) -> Floats:
+        return self._logged
 
-    @cached_property
-    def _totals(self) -> tuple[float, int]:
-        return float(self.steps.rewards.sum()), int(self.steps.goes_on.sum())
+    def is_deterministic(self) -> bool:
+        """Whether pairs often repeat, and always with the same outcome."""
+        steps, some = self.steps, np.zeros(self.support.size, np.int64)
+        some[self._pairs] = np.arange(len(steps))
+        outcomes = (steps.rewards, np.where(steps.goes_on, steps.there, -1))
+        same = all(np.array_equal(each, each[some[self._pairs]]) for each in outcomes)
+        return same and len(steps) - int(np.count_nonzero(self.support)) >= _REPEATS
 
-    def _typical(self, gamma: float) -> float:
+    def typical(self, gamma: float) -> float:
         """The value that all states would have if they were one. It stands in where nothing is known."""
-        ends = len(self.steps) - gamma * self._totals[1]
-        return self._totals[0] / ends if ends > 0 else 0.0
+        ends = len(self.steps) - gamma * self._going_on
+        return self._earned / ends if ends > 0 else 0.0
 
     def q(self, weights: Floats) -> Floats:
         return weights
 
     def regress(self, values: Floats, gamma: float) -> Floats:
         means = self._rewards + gamma * (self._moves @ values).reshape(self._shape)
-        logged = np.where(self._visits > 0, expected(self._logged, means), self._typical(gamma))
+        logged = np.where(self._visits > 0, expected(self._logged, means), self.typical(gamma))
         return self._own * means + (1 - self._own) * logged[:, None]
 
     def _chain(self, chances: Floats, gamma: float) -> tuple[Floats, Any, Floats, Bools]:
@@ -88,8 +91,8 @@ class Counted:
 
     def lstdq(self, chances: Floats, gamma: float, costs: Floats | None = None) -> Floats:
         mix, a, missing, lost = self._chain(chances, gamma)
-        rewards = np.where(lost, self._typical(gamma), expected(mix, self._rewards))
-        values = _solve(a, rewards if costs is None else rewards - costs)
+        rewards = np.where(lost, self.typical(gamma), expected(mix, self._rewards))
+        values = solver(a)(rewards if costs is None else rewards - costs)
         q = self.regress(values, gamma)
         if costs is None:
             stood_in = (missing == 1)[:, None] & (chances > 0)
@@ -99,31 +102,21 @@ class Counted:
     def _spread(self, values: Floats, gamma: float) -> tuple[Floats, Floats, float]:
         """Each target less its pair's mean, their squares summed by pair, and the pooled variance."""
         targets = self.steps.targets(values, gamma)
-        residuals = targets - (self._sums(targets) / self.support.clip(min=1)).ravel()[self._pairs]
-        squares, freedom = self._sums(residuals**2), len(targets) - np.count_nonzero(self.support)
+        residuals = targets - (self.steps.by_pair(targets) / self.support.clip(min=1)).ravel()[self._pairs]
+        squares, freedom = self.steps.by_pair(residuals**2), len(targets) - np.count_nonzero(self.support)
         return residuals, squares, float(squares.sum() / freedom if freedom else targets.var())
 
-    def errors(self, q: Floats, values: Floats, gamma: float) -> Floats:
+    def variances(self, q: Floats, values: Floats, gamma: float) -> Floats:
         _, squares, pooled = self._spread(values, gamma)
-        counts = self.support.clip(min=1)
-        return np.sqrt(np.maximum(squares / counts, pooled) / counts)
+        return np.maximum(squares / self.support.clip(min=1), pooled)
 
     def sampling(self, chances: Floats, gamma: float, q: Floats, start: Floats) -> Estimate:
         mix, a, missing, _ = self._chain(chances, gamma)
-        values, visits = expected(chances, q), _solve(a.T.tocsr(), start)
+        values, visits = expected(chances, q), solver(a.T.tocsr())(start)
         residuals, _, pooled = self._spread(values, gamma)
         weights = visits[:, None] * mix / self.support.clip(min=1)
         influences = self.steps.totals(weights.ravel()[self._pairs] * residuals)
-        advantages = expected(self._logged, (q - expected(self._logged, q)[:, None]) ** 2)
-        unknown = np.sqrt(pooled + self._visits @ advantages / len(self.steps))
-        hidden, slack = pooled * np.sum(weights**2), unknown * abs(visits @ missing)
-        return Estimate(float(start @ values), influences, float(hidden), float(slack))
-
-
-def _solve(a: Any, b: Floats) -> Floats:
-    if len(b) <= _DENSE_STATES:
-        return linalg.lu_solve(linalg.lu_factor(a.toarray(), check_finite=False), b, check_finite=False)
-    x, failed = bicgstab(a, b, rtol=1e-11, maxiter=200)
-    # Slow progress means long chains of states, and those are cheap to factorise.
-    settled = not failed and np.linalg.norm(a @ x - b) <= 1e-8 * np.linalg.norm(b)
-    return x if settled else spsolve(a.tocsc(), b)
+        unknown = float(self.steps.targets(values, gamma).std()) or abs(self.typical(gamma))
+        hidden, blind = float(pooled * np.sum(weights**2)), abs(float(visits @ missing))
+        share = blind / (visits.sum() or 1.0)
+        return Estimate(float(start @ values), influences, hidden, unknown * blind, float(share))

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
-from valuefn.batch.control.problem import Problem, certain
+from valuefn.arrays import Floats
+from valuefn.batch.control.problem import Problem, certain, expected
 from valuefn.errors import Diverged
 
 _SETTLED = 0.001
@@ -16,23 +16,28 @@ _WILD = 100.0
 """Values this many times larger than any that the rewards could add up to have diverged."""
 _SWEEPS = 25
 
-Round = Callable[[Problem, Ints, Floats, Floats, float], Any]
-"""New weights, from the problem, each state's action and value, what caution takes off each pair, and γ."""
+Round = Callable[[Problem, Floats, Floats, Floats, float], tuple[Any, Floats]]
+"""New weights and their action values, from the problem, the policy, its values, caution's costs and γ."""
 
 
 @dataclass(frozen=True)
 class Caution:
-    errors: float
-    """How many standard errors are taken off each value."""
-    least: float
+    errors: float = 0.0
+    """How many standard errors count against each value."""
+    least: float = 0.0
 
-    def costs(self, errors: Floats, support: Floats) -> Floats:
-        """What to take off each value. It is infinite for an action that too few rows support."""
+    def costs(self, variances: Floats | float, support: Floats) -> Floats:
+        """What to take off each value. It is infinite for an action that too few rows support.
+
+        The surest action in a state costs nothing. Otherwise it would pay to end an episode early.
+        """
         enough = np.minimum(self.least, support.max(axis=1, keepdims=True) / 2)
-        return np.where(support >= enough * (1 - 1e-9), self.errors * errors, np.inf)
+        errors = self.errors * np.sqrt(variances / support.clip(min=1))
+        costs = np.where(support >= enough * (1 - 1e-9), errors, np.inf)
+        return costs - costs.min(axis=1, keepdims=True)
 
 
-def best(scores: Floats, support: Floats) -> Ints:
+def best(scores: Floats, support: Floats) -> Any:
     """Each row's best action. Among equals it is the one with the most support."""
     top = scores.max(axis=1, keepdims=True)
     return np.where(scores >= top - 1e-10 * np.abs(top), support, -1).argmax(axis=1)
@@ -41,10 +46,11 @@ def best(scores: Floats, support: Floats) -> Ints:
 @dataclass(frozen=True)
 class Improved:
     weights: Any
-    choices: Ints
-    values: Floats
-    """Those that chose the actions, and so no fair measure of them."""
-    errors: Floats
+    q: Floats
+    """The values that chose the actions, and so no fair measure of them."""
+    variances: Floats
+    chances: Floats
+    gamma: float
     outcome: str
     """`settled`, `cycles` or `unsettled`."""
     rounds: int
@@ -52,48 +58,62 @@ class Improved:
     """The share of rows whose action changed in the last round."""
 
 
-def lspi_round(problem: Problem, choices: Ints, values: Floats, costs: Floats, gamma: float) -> Any:
-    return problem.lstdq(certain(choices, costs.shape[1]), gamma, costs[np.arange(len(choices)), choices])
+def lspi_round(problem: Problem, chances: Floats, values: Floats, costs: Floats, gamma: float) -> Any:
+    weights = problem.lstdq(chances, gamma, expected(chances, np.where(chances > 0, costs, 0.0)))
+    return weights, problem.q(weights)
 
 
-def fitted_round(problem: Problem, choices: Ints, values: Floats, costs: Floats, gamma: float) -> Any:
+def fitted_round(problem: Problem, chances: Floats, values: Floats, costs: Floats, gamma: float) -> Any:
     for _ in range(_SWEEPS):
-        weights = problem.regress(values, gamma)
-        values = (problem.q(weights) - costs).max(axis=1)
-    return weights
+        q = problem.q(weights := problem.regress(values, gamma))
+        values = (q - costs).max(axis=1)
+    return weights, q
 
 
 @np.errstate(over="ignore", invalid="ignore")
 def improve(
-    problem: Problem, learn: Round, gamma: float, caution: Caution, most: int, tolerance: float = 1e-3
+    problem: Problem,
+    learn: Round,
+    gamma: float,
+    caution: Caution,
+    most: int,
+    barred: Floats | float = 0.0,
+    loose: float = 1.0,
 ) -> Improved:
-    """Begin with the commonest actions. Stop when neither the policy nor, within `tolerance`, values move."""
-    steps, every = problem.steps, np.arange(len(problem.support))
-    costs = caution.costs(np.zeros(problem.support.shape), problem.support)
-    choices, values, earlier = problem.support.argmax(axis=1), np.zeros(len(every)), dict[int, Floats]()
-    limit = _WILD * np.abs(steps.rewards).max() * min(1 / max(1 - gamma, 1e-12), 1e6)
-    outcome, rounds = "", 0
+    """Begin near the logged policy, and stop when neither the policy nor its values move.
+
+    `barred` is infinite for actions that a state does not allow. `loose` multiplies how far they may move.
+    """
+    steps, support = problem.steps, problem.support
+    costs, values = caution.costs(0.0, support) + barred, np.zeros(len(support))
+    chances = np.where(np.isinf(costs), 0.0, support + 1e-12)
+    chances /= chances.sum(axis=1, keepdims=True)
+    outcome, rounds, earlier = "", 0, dict[int, Floats]()
     while not outcome:
-        weights, rounds = learn(problem, choices, values, costs, gamma), rounds + 1
-        q = problem.q(weights)
-        if not np.isfinite(q).all():
+        (weights, q), rounds = learn(problem, chances, values, costs, gamma), rounds + 1
+        if not np.abs(q).max() < 1e150:
             break
-        errors = problem.errors(q, (q - costs)[every, choices if learn is lspi_round else best(q - costs, problem.support)], gamma)
-        costs = caution.costs(errors, problem.support)
-        before, old, choices = choices, values, best(q - costs, problem.support)
-        values = (q - costs)[every, choices]
-        changing, near = float(np.mean((choices != before)[steps.here])), tolerance * np.abs(values).mean()
-        moved, key = np.abs(values - old)[steps.here].mean(), hash(choices.tobytes())
-        if (changing <= _SETTLED and moved <= near) or moved <= 1e-4 * near:
+        variances = problem.variances(q, (q - costs).max(axis=1), gamma)
+        costs = caution.costs(variances, support) + barred
+        choices, before, old = best(q - costs, support), chances, values
+        chances, values = certain(choices, steps.choices), (q - costs).max(axis=1)
+        changing = float(1 - expected(chances, before)[steps.here].mean())
+        moved, near = (
+            np.abs(values - old)[steps.here].mean(),
+            1e-4 * loose * np.abs(values[steps.here]).mean(),
+        )
+        some, key = values[:: 1 + len(values) // 1000].copy(), hash(choices.tobytes())
+        if (changing <= _SETTLED * np.sqrt(loose) and moved <= near) or moved <= 1e-4 * near:
             outcome = "settled"
-        elif changing and key in earlier and np.abs(values[:1000] - earlier[key]).mean() <= near / 10:
-            outcome = "cycles"
+        elif changing and key in earlier and np.abs(some - earlier[key]).mean() <= near:
+            outcome = "settled" if changing <= _SETTLED else "cycles"
         elif rounds == most:
             outcome = "unsettled"
-        earlier[key] = values[:1000].copy()
+        earlier[key] = some
+    limit = _WILD * (np.abs(steps.rewards).max() or 1.0) * min(1 / max(1 - gamma, 1e-12), 1e4)
     if not outcome or not np.abs(q[steps.here, steps.actions]).mean() <= limit:
         raise Diverged(
-            f"The action values diverged in round {rounds}. Try a larger --ridge, a lower --gamma, fewer "
+            f"The action values diverged by round {rounds}. Try a larger --ridge, a lower --gamma, fewer "
             "features, or a smaller --alpha where there is one."
         )
-    return Improved(weights, choices, values, errors, outcome, rounds, changing)
+    return Improved(weights, q, variances, chances, gamma, outcome, rounds, changing)

@@ -6,19 +6,20 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
-from scipy.sparse.linalg import splu
+from scipy import optimize, sparse
+from scipy.special import log_softmax
 
 from valuefn.arrays import Floats, Ints
-from valuefn.batch.control.problem import Estimate, expected
+from valuefn.batch.control.problem import Estimate, expected, solver
 from valuefn.batch.control.steps import Steps
 from valuefn.errors import InputError
 
-DENSE_WEIGHTS = 3000
-MOST_WEIGHTS = 30_000
+_DENSE_WEIGHTS = 2000
+MOST_WEIGHTS, MOST_DENSE = 50_000, 6000
 _FULL = 0.15
 """Features of which this share is active are faster to multiply as a plain matrix."""
 _FLOOR = 1e-9
+_RAREST = 0.05
 
 
 @dataclass(frozen=True)
@@ -32,15 +33,15 @@ class Blocks:
     def of(cls, matrix: Callable[[Floats], Any], states: Floats, actions: int | Floats) -> Self:
         """`actions` is their number or, for action-in form, their coordinates, one row each."""
 
-        def held(rows: Floats) -> Any:
-            x = matrix(rows)
-            return x.toarray() if sparse.issparse(x) and x.nnz >= _FULL * np.prod(x.shape) else x
+        def held(x: Any, like: Any) -> Any:
+            return x.toarray() if sparse.issparse(x) and like.nnz >= _FULL * np.prod(x.shape) else x
 
         if isinstance(actions, int):
-            x = held(states)
+            x = held(x := matrix(states), x)
             return cls([x] * actions, [x.shape[1] * action for action in range(actions)])
         joint = (np.hstack([states, np.tile(action, (len(states), 1))]) for action in actions)
-        return cls([held(rows) for rows in joint], [0] * len(actions))
+        first, *others = map(matrix, joint)
+        return cls([held(x, first) for x in (first, *others)], [0] * len(actions))
 
     @property
     def width(self) -> int:
@@ -78,31 +79,48 @@ class Blocks:
 
 
 class Linear:
-    def __init__(self, steps: Steps, blocks: Blocks, ridge: float, penalty: Any) -> None:
-        """`penalty` is the matrix that the ridge multiplies, for one action's features."""
-        if blocks.size > MOST_WEIGHTS:
+    def __init__(self, steps: Steps, blocks: Blocks, ridge: float, penalty: Any, even: bool = False) -> None:
+        """`penalty` is the matrix that the ridge multiplies, for one action's features.
+
+        With `even`, rows weigh the inverse of their propensities. Every action is then fitted over the same
+        states, and what the features cannot express is not mistaken for a difference between actions.
+        """
+        if blocks.size > (most := MOST_WEIGHTS if sparse.issparse(blocks.matrices[0]) else MOST_DENSE):
             raise InputError(
                 f"These features make {blocks.size:,} weights over all actions, and the limit is "
-                f"{MOST_WEIGHTS:,}. Choose smaller --features, or --form action-in."
+                f"{most:,}. Choose smaller --features, or --form action-in."
             )
         self.steps, self.blocks, self.ridge, self._penalty = steps, blocks, ridge, penalty
+        self._even, self._shares = even, np.ones(len(steps))
+        if even and steps.propensities is not None:
+            inverses = 1 / steps.propensities.clip(min=_RAREST / steps.choices)
+            means = np.bincount(steps.actions, inverses) / np.bincount(steps.actions).clip(min=1)
+            self._shares = inverses / means[steps.actions]
         self._taken = [np.flatnonzero(steps.actions == action) for action in range(steps.choices)]
         own = ridge * penalty + _FLOOR * sparse.eye_array(blocks.width)
         self._prior = sparse.block_diag([own] * (blocks.size // blocks.width), format="csr")
         self._gram = self._prior + self._placed(
-            (a, a, (x := blocks.matrices[a][steps.here[rows]]).T @ x) for a, rows in enumerate(self._taken)
+            (a, a, (x := blocks.matrices[a][steps.here[rows]] * np.sqrt(self._shares[rows, None])).T @ x)
+            for a, rows in enumerate(self._taken)
         )
 
     def on(self, steps: Steps) -> "Linear":
-        return Linear(steps, self.blocks, self.ridge, self._penalty)
+        blocks = Blocks(self.blocks.matrices[: steps.choices], self.blocks.offsets[: steps.choices])
+        return Linear(steps, blocks, self.ridge, self._penalty, self._even)
 
     def with_ridge(self, ridge: float) -> "Linear":
-        return Linear(self.steps, self.blocks, ridge, self._penalty)
+        return Linear(self.steps, self.blocks, ridge, self._penalty, self._even)
+
+    def evened(self, steps: Steps) -> "Linear":
+        return Linear(steps, self.blocks, self.ridge, self._penalty, even=True)
+
+    def _b(self, targets: Floats) -> Floats:
+        return self.blocks.total(self.steps.by_pair(self._shares * targets))
 
     def _placed(self, products: Any) -> Any:
         """The sum of (action, next action, matrix) terms, each in its own block."""
         size, span = self.blocks.size, self.blocks.span
-        if size <= DENSE_WEIGHTS:
+        if size <= _DENSE_WEIGHTS or not sparse.issparse(self.blocks.matrices[0]):
             total = np.zeros((size, size))
             for a, b, product in products:
                 total[span(a), span(b)] += product.toarray() if sparse.issparse(product) else product
@@ -112,33 +130,47 @@ class Linear:
         data, rows, columns = map(np.concatenate, zip(*cells, strict=True))
         return sparse.csr_array((data, (rows, columns)), shape=(size, size))
 
-    def _by_pair(self, values: Floats) -> Floats:
-        steps = self.steps
-        pairs = np.bincount(steps.here * steps.choices + steps.actions, values, len(steps.states) * steps.choices)
-        return pairs.reshape(-1, steps.choices).astype(float)
-
     @cached_property
     def spreads(self) -> Floats:
-        """G⁻¹ for each block of weights, or with many features, the inverse of G's diagonal."""
+        """G⁻¹ for each block of weights, or with sparse features, the inverse of G's diagonal."""
         width, gram = self.blocks.width, self._gram
-        if sparse.issparse(gram):
+        if sparse.issparse(self.blocks.matrices[0]):
             return np.asarray(1 / gram.diagonal()).reshape(-1, width)
         spans = map(self.blocks.span, range(self.blocks.size // width))
-        return np.array([_solver(gram[span, span])(np.eye(width)) for span in spans])
+        return np.array([solver(gram[span, span])(np.eye(width)) for span in spans])
 
     @cached_property
     def support(self) -> Floats:
         return self.blocks.support(self.spreads)
+
+    def behaviour(self) -> Floats:
+        """By logistic regression, in coordinates that make it quick to solve."""
+        x, counts = self.blocks.matrices[0], self.steps.by_pair()
+        squares, directions = np.linalg.eigh(x.T @ x + np.eye(x.shape[1]))
+        basis, visits = directions / np.sqrt(squares), counts.sum(axis=1, keepdims=True)
+        x, pull = x @ basis, 1 / squares[:, None]
+
+        def loss(flat: Floats) -> tuple[float, Floats]:
+            w = flat.reshape(x.shape[1], -1)
+            logs = log_softmax(x @ w, axis=1)
+            slope = x.T @ (visits * np.exp(logs) - counts) + pull * w
+            return np.sum(pull * w * w) / 2 - np.sum(counts * logs), slope.ravel()
+
+        zeros = np.zeros(x.shape[1] * counts.shape[1])
+        w = optimize.minimize(
+            loss, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 50, "ftol": 1e-6}
+        ).x
+        return np.exp(log_softmax(x @ w.reshape(x.shape[1], -1), axis=1))
 
     def q(self, weights: Floats) -> Floats:
         return self.blocks.q(weights)
 
     @cached_property
     def _regression(self) -> Callable[[Floats], Floats]:
-        return _solver(self._gram)
+        return solver(self._gram)
 
     def regress(self, values: Floats, gamma: float) -> Floats:
-        return self._regression(self.blocks.total(self._by_pair(self.steps.targets(values, gamma))))
+        return self._regression(self._b(self.steps.targets(values, gamma)))
 
     def _a(self, chances: Floats, gamma: float) -> Any:
         """Σ φ(φ − γ'φ')ᵀ, where φ' is the next state's features under the policy."""
@@ -146,7 +178,9 @@ class Linear:
 
         def product(a: int, b: int, rows: Ints) -> Any:
             there = steps.there[rows]
-            return matrices[a][steps.here[rows]].T @ (matrices[b][there] * chances[there, b, None])
+            return matrices[a][steps.here[rows]].T @ (
+                matrices[b][there] * (self._shares[rows] * chances[there, b])[:, None]
+            )
 
         onward = [rows[steps.goes_on[rows]] for rows in self._taken]
         terms = (
@@ -158,7 +192,7 @@ class Linear:
 
     def lstdq(self, chances: Floats, gamma: float, costs: Floats | None = None) -> Floats:
         rewards = self.steps.rewards if costs is None else self.steps.targets(-costs, gamma)
-        return _solver(self._a(chances, gamma))(self.blocks.total(self._by_pair(rewards)))
+        return solver(self._a(chances, gamma))(self._b(rewards))
 
     def _residuals(self, q: Floats, values: Floats, gamma: float) -> tuple[Floats, float]:
         """The TD errors, and their variance."""
@@ -167,23 +201,15 @@ class Linear:
         fitted = np.sum(1 / self.support[steps.here, steps.actions].clip(min=1))
         return residuals, float(residuals @ residuals / max(len(steps) - fitted, 1))
 
-    def errors(self, q: Floats, values: Floats, gamma: float) -> Floats:
-        return np.sqrt(self._residuals(q, values, gamma)[1] / self.support.clip(min=1))
+    def variances(self, q: Floats, values: Floats, gamma: float) -> Floats:
+        return np.array(self._residuals(q, values, gamma)[1])
 
     def sampling(self, chances: Floats, gamma: float, q: Floats, start: Floats) -> Estimate:
         steps, values = self.steps, expected(chances, q)
-        dual = _solver(self._a(chances, gamma).T)(self.blocks.total(start[:, None] * chances))
-        weights = self.q(dual)[steps.here, steps.actions]
+        dual = solver(self._a(chances, gamma).T)(self.blocks.total(start[:, None] * chances))
+        weights = self._shares * self.q(dual)[steps.here, steps.actions]
         residuals, variance = self._residuals(q, values, gamma)
         leverages = 1 / self.support[steps.here, steps.actions].clip(min=1)
         hidden = variance * (weights**2 @ leverages + dual @ (self._prior @ dual))
         influences = steps.totals(weights * residuals)
         return Estimate(float(start @ values), influences - influences.mean(), float(hidden))
-
-
-def _solver(a: Any) -> Callable[[Floats], Floats]:
-    if sparse.issparse(a):
-        return splu(a.tocsc(), permc_spec="MMD_AT_PLUS_A", diag_pivot_thresh=0.01).solve  # type: ignore[no-any-return]
-    scale = np.abs(a.diagonal()).clip(min=_FLOOR) ** -0.5
-    factors = linalg.lapack.dgetrf(a * scale * scale[:, None] + 1e-13 * np.eye(len(a)))[:2]
-    return lambda b: (scale * linalg.lu_solve(factors, (scale * b.T).T, check_finite=False).T).T

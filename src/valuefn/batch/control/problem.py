@@ -1,12 +1,19 @@
 """What improvement and evaluation ask of a log under some features."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 import numpy as np
+from scipy import linalg, sparse
+from scipy.sparse.linalg import bicgstab, spsolve
 
 from valuefn.arrays import Floats, Ints
 from valuefn.batch.control.steps import Steps
+from valuefn.intervals import resampled
+
+_GROUPS = 200
+_DENSE = 1000
 
 
 @dataclass(frozen=True)
@@ -20,6 +27,8 @@ class Estimate:
     """The variance that residuals cannot show, as where an action was seen only once."""
     slack: float = 0.0
     """An allowance for what the log says nothing about."""
+    unsupported: float = 0.0
+    """The share of a policy's steps that are of that kind."""
 
     def __add__(self, other: Self) -> Self:
         spread = (self.hidden + other.hidden, self.slack + other.slack)
@@ -32,6 +41,14 @@ class Estimate:
     def of_mean(cls, values: Floats) -> Self:
         """`values` has one an episode."""
         return cls(float(values.mean()), (values - values.mean()) / len(values))
+
+    def interval(self) -> list[float]:
+        """From resampling the episodes, or groups of them where they are many."""
+        groups = min(len(self.influences), _GROUPS)
+        sums = np.bincount(np.arange(len(self.influences)) % groups, self.influences)
+        below, above = np.hypot(resampled(groups * (sums - sums.mean())), 1.96 * np.sqrt(self.hidden))
+        reach = np.nan_to_num([below + self.slack, above + self.slack], nan=np.inf, posinf=np.inf)
+        return [self.value - float(reach[0]), self.value + float(reach[1])]
 
 
 class Problem(Protocol):
@@ -46,6 +63,9 @@ class Problem(Protocol):
     def on(self, steps: Steps) -> "Problem":
         """The same features over other steps among the same states."""
 
+    def behaviour(self) -> Floats:
+        """An estimate of the logged policy's chances."""
+
     def q(self, weights: Any) -> Floats: ...
 
     def regress(self, values: Floats, gamma: float) -> Any:
@@ -54,8 +74,8 @@ class Problem(Protocol):
     def lstdq(self, chances: Floats, gamma: float, costs: Floats | None = None) -> Any:
         """The weights of a policy's action values. `costs` are taken off each next state's value."""
 
-    def errors(self, q: Floats, values: Floats, gamma: float) -> Floats:
-        """The standard error of each action's value, if the next states' values are right."""
+    def variances(self, q: Floats, values: Floats, gamma: float) -> Floats:
+        """The variance of r + γ'v': for each state and action, or one for all."""
 
     def sampling(self, chances: Floats, gamma: float, q: Floats, start: Floats) -> Estimate:
         """`start` · v for a policy with these action values, as the steps' outcomes determine it."""
@@ -70,3 +90,19 @@ def certain(choices: Ints, count: int) -> Floats:
 
 def expected(chances: Floats, q: Floats) -> Floats:
     return np.einsum("sa,sa->s", chances, q)
+
+
+def solver(a: Any) -> Callable[[Floats], Floats]:
+    """From b to A⁻¹b."""
+    diagonal = np.abs(a.diagonal()).clip(min=1e-9)
+    if sparse.issparse(a) and len(diagonal) > _DENSE:
+
+        def iterate(b: Floats) -> Floats:
+            x, _ = bicgstab(a, b, rtol=1e-10, maxiter=1000, M=sparse.diags_array(1 / diagonal))
+            # Slow progress means long chains of states, and those are cheap to factorise.
+            return x if np.linalg.norm(a @ x - b) <= 1e-6 * np.linalg.norm(b) else spsolve(a.tocsc(), b)
+
+        return iterate
+    scale, a = diagonal**-0.5, a.toarray() if sparse.issparse(a) else a
+    factors = linalg.lapack.dgetrf(a * scale * scale[:, None] + 1e-14 * np.eye(len(a)))[:2]
+    return lambda b: (scale * linalg.lu_solve(factors, (scale * b.T).T, check_finite=False).T).T

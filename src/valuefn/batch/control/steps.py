@@ -6,10 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Bools, Floats, Ints
-from valuefn.batch.table import StateTable
-from valuefn.logs.episodes import GOES_ON, Episodes
+from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.batch.table import fingerprints
+from valuefn.logs.episodes import GOES_ON
+from valuefn.logs.read import Log
 from valuefn.logs.taken import Taken
+
+_FEW, _STRETCHES = 10, 100
 
 
 @dataclass(frozen=True)
@@ -29,23 +32,27 @@ class Steps:
     propensities: Floats | None
     starts: Ints
     """Where each episode begins, with the number of steps as a last entry."""
+    keys: Array
+    """A hash of each episode's name."""
 
     @classmethod
-    def of(cls, episodes: Episodes, taken: Taken, table: StateTable | None) -> Self:
-        """With a table, its cells are the states. Otherwise every visit is a state of its own."""
+    def of(cls, log: Log, taken: Taken) -> Self:
+        """Every visit is a state of its own."""
+        episodes = log.episodes
         visits = np.flatnonzero(episodes.steps)
         rows, goes_on = episodes.rows[visits], episodes.fates[visits] == GOES_ON
-        numbers = table.cells_of(episodes) if table else np.arange(len(episodes.rows))
+        starts = np.searchsorted(visits, episodes.starts)
         return cls(
-            table.states if table else episodes.states(),
+            episodes.states(),
             len(taken.actions),
-            numbers[visits],
+            visits,
             taken.codes[rows],
             episodes.rewards[visits],
-            numbers[visits + goes_on],
+            visits + goes_on,
             goes_on,
             None if taken.propensities is None else taken.propensities[rows],
-            np.unique(np.searchsorted(visits, episodes.starts)),
+            np.unique(starts),
+            log.hashed_keys()[np.diff(starts) > 0],
         )
 
     def __len__(self) -> int:
@@ -69,6 +76,31 @@ class Steps:
         """The state in which each episode begins."""
         return self.here[self.starts[:-1]]
 
+    @property
+    def lifetime(self) -> float:
+        """The mean number of steps to termination."""
+        ends = np.count_nonzero(~self.goes_on)
+        return len(self) / ends if ends else np.inf
+
+    @property
+    def span(self) -> float:
+        """The range of the rewards, and of the 0 that follows an episode."""
+        return float(self.rewards.max(initial=0) - self.rewards.min(initial=0))
+
+    def bounds(self, gamma: float) -> tuple[float, float]:
+        """The least and the most that rewards like these can add up to."""
+        going, last = self.rewards[self.goes_on], self.rewards[~self.goes_on]
+        endless = np.array([going.min(), going.max()]) / max(1 - gamma, 1e-200) if len(going) else []
+        sums = np.concatenate([endless, last])
+        ends = np.array([sums.min(), sums.max()])
+        low, high = np.where(np.abs(ends) < 1e150, ends, [-np.inf, np.inf])
+        return float(low), float(high)
+
+    def by_pair(self, values: Floats | None = None) -> Floats:
+        """The sum of these values, or the number of steps, for each state and action."""
+        sums = np.bincount(self.here * self.choices + self.actions, values, len(self.states) * self.choices)
+        return sums.reshape(-1, self.choices).astype(float)
+
     def totals(self, values: Floats) -> Floats:
         """One sum an episode."""
         return np.add.reduceat(values, self.starts[:-1])
@@ -77,24 +109,45 @@ class Steps:
         """r + γ'v'."""
         return self.rewards + gamma * self.goes_on * values[self.there]
 
-    def take(self, episodes: Ints) -> Self:
-        starts = np.concatenate([[0], np.cumsum(self.lengths[episodes])])
+    def take(self, episodes: Ints, lengths: Ints | None = None) -> Self:
+        """These episodes, or their first so many steps."""
+        starts = np.concatenate([[0], np.cumsum(self.lengths[episodes] if lengths is None else lengths)])
         kept = np.repeat(self.starts[episodes] - starts[:-1], np.diff(starts)) + np.arange(starts[-1])
         own = (self.here[kept], self.actions[kept], self.rewards[kept], self.there[kept], self.goes_on[kept])
         propensities = None if self.propensities is None else self.propensities[kept]
-        return type(self)(self.states, self.choices, *own, propensities, starts)
+        return type(self)(self.states, self.choices, *own, propensities, starts, self.keys[episodes])
+
+    def unbroken(self) -> Self:
+        """With each episode cut where a transition is first missing from it."""
+        joined = np.append(self.there[:-1] == self.here[1:], False)
+        ends = np.where(joined, np.repeat(self.lengths, self.lengths), self.times + 1)
+        return self.take(np.arange(self.episodes), np.minimum.reduceat(ends, self.starts[:-1]))
+
+    def among(self, states: Floats, numbers: Ints) -> Self:
+        """With other states, in which `numbers` are the places of the present ones."""
+        return replace(self, states=states, here=numbers[self.here], there=numbers[self.there])
 
     def compact(self) -> Self:
         """Without the states that no step touches."""
         used = np.zeros(len(self.states), bool)
         used[self.here] = used[self.there] = True
-        numbers = np.cumsum(used) - 1
-        return replace(self, states=self.states[used], here=numbers[self.here], there=numbers[self.there])
+        return self.among(self.states[used], np.cumsum(used) - 1)
 
-    def in_stretches(self, length: int) -> Self:
-        """With each episode cut after every so many steps."""
-        return replace(self, starts=np.append(np.flatnonzero(self.times % length == 0), len(self)))
+    def divisible(self) -> Self:
+        """If the episodes are too few to share out, with each cut into stretches that stand for episodes."""
+        if self.episodes >= _FEW:
+            return self
+        starts = np.flatnonzero(self.times % max(_FEW, len(self) // _STRETCHES) == 0)
+        keys = np.repeat(self.keys, self.lengths)[starts] * np.uint64(2**32 + 1)
+        return replace(
+            self, starts=np.append(starts, len(self)), keys=keys + self.times[starts].astype(np.uint64)
+        )
+
+    def contents(self) -> Array:
+        """A hash of what happened in each episode."""
+        happened = fingerprints(np.column_stack([self.times, self.actions, self.rewards]))
+        return np.add.reduceat(happened ^ fingerprints(self.states)[self.here], self.starts[:-1])
 
     def without_actions(self) -> Self:
         """As if there were a single action: to do as the logged policy does."""
-        return replace(self, choices=1, actions=np.zeros_like(self.actions))
+        return replace(self, choices=1, actions=np.zeros_like(self.actions), propensities=None)

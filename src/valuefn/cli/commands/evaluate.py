@@ -1,17 +1,23 @@
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from valuefn.cli import flags, log_flags
 from valuefn.cli.output import finish, working
 from valuefn.errors import InputError
 
-_FOR_LOGS = {"sep", "decimal", "dates", "encoding", "header"}
+_FOR_LOGS = {"sep", "decimal", "dates", "encoding", "header", "gamma", "goal"}
+_FOR_LOGS |= {"episode", "time", "state", "reward", "time_to_go", "terminal", "action", "propensity"}
 
 
 def command(
-    run: flags.Run,
+    run: Annotated[
+        Path,
+        Argument(
+            metavar="DIR", help="A run folder. With --log, also uniform, a .json table or module:function."
+        ),
+    ],
     episodes: Annotated[int | None, Option(metavar="N", help="How many to play. [default: 100]")] = None,
     seed: flags.Seed = None,
     env: Annotated[str | None, Option("--env", metavar="ENV", help="Play in this environment.")] = None,
@@ -21,6 +27,16 @@ def command(
     log: Annotated[
         str | None, Option("--log", metavar="LOG", help="Judge it on a log, and play nothing.")
     ] = None,
+    episode: log_flags.Episode = None,
+    time: log_flags.Time = None,
+    state: log_flags.State = None,
+    reward: log_flags.Reward = None,
+    time_to_go: log_flags.TimeToGo = None,
+    terminal: log_flags.Terminal = None,
+    action: log_flags.Action = None,
+    propensity: log_flags.Propensity = None,
+    goal: log_flags.Goal = None,
+    gamma: flags.Gamma = None,
     sep: log_flags.Sep = None,
     decimal: log_flags.Decimal = None,
     dates: log_flags.Dates = None,
@@ -30,10 +46,10 @@ def command(
 ) -> None:
     """Play a model's policy on fresh seeds, or judge it on a log."""
     given = flags.given(locals())
+    given |= {name: ",".join(each) for name, each in (("episode", episode), ("state", state)) if each}
     if strays := (given.keys() - _FOR_LOGS - {"run", "log"} if log else given.keys() & _FOR_LOGS):
-        raise InputError(
-            f"--{min(strays).replace('_args', '-arg')} {'does not go with' if log else 'needs'} --log."
-        )
+        flag = min(strays).replace("_args", "-arg").replace("_", "-")
+        raise InputError(f"--{flag} {'does not go with' if log else 'needs'} --log.")
     import valuefn
 
     with working():

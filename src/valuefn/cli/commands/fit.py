@@ -20,23 +20,35 @@ def command(
     next_state: log_flags.NextState = None,
     reward_on: log_flags.RewardOn = None,
     categorical: log_flags.Categorical = None,
+    action: log_flags.Action = None,
+    propensity: log_flags.Propensity = None,
+    goal: log_flags.Goal = None,
+    caution: Annotated[
+        float | None, Option(metavar="X", help="Standard errors that count against an action. [default: 1]")
+    ] = None,
+    holdout: Annotated[
+        float | None, Option(metavar="X", help="The share of episodes that judge a policy. [default: 0.3]")
+    ] = None,
     method: Annotated[
         str | None,
         Option(
             metavar="NAME[:KEY=VALUE,...]",
-            help="lstd (the default), mc, batch-td, certainty-equivalence, td, lambda-return or replay.",
+            help="lstd (the default), mc, batch-td, certainty-equivalence, td, lambda-return or replay. "
+            "With --action: lspi (the default), fitted-q or replay.",
         ),
     ] = None,
     features: flags.Features = None,
+    form: flags.Form = None,
     gamma: flags.Gamma = None,
     lam: flags.Lam = None,
     ridge: Annotated[
-        float | None, Option(metavar="X", help="How strongly lstd pulls its weights in.")
+        float | None, Option(metavar="X", help="How strongly least squares pulls its weights in.")
     ] = None,
     alpha: flags.Alpha = None,
     n: flags.N = None,
     steps: flags.Steps = None,
     seed: flags.Seed = None,
+    ray: flags.Ray = None,
     sep: log_flags.Sep = None,
     decimal: log_flags.Decimal = None,
     dates: log_flags.Dates = None,
@@ -47,7 +59,7 @@ def command(
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
-    """Learn the reward or the time still to come from a log."""
+    """Learn the reward or the time still to come from a log or, with --action, a better policy."""
     given = flags.given(locals())
     given |= {name: ",".join(each) for name, each in (("episode", episode), ("state", state)) if each}
     with working():

@@ -1,0 +1,217 @@
+"""LSPI under `train`: play ε-greedily, keep every transition, and now and then solve for all of them."""
+
+from collections.abc import Iterator
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from valuefn.arrays import Arrays, Floats
+from valuefn.batch.control.counted import Counted
+from valuefn.batch.control.improve import Caution, improve, lspi_round
+from valuefn.batch.control.linear import Blocks, Linear
+from valuefn.batch.control.problem import Problem
+from valuefn.batch.control.steps import Steps
+from valuefn.envs.acting import Actor, episode
+from valuefn.envs.source import Source
+from valuefn.errors import Diverged, InputError
+from valuefn.features.actions import Actions
+from valuefn.features.bumps import RBF
+from valuefn.features.inputs import count_states
+from valuefn.features.memory import Memory
+from valuefn.features.spaces import axes_of, flattener
+from valuefn.features.table import Table, numbering
+from valuefn.online import assembly, defaults
+from valuefn.online.model import LinearModel
+from valuefn.plan import Plan
+from valuefn.schedules import Schedule
+from valuefn.seeds import derive
+from valuefn.store.files import Bundle
+from valuefn.training import Tally
+
+_STEPS, _EVALUATIONS, _SCORED = 20_000, 10, 2000
+_LONGEST = 1000
+"""Where an episode with no time limit is cut."""
+_GROWTH = 1.25
+"""The acting weights are solved for again at the end of an episode, once the steps have grown so much."""
+_MOST_ENTRIES = 100_000_000
+
+
+class LSPITrainer:
+    """A row of experience is: action, reward, terminated, the state, the next state, and the action mask."""
+
+    def __init__(self, plan: Plan, source: Source) -> None:
+        if plan.memory or plan.twin or plan.policy is not None or plan.behaviour is not None:
+            raise InputError("lspi finds its own policy, with no --memory and no twin. Leave those out.")
+        self.source, self.actions = source, Actions(source.action_space, plan.candidates)
+        self._flatten, self._limit = flattener(source.observation_space), source.limit or _LONGEST
+        self._env, axes = source.open(), axes_of(source.observation_space)
+        if not count_states(axes):
+            inputs = len(axes) + len(self.actions.axes) * (
+                plan.form == "action-in" or self.actions.continuous
+            )
+            plan = plan.fill(
+                features=RBF(centres=(max(2, min(int(100.1 ** (1 / inputs)), 7)),), width=(1.0,))
+            )
+        self.design = design = assembly.make_design(
+            plan, source.observation_space, self.actions, True, source.mdp, self._explore
+        )
+        self._tabular = isinstance(design.features, Table) and design.form == "action-out"
+        self.method: Any = plan.method and plan.method.fill(
+            ridge=0.0 if self._tabular else 0.001, iterations=20, epsilon=Schedule(1, 0.1, _STEPS)
+        )
+        self.plan = plan.replace(method=self.method, features=design.features).fill(
+            form=design.form,
+            candidates=self.actions.candidates,
+            gamma=defaults.GAMMA if source.gamma is None else source.gamma,
+            steps=None if plan.episodes else _STEPS,
+            eval_every=_STEPS // _EVALUATIONS,
+            twin=False,
+        )
+        self._most = _MOST_ENTRIES // (
+            design.map.most_active * len(self.actions) // design.outputs + len(self.actions)
+        )
+        self._check_room(self.plan.steps or 0)
+        self._rows, self._ended, self._solved_at = list[Floats](), Tally(), 0
+        """`_ended` has the totals at the end of the last whole episode."""
+        self._acting = self._last = np.zeros(design.map.size * design.outputs)
+        self._last_at, self._diverged = 0, None
+        self._playing: Iterator[None] | None = None
+
+    def _check_room(self, steps: int) -> None:
+        if steps > self._most:
+            raise InputError(
+                f"With these features lspi has room for {self._most:,} steps. Use fewer, or sarsa."
+            )
+
+    def _explore(self, _: Memory) -> Floats:
+        actor, seen = Actor(None, self.source.observation_space, self.actions), list[Any]()
+        while len(seen) < _SCORED:
+            seen += [step.next_observation for step in episode(self._env, actor, len(seen), self._limit)]
+        return self._flatten(seen)
+
+    def tally(self) -> Tally:
+        return replace(self._ended, steps=len(self._rows), diverged=self._diverged)
+
+    def advance(self, steps: int, episodes: int) -> None:
+        while len(self._rows) < steps and self._ended.episodes < episodes and not self._diverged:
+            self._check_room(len(self._rows) + 1)
+            self._playing = self._playing or self._play()
+            next(self._playing)
+
+    def _play(self) -> Iterator[None]:
+        """One step a turn. An episode that was left unfinished is played again from its seed."""
+        reached = len(self._rows)
+        del self._rows[self._ended.steps :]
+        while True:
+            ended, player = self._ended, _Noting(self._model(self._acting, self._acting))
+            epsilon = self.method.epsilon.ramp().at(ended.steps) if self._solved_at else 1.0
+            actor, earned = Actor(player, self.source.observation_space, self.actions, epsilon), 0.0
+            for step in episode(
+                self._env, actor, derive(self.plan.seed, "episodes", ended.episodes), self._limit
+            ):
+                states = self._flatten([step.observation, step.next_observation]).ravel()
+                outcome = self.actions.index(step.action), step.reward, step.terminated
+                self._rows.append(np.concatenate([outcome, states, self.actions.allowed(player.mask)]))
+                earned, steps = earned + step.reward, len(self._rows)
+                if step.terminated or step.truncated:
+                    self._ended = Tally(steps, ended.episodes + 1, ended.total_return + earned, steps)
+                    if steps >= _GROWTH * self._solved_at + 200:
+                        self._acting, self._solved_at = self.weights()["weights"], steps
+                if steps > reached:
+                    yield
+
+    def weights(self) -> Arrays:
+        """Those for all the steps so far."""
+        if self._last_at != len(self._rows):
+            try:
+                self._last, self._last_at = self._solve(np.array(self._rows)), len(self._rows)
+            except Diverged as error:
+                self._diverged = str(error).replace("--ridge", "lspi:ridge")  # type: ignore[assignment]
+        return {"weights": self._last}
+
+    def _solve(self, rows: Floats) -> Floats:
+        design, count, width = self.design, len(rows), len(self.design.axes)
+        pairs, masks = rows[:, 3 : 3 + 2 * width].reshape(-1, width), rows[:, 3 + 2 * width :] > 0
+        states, numbers = np.unique(pairs, axis=0, return_inverse=True)
+        here, there = numbers.reshape(-1, 2).T
+        allowed = np.zeros((len(states), len(self.actions)), bool)
+        np.logical_or.at(allowed, here, masks)
+        barred = np.where(allowed | ~allowed.any(axis=1, keepdims=True), 0.0, np.inf)
+        transitions = here, rows[:, 0].astype(int), rows[:, 1], there, rows[:, 2] == 0
+        steps = Steps(states, len(self.actions), *transitions, None, np.array([0, count]), np.zeros(1))
+
+        def matrix(states: Floats) -> Any:
+            return sparse.csr_array(design.map.rows(states), shape=(len(states), design.map.size))
+
+        problem: Problem
+        if self._tabular:
+            problem = Counted(steps)
+        else:
+            blocks = Blocks.of(
+                matrix, states, self.actions.coordinates if design.form == "action-in" else steps.choices
+            )
+            problem = Linear(steps, blocks, self.method.ridge, sparse.eye_array(blocks.width))
+        gamma = min(self.plan.gamma or 0.0, 0.9999)
+        found = improve(problem, lspi_round, gamma, Caution(), self.method.iterations, barred, loose=10)
+        if self._tabular:
+            return np.ravel(matrix(states).T @ found.weights)
+        return np.ravel(found.weights.reshape(design.outputs, -1).T)
+
+    def score(self) -> float:
+        if self.source.single:
+            self._playing = None
+        weights, returns, steps = self.weights()["weights"], list[float](), 0
+        actor = Actor(self._model(weights, weights), self.source.observation_space, self.actions)
+        env, gamma = self.source.open(), 1.0 if self.source.gamma is None else self.plan.gamma or 0.0
+        while steps < _SCORED:
+            seed = derive(self.plan.seed, "evaluation", len(returns))
+            rewards = [step.reward for step in episode(env, actor, seed, self._limit)]
+            returns.append(float(gamma ** np.arange(len(rewards)) @ rewards))
+            steps += len(rewards)
+        self.source.release(env)
+        return float(np.mean(returns))
+
+    def measures(self) -> dict[str, float]:
+        return {}
+
+    def model(self, best: Arrays | None) -> LinearModel:
+        last, axes = self.weights()["weights"], self.design.observed
+        arrays = {"last": last, "best": best["weights"] if best else last}
+        masked = [row for row in self._rows if not row[-len(self.actions) :].all()]
+        if masked and 0 < count_states(axes) * len(self.actions) <= _MOST_ENTRIES:
+            arrays["allowed"], states = (
+                np.zeros((count_states(axes), len(self.actions)), bool),
+                numbering(axes),
+            )
+            for row in self._rows:
+                arrays["allowed"][states.number(row[3 : 3 + len(axes)])] |= row[-len(self.actions) :] > 0
+        return LinearModel(self.design, arrays)
+
+    def _model(self, last: Floats, best: Floats) -> LinearModel:
+        return LinearModel(self.design, {"last": last, "best": best})
+
+    def checkpoint(self) -> Bundle:
+        data = {"ended": asdict(self._ended), "solved_at": self._solved_at}
+        return Bundle(data, {"rows": np.array(self._rows), "acting": self._acting})
+
+    def restore(self, checkpoint: Bundle) -> None:
+        if checkpoint.arrays["acting"].shape != self._acting.shape:
+            raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
+        self._rows, self._acting = list(checkpoint.arrays["rows"]), checkpoint.arrays["acting"]
+        self._ended, self._solved_at = Tally(**checkpoint.data["ended"]), checkpoint.data["solved_at"]
+
+    def close(self) -> None:
+        self.source.release(self._env)
+
+
+class _Noting:
+    """A model that keeps the last action mask that it was shown."""
+
+    def __init__(self, model: LinearModel) -> None:
+        self.model, self.reset, self.mask = model, model.reset, None
+
+    def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
+        self.mask = mask
+        return self.model.act(observation, mask)

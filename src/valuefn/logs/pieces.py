@@ -1,0 +1,88 @@
+"""Joining the pieces of a log that were read apart, each with its own codes for labels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from valuefn.arrays import Array
+from valuefn.errors import InputError
+from valuefn.logs.ends import Ends
+from valuefn.logs.episodes import Episodes, Variable
+from valuefn.logs.labels import Labels
+from valuefn.logs.read import Log
+
+_MOST_NOTES = 10
+
+
+def recoded(columns: Iterable[Array], own: Sequence[Variable], common: Sequence[Variable]) -> list[Array]:
+    return [
+        column
+        if ours.labels is None
+        else Labels(column.astype(np.int32), pa.array(ours.labels)).recoded(theirs.labels or ())
+        for column, ours, theirs in zip(columns, own, common, strict=True)
+    ]
+
+
+def joined(pieces: Sequence[Log], paths: Sequence[Path]) -> Log:
+    parts, first = [piece.episodes for piece in pieces], pieces[0]
+    for path, piece in zip(paths, pieces, strict=True):
+        if piece.columns != first.columns:
+            raise InputError(
+                f"{path} and {paths[0]} differ in their columns. Name them, with --state and so on."
+            )
+        for ours, theirs in zip(piece.episodes.variables, parts[0].variables, strict=True):
+            if (ours.labels is None) != (theirs.labels is None):
+                raise InputError(
+                    f"Column {ours.name!r} holds numbers in one of {paths[0]} and {path}, and words in the "
+                    f"other. Pass --categorical '{ours.name}'."
+                )
+    variables = tuple(
+        Variable(
+            alike[0].name, tuple(sorted({label for each in alike for label in each.labels or ()})) or None
+        )
+        for alike in zip(*(part.variables for part in parts), strict=True)
+    )
+    columns = [
+        recoded((column[part.rows] for column in part.columns), part.variables, variables) for part in parts
+    ]
+    starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
+    rewards, fates = (
+        np.concatenate([getattr(part, name) for part in parts]) for name in ("rewards", "fates")
+    )
+    states = tuple(map(np.concatenate, zip(*columns, strict=True)))
+    counts: dict[str, Any] = {
+        name: sum(getattr(piece, name) for piece in pieces)
+        for name in ("rows", "count", "unfinished", "reward_left_out")
+    }
+    told = [(path, note) for path, piece in zip(paths, pieces, strict=True) for note in piece.notes]
+    notes = dict.fromkeys(
+        note if all(note in each.notes for each in pieces) else f"{path}: {note}" for path, note in told
+    )
+    return replace(
+        first,
+        episodes=Episodes(variables, states, np.arange(starts[-1]), rewards, fates, starts, parts[0].dated),
+        ends=_common_ends([piece for piece in pieces if piece.count > piece.unfinished], variables),
+        notes=list(notes)[:_MOST_NOTES],
+        **counts,
+    )
+
+
+def _common_ends(pieces: Sequence[Log], variables: Sequence[Variable]) -> Ends:
+    """What marks the end in every piece."""
+
+    def marks(piece: Log) -> set[tuple[int, float]]:
+        own = piece.episodes.variables
+        return {
+            (i, float(recoded([np.array([x])], [own[i]], [variables[i]])[0][0])) for i, x in piece.ends.marks
+        }
+
+    if not pieces:
+        return Ends()
+    chance = np.average(
+        [each.ends.after_terminal for each in pieces], weights=[each.count for each in pieces]
+    )
+    return Ends(sorted(set.intersection(*map(marks, pieces))), float(chance))
