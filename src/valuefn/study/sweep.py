@@ -82,7 +82,7 @@ def sweep(
         column = next((t["measures"] for t in journal.trials.values() if "measures" in t), None)
         if not (column or any(each.diverged for each in found)):
             raise InputError(f"Every run failed. {found[0].message}")
-        higher = not (column or "").endswith("error")
+        higher = not (column or "").endswith(("error", "cost"))
         ranked = [
             (each.mean if higher else -each.mean, -k)
             for k, each in enumerate(found)

@@ -193,9 +193,10 @@ def _fits(problem: Any, settings: dict[str, Any], measure: Measure, seeds: list[
         summary = fit(problem, seed=seed, **settings).to_json()
         if summary["status"] != "finished":
             yield {"status": summary["status"], "message": summary["message"]}
-        elif "estimate" in summary:
-            yield {"status": "finished", "value": summary["estimate"], "measures": "estimate"}
-        elif summary["held_out"]:
+        elif summary.get("estimate") is not None:
+            column = "estimated_cost" if summary["goal"] == "min" else "estimate"
+            yield {"status": "finished", "value": summary["estimate"], "measures": column}
+        elif summary.get("held_out"):
             yield {"status": "finished", "value": summary["held_out"]["rmse"], "measures": "held_out_error"}
         else:
             yield {"status": "failed", "message": "The log has too few episodes to hold any out."}

@@ -71,6 +71,7 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
         fitted = replace(
             fitted, value=float(np.clip(fitted.value, *bounds)), slack=np.inf if endless else slack
         )
+    assert whole.propensities is not None
     ratios = Weights.of(whole, chances[whole.here, whole.actions] / whole.propensities, gamma)
     sampled = ratios.estimate(_completed(whole, expected(chances, q), gamma), span)
     first, surprises = _cross_fitted(problem, whole, chances, gamma, bounds)

@@ -21,7 +21,7 @@ class Replayer:
         self._blocks, shared = blocks, bool(blocks.offsets[-1])
         x = sparse.vstack([sparse.csr_array(m) for m in blocks.matrices[: 1 if shared else None]], "csr")
         rows = np.arange(len(blocks.offsets)) * (0 if shared else blocks.matrices[0].shape[0])
-        self._features: Any = x.data, x.indices.astype(np.int64), x.indptr.astype(np.int64), rows
+        self._features = x.data, x.indices.astype(np.int64), x.indptr.astype(np.int64), rows
         self._offsets, self._weights = np.array(blocks.offsets), np.zeros(blocks.size)
         self._alpha = alpha / (x.data @ x.data / x.shape[0] or 1.0)
         self._rng, self._draws, self._fall = (
@@ -32,10 +32,20 @@ class Replayer:
 
     def __call__(self, problem: Problem, chances: Floats, values: Floats, costs: Floats, gamma: float) -> Any:
         steps = problem.steps
-        log: Any = steps.here, steps.actions, steps.rewards, steps.there, steps.goes_on
+        log = steps.here, steps.actions, steps.rewards, steps.there, steps.goes_on
         for done in range(0, self._draws, 2**20):
             drawn = self._rng.integers(len(steps), size=min(self._draws - done, 2**20))
-            _learn(self._weights, *self._features, self._offsets, drawn, *log, costs, gamma, self._alpha)
+            arrays: Any = (
+                self._weights,
+                *self._features,
+                self._offsets,
+                drawn,
+                *log,
+                costs,
+                gamma,
+                self._alpha,
+            )
+            _learn(*arrays)
         self._alpha *= self._fall
         return self._weights.copy(), self._blocks.q(self._weights)
 

@@ -42,6 +42,8 @@ def command(
     reward: log_flags.Reward = None,
     time_to_go: log_flags.TimeToGo = None,
     terminal: log_flags.Terminal = None,
+    action: log_flags.Action = None,
+    propensity: log_flags.Propensity = None,
     pairs: flags.Set = None,
     config: flags.Config = None,
     overwrite: flags.Overwrite = False,
