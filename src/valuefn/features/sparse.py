@@ -4,7 +4,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
+from valuefn.arrays import Array, Floats, Ints
 from valuefn.compiled import part, stepping_kernel
 
 
@@ -12,7 +12,8 @@ from valuefn.compiled import part, stepping_kernel
 class Sparse(NamedTuple):
     """A vector whose first `used[0]` entries of `where` and `value` are its active features."""
 
-    where: Ints
+    where: Array
+    """Unsigned, so that compiled code need not ask whether a position counts from the end."""
     value: Floats
     used: Ints
 
@@ -42,7 +43,7 @@ class Sparse(NamedTuple):
 
 def sparse(room: int) -> Sparse:
     """An empty vector with room for so many active features."""
-    return Sparse(np.zeros(room, np.int64), np.zeros(room), np.zeros(1, np.int64))
+    return Sparse(np.zeros(room, np.uint32), np.zeros(room), np.zeros(1, np.int64))
 
 
 class Encoder(Protocol):
@@ -70,7 +71,7 @@ def encode_rows(encoder: Encoder, states: Floats, x: Sparse) -> tuple[Floats, In
     """The features of many states as compressed sparse rows: values, columns and where each row starts."""
     rows, first = sparse(len(states) * len(x.value)), np.zeros(len(states) + 1, np.int64)
     _encode_all(encoder, states, rows, first)
-    return rows.value[: first[-1]], rows.where[: first[-1]], first
+    return rows.value[: first[-1]], rows.where[: first[-1]].astype(np.int64), first
 
 
 @stepping_kernel

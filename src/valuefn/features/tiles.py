@@ -8,7 +8,7 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from valuefn.arrays import Floats, Ints
+from valuefn.arrays import Array, Floats, Ints
 from valuefn.chance import scramble
 from valuefn.compiled import constant, part
 from valuefn.errors import InputError
@@ -34,7 +34,7 @@ class Grids(NamedTuple):
 
     ruler: Ruler
     cells: Floats
-    axis: Ints
+    axis: Array
     offset: Floats
     stride: Ints
     first: Ints
@@ -76,7 +76,7 @@ def _grids(
     elif hash_size:
         stride[stride > 0] = generator(0, "hash").integers(2**40, size=(stride > 0).sum()) | 1
     check_size(hash_size or size, MOST_FEATURES, "Use tiles, which are hashed to fit")
-    tables = constant(axis), constant(offset), constant(stride), constant(first, np.int64)
+    tables = constant(axis, np.uint32), constant(offset), constant(stride), constant(first, np.int64)
     grids = Grids(ruler(axes, 0.5), constant(cells, float), *tables, hash_size, np.zeros(len(axes)))
     return FeatureMap(grids, hash_size or size, shape[0], norm=shape[0])
 

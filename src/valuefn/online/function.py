@@ -2,6 +2,8 @@
 
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from valuefn.arrays import Floats
 from valuefn.compiled import part
 from valuefn.features.sparse import Encoder, Sparse
@@ -24,7 +26,7 @@ class ActionOut(NamedTuple):
         for a in range(self.outputs):
             total = 0.0
             for k in range(x.used[0]):
-                total += w.at(x.where[k] * self.outputs + a) * x.value[k]
+                total += w.at(np.uint32(x.where[k] * self.outputs + a)) * x.value[k]
             q[a] = total
 
     def select(self, action: int, x: Sparse) -> None:

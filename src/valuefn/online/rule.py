@@ -10,7 +10,7 @@ from pydantic import BeforeValidator
 from valuefn.arrays import Floats
 from valuefn.compiled import part
 from valuefn.errors import InputError
-from valuefn.features.sparse import Sparse, sparse
+from valuefn.features.sparse import Sparse
 from valuefn.online.weights import Weights
 from valuefn.schedules import Ramp, Schedule, as_schedule
 
@@ -80,31 +80,30 @@ class StepSize(NamedTuple):
     boost: float
     power: float
     visits: Floats
-    result: Sparse
+    scaled: Floats
 
     def at(self, time: int) -> float:
         return self.schedule.at(time) / self.norm
 
     def times(self, x: Sparse, time: int) -> Sparse:
-        """αx, counted as a visit. It is valid until the next call."""
+        """αx, counted as a visit. It is valid until x changes, or the next call."""
         alpha = self.at(time)
-        self.result.used[0] = x.used[0]
         for k in range(x.used[0]):
-            self.result.where[k], self.result.value[k] = x.where[k], alpha * x.value[k]
+            self.scaled[k] = alpha * x.value[k]
         if len(self.visits):
             for k in range(x.used[0]):
                 self.visits[x.where[k]] += 1
-                self.result.value[k] *= min(self.boost / self.visits[x.where[k]] ** self.power, 1.0)
-        return self.result
+                self.scaled[k] *= min(self.boost / self.visits[x.where[k]] ** self.power, 1.0)
+        return Sparse(x.where, self.scaled, x.used)
 
 
 def step_size(alpha: Alpha, task: Task, *, by_visits: bool = True) -> StepSize:
     if isinstance(alpha, Schedule):
-        return StepSize(alpha.ramp(), task.norm, 1.0, 0.0, np.zeros(0), sparse(task.most_active))
+        return StepSize(alpha.ramp(), task.norm, 1.0, 0.0, np.zeros(0), np.zeros(task.most_active))
     if not by_visits:
         raise InputError(
             f"This method has no step size {alpha}. Use a schedule, as in 0.1..0.001@1e6@harmonic."
         )
     boost = float(alpha.partition("/")[0])
     power, visits = float(alpha.partition("^")[2] or 1), np.zeros(len(task.initial))
-    return StepSize(as_schedule(1).ramp(), task.norm, boost, power, visits, sparse(task.most_active))
+    return StepSize(as_schedule(1).ramp(), task.norm, boost, power, visits, np.zeros(task.most_active))

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.arrays import Array, Bools, Floats
 from valuefn.compiled import part, scalars
 from valuefn.features.sparse import Sparse
 
@@ -26,7 +26,7 @@ class Weights(NamedTuple):
     base: Floats
     marks: Floats
     listed: Bools
-    eligible: Ints
+    eligible: Array
     """The first `count` entries are the weights that have a trace."""
     shared: Array
 
@@ -35,7 +35,10 @@ class Weights(NamedTuple):
 
     def value(self, x: Sparse) -> float:
         """w·x"""
-        return x.dot(self.base) + self.shared[0]["gain"] * x.dot(self.marks)
+        total = 0.0
+        for k in range(x.used[0]):
+            total += self.at(x.where[k]) * x.value[k]
+        return total
 
     def add(self, x: Sparse, times: float) -> None:
         """w += times·x"""
@@ -101,7 +104,7 @@ class Weights(NamedTuple):
 def weights(initial: Floats) -> Weights:
     size, shared = len(initial), scalars(scale=float, gain=float, count=np.int64)
     shared["scale"] = 1
-    return Weights(initial.copy(), np.zeros(size), np.zeros(size, bool), np.zeros(size, np.int32), shared)
+    return Weights(initial.copy(), np.zeros(size), np.zeros(size, bool), np.zeros(size, np.uint32), shared)
 
 
 @part
