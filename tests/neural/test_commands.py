@@ -9,7 +9,6 @@ import numpy as np
 
 import valuefn as vf
 from valuefn.neural.methods import OwnNetwork
-from valuefn.store import curve
 
 QUICK = {"warmup": 64, "eval_every": 200, "envs": 2}
 
@@ -23,7 +22,9 @@ def test_an_extended_run_equals_a_longer_one(tmp_path):
     assert "Pass it again" in vf.write_report(tmp_path).read_text()
     assert vf.resume(tmp_path, steps=600, features=OwnNetwork(make)).steps == 600
     np.testing.assert_equal(vf.load(tmp_path, features=make).bundle().arrays, whole.model.bundle().arrays)
-    np.testing.assert_equal(curve.read(tmp_path / "curve.csv")["episodes"], whole.curve["episodes"])
+    np.testing.assert_equal(
+        np.genfromtxt(tmp_path / "curve.csv", delimiter=",", names=True)["episodes"], whole.curve["episodes"]
+    )
 
 
 def test_a_network_alone_chooses_dqn_and_its_values_are_drawn(tmp_path):

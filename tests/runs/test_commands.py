@@ -11,6 +11,7 @@ from toys import ENVIRONMENT, Masked, valuefn, valuefn_json
 
 import valuefn as vf
 from valuefn.seeds import derive
+from valuefn.store import files
 
 
 def test_train_evaluate_and_report():
@@ -128,7 +129,8 @@ def test_opening_a_run_imports_nothing_that_it_names():
     vf.train("FrozenLake-v1", steps=100, out="run")
     for name in ("settings", "result"):
         path = Path(f"run/{name}.json")
-        path.write_text(path.read_text().replace("FrozenLake-v1", "trap:<script>x</script>"))
+        forged = json.dumps(files.read_json(path)).replace("FrozenLake-v1", "trap:<script>x</script>")
+        files.write_json(path, json.loads(forged))
     valuefn("report", "run")
     assert not Path("sprung").exists() and "<script>" not in Path("run/report.html").read_text()
 

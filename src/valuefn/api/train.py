@@ -225,10 +225,8 @@ class _Job:
             self.source,
         )
         if folder:
-            stored = model.bundle()
-            files.write_bundle(
-                folder / MODEL, replace(stored, data=stored.data | {"diverged": bool(tally.diverged)})
-            )
+            stored, facts = model.bundle(), {"diverged": bool(tally.diverged), "curve": history.rows}
+            files.write_bundle(folder / MODEL, replace(stored, data=stored.data | facts))
             for outdated in (PICTURE, REPORT):
                 (folder / outdated).unlink(missing_ok=True)
             curves.write(folder / CURVE, run.curve)

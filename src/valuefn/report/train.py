@@ -13,7 +13,7 @@ from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section
 from valuefn.report.values import Portrait
 from valuefn.store import curve as curves, files
-from valuefn.store.folder import CURVE, RESULT, Folder
+from valuefn.store.folder import MODEL, RESULT, Folder
 
 
 def draw(model: Any, curve: curves.Curve, path: Path) -> None:
@@ -69,7 +69,8 @@ def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Float
 
 
 def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
-    result, curve = files.read_json(folder / RESULT), curves.read(folder / CURVE)
+    result = files.read_json(folder / RESULT)
+    curve = curves.from_rows(files.read_bundle(folder / MODEL).data["curve"])
     title, message = f"Training on {result.pop('env')}", result.pop("message")
     facts = {name.replace("_", " "): value for name, value in result.items() if value is not None}
     notes = [message] if message else []

@@ -28,8 +28,3 @@ def write(path: Path, curve: Curve) -> None:
     for row in zip(*(column.tolist() for column in curve.values()), strict=True):
         table.writerow("" if math.isnan(value) else repr(value).removesuffix(".0") for value in row)
     files.write_text(path, text.getvalue())
-
-
-def read(path: Path) -> Curve:
-    with files.reading(path), path.open(newline="", encoding="utf-8") as file:
-        return from_rows([{k: float(v or "nan") for k, v in row.items()} for row in csv.DictReader(file)])

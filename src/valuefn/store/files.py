@@ -87,14 +87,25 @@ def to_strict_json(value: Any) -> Any:
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:
-    write_text(path, json.dumps(to_strict_json({"format": FORMAT, **data}), indent=1) + "\n")
+    write_text(path, sealed(to_strict_json(data), indent=1) + "\n")
 
 
 def read_json(path: Path) -> dict[str, Any]:
     with reading(path):
-        data: dict[str, Any] = json.loads(path.read_bytes())
-        _check_format(path, data["format"])
-    del data["format"]
+        return unsealed(path, path.read_bytes())
+
+
+def sealed(data: dict[str, Any], indent: int | None = None) -> str:
+    """JSON with the format version and a checksum, which spacing and line endings do not affect."""
+    return json.dumps({"format": FORMAT, **data, "checksum": _checksum(json.dumps(data), {})}, indent=indent)
+
+
+def unsealed(path: Path, text: bytes) -> dict[str, Any]:
+    """What `sealed` was given. Call it while `reading`."""
+    data = dict(json.loads(text))
+    _check_format(path, data.pop("format"))
+    if data.pop("checksum") != _checksum(json.dumps(data), {}):
+        raise ValueError("it was altered: its checksum does not match")
     return data
 
 
@@ -113,7 +124,7 @@ def read_bundle(path: Path) -> Bundle:
         names = file.keys()
         arrays = {name: file.get_tensor(name) for name in names}
         if header["checksum"] != _checksum(header["data"], arrays):
-            raise ValueError("its checksum does not match")
+            raise ValueError("it was altered: its checksum does not match")
         return Bundle(json.loads(header["data"]), arrays)
 
 
@@ -138,5 +149,7 @@ def reading(path: Path) -> Iterator[None]:
         raise
     except FileNotFoundError as error:
         raise InputError(f"{path} is missing.") from error
-    except (OSError, ValueError, KeyError, TypeError, safetensors.SafetensorError) as error:
+    except KeyError as error:
+        raise InputError(f"{path} is damaged (it has no {error}). Restore it from a copy.") from error
+    except (OSError, ValueError, TypeError, safetensors.SafetensorError) as error:
         raise InputError(f"{path} is damaged ({error}). Restore it from a copy.") from error

@@ -65,10 +65,8 @@ class Folder:
         path = Path(path)
         if not (path / SETTINGS).is_file():
             raise InputError(f"{path} is not a run folder: it has no {SETTINGS}. Give the --out of a run.")
-        match files.read_json(path / SETTINGS):
-            case {"job": str(job), "settings": dict(settings)}:
-                return cls(path, job, settings)
-        raise InputError(f"{path / SETTINGS} is damaged (it names no job). Restore it from a copy.")
+        stored = files.read_json(path / SETTINGS)
+        return cls(path, stored["job"], stored["settings"])
 
     def with_settings(self, settings: dict[str, Any]) -> "Folder":
         """Store changed settings."""

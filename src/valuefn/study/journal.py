@@ -1,6 +1,5 @@
 """The finished runs of a study, one JSON line each, so that a killed study loses only those under way."""
 
-import json
 from pathlib import Path
 
 from valuefn.errors import InputError
@@ -18,7 +17,8 @@ class Journal:
             with files.reading(path):
                 *lines, torn = path.read_bytes().split(b"\n")
                 # A run that failed is tried again, since the cause may have been put right.
-                kept = [(line, trial) for line in lines if (trial := json.loads(line))["status"] != "failed"]
+                found = [(line, files.unsealed(path, line)) for line in lines]
+                kept = [(line, trial) for line, trial in found if trial["status"] != "failed"]
                 self.trials = {tuple(trial.pop("key")): trial for _, trial in kept}
             if torn or len(kept) < len(lines):
                 with files.replacing(path) as scratch:
@@ -29,7 +29,8 @@ class Journal:
         if self.path:
             try:
                 with self.path.open("a", encoding="utf-8") as file:
-                    file.writelines(json.dumps({"key": key, **trial}) + "\n" for key, trial in trials.items())
+                    for key, trial in trials.items():
+                        file.write(files.sealed({"key": key, **trial}) + "\n")
             except OSError as error:
                 raise InputError(
                     f"Cannot write {self.path}: {error.strerror}. Earlier runs are intact."

@@ -1,3 +1,7 @@
+from typing import Annotated
+
+from typer import Option
+
 from valuefn.cli import flags
 from valuefn.cli.progress import run_study, run_training
 from valuefn.errors import InputError
@@ -8,6 +12,7 @@ def command(
     steps: flags.Steps = None,
     episodes: flags.Episodes = None,
     checkpoint_every: flags.CheckpointEvery = None,
+    env: Annotated[str | None, Option("--env", metavar="ENV", help="Its MDP file, if it has moved.")] = None,
     workers: flags.Workers = None,
     ray: flags.Ray = None,
     as_json: flags.Json = False,
