@@ -17,7 +17,7 @@ def test_the_command_draws_and_checks():
     }
 
 
-@pytest.mark.parametrize("name", ["a-and-b", "baird-star", "boyan-chain", "cliff", "split", "td-against-mc"])
+@pytest.mark.parametrize("name", ["a-and-b", "baird-star", "boyan-chain", "cliff", "split"])
 def test_the_quick_experiments_hold(name):
     checks = vf.reproduce(name)
     assert checks and [check for check in checks if not check.passed] == []

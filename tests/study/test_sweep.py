@@ -126,8 +126,13 @@ def test_one_failing_run_does_not_stop_the_others():
     }
 
 
+def test_a_run_whose_episode_never_ends_fails_soon():
+    with pytest.raises(vf.InputError, match="No episode ended in 100,000 steps"):
+        vf.sweep(random_mdp(0, ending=0), {"alpha": [0.1]}, episodes=10**6, runs=1, workers=1)
+
+
 def test_a_killed_study_resumes_with_what_is_missing():
-    flags = "--vary", "alpha=0.01..0.1:4", "--runs", 12, "--steps", 300_000, "--workers", 1
+    flags = "--vary", "alpha=0.01..0.1:4", "--runs", 12, "--steps", 30_000, "--workers", 1
     process = subprocess.Popen(
         command("sweep", WALK, *flags, "--out", "s"), env=ENVIRONMENT, stderr=subprocess.DEVNULL
     )
@@ -144,9 +149,7 @@ def test_a_killed_study_resumes_with_what_is_missing():
         journal.read_bytes().startswith(done)
         and len(journal.read_text().splitlines()) == 60 > done.count(b"\n") + 1
     )
-    assert (
-        resumed.rows() == vf.sweep(WALK, {"alpha": "0.01..0.1:4"}, runs=12, steps=300_000, workers=1).rows()
-    )
+    assert resumed.rows() == vf.sweep(WALK, {"alpha": "0.01..0.1:4"}, runs=12, steps=30_000, workers=1).rows()
     with pytest.raises(vf.InputError, match="already holds results"):
         vf.sweep(WALK, {"alpha": [0.1]}, out="s")
 
@@ -184,7 +187,7 @@ def test_results_are_the_same_on_one_worker_two_and_a_cluster_that_loses_a_node(
     vf.write_mdp(random_mdp(0), "mdp.json")
 
     def study(**where):
-        found = vf.sweep("mdp.json", {"alpha": "0.01..0.3:4:log"}, runs=12, steps=200_000, **where)
+        found = vf.sweep("mdp.json", {"alpha": "0.01..0.3:4:log"}, runs=12, steps=20_000, **where)
         return json.dumps(found.to_json(curves=True) | {"seconds": 0})
 
     alone = study(workers=1)

@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
@@ -48,11 +48,8 @@ class Driver:
         self.seconds = 0.0
         """Spent learning: not compiling, evaluating or saving."""
 
-    def run(self, save: Callable[[], object], watch: Callable[[], None]) -> None:
-        """Learn to the end of the plan.
-
-        Ctrl-C raises `KeyboardInterrupt` only where a checkpoint can be made.
-        """
+    def run(self, save: Callable[[], object], watch: Callable[[], None], shield: Any = nullcontext) -> None:
+        """Learn to the end of the plan. Each stretch of learning happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
         tally = trainer.tally()
         trainer.advance(tally.steps, tally.episodes)  # compiles, while Ctrl-C still acts at once
@@ -76,7 +73,7 @@ class Driver:
                 saved_step, due = tally.steps, _next_multiple(tally.steps, plan.checkpoint_every)
                 save_time = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
             steps = min(marks[0], due, plan.steps or _NEVER, tally.steps + chunk)
-            with uninterrupted():
+            with shield():
                 began = time.perf_counter()
                 trainer.advance(steps, min(marks[1], plan.episodes or _NEVER))
                 took = time.perf_counter() - began

@@ -180,7 +180,7 @@ class _Job:
                     each(plan, driver.trainer.tally(), driver.history)
 
             try:
-                driver.run(self._save, tell)
+                driver.run(self._save, tell, uninterrupted)
                 self._checkpoint()
                 return self._finish(scored)
             except Abandoned:

@@ -84,7 +84,7 @@ class _Returning(Incremental):
         alpha = step_size(self.alpha, task)
         if task.off_policy and not self.first_visit:
             return traces.Trace(alpha, task.gamma, _ONE, False)
-        return returns.episodic(returns.backlog(alpha, task), _ONE, {}, self.first_visit)
+        return returns.episodic(alpha, task, _ONE, {}, self.first_visit)
 
 
 class MC(_Returning):
@@ -117,8 +117,8 @@ class LambdaReturn(Incremental):
         return super().fill(**defaults | ({"lam": None} if self.mixture else {}))
 
     def rule(self, task: Task) -> Rule:
-        log = returns.backlog(step_size(self.alpha, task), task)
-        return returns.episodic(log, self.lam.ramp() if self.lam else _ONE, self.mixture or {}, False)
+        lam = self.lam.ramp() if self.lam else _ONE
+        return returns.episodic(step_size(self.alpha, task), task, lam, self.mixture or {}, False)
 
 
 class LSTD(Method):

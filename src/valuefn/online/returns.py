@@ -80,13 +80,15 @@ class Backlog(NamedTuple):
         w.add(self.alpha.times(x, oldest["time"]), oldest["interest"] * (oldest["target"] - w.value(x)))
 
 
-def backlog(alpha: StepSize, task: Task, steps: int | None = None) -> Backlog:
+def backlog(alpha: StepSize, task: Task, steps: int) -> Backlog:
     """Room for so many steps, or for a whole episode."""
-    room = min(steps or _MOST_STEPS, task.longest or _MOST_STEPS, _MOST_ENTRIES // task.most_active)
+    room = min(steps, task.longest or _MOST_STEPS, _MOST_ENTRIES // task.most_active)
     numbers = dict.fromkeys(("reward", "discount", "bootstrap", "ratio", "interest", "target"), float)
     entries = np.zeros(room, scalars(**numbers, time=np.int64, used=np.int64).dtype)
     shape, ring = (room, task.most_active), scalars(oldest=np.int64, count=np.int64)
-    return Backlog(alpha, entries, np.zeros(shape, np.int32), np.zeros(shape), sparse(task.most_active), ring)
+    return Backlog(
+        alpha, entries, np.zeros(shape, np.uint32), np.zeros(shape), sparse(task.most_active), ring
+    )
 
 
 @part
@@ -169,7 +171,12 @@ class Episodic(NamedTuple):
                 log.apply(w)
 
 
-def episodic(log: Backlog, lam: Ramp, mixture: dict[int, float], first_visit: bool) -> Episodic:
+def episodic(
+    alpha: StepSize, task: Task, lam: Ramp, mixture: dict[int, float], first_visit: bool
+) -> Episodic:
+    """Values move only when an episode is applied, so one that far outlasts its returns is applied in pieces."""
+    reach = max(mixture, default=1 / max(1 - task.gamma * max(lam.start, lam.end), 1 / _MOST_STEPS))
+    log = backlog(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
     room = 2 * len(log.steps) * first_visit
     seen = Seen(np.zeros(room, np.uint64), np.zeros(room, np.int64), np.zeros(1, np.int64))
     return Episodic(log, lam, constant([*mixture], np.int64), constant([*mixture.values()], float), seen)

@@ -18,14 +18,14 @@ from valuefn.errors import InputError
 from valuefn.plan import Plan
 from valuefn.store.curve import from_rows
 from valuefn.study.grid import apply
-from valuefn.training import Trainer
+from valuefn.training import Tally, Trainer
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
 """A run's `status`, and its `message` or else its `value`, what that `measures`, and its curve `x` and `y`.
 """
-_STEPS_AN_EPISODE = 100_000
-"""A run that is counted in episodes fails if they take longer than this on average."""
+_LONGEST_WAIT = 100_000
+"""A run that is counted in episodes fails if none ends in so many steps."""
 
 
 @dataclass(frozen=True)
@@ -112,15 +112,16 @@ def rehearse(job: Job, grid: list[dict[str, Any]]) -> None:
     """Refuse bad settings before any run starts, and compile here what every worker would."""
     if job.fits:
         return
-    seen = set()
+    methods: dict[str, type] = {}
     for parameters in grid:
         plan, source, rest = _plan(job.problem, apply(job.settings, parameters))
         kind = str({name: value for name, value in parameters.items() if not isinstance(value, int | float)})
-        if kind not in seen:
-            seen.add(kind)
+        if kind not in methods:
             for resolved, trainer in trainers(plan, source, rest, [0]):
                 _measured(resolved, trainer, job.measure)
                 trainer.advance(0, 0)
+                methods[kind] = type(resolved.method)
+        methods[kind](**rest)
 
 
 def _plan(problem: Any, settings: dict[str, Any]) -> tuple[Plan, Source, dict[str, Any]]:
@@ -146,36 +147,45 @@ def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: 
     paced = None
     for plan, trainer in trainers(*_plan(problem, settings), seeds):
         if not paced:
-            column, most = (
-                _measured(plan, trainer, measure),
-                plan.episodes and plan.episodes * _STEPS_AN_EPISODE,
-            )
-            paced = plan.replace(eval_every=None, checkpoint_every=None, steps=plan.steps or most)
-        driver = Driver(trainer, paced)
-        driver.run(lambda: None, lambda: None)
-        tally, curve = trainer.tally(), from_rows(driver.noted(evaluate=False).rows)
-        x, y = curve["episodes" if plan.episodes else "step"], _filled(curve[column])
-        if tally.diverged:
-            yield {"status": "diverged", "message": tally.diverged}
-        elif tally.episodes < (plan.episodes or 0):
-            yield {
-                "status": "failed",
-                "message": f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.",
-            }
-        elif measure == "curve" and math.isnan(y[-1]):
-            yield {"status": "failed", "message": "No episode ended. Use --measure final, or a time limit."}
-        else:
-            if measure == "curve":
-                value = float(np.average(y, weights=np.diff(x, prepend=0)))
-            else:
-                value = trainer.score() if column == "mean_return" else y[-1]
-            yield {
-                "status": "finished",
-                "value": float(value),
-                "measures": column,
-                "x": x.tolist(),
-                "y": y.tolist(),
-            }
+            column = _measured(plan, trainer, measure)
+            paced = plan.replace(eval_every=None, checkpoint_every=plan.episodes and _LONGEST_WAIT // 10)
+        try:
+            yield _trial(Driver(trainer, paced), column, measure)
+        except _Stuck:
+            message = f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit."
+            yield {"status": "failed", "message": message}
+
+
+class _Stuck(Exception):
+    pass
+
+
+def _trial(driver: Driver, column: str, measure: Measure) -> Trial:
+    trainer, episodes, moved = driver.trainer, driver.plan.episodes, Tally()
+
+    def check() -> None:
+        """It takes the place of checkpoints, which come at fixed steps, so timing decides nothing."""
+        nonlocal moved
+        now = trainer.tally()
+        moved = now if now.episodes > moved.episodes else moved
+        if episodes and now.steps - moved.steps >= _LONGEST_WAIT:
+            raise _Stuck
+
+    driver.run(check, lambda: None)
+    tally, curve = trainer.tally(), from_rows(driver.noted(evaluate=False).rows)
+    x, y = curve["episodes" if episodes else "step"], _filled(curve[column])
+    if tally.diverged:
+        return {"status": "diverged", "message": tally.diverged}
+    if tally.episodes < (episodes or 0):
+        return {
+            "status": "failed",
+            "message": f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.",
+        }
+    if measure != "curve":
+        value = trainer.score() if column == "mean_return" else y[-1]
+    elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
+        return {"status": "failed", "message": "No episode ended. Use --measure final, or a time limit."}
+    return {"status": "finished", "value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}
 
 
 def _filled(values: Floats) -> Floats:
