@@ -139,8 +139,8 @@ def test_a_continuous_action_is_chosen_among_candidates():
             assert action in self.action_space
             return self.at, -abs(action - 2 * self.at).item(), True, False, {}
 
-    run = vf.train(Aim, steps=10_000, candidates=17)
-    assert run.plan.form == "action-in" and run.score.mean_return > -0.2
+    run = vf.train(Aim, steps=10_000, candidates=17, score=False)
+    assert run.plan.form == "action-in" and vf.evaluate(run).mean_return > -0.2
     uniform = vf.train(Aim, "mc", "aggregate:cells=1", steps=5000, alpha="1/N").model
     assert uniform.predict([[0]]) == pytest.approx([-4 / 3], abs=0.05)
 

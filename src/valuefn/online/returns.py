@@ -174,7 +174,7 @@ class Episodic(NamedTuple):
 def episodic(
     alpha: StepSize, task: Task, lam: Ramp, mixture: dict[int, float], first_visit: bool
 ) -> Episodic:
-    """Values move only when an episode is applied, so one that far outlasts its returns is applied in pieces."""
+    """Values wait for the end, so an episode that far outlasts its returns is applied in pieces."""
     reach = max(mixture, default=1 / max(1 - task.gamma * max(lam.start, lam.end), 1 / _MOST_STEPS))
     log = backlog(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
     room = 2 * len(log.steps) * first_visit

@@ -1,7 +1,7 @@
 """Baird's star: off-policy TD diverges, and the gradient methods do not.
 
-TDC drives the projected Bellman error toward zero, while its value error stalls far above it (the book, figures
-11.2 and 11.5).
+TDC drives the projected Bellman error toward zero, while its value error stalls far above it (the book,
+figures 11.2 and 11.5).
 """
 
 import valuefn as vf
