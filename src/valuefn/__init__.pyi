@@ -28,7 +28,14 @@ from .features.memory import Memory as Memory
 from .features.table import Table as Table
 from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
 from .logs.example import example_log as example_log
-from .neural.methods import CNN as CNN, DQN as DQN, MLP as MLP, OwnNetwork as OwnNetwork
+from .neural.methods import (
+    CNN as CNN,
+    DQN as DQN,
+    GRU as GRU,
+    MLP as MLP,
+    PQN as PQN,
+    OwnNetwork as OwnNetwork,
+)
 from .online.learner import Learner as Learner
 from .online.methods import (
     GTD2 as GTD2,

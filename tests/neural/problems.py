@@ -4,17 +4,20 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
+import valuefn.online.methods  # noqa: F401 (these methods join the family)
 from valuefn.envs.source import Source
-from valuefn.neural.methods import DQN, MLP
+from valuefn.neural.methods import DQN
 from valuefn.neural.setup import prepare
 from valuefn.plan import Plan
+from valuefn.settings import Method
+from valuefn.store import files
 
 FOR_EVER = 10**15
+QUICK_DQN = DQN(warmup=64, batch=32, target=32)
 
 
-def trainer(env, method=None, features=MLP(hidden=32), **plan):  # noqa: B008
-    """A quick learner, unless told otherwise."""
-    method = DQN(**{"warmup": 64, "batch": 32, "target": 32, **(method or {})})
+def trainer(env, settings=None, features="mlp:hidden=32", method=QUICK_DQN, **plan):
+    method = Method.parse(method).replace(**settings or {})
     return prepare(Plan(method=method, features=features, **plan), Source(env, plan.get("env_args")))[1]
 
 
@@ -22,6 +25,16 @@ def trained(env, steps, method=None, **options):
     learner = trainer(env, method, **options)
     learner.advance(steps, FOR_EVER)
     return learner.model(None)
+
+
+def through_a_file(bundle, folder):
+    files.write_bundle(folder / "checkpoint", bundle)
+    return files.read_bundle(folder / "checkpoint")
+
+
+def assert_same(first, second):
+    assert first.data == second.data
+    np.testing.assert_equal(first.arrays, second.arrays)
 
 
 class Cut(gym.Env):

@@ -6,6 +6,7 @@ import sys
 
 import equinox as eqx
 import numpy as np
+from neural.problems import Cue
 
 import valuefn as vf
 from valuefn.neural.methods import OwnNetwork
@@ -33,6 +34,14 @@ def test_a_network_alone_chooses_dqn_and_its_values_are_drawn(tmp_path):
     assert "hidden=8/8" in str(run.plan.features)
     assert vf.load(tmp_path).act(np.zeros(3)) in run.source.action_space
     assert "Values and policy" in vf.write_report(tmp_path).read_text()
+
+
+def test_an_environment_that_takes_only_32_bit_seeds():
+    class Old(Cue):
+        def reset(self, *, seed=None, options=None):
+            return super().reset(seed=np.random.RandomState(seed).randint(100))
+
+    assert vf.train(Old, "dqn", "mlp:hidden=8", steps=40).score.mean_return > 0
 
 
 def test_without_jax_the_message_says_what_to_install(tmp_path):

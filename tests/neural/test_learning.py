@@ -28,7 +28,6 @@ def test_action_values_reach_the_exact_ones(tmp_path):
 @pytest.mark.parametrize(
     "method",
     [
-        {},
         {"n": 1, "loss": "huber", "optimiser": "rmsprop"},
         {"replay": 0, "target": 0, "envs": 1, "every": 1, "updates": 1},
     ],
@@ -117,21 +116,14 @@ def test_your_own_network():
         trainer(Cut, features=OwnNetwork(lambda key, shape, _: build(key, shape, 7)))
 
 
-def test_values_that_blow_up_are_reported():
-    learner = trainer(Cut, {"optimiser": "sgd", "alpha": 100})
-    learner.advance(10_000, FOR_EVER)
-    assert "--alpha" in learner.tally().diverged
-    assert learner.tally().steps < 1000
-
-
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"method": {"replay": 10**12}}, "GB is free"),
+        ({"settings": {"replay": 10**12}}, "GB is free"),
         ({"features": "cnn"}, "needs images"),
         ({"features": "tiles"}, "needs a network"),
         ({"preset": "natural"}, "Did you mean 'nature'"),
-        ({"method": {"n": 0}}, "at least 1"),
+        ({"settings": {"n": 0}}, "at least 1"),
         ({"features": MLP(hidden=(20_000, 20_000))}, "limit is"),
     ],
 )

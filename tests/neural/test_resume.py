@@ -3,22 +3,12 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from neural.problems import FOR_EVER, trainer
+from neural.problems import FOR_EVER, assert_same, through_a_file, trainer
 
 from valuefn.neural.names import under
 from valuefn.store import files
 
 METHOD = {"replay": 300, "epsilon": "1..0.2@500", "alpha": "1e-2..1e-3@900"}
-
-
-def through_a_file(bundle, folder):
-    files.write_bundle(folder / "checkpoint", bundle)
-    return files.read_bundle(folder / "checkpoint")
-
-
-def assert_same(first, second):
-    assert first.data == second.data
-    np.testing.assert_equal(first.arrays, second.arrays)
 
 
 @pytest.mark.parametrize(

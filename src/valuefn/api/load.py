@@ -13,6 +13,7 @@ _KINDS = {
     "log": "valuefn.batch.model",
     "policy": "valuefn.batch.control.model",
     "neural": "valuefn.neural.model",
+    "neural-log": "valuefn.api.neural_log_model",
 }
 """The module whose `open_model(bundle, features)` opens each kind. A file never names a module."""
 

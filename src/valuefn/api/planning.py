@@ -31,7 +31,7 @@ def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str,
         env=source.id, env_args=source.args, **{name: _anchored(getattr(plan, name)) for name in _POLICIES}
     )
     if plan.method is None and _needs_network(plan, source):
-        plan = plan.replace(method="dqn")
+        plan = plan.replace(method=_neural_method(plan, source))
     if plan.method:
         return plan.replace(method=plan.method.replace(**rest)), {}
     known = Method.every_setting()
@@ -80,6 +80,15 @@ def _needs_network(plan: Plan, source: Source) -> bool:
     if plan.features:
         return any(kind.neural for kind in plan.features.parts)
     return plan.method is None and any(is_image(leaf) for _, leaf in leaves(source.observation_space))
+
+
+def _neural_method(plan: Plan, source: Source) -> str:
+    mdp = source.mdp
+    if plan.policy is not None or plan.behaviour is not None:
+        return "td"
+    if mdp and (mdp.actions == 1 or mdp.policy is not None):
+        return "td"
+    return "pqn" if plan.features and plan.features.name == "gru" else "dqn"
 
 
 _POLICIES = ("policy", "behaviour")

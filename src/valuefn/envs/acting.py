@@ -10,7 +10,7 @@ import numpy as np
 
 from valuefn.arrays import Floats
 from valuefn.envs.checks import distributions, policy_table
-from valuefn.envs.source import LONGEST_EPISODE
+from valuefn.envs.source import LONGEST_EPISODE, begin
 from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
 from valuefn.features import spaces
@@ -109,7 +109,7 @@ class Transition:
 def episode(env: gym.Env[Any, Any], actor: Actor, seed: int, limit: int | None) -> Iterator[Transition]:
     """Play one episode, which the seed decides."""
     rng, reward = generator(seed, "actions"), 0.0
-    observation, info = env.reset(seed=derive(seed, "reset"))
+    observation, info = begin(env, derive(seed, "reset"))
     observation = _kept(observation)
     actor.reset()
     for left in range(limit or LONGEST_EPISODE, 0, -1):

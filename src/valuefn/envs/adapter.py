@@ -10,6 +10,7 @@ import numpy as np
 
 from valuefn.arrays import Bools, Floats
 from valuefn.compiled import call_host, constant, host, part
+from valuefn.envs.source import begin
 from valuefn.envs.world import RATIO, Percept, percept
 from valuefn.errors import InputError
 from valuefn.features import spaces
@@ -76,7 +77,7 @@ class Adapter:
             )
         else:
             self.episode, self.history = -2 - request, array("i")
-            observation, info = self.env.reset(seed=derive(self.seed, self.episode))
+            observation, info = begin(self.env, derive(self.seed, self.episode))
             reward, terminated, truncated = 0.0, False, False
         if terminated or truncated or self._ended:
             self._ended = bool(terminated or truncated)

@@ -91,6 +91,14 @@ class Source:
         return finite_twin(self.mdp, seed) if self.mdp else twins.classic_twin(self._probe, seed)
 
 
+def begin(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
+    """Reset an environment. One that seeds NumPy's old generator, as MinAtar does, takes only 32 bits."""
+    try:
+        return env.reset(seed=seed)
+    except (ValueError, OverflowError):
+        return env.reset(seed=seed % 2**32)
+
+
 def is_atari(name: str | None) -> bool:
     return name is not None and ("ALE/" in name or "NoFrameskip-" in name)
 

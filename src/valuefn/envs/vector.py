@@ -8,6 +8,7 @@ from gymnasium import Env
 
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.features.spaces import leaves, pick
@@ -34,6 +35,9 @@ class Step(NamedTuple):
     ended: Bools
     """Terminated or cut short."""
     lost_life: Bools
+    ratio: Floats | float = 1.0
+    """Where the lanes choose their own actions, the importance ratio of each."""
+    interest: Floats | float = 1.0
 
 
 class Lanes(Protocol):
@@ -79,11 +83,11 @@ class GymLanes:
 
     def step(self, actions: Ints) -> Step:
         reached = self.seen = _copy(self.seen)
-        reward = np.zeros(len(actions))
+        reward, ratio = np.zeros((2, len(actions)))
         terminated, ended, lost_life = np.zeros((3, len(actions)), dtype=bool)
         for lane, action in enumerate(actions.tolist()):
             if action != IDLE:
-                reward[lane], terminated[lane], ended[lane] = self._step(lane, action)
+                reward[lane], terminated[lane], ended[lane], ratio[lane] = self._step(lane, action)
         if not np.isfinite(reward).all():
             raise InputError("The environment gave a reward that is not a finite number. Check its step().")
         if ended.any():
@@ -91,7 +95,7 @@ class GymLanes:
             self._episodes += ended
             for lane in np.flatnonzero(ended).tolist():
                 self._reset(lane)
-        return Step(reached, reward, terminated, ended, lost_life)
+        return Step(reached, reward, terminated, ended, lost_life, ratio)
 
     def save(self) -> Arrays:
         return {
@@ -127,12 +131,12 @@ class GymLanes:
         self._taken[lane] = []
         self._see(lane, *self._envs[lane].reset(seed=seed))
 
-    def _step(self, lane: int, action: int) -> tuple[Any, bool, bool]:
+    def _step(self, lane: int, action: int) -> tuple[Any, bool, bool, float]:
         observation, reward, terminated, truncated, info = self._envs[lane].step(self._actions.fresh(action))
         self._taken[lane].append(action)
         if not terminated:  # nothing reads the observation that terminates an episode
             self._see(lane, observation, info)
-        return reward, terminated, terminated or truncated
+        return reward, terminated, terminated or truncated, info.get(RATIO, 1.0)
 
     def _see(self, lane: int, observation: Any, info: dict[str, Any]) -> None:
         try:
@@ -151,18 +155,18 @@ def _copy(seen: Seen) -> Seen:
     return Seen([part.copy() for part in seen.parts], seen.allowed.copy())
 
 
-def play(lanes: Lanes, policy: Callable[[Seen], Ints], seed: int, episodes: int, limit: int) -> float:
+def play(lanes: Lanes, policy: Callable[[Seen, bool], Ints], seed: int, episodes: int, limit: int) -> float:
     """A policy's mean return over at least this many episodes, an equal number in each lane.
 
-    An episode that outlasts `limit` steps counts with what it has earned.
+    The policy is told when episodes begin. One that outlasts `limit` steps counts with what it has earned.
     """
     width = len(lanes.seen.allowed)
     returns = np.zeros((-(-episodes // width), width))
     for number, total in enumerate(returns):
         lanes.start(seeds.derive(seed, number))
         playing = np.ones(width, dtype=bool)
-        for _ in range(limit):
-            step = lanes.step(np.where(playing, policy(lanes.seen), IDLE))
+        for time in range(limit):
+            step = lanes.step(np.where(playing, policy(lanes.seen, time == 0), IDLE))
             total += playing * step.reward
             playing &= ~step.ended
             if not playing.any():

@@ -1,6 +1,6 @@
 """What is chosen for the user. No schedule depends on a run's length, so a run can be extended."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import jax
@@ -8,7 +8,7 @@ from llvmlite import binding
 
 from valuefn.errors import InputError, unknown
 from valuefn.neural.inputs import Inputs
-from valuefn.neural.methods import CNN, MLP, Network
+from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network
 
 
 @dataclass(frozen=True)
@@ -111,28 +111,101 @@ NATURE = Recipe(
     game={"repeat_action_probability": 0.0},
 )
 
+ROLLOUTS = Recipe(
+    plan={"steps": 500_000, "eval_every": 10_000, "gamma": 0.99},
+    method={
+        **VECTORS.method,
+        "alpha": "1e-3..1e-4@500000@geometric",
+        "epsilon": "1..0.02@100000",
+        "persist": 1,
+        "n": None,
+        "lam": 0.65,
+        "greedy_returns": False,
+        "dueling": False,
+        "envs": 32,
+        "every": 1024,
+        "batch": 128,
+        "epochs": 4,
+        "clip_gradient": 10,
+    },
+    network=VECTORS.network,
+)
+
+IMAGE_ROLLOUTS = Recipe(
+    plan={**ROLLOUTS.plan, "steps": 2_000_000, "eval_every": 100_000},
+    method={
+        **ROLLOUTS.method,
+        "alpha": "1e-3..1e-4@2000000",
+        "epsilon": "1..0.03@200000",
+        "envs": 64,
+        "every": 2048,
+        "epochs": 2,
+    },
+    network=IMAGES.network,
+)
+
+ATARI_ROLLOUTS = Recipe(
+    plan=IMAGE_ROLLOUTS.plan,
+    method={
+        **IMAGE_ROLLOUTS.method,
+        **{
+            name: ATARI.method[name]
+            for name in ("optimiser_epsilon", "clip_reward", "life_ends", "eval_epsilon")
+        },
+        "alpha": "4e-4..1e-4@2000000",
+        "envs": 32,
+        "every": 1024,
+    },
+    network=IMAGES.network,
+)
+
+PREDICTION = Recipe(
+    plan={"steps": 500_000, "gamma": 0.99},
+    method={**ROLLOUTS.method, "alpha": "2e-3..2e-5@500000@geometric", "lam": 0.8, "every": 512, "epochs": 1},
+    network={"standardise": True, "layer_norm": True, "hidden": (64, 64)},
+)
+
+EPISODES = replace(PREDICTION, method=PREDICTION.method | {"alpha": "1e-3..1e-6@500000@geometric"})
+"""The returns of one episode share their noise, which takes a smaller step to average out."""
+
+TRACES_ON_A_LOG = 16
+"""The most stretches of a log that are followed at once. Each should be much longer than its trace."""
+
 PRESETS = {"nature": NATURE}
 _HIDDEN = {"nature": 512, "light": 256, "small": 128}
 _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
 
 
-def recipe_for(preset: str | None, inputs: Inputs, game: bool) -> Recipe:
-    if preset is None:
+def recipe_for(method: Any, preset: str | None, inputs: Inputs, game: bool) -> Recipe:
+    if preset is not None:
+        if preset not in PRESETS:
+            raise unknown("preset", preset, PRESETS)
+        if not isinstance(method, DQN):
+            raise InputError(f"The preset {preset} is for dqn. Leave it out, or --method {method.name}.")
+        return PRESETS[preset]
+    if isinstance(method, DQN):
         return ATARI if game else IMAGES if inputs.pictures else VECTORS
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
-    return PRESETS[preset]
+    if not method.control:
+        recipe = EPISODES if method.episodic else PREDICTION
+        return replace(recipe, network=IMAGES.network) if inputs.pictures else recipe
+    return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.pictures else ROLLOUTS
+
+
+def steps_for_log(rows: int) -> int:
+    """The most steps that each network learns from."""
+    return min(max(50 * rows, 100_000), 2_000_000)
+
+
+def recipe_for_log(rows: int, steps: int, network: Any) -> Recipe:
+    batch = 256 if rows > 100_000 else 128 if rows > 5_000 or isinstance(network, GRU) else 32
+    method = {"alpha": f"2e-3..1e-4@{steps}@geometric", "lam": 0.9, "batch": batch}
+    return replace(PREDICTION, method=PREDICTION.method | method)
 
 
 def network_for(given: Any, recipe: Recipe, inputs: Inputs) -> Network:
     """The network, with every setting filled in."""
-    spec = given or (CNN() if inputs.pictures else MLP())
-    if not isinstance(spec, Network):
-        raise InputError(
-            f"dqn needs a network, and {spec.name!r} is not one. Use --features mlp or cnn, or --method q."
-        )
-    spec = spec.fill(**recipe.network)
+    spec = (given or (CNN() if inputs.pictures else MLP())).fill(**recipe.network, width=64, span=32)
     if isinstance(spec, CNN):
         if not inputs.pictures:
             raise InputError(

@@ -48,6 +48,13 @@ def direction(settings: Optimiser) -> optax.GradientTransformation:
     )
 
 
+def penalty(kind: str | None, values: Any, targets: Any) -> Array:
+    """Each value's loss. Squares lead to the targets' mean, and absolute errors to their median."""
+    if kind == "absolute":
+        return jnp.abs(values - targets)
+    return (optax.huber_loss if kind == "huber" else optax.l2_loss)(values, targets)
+
+
 class Descent:
     """Weights and their optimiser. `descend` returns at once, and reading the weights waits for it.
 
@@ -58,10 +65,14 @@ class Descent:
         self._loss, self._direction, self._fused = loss, direction(settings), fused
         if not fused:
             _keep_scratch_memory()
-        self.weights = copy(weights)
-        zeros = jax.eval_shape(self._direction.init, weights)
-        self._moments = jax.tree.map(lambda each: jax.device_put(np.zeros(each.shape, each.dtype)), zeros)
         self._round = jax.jit(self._updates if fused else self._update, donate_argnums=(0, 1))
+        self.begin(weights)
+
+    def begin(self, weights: Weights) -> None:
+        """Start afresh from these weights."""
+        self.weights = copy(weights)
+        zeros = jax.eval_shape(self._start, weights)
+        self._moments = jax.tree.map(lambda each: jax.device_put(np.zeros(each.shape, each.dtype)), zeros)
         self._latest: Any = np.zeros(2)
 
     def descend(self, fixed: Any, batches: Any, alpha: float) -> None:
@@ -89,10 +100,17 @@ class Descent:
         ordered = [moments[str(i)] for i in range(len(moments))]
         self._moments = copy(jax.tree.unflatten(jax.tree.structure(self._moments), ordered))
 
+    def _start(self, weights: Weights) -> Any:
+        """Whatever is carried from one update to the next. It begins as zeros."""
+        return self._direction.init(weights)
+
     def _update(self, weights: Weights, moments: Any, fixed: Any, batch: Any, alpha: float) -> Any:
         report, gradient = jax.value_and_grad(self._loss, has_aux=True)(weights, fixed, batch)
+        return *self._move(weights, moments, gradient, alpha), jnp.stack(report)
+
+    def _move(self, weights: Weights, moments: Any, gradient: Weights, alpha: float) -> tuple[Weights, Any]:
         uphill, moments = self._direction.update(gradient, moments)
-        return jax.tree.map(lambda w, u: w - alpha * u, weights, uphill), moments, jnp.stack(report)
+        return jax.tree.map(lambda w, u: w - alpha * u, weights, uphill), moments
 
     def _updates(self, weights: Weights, moments: Any, fixed: Any, batches: Any, alpha: float) -> Any:
         def step(carried: Any, batch: Any) -> Any:

@@ -1,43 +1,34 @@
 """DQN (Mnih et al., 2015), with double Q-learning and n-step returns."""
 
-from collections.abc import Callable
 from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import optax
 from jax import Array
 
 from valuefn import seeds
-from valuefn.arrays import Arrays, Bools
-from valuefn.neural.descent import Descent, copy
+from valuefn.arrays import Arrays, Bools, Ints
+from valuefn.envs.vector import Step
+from valuefn.neural.descent import Descent, copy, penalty
 from valuefn.neural.function import Function, Weights, to_host
 from valuefn.neural.methods import DQN
 from valuefn.neural.names import nest, under
 from valuefn.neural.replay import Replay, Transitions
+from valuefn.neural.returns import of
 
 
 def loss(
-    q: Callable[[Weights, Any], Array],
-    method: DQN,
-    weights: Weights,
-    target: Weights | None,
-    batch: Transitions,
+    q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions
 ) -> tuple[Array, Array]:
     """The mean loss on δ = r + γ' q⁻(s', argmax q(s')) − q(s, a), and the largest value in the batch."""
     next_values = q(target or weights, batch.after)
     choosing = q(weights, batch.after) if method.double and target else next_values
     best = jnp.where(batch.allowed, choosing, -jnp.inf).argmax(axis=1)
-    returns = jax.lax.stop_gradient(batch.reward + batch.discount * _of(next_values, best))
-    values = _of(q(weights, batch.before), batch.action)
-    losses = optax.huber_loss(values, returns) if method.loss == "huber" else optax.l2_loss(values, returns)
-    return losses.mean(), jnp.abs(values).max()
-
-
-def _of(values: Array, actions: Array) -> Array:
-    return jnp.where(actions[:, None] == jnp.arange(values.shape[1]), values, 0).sum(axis=1)
+    returns = jax.lax.stop_gradient(batch.reward + batch.discount * of(next_values, best))
+    values = q.taken(weights, batch.before, batch.action)
+    return penalty(method.loss, values, returns).mean(), jnp.abs(values).max()
 
 
 class Learner:
@@ -55,8 +46,8 @@ class Learner:
         self.random = seeds.generator(seed, "replay")
         self._period = 0
 
-    def observe(self, step: Transitions, explored: Bools, ended: Bools) -> None:
-        self.replay.add(step, explored, ended)
+    def observe(self, step: Transitions, explored: Bools, outcome: Step) -> None:
+        self.replay.add(step, explored, outcome.ended)
 
     def cut(self, lanes: Bools) -> None:
         self.replay.cut(lanes)
@@ -75,7 +66,7 @@ class Learner:
             numbers = np.tile(self.replay.latest(fresh, self._lag).clip(0), (method.updates, 1))
         return self.replay.read(numbers, round(method.n.at(steps)), method.greedy_returns)
 
-    def learn(self, batches: Transitions, steps: int) -> None:
+    def learn(self, batches: Transitions, steps: int, actions: Ints) -> None:
         # The weights change only here, so a copy that fell due since the last round can wait until now.
         if self.target and steps // self._method.target > self._period:
             self.target, self._period = copy(self.descent.weights), steps // self._method.target

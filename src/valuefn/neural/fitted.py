@@ -34,7 +34,7 @@ class Fitted:
 
     def __call__(self, states: Floats) -> Floats:
         inputs: Any = {VECTOR: states.astype(np.float32)}
-        return self.unit * np.asarray(self.layers(inputs), np.float64)
+        return self.unit * np.asarray(self.layers(inputs)[0], np.float64)
 
     def bundle(self) -> Bundle:
         leaves = jax.tree.leaves(self.layers)
@@ -78,7 +78,7 @@ class Regression:
         self._moments, self._q = optimiser.init(self._layers), np.zeros((len(states), steps.choices))
 
         def loss(layers: Layers, x: Any, actions: Any, targets: Any) -> Any:
-            q = jnp.take_along_axis(layers({VECTOR: x}), actions[:, None], axis=1)[:, 0]
+            q = jnp.take_along_axis(layers({VECTOR: x})[0], actions[:, None], axis=1)[:, 0]
             return jnp.mean((q - targets) ** 2)
 
         def update(carried: Any, batch: Any) -> Any:

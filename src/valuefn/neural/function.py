@@ -13,25 +13,47 @@ from jax import Array
 from valuefn import seeds
 from valuefn.arrays import Arrays
 from valuefn.errors import InputError, NeedsFeatures
+from valuefn.features.actions import Actions
 from valuefn.neural.inputs import VECTOR, Inputs
-from valuefn.neural.layers import Layers, Shapes
+from valuefn.neural.layers import FIRST, HIDDEN, Layers, Shapes
 from valuefn.neural.methods import MLP, Network, OwnNetwork
+from valuefn.neural.returns import of
 
 Weights = dict[str, Array]
 _SMALL = 300_000
+_BULK = 1024
+"""Many states are valued this many at a time."""
+_MOST_ONE_HOT = 64
 
 
 class Function:
-    """`function(weights, states)` has a row of `outputs` values a state. `compiled` is the same, jitted."""
+    """`function(weights, states)` has a row of `outputs` values a state. `compiled` is the same, jitted,
+    as `stepping` is for `step`.
 
-    def __init__(self, spec: Network, inputs: Inputs, outputs: int, dueling: bool, seed: int) -> None:
+    Given `actions`, it is in action-in form: the network has one output, and runs once for each of them.
+    """
+
+    def __init__(
+        self,
+        spec: Network,
+        inputs: Inputs,
+        outputs: int,
+        dueling: bool,
+        seed: int,
+        actions: Actions | None = None,
+    ) -> None:
         self.spec, self.inputs, self.outputs, self.dueling = spec, inputs, outputs, dueling
+        self.codes = None if actions is None else _codes(actions)
+        self.width: int = getattr(spec, "width", 0)
+        """How many numbers it remembers from one state to the next."""
+        self.span: int = getattr(spec, "span", 1)
         self._source, self._level = _one_hot_columns(inputs)
         shapes: dict[str, tuple[int, ...]] = {name: picture.grid for name, picture in inputs.pictures.items()}
         if inputs.axes:
             shapes[VECTOR] = (len(self._source),)
         if isinstance(spec, MLP):
-            module: Any = Layers.new(spec, shapes, outputs + dueling, seeds.generator(seed, "weights"))
+            heads, code = (outputs + dueling, 0) if self.codes is None else (1, self.codes.shape[1])
+            module: Any = Layers.new(spec, shapes, heads, seeds.generator(seed, "weights"), code)
         else:
             module = _own(spec, shapes, outputs + dueling, seed)
         learned, self._fixed = eqx.partition(module, eqx.is_inexact_array)
@@ -41,30 +63,59 @@ class Function:
         }
         size = sum(w.size for w in self.initial.values())
         self._small = isinstance(spec, MLP) and not inputs.pictures and size <= _SMALL
-        self.compiled = jax.jit(self.__call__)
+        self.compiled, self.stepping = jax.jit(self.__call__), jax.jit(self.step)
 
     def __call__(self, weights: Mapping[str, Any], states: Mapping[str, Any]) -> Array:
+        return self.step(weights, states)[0]
+
+    def step(self, weights: Mapping[str, Any], states: Mapping[str, Any]) -> tuple[Array, Any]:
+        """The values, and what a recurrent network remembers afterwards."""
         return self._apply(self._module(weights), states)
 
+    def taken(self, weights: Mapping[str, Any], states: Mapping[str, Any], actions: Any) -> Array:
+        """The value of one action in each state."""
+        if self.codes is None:
+            return of(self(weights, states), actions)
+        return self._apply(self._module(weights), states, jnp.asarray(self.codes)[actions, None])[0][:, 0]
+
     def bound(self, weights: Weights) -> Callable[[Arrays], Any]:
-        """The function at these weights, for a few states at a time.
+        """`step` at these weights, for a few states at a time.
 
         A small network then runs in NumPy, which is done before a call into JAX would have begun.
         """
         if self._small:
             return partial(self._apply, self._module(to_host(weights)))
-        return lambda states: np.asarray(self.compiled(weights, states))
+        return lambda states: jax.tree.map(np.asarray, self.stepping(weights, states))
+
+    def in_bulk(self, weights: Weights, states: Arrays) -> Any:
+        """The values of any number of states, in bounded memory and with few compiled shapes."""
+        count = len(next(iter(states.values())))
+        most = _BULK if self.codes is None else max(16 * _BULK // self.outputs, 1)
+        size = min(most, 1 << (count - 1).bit_length())
+        values = [
+            self.compiled(
+                weights, {name: each.take(rows, axis=0, mode="clip") for name, each in states.items()}
+            )
+            for rows in np.arange(count + -count % size).reshape(-1, size)
+        ]
+        return np.concatenate(values)[:count]
+
+    def blank(self, count: int) -> Arrays:
+        """What so many states hold at the start of an episode, besides their inputs."""
+        return {HIDDEN: np.zeros((count, self.width), np.float32)} if self.width else {}
 
     def _module(self, weights: Mapping[str, Any]) -> Any:
         learned = jax.tree.unflatten(self._structure, [weights[name] for name in self.initial])
         return eqx.combine(learned, self._fixed)
 
-    def _apply(self, module: Any, states: Mapping[str, Any]) -> Array:
-        values: Array = module({name: self._prepare(name, value) for name, value in states.items()})
+    def _apply(self, module: Any, states: Mapping[str, Any], codes: Any = None) -> tuple[Array, Any]:
+        if codes is None and self.codes is not None:
+            codes = self.codes[None]
+        values, kept = module({name: self._prepare(name, value) for name, value in states.items()}, codes)
         if self.dueling:
             value, advantages = values[:, :1], values[:, 1:]
-            return value + advantages - advantages.mean(axis=1, keepdims=True)
-        return values
+            return value + advantages - advantages.mean(axis=1, keepdims=True), kept
+        return values, kept
 
     def adopt(self, stored: Arrays) -> Weights:
         """Stored weights, checked and on the device."""
@@ -80,11 +131,19 @@ class Function:
                 return value
             columns = value[:, self._source]
             return value.__array_namespace__().where(self._level < 0, columns, columns == self._level)
+        if name not in self.inputs.pictures:
+            return value
         picture, scales = self.inputs.pictures[name], self.inputs.scales
         height, width, depth = picture.grid
         scaled = (value.astype(jnp.float32) - scales[f"{name}/centre"]) * (1 / scales[f"{name}/unit"])
         planes = scaled.reshape(len(value), picture.planes, height, width, -1)
         return jnp.moveaxis(planes, 1, 3).reshape(len(value), height, width, depth)
+
+
+def stored_network(data: Any, features: Any) -> Network:
+    """A network's settings from their JSON form. `features` is the user's own, if it was built on one."""
+    spec = Network.parse(data)
+    return spec.replace(make=getattr(features, "make", features)) if isinstance(spec, OwnNetwork) else spec
 
 
 def to_host(weights: Mapping[str, Any]) -> Arrays:
@@ -103,13 +162,28 @@ def _one_hot_columns(inputs: Inputs) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def _codes(actions: Actions) -> np.ndarray:
+    """Each action as a vector: its place along each axis and, for a category, numbers that tell it apart."""
+    columns = []
+    for axis, values in zip(actions.axes, actions.coordinates.T, strict=True):
+        place = (values - axis.low) / (axis.high - axis.low or 1)
+        columns.append(4 * place - 2)
+        if axis.category and axis.levels <= _MOST_ONE_HOT:
+            columns += [values == axis.low + level for level in range(axis.levels)]
+        elif axis.category:
+            columns += [
+                f(np.pi * 2**k * place) for k in range(axis.levels.bit_length()) for f in (np.sin, np.cos)
+            ]
+    return np.column_stack(columns).astype(np.float32)
+
+
 class _Batched(eqx.Module):
     """A user's network, which takes one input, over a batch."""
 
     own: Callable[[Any], Array]
 
-    def __call__(self, inputs: Mapping[str, Array]) -> Array:
-        return jax.vmap(self.own)(_sole(inputs))
+    def __call__(self, inputs: Mapping[str, Array], codes: None = None) -> tuple[Array, None]:
+        return jax.vmap(self.own)(_sole({name: x for name, x in inputs.items() if name != FIRST})), None
 
 
 def _sole(values: Mapping[str, Any]) -> Any:
@@ -123,6 +197,6 @@ def _own(spec: Network, shapes: Shapes, outputs: int, seed: int) -> _Batched:
         spec.make(jax.random.key(seeds.derive(seed, "weights") % 2**31), _sole(shapes), outputs)
     )
     example = {name: jax.ShapeDtypeStruct((1, *shape), jnp.float32) for name, shape in shapes.items()}
-    if (shape := eqx.filter_eval_shape(module, example).shape[1:]) != (outputs,):
+    if (shape := eqx.filter_eval_shape(module, example)[0].shape[1:]) != (outputs,):
         raise InputError(f"Your network should give {outputs} numbers, but its output has the shape {shape}.")
     return module

@@ -4,66 +4,57 @@ from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
 from valuefn.features.base import Features
+from valuefn.networked import NetworkedControl
 from valuefn.schedules import Scheduled, ScheduledShare
-from valuefn.settings import Count, Method, Natural, NonNegative, Positive, Several, Share
+from valuefn.settings import Count, Natural, Several
 
 
-class DQN(Method):
-    """Q-learning with a network, a replay memory and a target network. Periods count environment steps."""
+class _Deep(NetworkedControl):
+    """Q-learning that always has a network."""
 
-    name: ClassVar[str] = "dqn"
-    control: ClassVar[bool] = True
     neural: ClassVar[bool] = True
 
     alpha: Scheduled | None = None
     """The optimiser's step size."""
     epsilon: ScheduledShare | None = None
     """How often a random action is taken."""
-    persist: Count | None = None
-    """The most steps for which a random action is held. The chance of k steps falls as 1/k²."""
-    n: Scheduled | None = None
-    """How many rewards a return adds up before it bootstraps."""
     greedy_returns: bool | None = None
     """Stop a return before an exploratory action, so that exploration does not bias the values."""
+
+
+class DQN(_Deep):
+    """Q-learning with a network, a replay memory and a target network."""
+
+    name: ClassVar[str] = "dqn"
+
+    n: Scheduled | None = None
+    """How many rewards a return adds up before it bootstraps."""
     double: bool | None = None
     """Pick the next action with the online network, and value it with the target network."""
-    dueling: bool | None = None
-    """Learn a state's value and the advantages of its actions separately."""
     target: Natural | None = None
     """Steps between copies to the target network. 0 does without one."""
     replay: Natural | None = None
     """How many transitions are kept. 0 learns from each once, as it arrives."""
     warmup: Natural | None = None
     """Steps before the first update."""
-    batch: Count | None = None
-    every: Count | None = None
-    """Steps between rounds of updates."""
     updates: Count | None = None
     """Updates in a round."""
-    envs: Count | None = None
-    """How many copies of the environment are played at once."""
-    loss: Literal["squared", "huber"] | None = None
-    optimiser: Literal["adam", "rmsprop", "sgd"] | None = None
-    """RMSProp is centred, with a decay of 0.95."""
-    optimiser_epsilon: Positive | None = None
-    momentum: Share | None = None
-    """For RMSProp and SGD."""
-    clip_gradient: NonNegative | None = None
-    """The gradient's largest norm. 0 leaves it alone."""
-    clip_reward: NonNegative | None = None
-    """The largest size of a reward while learning. 0 leaves it alone. Scores are never clipped."""
-    reward_unit: Positive | None = None
-    """The size of a typical reward. The network learns values in this unit."""
-    life_ends: bool | None = None
-    """On Atari, zero the discount when a life is lost."""
-    eval_epsilon: Share | None = None
-    """How often a random action is taken in evaluation."""
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.n is not None and min(self.n.start, self.n.end) < 1:
             raise ValueError("n should be at least 1")
-        if self.momentum and self.optimiser in (None, "adam"):
-            raise ValueError("momentum needs optimiser=rmsprop or optimiser=sgd")
+
+
+class PQN(_Deep):
+    """Q(λ) on many environments at once, with neither replay nor a target network (Gallici et al., 2024)."""
+
+    name: ClassVar[str] = "pqn"
+    target: ClassVar[str] = "greedy"
+
+    lam: ScheduledShare | None = None
+    epochs: Count | None = None
+    """How many times a round goes over its steps."""
 
 
 class Network(Features, kw_only=True):
@@ -99,6 +90,17 @@ class CNN(MLP):
     size: Literal["nature", "light", "small"] | None = None
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the convolutions' products. Weights and sums are always float32."""
+
+
+class GRU(MLP):
+    """A gated recurrent unit, whose state joins the input on its way to the hidden layers."""
+
+    name: ClassVar[str] = "gru"
+
+    width: Count | None = None
+    """How many numbers its state has."""
+    span: Count | None = None
+    """How many steps back the gradient reaches, at most. The state itself lasts the whole episode."""
 
 
 CONVOLUTIONS = {

@@ -1,6 +1,7 @@
 """A network that has been trained."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
 from valuefn.features.memory import Memory
-from valuefn.neural.function import Function, to_host
+from valuefn.neural.function import Function, stored_network, to_host
 from valuefn.neural.inputs import Inputs
-from valuefn.neural.methods import Network, OwnNetwork
+from valuefn.neural.layers import HIDDEN
 from valuefn.neural.names import nest, under
 from valuefn.neural.offers import Offers
 from valuefn.store.files import Bundle
@@ -23,29 +24,34 @@ _CHUNK = 256
 """States are valued this many at a time, which bounds both the memory and the number of compiled shapes."""
 
 
+@dataclass
 class Blueprint:
     """All of a model but its weights. Values are the network's outputs times `unit`."""
 
-    def __init__(
-        self, function: Function, actions: Actions, recall: Recall | None, unit: float, eval_epsilon: float
-    ) -> None:
-        self.function, self.actions, self.recall = function, actions, recall
-        self.unit, self.eval_epsilon = unit, eval_epsilon
-        self.offers = Offers(function.inputs, len(actions))
+    function: Function
+    actions: Actions
+    recall: Recall | None
+    unit: float
+    eval_epsilon: float
+    control: bool
+    true_values: Floats | None = None
+
+    def __post_init__(self) -> None:
+        self.offers = Offers(self.function.inputs, self.function.outputs)
 
     def save(self) -> Arrays:
         """What experience has told it."""
-        return {**nest(scales=self.function.inputs.scales), "barred": self.offers.barred.copy()}
+        known = {} if self.true_values is None else {"true_values": self.true_values}
+        return {**nest(scales=self.function.inputs.scales), "barred": self.offers.barred.copy(), **known}
 
     def restore(self, saved: Arrays) -> None:
         """Call this before the function is first used, which fixes the scales of images in its code."""
         self.function.inputs.scales, self.offers.barred = under("scales", saved), saved["barred"].copy()
+        self.true_values = saved.get("true_values")
 
 
 class NeuralModel:
     """It acts with the best weights seen in training, and predicts with the last."""
-
-    control = True
 
     def __init__(self, blueprint: Blueprint, last: Arrays, best: Arrays | None) -> None:
         self._blueprint, self._function, self._inputs = (
@@ -56,27 +62,30 @@ class NeuralModel:
         self._recall = blueprint.recall and blueprint.recall.fresh()
         self.actions, self.eval_epsilon = blueprint.actions, blueprint.eval_epsilon
         self.observation_space = self._recall.observed if self._recall else self._inputs.space
-        self.action_space, self.remembers = self.actions.space, self._recall is not None
+        self.action_space, self.remembers = self.actions.space, bool(self._recall or self._function.width)
+        self.control, self.true_values = blueprint.control, blueprint.true_values
         self._last = self._function.adopt(last)
         self._best = self._function.adopt(best) if best else None
         self._predicting = self._function.bound(self._last)
         self._acting = self._function.bound(self._best) if self._best else self._predicting
-        self._previous: int | None = None
+        self.reset()
 
     def reset(self) -> None:
         """A new episode begins: clear any memory."""
-        self._previous = None
+        self._previous: int | None = None
+        self._memory = self._function.blank(1)
 
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
         """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
+        self._need_control("choose actions")
         if self._recall:
             observation = self._recall.see(observation, self._previous, reward)
-        values = self._rate(self._acting, self._inputs.split([observation]), [mask])
+        values = self._rate(self._acting, self._inputs.split([observation]), [mask], self._memory)
         self._previous = int(values.argmax())
         return self.actions.fresh(self._previous)
 
     def predict(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
-        """The value of the best allowed action in each state.
+        """One value a state: for control, that of the best allowed action.
 
         A model with memory reads the observations as one episode. If it remembers `actions` or `rewards`,
         give those too: entry `t` of each is what followed observation `t`.
@@ -88,12 +97,15 @@ class NeuralModel:
 
     def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
         """One row a state and one column an action."""
+        self._need_control("value actions")
         return self._rate_all(observations, None, **history)
 
     def bundle(self) -> Bundle:
         data = {
             "kind": "neural",
             "network": self._function.spec.to_json(),
+            "control": self.control,
+            "action_in": self._function.codes is not None,
             "dueling": self._function.dueling,
             "observation_space": spaces.to_json(self.observation_space),
             "action_space": spaces.to_json(self.action_space),
@@ -105,25 +117,37 @@ class NeuralModel:
         weights = nest(last=to_host(self._last), best=to_host(self._best or {}))
         return Bundle(data, weights | self._blueprint.save())
 
+    def _need_control(self, purpose: str) -> None:
+        if not self.control:
+            raise InputError(f"This model holds the values of a given policy, so it cannot {purpose}.")
+
     def _rate_all(
         self, observations: Any, masks: Any, actions: Sequence[Any] = (), rewards: Sequence[float] = ()
     ) -> Floats:
         if self._recall:
             observations = self._recall.episode(observations, list(map(self.actions.index, actions)), rewards)
-        values = np.zeros((len(observations), len(self.actions)))
-        for start in range(0, len(observations), _CHUNK):
-            rows = slice(start, start + _CHUNK)
+        values, memory = np.zeros((len(observations), self._function.outputs)), self._function.blank(1)
+        size = 1 if memory else _CHUNK
+        for start in range(0, len(observations), size):
+            rows = slice(start, start + size)
             parts = self._inputs.split(observations[rows])
-            values[rows] = self._rate(self._predicting, parts, None if masks is None else masks[rows])
+            values[rows] = self._rate(self._predicting, parts, None if masks is None else masks[rows], memory)
         return values
 
-    def _rate(self, function: Callable[[Arrays], Array], parts: list[Array], masks: Any) -> Floats:
-        """Action values. With `masks`, forbidden ones are −∞. A mask of None is the one seen in training."""
+    def _rate(
+        self, function: Callable[[Arrays], Any], parts: list[Array], masks: Any, memory: Arrays
+    ) -> Floats:
+        """Action values. With `masks`, forbidden ones are −∞. A mask of None is the one seen in training.
+
+        A recurrent network takes one state, and moves its `memory` on.
+        """
         states, count = self._inputs.state(parts), len(parts[0])
         rows = np.arange(count if count == 1 else max(count, _CHUNK)) % count
-        outputs = function({name: value[rows] for name, value in states.items()})
+        outputs, kept = function({name: value[rows] for name, value in states.items()} | memory)
+        if memory:
+            memory[HIDDEN] = kept
         values = np.asarray(outputs, dtype=float)[:count] * self._blueprint.unit
-        if masks is not None:
+        if masks is not None and self.control:
             usual = np.broadcast_to(self._blueprint.offers.allowed(states), values.shape)
             for row, mask in enumerate(masks):
                 values[row, ~(usual[row] if mask is None else self.actions.allowed(mask))] = -np.inf
@@ -137,31 +161,27 @@ class SurveyedModel(NeuralModel):
         """The axes of the agent's state, and some such states."""
         return tuple(self._inputs.axes), self._inputs.scales["sample"]
 
-    def survey(self, states: Floats) -> tuple[Floats, Ints]:
-        """The values of the agent's own flat states, and the positions of their greedy actions."""
+    def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
+        """The values of the agent's own flat states, and, for control, their greedy actions' positions."""
         parts, masks = self._inputs.split_flat(states), [None] * len(states)
-        last, best = (self._rate(each, parts, masks) for each in (self._predicting, self._acting))
-        return last.max(axis=1), best.argmax(axis=1)
+        last, best = (self._rate(each, parts, masks, {}) for each in (self._predicting, self._acting))
+        return last.max(axis=1), best.argmax(axis=1) if self.control else None
 
 
 def make_model(blueprint: Blueprint, last: Arrays, best: Arrays | None) -> NeuralModel:
-    return (SurveyedModel if "sample" in blueprint.function.inputs.scales else NeuralModel)(
-        blueprint, last, best
-    )
+    drawable = "sample" in blueprint.function.inputs.scales and not blueprint.function.width
+    return (SurveyedModel if drawable else NeuralModel)(blueprint, last, best)
 
 
 def open_model(bundle: Bundle, features: Any = None) -> NeuralModel:
     """The model in a stored bundle. `features` is the user's own network, if it was built on one."""
     data = bundle.data
-    spec = Network.parse(data["network"])
-    if isinstance(spec, OwnNetwork):
-        spec = spec.replace(make=getattr(features, "make", features))
+    spec = stored_network(data["network"], features)
     space = spaces.from_json(data["observation_space"])
     actions = Actions(spaces.from_json(data["action_space"]), data["candidates"])
     recall = Recall(Memory(**data["memory"]), space, len(actions)) if data["memory"] else None
-    function = Function(
-        spec, Inputs(recall.space if recall else space), len(actions), data["dueling"], seed=0
-    )
-    blueprint = Blueprint(function, actions, recall, data["unit"], data["eval_epsilon"])
+    inputs, outputs = Inputs(recall.space if recall else space), len(actions) if data["control"] else 1
+    function = Function(spec, inputs, outputs, data["dueling"], 0, actions if data["action_in"] else None)
+    blueprint = Blueprint(function, actions, recall, data["unit"], data["eval_epsilon"], data["control"])
     blueprint.restore(bundle.arrays)
     return make_model(blueprint, under("last", bundle.arrays), under("best", bundle.arrays))

@@ -10,9 +10,11 @@ import numpy as np
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Bools, Ints
 from valuefn.envs.vector import Lanes, Seen, Step, play
+from valuefn.errors import InputError
 from valuefn.neural.descent import Descent
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.function import to_host
+from valuefn.neural.layers import HIDDEN
 from valuefn.neural.model import Blueprint, NeuralModel, make_model
 from valuefn.neural.names import nest, under
 from valuefn.neural.replay import Transitions
@@ -30,7 +32,7 @@ class Learner(Protocol):
     descent: Descent
     random: np.random.Generator
 
-    def observe(self, step: Transitions, explored: Bools, ended: Bools) -> None:
+    def observe(self, step: Transitions, explored: Bools, outcome: Step) -> None:
         """Take in one step of every lane."""
 
     def cut(self, lanes: Bools) -> None:
@@ -39,7 +41,8 @@ class Learner(Protocol):
     def prepare(self, steps: int) -> Any:
         """What is due to be learned after this many steps, or None. It must not read the weights."""
 
-    def learn(self, batches: Any, steps: int) -> None: ...
+    def learn(self, batches: Any, steps: int, actions: Ints) -> None:
+        """`actions` are those that the lanes take next."""
 
     def save(self) -> Arrays: ...
 
@@ -57,67 +60,32 @@ class Trial(NamedTuple):
 
 
 class NeuralTrainer:
-    """Implements `training.Trainer`.
+    """All of `training.Trainer` that prediction and control share."""
 
-    A round of updates starts as soon as the actions are chosen, and runs while the lanes step and the next
-    batches are unpacked. Each action still waits for the round before it, so timing changes no result.
-    """
-
-    def __init__(self, plan: Any, blueprint: Blueprint, learner: Learner, lanes: Lanes, trial: Trial) -> None:
+    def __init__(self, plan: Any, blueprint: Blueprint, learner: Learner, lanes: Lanes, seed: int) -> None:
+        """`seed` is that of the lanes."""
         self._plan, self._method, self._blueprint = plan, plan.method, blueprint
-        self._function, self._offers = blueprint.function, blueprint.offers
-        self._learner, self._lanes, self._trial = learner, lanes, trial
-        self._explorer = Explorer(
-            self._method.envs, self._method.persist, seeds.generator(plan.seed, "explore")
-        )
+        self._function, self._learner, self._lanes, self._seed = blueprint.function, learner, lanes, seed
         self._tally = Tally()
-        self._returns, self._lengths = (
-            np.zeros(self._method.envs),
-            np.zeros(self._method.envs, dtype=np.int64),
-        )
+        self._returns, self._lengths = np.zeros(self._method.envs), np.zeros(self._method.envs, np.int64)
         self._largest_reward = 1.0
-        self._bound: Callable[[Arrays], Array] | None = None
+        self._bound: Callable[[Arrays], Any] | None = None
         """The function at the present weights, once it has been needed."""
-        lanes.start(seeds.derive(plan.seed, "lanes"))
-        self._state = self._function.inputs.state(lanes.seen.parts)
+        lanes.start(seed)
+        self._state = self._function.inputs.state(lanes.seen.parts) | self._function.blank(self._method.envs)
 
     def tally(self) -> Tally:
         return self._tally
 
     def advance(self, steps: int, episodes: int) -> None:
-        while self._tally.steps < steps and self._tally.episodes < episodes and not self._tally.diverged:
-            now = self._tally.steps
-            batches = self._learner.prepare(now)
-            epsilon = self._method.epsilon.at(now)
-            actions, explored = self._explorer.choose(
-                lambda: self._values(self._state), self._lanes.seen.allowed, epsilon
-            )
-            self._offers.note(self._state, self._lanes.seen.allowed)
-            if batches is not None:
-                self._check_values()
-                self._learner.learn(batches, now)
-                self._bound = None
-            self._record(actions, explored, self._lanes.step(actions))
+        with np.errstate(over="ignore", invalid="ignore"):  # values that blow up are reported below
+            while self._tally.steps < steps and self._tally.episodes < episodes and not self._tally.diverged:
+                self._step()
         if not math.isfinite(sum(self._learner.descent.latest())):
             self._check_values()
 
     def weights(self) -> Arrays:
         return to_host(self._learner.descent.weights)
-
-    def score(self) -> float:
-        trial, place = self._trial, self._lanes.save()
-        explorer = Explorer(
-            len(trial.lanes.seen.allowed), 1, seeds.generator(self._plan.seed, "score", "explore")
-        )
-
-        def policy(seen: Seen) -> Ints:
-            state = self._function.inputs.state(seen.parts)
-            return explorer.choose(lambda: self._values(state), seen.allowed, self._method.eval_epsilon)[0]
-
-        score = play(trial.lanes, policy, seeds.derive(self._plan.seed, "score"), trial.episodes, trial.limit)
-        if trial.shared:
-            self._return_to(place)
-        return score
 
     def measures(self) -> dict[str, float]:
         loss, largest = self._learner.descent.latest()
@@ -129,11 +97,11 @@ class NeuralTrainer:
     def checkpoint(self) -> Bundle:
         data = {
             "tally": asdict(self._tally),
-            "explorer": self._explorer.save(),
             "learner": self._learner.random.bit_generator.state,
             "largest_reward": self._largest_reward,
         }
         parts = nest(learner=self._learner.save(), lanes=self._lanes.save(), blueprint=self._blueprint.save())
+        parts |= nest(memory=_memory(self._state))
         return Bundle(data, {**parts, "returns": self._returns.copy(), "lengths": self._lengths.copy()})
 
     def restore(self, checkpoint: Bundle) -> None:
@@ -141,33 +109,48 @@ class NeuralTrainer:
         self._function.adopt(under("learner/descent/weights", arrays))
         self._blueprint.restore(under("blueprint", arrays))
         self._learner.restore(under("learner", arrays))
-        self._bound = None
+        self._bound, self._state = None, under("memory", arrays)
         self._tally, self._largest_reward = Tally(**data["tally"]), data["largest_reward"]
-        self._explorer.restore(data["explorer"])
         self._learner.random.bit_generator.state = data["learner"]
         self._returns, self._lengths = arrays["returns"].copy(), arrays["lengths"].copy()
         self._return_to(under("lanes", arrays))
 
     def close(self) -> None:
         self._lanes.close()
-        self._trial.lanes.close()
 
-    def _values(self, state: Arrays) -> Array:
+    def _step(self) -> None:
+        """Take one step in every lane, and learn whatever falls due."""
+        raise NotImplementedError
+
+    def _look(self, state: Arrays) -> tuple[Callable[[], Array], Arrays]:
+        """A way to the state's values, which may not be needed, and what is remembered afterwards."""
+        if not self._function.width:
+            return lambda: self._outputs(state)[0], {}
+        values, kept = self._outputs(state)
+        return lambda: values, {HIDDEN: kept}
+
+    def _outputs(self, state: Arrays) -> Any:
         self._bound = self._bound or self._function.bound(self._learner.descent.weights)
         return self._bound(state)
 
-    def _record(self, actions: Ints, explored: Bools, step: Step) -> None:
-        method, inputs, tally = self._method, self._function.inputs, self._tally
+    def _learn(self, batches: Any, actions: Ints) -> None:
+        if batches is not None:
+            self._check_values()
+            self._learner.learn(batches, self._tally.steps, actions)
+            self._bound = None
+
+    def _act(self, actions: Ints, explored: Bools, memory: Arrays) -> None:
+        method, tally, step = self._method, self._tally, self._lanes.step(actions)
         reward = (
             step.reward.clip(-method.clip_reward, method.clip_reward) if method.clip_reward else step.reward
         )
         reward = reward / method.reward_unit
-        stops = step.terminated | step.lost_life if method.life_ends else step.terminated
-        after = inputs.state(step.reached.parts)
+        stops = step.terminated | step.lost_life if method.control and method.life_ends else step.terminated
+        after = self._function.inputs.state(step.reached.parts) | memory
         transition = Transitions(
             self._state, actions, reward, self._plan.gamma * ~stops, after, step.reached.allowed
         )
-        self._learner.observe(transition, explored, step.ended)
+        self._learner.observe(transition, explored, step)
         self._largest_reward = max(self._largest_reward, *map(abs, reward.tolist()))
         self._returns += step.reward
         self._lengths += 1
@@ -184,11 +167,11 @@ class NeuralTrainer:
 
     def _begin(self, lanes: Bools) -> None:
         self._returns[lanes] = self._lengths[lanes] = 0
-        self._explorer.release(lanes)
-        self._state = self._function.inputs.state(self._lanes.seen.parts)
+        memory = {name: each * ~lanes[:, None] for name, each in _memory(self._state).items()}
+        self._state = self._function.inputs.state(self._lanes.seen.parts) | memory
 
     def _return_to(self, place: Arrays) -> None:
-        lost = self._lanes.restore(place, seeds.derive(self._plan.seed, "lanes"))
+        lost = self._lanes.restore(place, self._seed)
         self._learner.cut(lost)
         self._begin(lost)
 
@@ -196,5 +179,98 @@ class NeuralTrainer:
         loss, largest = self._learner.descent.latest()
         horizon = 1 / max(1 - self._plan.gamma, 1 / _LONGEST_HORIZON)
         if not (math.isfinite(loss) and largest < _BLOWN_UP * horizon * self._largest_reward):
-            advice = "Lower --alpha, or copy the target network less often."
-            self._tally = replace(self._tally, diverged=f"The network's values blew up. {advice}")
+            self._tally = replace(self._tally, diverged=blown_up(self._method))
+
+
+def _memory(state: Arrays) -> Arrays:
+    return {HIDDEN: state[HIDDEN]} if HIDDEN in state else {}
+
+
+def blown_up(method: Any) -> str:
+    """What to change when the values diverge."""
+    other = ", or raise --lam" if getattr(method, "lam", None) else ""
+    other = ", or copy the target network less often" if method.name == "dqn" else other
+    return f"The network's values blew up. Lower --alpha{other}."
+
+
+class ControlTrainer(NeuralTrainer):
+    """A round of updates starts as soon as the actions are chosen, and runs while the lanes step and the next
+    batches are unpacked. Each action still waits for the round before it, so timing changes no result.
+    """
+
+    def __init__(self, plan: Any, blueprint: Blueprint, learner: Learner, lanes: Lanes, trial: Trial) -> None:
+        super().__init__(plan, blueprint, learner, lanes, seeds.derive(plan.seed, "lanes"))
+        self._trial = trial
+        self._explorer = Explorer(
+            self._method.envs, self._method.persist, seeds.generator(plan.seed, "explore")
+        )
+
+    def score(self) -> float:
+        trial, place = self._trial, self._lanes.save()
+        width = len(trial.lanes.seen.allowed)
+        explorer, memory = Explorer(width, 1, seeds.generator(self._plan.seed, "score", "explore")), Arrays()
+
+        def policy(seen: Seen, first: bool) -> Ints:
+            nonlocal memory
+            memory = self._function.blank(width) if first else memory
+            values, memory = self._look(self._function.inputs.state(seen.parts) | memory)
+            return explorer.choose(values, seen.allowed, self._method.eval_epsilon)[0]
+
+        score = play(trial.lanes, policy, seeds.derive(self._plan.seed, "score"), trial.episodes, trial.limit)
+        if trial.shared:
+            self._return_to(place)
+        return score
+
+    def checkpoint(self) -> Bundle:
+        shared = super().checkpoint()
+        return replace(shared, data=shared.data | {"explorer": self._explorer.save()})
+
+    def restore(self, checkpoint: Bundle) -> None:
+        self._explorer.restore(checkpoint.data["explorer"])
+        super().restore(checkpoint)
+
+    def close(self) -> None:
+        super().close()
+        self._trial.lanes.close()
+
+    def _step(self) -> None:
+        now, allowed = self._tally.steps, self._lanes.seen.allowed
+        batches = self._learner.prepare(now)
+        values, memory = self._look(self._state)
+        actions, explored = self._explorer.choose(values, allowed, self._method.epsilon.at(now))
+        self._blueprint.offers.note(self._state, allowed)
+        self._learn(batches, actions)
+        self._act(actions, explored, memory)
+
+    def _begin(self, lanes: Bools) -> None:
+        super()._begin(lanes)
+        self._explorer.release(lanes)
+
+
+class PredictionTrainer(NeuralTrainer):
+    """The lanes follow the behaviour. `error` measures weights against the true values, if known."""
+
+    def __init__(
+        self,
+        plan: Any,
+        blueprint: Blueprint,
+        learner: Learner,
+        lanes: Lanes,
+        error: Callable[[Any], float] | None,
+    ) -> None:
+        super().__init__(plan, blueprint, learner, lanes, plan.seed)
+        self._error = error
+
+    def score(self) -> float:
+        raise InputError(
+            "This method evaluates a given policy, so there is none to score. Leave out eval_every."
+        )
+
+    def measures(self) -> dict[str, float]:
+        known = {"true_error": self._error(self._learner.descent.weights)} if self._error else {}
+        return super().measures() | known
+
+    def _step(self) -> None:
+        actions = np.zeros(self._method.envs, np.int64)
+        self._act(actions, actions > 0, self._look(self._state)[1])
+        self._learn(self._learner.prepare(self._tally.steps), actions)

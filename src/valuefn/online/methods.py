@@ -7,6 +7,7 @@ from pydantic import AfterValidator, BeforeValidator
 
 from valuefn.errors import InputError
 from valuefn.features.sparse import sparse
+from valuefn.networked import AnyFunction, NetworkedControl
 from valuefn.online import gradient, returns, traces
 from valuefn.online.double import Double
 from valuefn.online.recursive import Recursive
@@ -52,12 +53,13 @@ class Control(Incremental, kw_only=True):
     epsilon: ScheduledShare | None = None
 
 
-class _Bootstrapping(Incremental):
+class _Bootstrapping(Incremental, AnyFunction):
     lam: ScheduledShare | None = None
     n: Length | None = None
     trace: Literal["true-online", "accumulating", "replacing"] | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.n is not None and (self.lam is not None or self.trace is not None):
             raise ValueError("n-step returns have neither lam nor a trace. Give n or lam, not both")
 
@@ -65,6 +67,7 @@ class _Bootstrapping(Incremental):
         return super().fill(**defaults | ({"lam": None, "trace": None} if self.n else {}))
 
     def rule(self, task: Task) -> Rule:
+        self.check_linear()
         alpha = step_size(self.alpha, task)
         if self.n:
             return returns.NStep(returns.backlog(alpha, task, int(self.n.largest)), self.n.ramp())
@@ -77,10 +80,12 @@ class _Bootstrapping(Incremental):
         return traces.TrueOnline(alpha, task.gamma, self.lam.ramp(), np.zeros(1))
 
 
-class _Returning(Incremental):
+class _Returning(Incremental, AnyFunction):
+    episodic: ClassVar[bool] = True
     first_visit: bool = False
 
     def rule(self, task: Task) -> Rule:
+        self.check_linear()
         alpha = step_size(self.alpha, task)
         if task.off_policy and not self.first_visit:
             return traces.Trace(alpha, task.gamma, _ONE, False)
@@ -99,17 +104,19 @@ class TD(_Bootstrapping):
     name: ClassVar[str] = "td"
 
 
-class LambdaReturn(Incremental):
+class LambdaReturn(Incremental, AnyFunction):
     """The forward view, applied at each episode's end.
 
     `mixture` replaces the λ-return with shares of n-step returns: `{2: 0.5, 4: 0.5}`, or `2:0.5/4:0.5`.
     """
 
     name: ClassVar[str] = "lambda-return"
+    episodic: ClassVar[bool] = True
     lam: ScheduledShare | None = None
     mixture: Mixture | None = None
 
     def __post_init__(self) -> None:
+        super().__post_init__()
         if self.mixture is not None and (self.lam is not None or abs(sum(self.mixture.values()) - 1) > 1e-6):
             raise ValueError("A mixture takes the place of lam, and its shares must sum to 1")
 
@@ -117,6 +124,7 @@ class LambdaReturn(Incremental):
         return super().fill(**defaults | ({"lam": None} if self.mixture else {}))
 
     def rule(self, task: Task) -> Rule:
+        self.check_linear()
         lam = self.lam.ramp() if self.lam else _ONE
         return returns.episodic(step_size(self.alpha, task), task, lam, self.mixture or {}, False)
 
@@ -141,12 +149,14 @@ class LSTD(Method):
         )
 
 
-class ResidualGradient(Incremental):
+class ResidualGradient(Incremental, AnyFunction):
     """Descends the mean squared TD error."""
 
     name: ClassVar[str] = "residual-gradient"
+    residual: ClassVar[bool] = True
 
     def rule(self, task: Task) -> Rule:
+        self.check_linear()
         return gradient.Residual(step_size(self.alpha, task, by_visits=False))
 
 
@@ -209,30 +219,31 @@ class Emphatic(Incremental):
         return traces.Emphasis(step_size(self.alpha, task), task.gamma, self.lam.ramp(), np.zeros(1))
 
 
-class MCControl(_Returning, Control):
+class MCControl(_Returning, Control, NetworkedControl):
     """Monte Carlo control."""
 
     name: ClassVar[str] = "mc-control"
 
 
-class Sarsa(_Bootstrapping, Control):
+class Sarsa(_Bootstrapping, Control, NetworkedControl):
     """Sarsa(λ), or n-step Sarsa: learns the value of the policy that it follows."""
 
     name: ClassVar[str] = "sarsa"
 
 
-class ExpectedSarsa(_Bootstrapping, Control):
+class ExpectedSarsa(_Bootstrapping, Control, NetworkedControl):
     """Sarsa that averages over the next action."""
 
     name: ClassVar[str] = "expected-sarsa"
     target: ClassVar[str] = "expected"
 
 
-class Q(_Bootstrapping, Control):
+class Q(_Bootstrapping, Control, NetworkedControl):
     """Q-learning. As in Watkins's Q(λ), an exploratory action cuts the trace, or the n-step return."""
 
     name: ClassVar[str] = "q"
     target: ClassVar[str] = "greedy"
+    greedy_returns: ClassVar[bool] = True
 
 
 class DoubleQ(Control):

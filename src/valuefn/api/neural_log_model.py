@@ -1,0 +1,113 @@
+"""What `fit` learned with a network."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from valuefn.arrays import Array, Arrays, Floats, Ints
+from valuefn.batch.model import LogModel, inner, margin
+from valuefn.logs.ends import Ends
+from valuefn.logs.episodes import Episodes, Variable, gather
+from valuefn.logs.queries import Queries
+from valuefn.logs.settings import Columns
+from valuefn.neural.committee import Committee
+from valuefn.neural.fitting import firsts
+from valuefn.store.files import Bundle
+
+_CHUNK = 2**16
+
+
+@dataclass(frozen=True)
+class Opinions:
+    """An `Encoder` whose features are the networks' values, each state being taken as an episode's first."""
+
+    committee: Committee
+    tabular = False
+    needs_ridge = False
+
+    @property
+    def size(self) -> int:
+        return len(self.committee.members)
+
+    @property
+    def width(self) -> int:
+        return self.size
+
+    def encode(self, states: Floats) -> tuple[Array, Floats]:
+        values = self.committee.values(states, np.ones(len(states), bool))
+        return np.tile(np.arange(self.size, dtype=np.int32), (len(states), 1)), values
+
+    def penalty(self) -> Any:
+        return np.zeros((self.size, self.size))
+
+    def bundle(self) -> Bundle:
+        return self.committee.bundle()
+
+    def __str__(self) -> str:
+        return f"{self.committee.function.spec}, averaged over networks"
+
+
+@dataclass(frozen=True)
+class NeuralLogModel(LogModel):
+    """A value is the networks' mean, and its interval comes from how much they differ."""
+
+    encoder: Opinions
+
+    @classmethod
+    def of(
+        cls, columns: Columns, variables: tuple[Variable, ...], gamma: float, opinions: Opinions, ends: Ends
+    ) -> Self:
+        count = opinions.size
+        return cls(
+            columns,
+            variables,
+            gamma,
+            opinions,
+            np.full(count, 1 / count),
+            np.eye(count),
+            np.zeros(count, bool),
+            ends,
+        )
+
+    @property
+    def remembers(self) -> bool:  # type: ignore[override]
+        return bool(self.encoder.committee.function.width)
+
+    def answer(self, queries: Queries, intervals: bool = True) -> Arrays:
+        if queries.order is None or queries.starts is None:
+            return super().answer(queries, intervals)
+        each = np.empty((len(queries), self.encoder.size))
+        each[queries.order] = self._read_episodes(queries.states, queries.order, queries.starts)
+        chance = self.ends.going_on(gather(queries.states, slice(None)), queries.terminal)
+        values, margins = chance * self._bounded(each.mean(axis=1)) + 0.0, chance * margin(each)
+        bounds = {"value_low": self._bounded(values - margins), "value_high": values + margins}
+        return {"value": values, **(bounds if intervals else {})}
+
+    def along(self, episodes: Episodes) -> Floats:
+        each = self._read_episodes(episodes.columns, episodes.rows, episodes.starts)
+        return self._bounded(each.mean(axis=1))
+
+    def bundle(self) -> Bundle:
+        shared = super().bundle()
+        return Bundle(shared.data | {"kind": "neural-log"}, shared.arrays)
+
+    def _read_episodes(self, columns: tuple[Array, ...], rows: Ints, starts: Ints) -> Floats:
+        """Each network's value of these rows, which are read some whole episodes at a time."""
+        first, each = firsts(starts), np.empty((len(rows), self.encoder.size))
+        edges = np.union1d(starts[starts.searchsorted(np.arange(0, len(rows), _CHUNK))], len(rows))
+        for part in map(slice, edges, edges[1:]):
+            each[part] = self.encoder.committee.values(gather(columns, rows[part]), first[part])
+        return each
+
+    def _bounded(self, values: Floats) -> Floats:
+        return values.clip(min=0) if self.columns.time_to_go else values
+
+
+def open_model(bundle: Bundle, features: Any = None) -> NeuralLogModel:
+    data = bundle.data
+    variables = tuple(Variable(name, labels and tuple(labels)) for name, labels in data["variables"])
+    committee = Committee.open(inner(bundle, "encoder"), features)
+    return NeuralLogModel.of(
+        Columns(**data["columns"]), variables, data["gamma"], Opinions(committee), Ends(**data["ends"])
+    )

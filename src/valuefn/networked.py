@@ -1,0 +1,75 @@
+"""The settings that a method has when its function is a network."""
+
+from typing import Any, ClassVar, Literal
+
+from valuefn.errors import InputError
+from valuefn.settings import Count, Method, NonNegative, Positive, Share
+
+
+class Networked(Method, kw_only=True):
+    """A method that can train a network. Periods count environment steps, over all copies."""
+
+    episodic: ClassVar[bool] = False
+    """Whether its returns wait for the episode's end."""
+    residual: ClassVar[bool] = False
+    """Whether the gradient flows through the next state's value too."""
+
+    batch: Count | None = None
+    """How many steps an update learns from."""
+    every: Count | None = None
+    """Steps between rounds of updates."""
+    envs: Count | None = None
+    """How many copies of the environment are played at once."""
+    loss: Literal["squared", "huber", "absolute"] | None = None
+    optimiser: Literal["adam", "rmsprop", "sgd"] | None = None
+    """RMSProp is centred, with a decay of 0.95."""
+    optimiser_epsilon: Positive | None = None
+    momentum: Share | None = None
+    """For RMSProp and SGD."""
+    clip_gradient: NonNegative | None = None
+    """The gradient's largest norm. 0 leaves it alone."""
+    clip_reward: NonNegative | None = None
+    """The largest size of a reward while learning. 0 leaves it alone. Scores are never clipped."""
+    reward_unit: Positive | None = None
+    """The network learns values in this unit."""
+
+    def __post_init__(self) -> None:
+        if self.momentum and self.optimiser in (None, "adam"):
+            raise ValueError("momentum needs optimiser=rmsprop or optimiser=sgd")
+
+
+class NetworkedControl(Networked, kw_only=True):
+    """One that also acts on the network's values."""
+
+    control: ClassVar[bool] = True
+
+    persist: Count | None = None
+    """The most steps for which a random action is held. The chance of k steps falls as 1/k²."""
+    dueling: bool | None = None
+    """Learn a state's value and the advantages of its actions separately."""
+    life_ends: bool | None = None
+    """On Atari, zero the discount when a life is lost."""
+    eval_epsilon: Share | None = None
+    """How often a random action is taken in evaluation."""
+
+
+_NETWORK_ONLY = {*Networked.__annotations__, *NetworkedControl.__annotations__, "epochs"}
+
+
+class AnyFunction(Networked, kw_only=True):
+    """A method for linear features and networks alike."""
+
+    greedy_returns: ClassVar[bool] = False
+    """Whether an exploratory action cuts a return."""
+
+    epochs: Count | None = None
+    """How many times a round goes over its steps."""
+
+    def check_linear(self) -> None:
+        for name, value in self.values().items():
+            if name in _NETWORK_ONLY and value is not None:
+                raise InputError(f"{name} is a setting for networks. Leave it out, or use --features mlp.")
+
+    def to_json(self) -> dict[str, Any]:
+        stored = super().to_json()
+        return {name: v for name, v in stored.items() if v is not None or name not in _NETWORK_ONLY}

@@ -1,0 +1,57 @@
+"""Which methods and settings go with which networks."""
+
+from typing import Any
+
+from valuefn.errors import InputError
+from valuefn.features.base import Features
+from valuefn.networked import Networked
+from valuefn.neural.methods import GRU, MLP, Network
+
+_MOST_PAIRED = 4096
+"""Action-in runs the network once for each action in each state."""
+
+
+def check(method: Any, features: Features | None) -> None:
+    """Refuse what no network can do."""
+    name = method.name
+    if not isinstance(method, Networked):
+        others = "dqn, which has double=true, or q" if method.control else "td, mc or residual-gradient"
+        raise InputError(f"{name} needs linear features. With a network, use {others}.")
+    if features is not None and not isinstance(features, Network):
+        if any(part.neural for part in features.parts):
+            raise InputError("A network learns its own features, so it cannot be joined with others.")
+        raise InputError(
+            f"{name} needs a network, and {features.name!r} is not one. "
+            "Use --features mlp or cnn, or --method q."
+        )
+    given = method.values()
+    if isinstance(given["alpha"], str):
+        raise InputError(f"A network counts no visits, so it has no step size {given['alpha']}. Use 0.001.")
+    if given.get("first_visit"):
+        raise InputError("A network counts no visits, so it learns from all. Leave out first_visit.")
+    if given.get("initial"):
+        raise InputError("A network starts from random weights. Leave out initial.")
+    if given.get("trace") not in (None, "accumulating"):
+        raise InputError(f"{given['trace']} traces need linear features. Use trace=accumulating, or none.")
+    if given.get("trace") and (given["epochs"] or 1) > 1:
+        raise InputError("With a trace, each step is learned once, in order. Leave out epochs.")
+    if isinstance(features, GRU) and name == "dqn":
+        raise InputError("gru learns from sequences, and dqn replays single steps. Use --method pqn.")
+    if isinstance(features, GRU) and (method.residual or given.get("trace")):
+        raise InputError(
+            f"gru learns by backpropagation through time, which {'a trace' if given.get('trace') else name} "
+            "does not allow. Use the forward view, such as td with --lam and no trace."
+        )
+
+
+def check_action_in(method: Any, network: Network, actions: int) -> None:
+    if not method.control:
+        raise InputError("--form is a form of action values, and this method learns state values.")
+    if not isinstance(network, MLP) or not network.hidden:
+        raise InputError("action-in needs mlp, cnn or gru with a hidden layer, where the action comes in.")
+    if method.dueling:
+        raise InputError("A dueling head has one output an action. Leave out dueling, or --form action-in.")
+    if actions > _MOST_PAIRED:
+        raise InputError(
+            f"action-in compares at most {_MOST_PAIRED:,} actions, not {actions:,}. Use fewer candidates."
+        )
