@@ -11,6 +11,7 @@ import valuefn
 from valuefn.api.fit import fit
 from valuefn.api.predict import predict
 from valuefn.cli.app import app
+from valuefn.envs.source import Source
 from valuefn.report.build import write_report
 
 TICKETS = ["--episode", "ticket", "--time", "at", "--time-to-go", "days", "--terminal", "stage=closed"]
@@ -126,6 +127,6 @@ def test_a_trained_policy_is_judged_on_a_log():
     trained = valuefn.train("valuefn/Chain-v0", "lspi", steps=1500, epsilon=1, out="run", score=False).model
     run("record", "valuefn/Chain-v0", "--steps", 10_000, "--out", "log.csv")
     low, high = run("evaluate", "run", "--log", "log.csv")["interval"]
-    played = valuefn.train("valuefn/Chain-v0", "lspi", steps=1, score=False).source.mdp
+    played = Source("valuefn/Chain-v0").mdp
     chances = np.eye(2)[[trained.act(state) for state in range(1, 21)]]
     assert low < valuefn.policy_values(played, chances).mean() < high < low + 2

@@ -83,12 +83,32 @@ def test_a_state_that_hides_something_is_caught_by_the_weights():
     assert (found.estimator, found.estimate) == ("doubly-robust", pytest.approx(1, abs=0.01))
 
 
+def test_what_features_cannot_express_is_not_taken_for_an_effect():
+    """Each action is usual in its own narrow stripes, which differ in reward. The action changes nothing."""
+    rng = np.random.default_rng(0)
+    x = rng.uniform(0, 100, 6000)
+    chance = np.where(x % 2 < 1, 0.8, 0.2)
+    action = rng.random(6000) < chance
+    log = {"state": x, "action": 1 * action, "propensity": np.where(action, chance, 1 - chance)}
+    log |= {"reward": 1.0 * (x % 2 < 1), "episode": np.arange(6000) // 20}
+    found = vf.evaluate_log(lambda state: 1, log)
+    assert found.estimator == "fitted-q"
+    assert found.estimate == pytest.approx(10, abs=1.5)  # the action's own rows would say 16
+
+
+def test_a_reward_that_the_judging_episodes_lack_widens_the_interval():
+    vf.record("FrozenLake-v1", "log.csv", episodes=500)
+    fit = vf.fit("log.csv", **LOGGED)
+    truth = vf.evaluate(fit, 50, env="FrozenLake-v1").mean_return
+    assert fit.estimate < 0.1 < 0.5 < truth < fit.interval[1]
+
+
 def test_episodes_that_chose_the_policy_never_judge_it():
     toy = Toy()
     fit = vf.fit(log := toy.log(300), **LOGGED, out="run")
     again = vf.evaluate_log("run", log)
     assert again.judged_episodes == fit.judged_episodes == 90
-    assert again.estimate == pytest.approx(fit.estimate)
+    assert again.interval == pytest.approx(fit.interval)
     fresh = vf.evaluate_log("run", toy.log(300, seed=1).drop(columns="propensity"))
     assert (fresh.judged_episodes, fresh.propensities) == (300, "estimated")
     with pytest.raises(vf.InputError, match="did not choose it"):

@@ -12,12 +12,11 @@ from valuefn.api.fit_text import laid_out, worth
 from valuefn.api.planning import open_policy
 from valuefn.arrays import Floats
 from valuefn.batch.control.basis import Basis
-from valuefn.batch.control.decide import LEAST_JUDGES, prepared
+from valuefn.batch.control.decide import LEAST_JUDGES, policy_discount, prepared
 from valuefn.batch.control.judge import judge
 from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.control.problem import certain
 from valuefn.batch.control.steps import Steps
-from valuefn.batch.learn import discount
 from valuefn.batch.methods import Choosing
 from valuefn.errors import InputError, unknown
 from valuefn.features import spaces
@@ -25,7 +24,6 @@ from valuefn.logs.episodes import Variable
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.taken import Action
-from valuefn.seeds import generator
 from valuefn.settings import Share, convert
 
 _SAME_LOG = 0.9
@@ -103,7 +101,7 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
             f"Judging a policy takes {LEAST_JUDGES} episodes that did not choose it, and the log has "
             f"{len(fresh)}. Give another log."
         )
-    problem = basis.problem(basis.within_memory(steps.take(generator(0, "judges").permutation(fresh))))
+    problem = basis.problem(basis.within_memory(steps.take(fresh)))
     states, variables = problem.steps.states, read.episodes.variables
     if fitted:
         chances = certain(policy.policy(states)[0], steps.choices)
@@ -113,8 +111,8 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
     wanted = chances[problem.steps.here].any(axis=0)
     for place in np.flatnonzero(wanted & (np.bincount(steps.actions, minlength=steps.choices) == 0)):
         raise _never_seen(taken.actions[place])
-    gamma = discount(read, gamma)
-    found = judge(problem, chances, gamma, steps, -1.0 if goal == "min" else 1.0)
+    gamma = policy_discount(read, gamma)
+    found = judge(problem, chances, gamma, basis.numbered(steps), -1.0 if goal == "min" else 1.0)
     notes = read.notes + notes + found.notes
     return PolicyEvaluation(read.rows, read.count, read.unfinished, gamma, notes, **found.summary)
 

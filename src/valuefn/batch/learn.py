@@ -22,7 +22,7 @@ from valuefn.online.methods import LSTD, MC
 from valuefn.seeds import generator
 from valuefn.settings import Method
 
-_CONTINUING_GAMMA = 0.99
+CONTINUING_GAMMA = 0.99
 _FALLBACK_CELLS = 50_000
 
 
@@ -89,7 +89,7 @@ def discount(log: Log, gamma: float | None) -> float:
             "No episode finishes, so the log cannot say how much is to come in all. "
             "Check --terminal, or pass a --gamma below 1 for a discounted value."
         )
-    return _CONTINUING_GAMMA if gamma is None else gamma
+    return CONTINUING_GAMMA if gamma is None else gamma
 
 
 def _encoders(log: Shuffled, method: Method, features: Features | None) -> list[Encoder]:

@@ -16,6 +16,8 @@ from valuefn.seeds import generator
 from valuefn.store.files import Bundle
 
 _BATCH, _UPDATES, _STEP = 128, 30_000, 2e-3
+_DECAY = 0.5
+"""Of the weights. It keeps the network from reading differences between actions into noise."""
 _SWEEPS = 5
 """Regressions in a round."""
 
@@ -72,8 +74,9 @@ class Regression:
         self._layers = Layers.new(
             self._spec, {VECTOR: states.shape[1:]}, steps.choices, generator(seed, "weights")
         )
-        optimiser = optax.adam(
-            optax.cosine_decay_schedule(alpha or _STEP, self._each * rounds * _SWEEPS, 0.01)
+        optimiser = optax.adamw(
+            optax.cosine_decay_schedule(alpha or _STEP, self._each * rounds * _SWEEPS, 0.01),
+            weight_decay=_DECAY,
         )
         self._moments, self._q = optimiser.init(self._layers), np.zeros((len(states), steps.choices))
 
@@ -82,7 +85,7 @@ class Regression:
             return jnp.mean((q - targets) ** 2)
 
         def update(carried: Any, batch: Any) -> Any:
-            changes, moments = optimiser.update(jax.grad(loss)(carried[0], *batch), carried[1])
+            changes, moments = optimiser.update(jax.grad(loss)(carried[0], *batch), *carried[::-1])
             return (optax.apply_updates(carried[0], changes), moments), None
 
         self._regress = jax.jit(lambda carried, batches: jax.lax.scan(update, carried, batches)[0])

@@ -21,6 +21,7 @@ from valuefn.features.base import Features
 from valuefn.logs.episodes import Episodes, Variable
 from valuefn.logs.settings import ACTION
 from valuefn.logs.taken import Taken
+from valuefn.seeds import generator
 from valuefn.store.files import Bundle
 
 _SMALL_TABLE = 64
@@ -76,22 +77,28 @@ class Basis:
 
     @property
     def ridge(self) -> float:
-        """A few features of the user's own choosing need none."""
-        few = not self.encoder.needs_ridge and self.encoder.size <= _SMALL_TABLE // 2
-        return 0.0 if self.tabular or few else _RIDGE
+        """A few features of the user's own choosing need none, and very many need more."""
+        if self.tabular or self.encoder.needs_ridge:
+            return 0.0 if self.tabular else _RIDGE
+        return 0.0 if self.encoder.size <= 32 else _RIDGE if self.encoder.size <= 500 else 3.0
 
     def within_memory(self, steps: Steps) -> Steps:
-        """As many of the first episodes as there is room for the features of."""
+        """As many episodes, drawn at random, as there is room for the features of."""
         copies = 1 if isinstance(self.actions, int) else len(self.actions)
         room = _MOST_ENTRIES // (self.encoder.width * copies)
         if self.tabular or len(steps) <= room:
             return steps
-        kept = np.arange(np.searchsorted(steps.starts, room))
+        order = generator(0, "room").permutation(steps.episodes)
+        kept = order[: np.searchsorted(np.cumsum(steps.lengths[order]), room) + 1]
         return steps.take(kept, np.minimum(steps.lengths[kept], room))
+
+    def numbered(self, steps: Steps) -> Steps:
+        """In a table, with its cells as the states."""
+        return steps.among(self.encoder.states, self.encoder.cells(steps.states)) if self.tabular else steps
 
     def problem(self, steps: Steps, ridge: float | None = None) -> Problem:
         if self.tabular:
-            return Counted(steps.among(self.encoder.states, self.encoder.cells(steps.states)))
+            return Counted(self.numbered(steps))
         steps, ridge = steps.compact(), self.ridge if ridge is None else ridge
         return Linear(steps, self.blocks(steps.states), ridge, self.encoder.penalty())
 

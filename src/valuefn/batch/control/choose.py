@@ -25,8 +25,9 @@ _CAUTION, _LEAST_SUPPORT = 1.0, 20.0
 _NEARLY_ONE = 0.9999
 """Under a discount of 1, to go round in a loop would be as good as to get on."""
 _NEAR, _FAR = 0.95, 0.99
-_NOISY = 100.0
 _REPLAY_ROUNDS = 40
+_MANY = 1000
+"""So many features are, like steps by gradient, too slow to settle under a discount above `_FAR`."""
 
 
 @dataclass(frozen=True)
@@ -52,16 +53,17 @@ class Chooser:
         if isinstance(problem, Counted) and caution.least > 1:
             problem = Counted(problem.steps, caution.least)
         scaler = Scaler.of(self.variables, steps.states[steps.here]) if self.network else None
+        noisy = bool(self.network) or isinstance(self.method, Replay)
+        many = not self.basis.tabular and self.basis.encoder.size > _MANY
 
         def run(lookahead: float) -> Improved:
-            learn, most, loose = self._round(problem, scaler, lookahead)
-            return improve(problem, learn, lookahead, caution, most, loose=loose)
+            if settings.lookahead is None:
+                lookahead = min(lookahead, _FAR if noisy or many else _NEARLY_ONE)
+            learn, most = self._round(problem, scaler, lookahead)
+            return improve(problem, learn, min(lookahead, _NEARLY_ONE), caution, most, noisy=noisy)
 
         if settings.lookahead is not None or self.basis.tabular:
-            found, long = (
-                run(min(gamma if settings.lookahead is None else settings.lookahead, _NEARLY_ONE)),
-                False,
-            )
+            found, long = run(gamma if settings.lookahead is None else settings.lookahead), False
         else:
             found, long = _as_far_as_is_sound(problem, run, gamma)
         weights = found.weights
@@ -73,8 +75,8 @@ class Chooser:
         usual = np.bincount(steps.actions, minlength=steps.choices) / len(steps)
         return Policy(rater, caution, usual, (scaler, found.weights) if scaler else None), found, long
 
-    def _round(self, problem: Problem, scaler: Scaler | None, gamma: float) -> tuple[Round, int, float]:
-        """One round of the method, the most that it makes, and how loosely it need settle."""
+    def _round(self, problem: Problem, scaler: Scaler | None, gamma: float) -> tuple[Round, int]:
+        """One round of the method, and the most that it makes."""
         method, steps = self.method, problem.steps
         if scaler:
             rounds = method.iterations or 60
@@ -88,7 +90,7 @@ class Chooser:
                 gamma,
                 self.seed,
             )
-            return lambda _, chances, values, costs, gamma: regression(costs), rounds, _NOISY
+            return lambda _, chances, values, costs, gamma: regression(costs), rounds
         if isinstance(method, Replay):
             from valuefn.batch.control.replay import Replayer
 
@@ -101,10 +103,10 @@ class Chooser:
             work = self.basis.encoder.width * (steps.choices + 2)
             updates = self.updates or int(np.clip(300 * len(steps), 10**6, 3 * 10**9 // (work + 100)))
             alpha = getattr(method.alpha, "start", 0.3 if self.basis.tabular else 0.1)
-            return Replayer(blocks, alpha, updates, _REPLAY_ROUNDS, self.seed), _REPLAY_ROUNDS, _NOISY
+            return Replayer(blocks, alpha, updates, _REPLAY_ROUNDS, self.seed), _REPLAY_ROUNDS
         if isinstance(method, LSPI):
-            return lspi_round, method.iterations or (100 if self.basis.tabular else 30), 10.0
-        return fitted_round, method.iterations or (400 if self.basis.tabular else 40), 1.0
+            return lspi_round, method.iterations or (100 if self.basis.tabular else 30)
+        return fitted_round, method.iterations or (400 if self.basis.tabular else 40)
 
 
 def _as_far_as_is_sound(
@@ -117,7 +119,7 @@ def _as_far_as_is_sound(
     if outlasts(problem, near.chances, gamma):
         return near, True
     try:
-        far = run(min(gamma, _NEARLY_ONE))
+        far = run(gamma)
     except Diverged:
         return near, True
     if outlasts(problem, far.chances, gamma):

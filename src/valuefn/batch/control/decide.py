@@ -12,7 +12,7 @@ from valuefn.batch.control.judge import evaluate, judge
 from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.control.problem import certain
 from valuefn.batch.control.steps import Steps
-from valuefn.batch.learn import discount
+from valuefn.batch.learn import CONTINUING_GAMMA, discount
 from valuefn.batch.methods import Choosing
 from valuefn.batch.summary import understood
 from valuefn.errors import InputError
@@ -23,6 +23,7 @@ from valuefn.settings import Method
 
 LEAST_JUDGES = 4
 _HOLDOUT = 0.3
+_FEW_ENDS = 20
 _LISTED_STATES = 1000
 _NO_ESTIMATE = dict.fromkeys(("estimate", "interval")) | {"verdict": "cannot tell", "judged_episodes": 0}
 
@@ -37,7 +38,7 @@ def decide(
     updates: int | None,
 ) -> tuple[PolicyModel, dict[str, Any]]:
     assert log.taken
-    taken, episodes, given, gamma = log.taken, log.episodes, gamma, discount(log, gamma)
+    taken, episodes, given, gamma = log.taken, log.episodes, gamma, policy_discount(log, gamma)
     if len(taken.actions) < 2:
         raise InputError(
             f"Column {log.columns.action!r} holds only the action {taken.actions[0]!r}, so the log cannot "
@@ -59,7 +60,9 @@ def decide(
     )
     order = generator(seed, "folds").permutation(steps.episodes)
     choosers = basis.within_memory(steps.take(order[held:]))
-    judges = judging.within_memory(steps.take(order[:held])) if held else judging.within_memory(choosers)
+    judges = (
+        judging.within_memory(steps.take(np.sort(order[:held]))) if held else judging.within_memory(choosers)
+    )
     sign = -1.0 if settings.goal == "min" else 1.0
     chooser = Chooser(basis, method, network, episodes.variables, updates, seed)
     policy, found, long = chooser.choose(replace(choosers, rewards=sign * choosers.rewards), settings, gamma)
@@ -74,7 +77,7 @@ def decide(
     problem = judging.problem(judges)
     chances = certain(policy(problem.steps.states)[0], steps.choices)
     if held:
-        judgement = judge(problem, chances, gamma, steps, sign)
+        judgement = judge(problem, chances, gamma, judging.numbered(steps), sign)
         weights, worth, notes = judgement.weights, judgement.summary, notes + judgement.notes
     else:
         weights, worth = evaluate(problem, chances, gamma, steps.bounds(gamma))[0], _NO_ESTIMATE
@@ -114,6 +117,12 @@ def decide(
     ending = {"converged": found.outcome == "settled", "outcome": found.outcome, "iterations": found.rounds}
     told = {"notes": log.notes + _unsettled(found) + notes}
     return model, understood(log) | used_settings | ending | worth | _habits(model, judges, steps) | told
+
+
+def policy_discount(log: Log, gamma: float | None) -> float:
+    """A handful of ends cannot be shared between choosing and judging, so such a log counts as endless."""
+    scarce = log.count - log.unfinished < min(_FEW_ENDS, log.unfinished)
+    return CONTINUING_GAMMA if gamma is None and scarce else discount(log, gamma)
 
 
 def prepared(log: Log, steps: Steps) -> tuple[Steps, list[str]]:

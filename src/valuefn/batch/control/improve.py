@@ -10,8 +10,10 @@ from valuefn.arrays import Floats
 from valuefn.batch.control.problem import Problem, certain, expected
 from valuefn.errors import Diverged
 
-_SETTLED = 0.001
+_SETTLED = 0.002
 """The share of the log's rows whose action may still change in a round."""
+_STILL, _ROUGHLY = 2e-4, 0.02
+"""How far the values may still move, as a share of their size."""
 _WILD = 100.0
 """Values this many times larger than any that the rewards could add up to have diverged."""
 _SWEEPS = 25
@@ -78,11 +80,12 @@ def improve(
     caution: Caution,
     most: int,
     barred: Floats | float = 0.0,
-    loose: float = 1.0,
+    noisy: bool = False,
 ) -> Improved:
     """Begin near the logged policy, and stop when neither the policy nor its values move.
 
-    `barred` is infinite for actions that a state does not allow. `loose` multiplies how far they may move.
+    `barred` is infinite for actions that a state does not allow. A `noisy` method makes all its rounds,
+    and need settle only roughly.
     """
     steps, support = problem.steps, problem.support
     costs, values = caution.costs(0.0, support) + barred, np.zeros(len(support))
@@ -98,14 +101,13 @@ def improve(
         choices, before, old = best(q - costs, support), chances, values
         chances, values = certain(choices, steps.choices), (q - costs).max(axis=1)
         changing = float(1 - expected(chances, before)[steps.here].mean())
-        moved, near = (
-            np.abs(values - old)[steps.here].mean(),
-            1e-4 * loose * np.abs(values[steps.here]).mean(),
-        )
+        moved = np.abs(values - old)[steps.here].mean() / (scale := np.abs(values[steps.here]).mean() or 1.0)
         some, key = values[:: 1 + len(values) // 1000].copy(), hash(choices.tobytes())
-        if (changing <= _SETTLED * np.sqrt(loose) and moved <= near) or moved <= 1e-4 * near:
+        if noisy:
+            outcome = "" if rounds < most else "settled" if max(changing, moved) <= _ROUGHLY else "unsettled"
+        elif (changing <= _SETTLED and moved <= _STILL) or moved <= _STILL**2:
             outcome = "settled"
-        elif changing and key in earlier and np.abs(some - earlier[key]).mean() <= near:
+        elif changing and key in earlier and np.abs(some - earlier[key]).mean() <= _STILL * scale:
             outcome = "settled" if changing <= _SETTLED else "cycles"
         elif rounds == most:
             outcome = "unsettled"

@@ -14,22 +14,24 @@ from valuefn.batch.control.weighting import Weights
 Bounds = tuple[float, float]
 _LEAST_EFFECTIVE = 30
 _SWEEPS = 200
+_FOCUS = 1 / 16
+"""About what share of the rows are in focus."""
 _UNDISCOUNTED = 0.999
 _RIDGES = 10.0
-"""With features, an interval grows by how far a ridge this many times larger or smaller moves it."""
 _LONGER = 4.0
 """Features say little about episodes this many times as long as the log's."""
 
 _UNWEIGHTED = (
-    "Too few episodes follow the policy for importance sampling or the doubly robust method to be trusted. "
-    "The estimate is by fitted Q evaluation, which assumes that the state holds all that matters"
+    "Too few episodes follow the policy far enough to trust importance sampling or the doubly robust method "
+    "(their weights average {:.2f}). The estimate is by fitted Q evaluation, which "
+    "assumes that the state holds all that matters{}."
 )
 _AT_ODDS = (
     "Fitted Q evaluation disagrees with the weighted episodes, so the estimate is the doubly robust one. "
     "The state may leave out something that matters."
 )
 _ENDLESS = (
-    "The policy's episodes would far outlast those of the log, which so cannot say what they earn in all. "
+    "The policy's episodes would far outlast what the log shows, so it cannot say what they earn in all. "
     "Pass a lower --gamma."
 )
 _UNSUPPORTED = (
@@ -49,7 +51,7 @@ class Judgement:
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
 def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: float) -> Judgement:
-    """The whole `log` gives only the range of the rewards. `sign` is −1 if less is better."""
+    """The whole `log` bears only on bounds and on the interval's width. `sign` is −1 if less is better."""
     steps, linear, notes = problem.steps, isinstance(problem, Linear), []
     span, bounds = log.span, log.bounds(gamma)
     if steps.propensities is None:
@@ -62,15 +64,17 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
     # An outcome too rare to have been seen could still move a mean by the span over the episodes.
     fitted = replace(fitted, hidden=fitted.hidden + (span / steps.episodes) ** 2)
     if isinstance(problem, Linear):
-        others = (problem.with_ridge(problem.ridge * times) for times in (1 / _RIDGES, _RIDGES))
-        shifts = [
-            expected(chances, problem.q(evaluate(each, chances, gamma, bounds)[0]) - q) for each in others
-        ]
-        slack = misfit + max(abs(shift[steps.first].mean()) for shift in shifts)
-        endless = gamma > _UNDISCOUNTED and outlasts(problem, chances, gamma)
-        fitted = replace(
-            fitted, value=float(np.clip(fitted.value, *bounds)), slack=np.inf if endless else slack
-        )
+        slack = misfit + _doubt(problem, chances, gamma, bounds, fitted.value)
+        if np.ptp(steps.bounds(gamma)) <= 1e-9 * span:  # these episodes are all alike, whatever others are
+            slack = bounds[1] - bounds[0]
+        fitted = replace(fitted, value=float(np.clip(fitted.value, *bounds)), slack=slack)
+    elif log.episodes > steps.episodes:  # the policy may live on rare outcomes that these episodes lack
+        every = problem.on(log)
+        variance = _fitted(every, chances, gamma, every.lstdq(chances, gamma)).variance
+        lacking = variance * log.episodes / steps.episodes - fitted.variance
+        fitted = replace(fitted, hidden=fitted.hidden + max(lacking, 0.0))
+    if gamma > _UNDISCOUNTED and (steps.goes_on.all() or (linear and outlasts(problem, chances, gamma))):
+        fitted = replace(fitted, slack=np.inf)
     assert whole.propensities is not None
     ratios = Weights.of(whole, chances[whole.here, whole.actions] / whole.propensities, gamma)
     sampled = ratios.estimate(_completed(whole, expected(chances, q), gamma), span)
@@ -90,7 +94,9 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
     (low, high), (least, most) = fitted.interval(), robust.interval()
     name = "doubly-robust" if usable and (linear or high < least or most < low) else "fitted-q"
     if not usable:
-        notes.append(_UNWEIGHTED + (" and that smooth features can express its values." if linear else "."))
+        notes.append(
+            _UNWEIGHTED.format(ratios.mean, " and that smooth features can express its values" * linear)
+        )
     elif name == "doubly-robust" and not linear:
         notes.append(_AT_ODDS)
     if np.isinf(found[name].slack):
@@ -139,8 +145,35 @@ def outlasts(problem: Problem, chances: Floats, gamma: float) -> bool:
     """Whether the policy's episodes are, by these features, endless or far longer than the log's."""
     steps = problem.steps
     counting = problem.on(replace(steps, rewards=np.ones(len(steps))))
-    length = expected(chances, counting.q(counting.lstdq(chances, gamma)))[steps.first].mean()
-    return not 0.5 < length <= min(1.1 / max(1 - gamma, 1e-12), _LONGER * steps.lifetime)
+    longest = min(_LONGER * steps.lifetime, len(steps))
+    if longest * (1 - gamma) >= 1:
+        return False
+    weights = evaluate(counting, chances, gamma, (1.0, 2 * longest))[0]
+    return not 0.5 < expected(chances, counting.q(weights))[steps.first].mean() <= longest
+
+
+def _doubt(problem: Linear, chances: Floats, gamma: float, bounds: Bounds, value: float) -> float:
+    """How far the estimate moves with what would not matter if the features were right.
+
+    That is the ridge, and a focus on rows that the policy's own actions led to. The focus goes only part of
+    the way to the policy's own states, so a clear move counts several times.
+    """
+    steps, found = problem.steps, []
+    assert steps.propensities is not None
+    agreeing, focus = chances[steps.here, steps.actions], np.ones(len(steps))
+    usual = float(np.clip(agreeing.mean(), _FOCUS, 0.7))
+    for back in range(1, round(np.log(_FOCUS) / np.log(usual)) + 1):
+        focus *= np.where(steps.times >= back, np.roll(agreeing, back), usual)
+    focused = problem.evened(replace(steps, propensities=steps.propensities / (focus + _FOCUS / 3)))
+    for each in (
+        problem.with_ridge(problem.ridge / _RIDGES),
+        problem.with_ridge(problem.ridge * _RIDGES),
+        focused,
+    ):
+        weights, held = evaluate(each, chances, gamma, bounds)
+        found.append(_fitted(held, chances, gamma, each.q(weights)))
+    *ridged, moved = np.abs(np.clip([each.value for each in found], *bounds) - np.clip(value, *bounds))
+    return float(max(*ridged, 3 * moved * (moved > 2 * np.sqrt(found[-1].variance))))
 
 
 def _fitted(problem: Problem, chances: Floats, gamma: float, q: Floats) -> Estimate:

@@ -42,11 +42,17 @@ class Estimate:
         """`values` has one an episode."""
         return cls(float(values.mean()), (values - values.mean()) / len(values))
 
+    @property
+    def variance(self) -> float:
+        return float(self.influences @ self.influences + self.hidden)
+
     def interval(self) -> list[float]:
         """From resampling the episodes, or groups of them where they are many."""
         groups = min(len(self.influences), _GROUPS)
-        sums = np.bincount(np.arange(len(self.influences)) % groups, self.influences)
-        below, above = np.hypot(resampled(groups * (sums - sums.mean())), 1.96 * np.sqrt(self.hidden))
+        sums = np.bincount(np.arange(len(self.influences)) % groups, self.influences).astype(float)
+        sums -= sums.mean()
+        sums *= np.linalg.norm(self.influences) / (np.linalg.norm(sums) or 1.0)  # grouping adds no noise
+        below, above = np.hypot(resampled(groups * sums), 1.96 * np.sqrt(self.hidden))
         reach = np.nan_to_num([below + self.slack, above + self.slack], nan=np.inf, posinf=np.inf)
         return [self.value - float(reach[0]), self.value + float(reach[1])]
 

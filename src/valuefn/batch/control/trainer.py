@@ -154,7 +154,7 @@ class LSPITrainer:
             )
             problem = Linear(steps, blocks, self.method.ridge, sparse.eye_array(blocks.width))
         gamma = min(self.plan.gamma or 0.0, 0.9999)
-        found = improve(problem, lspi_round, gamma, Caution(), self.method.iterations, barred, loose=10)
+        found = improve(problem, lspi_round, gamma, Caution(), self.method.iterations, barred)
         if self._tabular:
             return np.ravel(matrix(states).T @ found.weights)
         return np.ravel(found.weights.reshape(design.outputs, -1).T)

@@ -16,7 +16,7 @@ from valuefn.study.experiments import Outcome, less, near, panels
 
 CHAIN, PENDULUM = "valuefn/Chain-v0", "valuefn/Pendulum-v0"
 BUMPS = vf.RBF(centres=(3,), low=(-np.pi / 4, -1), high=(np.pi / 4, 1), width=(4 / np.pi, 1))
-EPISODES, LOGS = (10, 30, 100, 1000), 5
+EPISODES, LOGS = (10, 100, 1000), 4
 
 
 def learn(env: str, features: Any, gamma: float, **recording: Any) -> Any:
