@@ -13,6 +13,7 @@ from valuefn.store import files
 from valuefn.store.folder import RESULT, Folder
 
 _MOST_LINES = 10
+_BESIDE = {"frameon": False, "fontsize": "small", "loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
 def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
@@ -105,7 +106,7 @@ def plot_sensitivity(panel: Any, study: dict[str, Any]) -> list[list[Any]]:
     _frame(panel, study, [each["mean"] for each in settings if each["mean"] is not None])
     panel.set(xlabel=literal(across), ylabel=study["measure"], title="Sensitivity")
     if len(lines) > 1:
-        panel.legend(frameon=False, fontsize="small")
+        panel.legend(**_BESIDE)
     return list(lines.values())
 
 
@@ -129,4 +130,4 @@ def plot_curves(panel: Any, study: dict[str, Any], settings: list[Any]) -> None:
             )
     panel.set(xlabel=study["unit"], ylabel="return" if study["higher_is_better"] else "true error")
     panel.set_title("Learning curves")
-    panel.legend(frameon=False, fontsize="small")
+    panel.legend(**_BESIDE)

@@ -1,0 +1,177 @@
+"""Tries every method on every kind of function and source of experience, and writes docs/combinations.md.
+
+    python tests/combinations.py [METHOD ...]
+
+It stops short of writing if any cell neither learns nor is refused. Naming methods renews only their rows.
+"""
+
+import itertools
+import re
+import sys
+import time
+from pathlib import Path
+
+import gymnasium as gym
+import numpy as np
+from gymnasium import spaces
+
+import valuefn as vf
+from valuefn.api import planning  # noqa: F401 (every method joins the family)
+from valuefn.settings import Method
+
+PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
+METHODS = [name for name, kind in Method.members.items() if kind.__module__.startswith("valuefn.")]
+FUNCTIONS = "table", "tiles", "mlp", "cnn", "gru"
+GAMMA, STATES, LEARNS = 0.9, range(3), "✓"
+PAYS, VALUES, RIGHT = (1, -2, 3), (1.63, 0.7, 3), [0, 1, 0]
+INTRODUCTION = """# Combinations
+
+Which method works with which function, on which source of experience. `python tests/combinations.py` writes this
+page by trying every cell. ✓ means that it learned the values, or the best policy, of a three-state problem. A number
+means that it is refused before learning starts, for the reason under that number. `tiles` stands for all
+[linear features](features.md), and `mlp` for a network of your own too.
+"""
+
+
+class Corridor(gym.Env):
+    """Three states in a row. For control, a wrong action pays 0.3 and ends it, and three right ones pay 1."""
+
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, control, function):
+        self.control = control
+        self.observation_space, self.looks = {
+            "table": (spaces.Discrete(3), list(STATES)),
+            "cnn": (spaces.Box(0, 255, (9, 9, 1), np.uint8), [picture(state) for state in STATES]),
+        }.get(function, (spaces.Box(0, 2, (1,)), [np.float32([state]) for state in STATES]))
+
+    def outcome(self, state, action):
+        """The reward, and whether the episode ends."""
+        if not self.control:
+            return PAYS[state] + 0.1 * (action - 0.5), state == 2
+        return (float(state == 2), state == 2) if action == RIGHT[state] else (0.3, True)
+
+    def reset(self, seed=None, options=None):
+        self.state = 0
+        return self.looks[0], {}
+
+    def step(self, action):
+        reward, over = self.outcome(self.state, action)
+        self.state += not over
+        return self.looks[self.state], reward, over, False, {}
+
+
+def picture(state):
+    image = np.zeros((9, 9, 1), np.uint8)
+    image[3 * state : 3 * state + 3] = 255
+    return image
+
+
+def train(problem, method, function):
+    neural = function in ("mlp", "cnn", "gru")
+    steps = 30_000 if method == "pqn" else 4_000 if neural else 20_000
+    return vf.train(problem, method, function, gamma=GAMMA, steps=steps, score=False).model
+
+
+def from_environment(method, function, control):
+    return train(lambda: Corridor(control, function), method, function), Corridor(control, function).looks
+
+
+def from_mdp(method, function, control):
+    P, R = np.zeros((3, 2, 3)), np.zeros((3, 2))
+    for state, action in np.ndindex(3, 2):
+        R[state, action], over = Corridor(control, function).outcome(state, action)
+        P[state, action, min(state + 1, 2)] = not over
+    return train(vf.FiniteMDP.from_arrays(P, R, [1, 0, 0], GAMMA), method, function), list(STATES)
+
+
+def from_log(method, function, control):
+    env, rng, rows = Corridor(control, "table"), np.random.default_rng(0), []
+    for episode in range(1500):
+        state, over = env.reset()[0], False
+        while not over:
+            action = int(rng.integers(2))
+            after, reward, over, _, _ = env.step(action)
+            rows.append({"episode": episode, "state": state, "move": action, "reward": reward})
+            state = after
+    columns = {"episode": "episode", "state": "state", "action": "move" if control else None}
+    return vf.fit(rows, method, function, gamma=GAMMA, **columns).model, [[state] for state in STATES]
+
+
+def from_own_loop(method, function, control):
+    env = Corridor(control, function)
+    learner = vf.Learner(env.observation_space, env.action_space, method, function, gamma=GAMMA)
+    for _ in range(4000):
+        seen, over = env.reset()[0], False
+        while not over:
+            action = learner.act(seen)
+            after, reward, over, _, _ = env.step(action)
+            learner.update(seen, action, reward, after, over)
+            seen = after
+    return learner.model, env.looks
+
+
+SOURCES = {
+    "A Python environment": from_environment,
+    "A known MDP": from_mdp,
+    "A log": from_log,
+    "Your own loop": from_own_loop,
+}
+
+
+def attempt(source, method, function):
+    """✓, or the reason for the refusal. A method that learns the wrong thing fails an assertion."""
+    control = Method.members[method].control
+    try:
+        model, states = SOURCES[source](method, function, control)
+    except vf.InputError as error:
+        return re.sub(rf"^{method}\b|(?<=not ){method}\b\S*\w", "METHOD", str(error))
+    if control:
+        model.reset()
+        assert (chosen := [int(model.act(state)) for state in states]) == RIGHT, chosen
+    else:
+        np.testing.assert_allclose(model.predict(states), VALUES, atol=0.2)
+    return LEARNS
+
+
+def read():
+    """What the page says of each source, method and function."""
+    text = PAGE.read_text(encoding="utf-8") if PAGE.exists() else ""
+    meanings, cells = dict(re.findall(r"^(\d+)\. (.*)", text, re.MULTILINE)), {}
+    for section in text.split("\n## ")[1:]:
+        for method, row in re.findall(r"^\| `(\S+)` \| (.*) \|$", section, re.MULTILINE):
+            for function, mark in zip(FUNCTIONS, row.split(" | "), strict=True):
+                cells[section.partition("\n")[0], method, function] = meanings.get(mark, mark)
+    return cells
+
+
+def write(cells):
+    lines, marks = [INTRODUCTION], {LEARNS: LEARNS}
+    for source in SOURCES:
+        lines += [
+            f"## {source}\n",
+            f"| Method | {' | '.join(FUNCTIONS)} |",
+            "| --- |" + " :-: |" * len(FUNCTIONS),
+        ]
+        for method in sorted(METHODS):
+            row = [marks.setdefault(cells[source, method, each], str(len(marks))) for each in FUNCTIONS]
+            lines.append(f"| `{method}` | {' | '.join(row)} |")
+        lines.append("")
+    lines += ["## Reasons\n", *(f"{mark}. {reason}" for reason, mark in marks.items() if mark != LEARNS)]
+    PAGE.write_text("\n".join(lines) + "\n", encoding="utf-8")
+
+
+def main():
+    cells, wrong = read(), 0
+    for cell in itertools.product(SOURCES, sys.argv[1:] or METHODS, FUNCTIONS):
+        began = time.perf_counter()
+        try:
+            said = cells[cell] = attempt(*cell)
+        except Exception as error:
+            said, wrong = f"FAILED {error!r}", wrong + 1
+        print(*cell, f"{time.perf_counter() - began:.1f} s", said, sep="; ", flush=True)
+    sys.exit(f"{wrong} cells neither learned nor were refused.") if wrong else write(cells)
+
+
+if __name__ == "__main__":
+    main()
