@@ -26,10 +26,10 @@ GAMMA, STATES, LEARNS = 0.9, range(3), "✓"
 PAYS, VALUES, RIGHT = (1, -2, 3), (1.63, 0.7, 3), [0, 1, 0]
 INTRODUCTION = """# Combinations
 
-Which method works with which function, on which source of experience. `python tests/combinations.py` writes this
-page by trying every cell. ✓ means that it learned the values, or the best policy, of a three-state problem. A number
-means that it is refused before learning starts, for the reason under that number. `tiles` stands for all
-[linear features](features.md), and `mlp` for a network of your own too.
+Which method works with which function, on which source of experience. `python tests/combinations.py` writes
+this page by trying every cell. ✓ means that it learned the values, or the best policy, of a three-state
+problem. A number means that it is refused before learning starts, for the reason under that number. `tiles`
+stands for the [linear features](features.md), which all share each method's one rule.
 """
 
 
