@@ -117,7 +117,7 @@ class Tiles(Ranged):
         joint = len(smooth) + math.log(combinations, 16) <= _MOST_JOINT and combinations <= 4096
         over = self.over or (None if joint else _groups(len(axes)))
         width = min(len(smooth), max(map(len, over))) if over else len(smooth)
-        each = 8 if width <= 2 else 6 if width <= 4 else 4
+        each = 8 if width <= 2 else 6
         return self.fill(
             tilings=1 if not smooth else 4 if over and not self.over else 16,
             tiles=tuple(each if j in smooth else axis.levels for j, axis in enumerate(axes)),
