@@ -88,7 +88,7 @@ def peer(path, updates, step_size):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--peer-python")
-    parser.add_argument("--updates", type=int, default=20_000)
+    parser.add_argument("--updates", type=int, default=12_000)
     parser.add_argument("--peer-step-size", type=float, default=0.0)
     parser.add_argument("--seed", type=int, default=1)
     args = parser.parse_args()
@@ -102,6 +102,7 @@ def main():
     print(
         f"valuefn: error {error:.3f} in {min(seconds):.2f} s, with reading, intervals and two other methods"
     )
+    print(f"  Its interval is {found['interval'][0]:.3f} to {found['interval'][1]:.3f}.")
     print(f"  Its first call, with imports, took {seconds[0]:.2f} s.")
     if args.peer_python:
         with tempfile.TemporaryDirectory() as scratch:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache, partial
 from pathlib import Path
 from typing import Any
 
@@ -107,7 +108,9 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
         chances = certain(policy.policy(states)[0], steps.choices)
     else:
         wish = _wishes(policy, variables, taken.actions)
-        chances = np.array([_chances(wish(state), taken.actions, bool(rounded)) for state in states])
+        read_one = partial(_chances, actions=taken.actions, rounded=bool(rounded))
+        known = cache(read_one)
+        chances = np.array([(known if np.isscalar(each) else read_one)(each) for each in map(wish, states)])
     wanted = chances[problem.steps.here].any(axis=0)
     for place in np.flatnonzero(wanted & (np.bincount(steps.actions, minlength=steps.choices) == 0)):
         raise _never_seen(taken.actions[place])
@@ -145,13 +148,14 @@ def _wishes(policy: Any, variables: Sequence[Variable], actions: Sequence[Action
     if isinstance(policy, str | Path):
         return lambda _: dict.fromkeys(actions, 1 / len(actions))
 
+    if callable(policy) and len(variables) > 1 and not any(each.labels for each in variables):
+        return lambda state: policy(state.copy())
+
     def wish(state: Floats) -> Any:
         shown = tuple(each.show(x) for each, x in zip(variables, state.tolist(), strict=True))
         given = shown[0] if len(shown) == 1 else shown
         if callable(policy):
-            return policy(
-                given if len(shown) == 1 or any(each.labels for each in variables) else state.copy()
-            )
+            return policy(given)
         try:
             return (
                 policy[given if given in policy else str(given)]

@@ -13,7 +13,7 @@ from valuefn.batch.control.weighting import Weights
 
 Bounds = tuple[float, float]
 _LEAST_EFFECTIVE = 30
-_SWEEPS = 200
+_SWEEPS, _MIXED = 200, 8
 _FOCUS = 1 / 16
 """About what share of the rows are in focus."""
 _UNDISCOUNTED = 0.999
@@ -131,11 +131,17 @@ def evaluate(problem: Problem, chances: Floats, gamma: float, bounds: Bounds) ->
     values = expected(chances, problem.q(weights))
     if not isinstance(problem, Linear) or np.allclose(values, values.clip(*bounds)):
         return weights, problem
+    tried, moves, now = list[Floats](), list[Floats](), problem.regress(values.clip(*bounds), gamma)
     for _ in range(_SWEEPS):
-        weights = problem.regress(before := values.clip(*bounds), gamma)
-        values = expected(chances, problem.q(weights))
-        if np.abs(values.clip(*bounds) - before).mean() <= 1e-5 * np.abs(before).mean():
+        before = expected(chances, problem.q(now)).clip(*bounds)
+        weights = problem.regress(before, gamma)
+        tried, moves = [*tried[-_MIXED:], weights], [*moves[-_MIXED:], weights - now]
+        if np.linalg.norm(moves[-1]) <= 1e-5 * np.linalg.norm(weights):
             break
+        # Anderson's acceleration: go on from the mix of recent weights that would have moved least.
+        mix = np.linalg.lstsq(np.diff(moves, axis=0).T, moves[-1], rcond=1e-8)[0]
+        now = weights - mix @ np.diff(tried, axis=0) if gamma <= _UNDISCOUNTED else weights
+    values = expected(chances, problem.q(weights))
     beyond = values != values.clip(*bounds)
     rewards = steps.targets(beyond * values.clip(*bounds), gamma)
     return weights, problem.on(replace(steps, rewards=rewards, goes_on=steps.goes_on & ~beyond[steps.there]))
