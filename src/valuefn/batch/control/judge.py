@@ -80,6 +80,10 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
     sampled = ratios.estimate(_completed(whole, expected(chances, q), gamma), span)
     first, surprises = _cross_fitted(problem, whole, chances, gamma, bounds)
     robust = Estimate.of_mean(first) + ratios.estimate(surprises, span)
+    if linear:  # the first steps still have weight enough to show whether the features are off
+        early = ratios.estimate(surprises * (whole.times < ratios.reach(_LEAST_EFFECTIVE)), 0.0)
+        if abs(early.value) > 3 * np.linalg.norm(early.influences):
+            fitted = replace(fitted, slack=fitted.slack + 2 * abs(early.value))
     if (stops := ratios.stops()).any():
         completion = replace(held.sampling(chances, gamma, q, stops), value=0.0)
         sampled, robust = sampled + completion, robust + completion

@@ -67,3 +67,8 @@ class Weights:
         steps, last = self.steps, self.steps.starts[1:] - 1
         shares = self.products[last] / self.totals[steps.lengths - 1] * self.gamma**steps.lengths
         return np.bincount(steps.there[last], shares * steps.goes_on[last], len(steps.states)).astype(float)
+
+    def reach(self, least: float) -> int:
+        """For how many steps the running episodes' effective sample size stays above `least`."""
+        sums, squares = (np.bincount(self.steps.times, self.products**power) for power in (1, 2))
+        return int(np.append(sums**2 > least * squares, False).argmin())
