@@ -1,8 +1,8 @@
 """Tries every method on every kind of function and source of experience, and writes docs/combinations.md.
 
-    python tests/combinations.py [METHOD ...]
+    python tests/combinations.py [NAME ...]
 
-It stops short of writing if any cell neither learns nor is refused. Naming methods renews only their rows.
+Naming methods, functions or sources renews only their cells. One that neither learns nor is refused gets ✗.
 """
 
 import itertools
@@ -22,7 +22,7 @@ from valuefn.settings import Method
 PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
 METHODS = [name for name, kind in Method.members.items() if kind.__module__.startswith("valuefn.")]
 FUNCTIONS = "table", "tiles", "mlp", "cnn", "gru"
-GAMMA, STATES, LEARNS = 0.9, range(3), "✓"
+GAMMA, STATES, LEARNS, FAILS = 0.9, range(3), "✓", "✗"
 PAYS, VALUES, RIGHT = (1, -2, 3), (1.63, 0.7, 3), [0, 1, 0]
 INTRODUCTION = """# Combinations
 
@@ -146,7 +146,7 @@ def read():
 
 
 def write(cells):
-    lines, marks = [INTRODUCTION], {LEARNS: LEARNS}
+    lines, marks = [INTRODUCTION], {LEARNS: LEARNS, FAILS: FAILS}
     for source in SOURCES:
         lines += [
             f"## {source}\n",
@@ -154,23 +154,25 @@ def write(cells):
             "| --- |" + " :-: |" * len(FUNCTIONS),
         ]
         for method in sorted(METHODS):
-            row = [marks.setdefault(cells[source, method, each], str(len(marks))) for each in FUNCTIONS]
+            row = [marks.setdefault(cells[source, method, each], str(len(marks) - 1)) for each in FUNCTIONS]
             lines.append(f"| `{method}` | {' | '.join(row)} |")
         lines.append("")
-    lines += ["## Reasons\n", *(f"{mark}. {reason}" for reason, mark in marks.items() if mark != LEARNS)]
+    lines += ["## Reasons\n", *(f"{mark}. {reason}" for reason, mark in marks.items() if mark != reason)]
     PAGE.write_text("\n".join(lines) + "\n", encoding="utf-8")
 
 
 def main():
-    cells, wrong = read(), 0
-    for cell in itertools.product(SOURCES, sys.argv[1:] or METHODS, FUNCTIONS):
+    cells = dict.fromkeys(itertools.product(SOURCES, METHODS, FUNCTIONS), FAILS) | read()
+    named = set(sys.argv[1:])
+    for cell in [cell for cell, said in cells.items() if not named or named & {*cell, said}]:
         began = time.perf_counter()
         try:
             said = cells[cell] = attempt(*cell)
         except Exception as error:
-            said, wrong = f"FAILED {error!r}", wrong + 1
+            said, cells[cell] = f"{FAILS} {error!r}", FAILS
         print(*cell, f"{time.perf_counter() - began:.1f} s", said, sep="; ", flush=True)
-    sys.exit(f"{wrong} cells neither learned nor were refused.") if wrong else write(cells)
+        write(cells)
+    sys.exit(FAILS in cells.values())
 
 
 if __name__ == "__main__":

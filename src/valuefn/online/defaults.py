@@ -50,7 +50,7 @@ def steps(design: Design, method: Method, twin: bool) -> int:
     if twin:
         most = 3_000_000 if method.control else 1_000_000
     else:
-        most = 300_000 if isinstance(design.features, Table) else 500_000
+        most = 200_000 if isinstance(design.features, Table) else 500_000
     affordable = min(most, 2 * 10**9 // (work + 1))
     return int(float(f"{max(affordable, 10_000):.0e}"))
 
