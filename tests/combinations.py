@@ -2,7 +2,8 @@
 
     python tests/combinations.py [NAME ...]
 
-Naming methods, functions or sources renews only their cells. One that neither learns nor is refused gets ✗.
+A cell that neither learns nor is refused gets ✗. Naming methods, functions, sources, `refused` or ✗ renews only
+those cells.
 """
 
 import itertools
@@ -125,7 +126,8 @@ def attempt(source, method, function):
     try:
         model, states = SOURCES[source](method, function, control)
     except vf.InputError as error:
-        return re.sub(rf"^{method}\b|(?<=not ){method}\b\S*\w", "METHOD", str(error))
+        said = re.sub(rf"^{method}\b|(?<=and not ){method}\b(:\S*\w)?", "this method", str(error))
+        return said[0].upper() + said[1:]
     if control:
         model.reset()
         assert (chosen := [int(model.act(state)) for state in states]) == RIGHT, chosen
@@ -164,7 +166,11 @@ def write(cells):
 def main():
     cells = dict.fromkeys(itertools.product(SOURCES, METHODS, FUNCTIONS), FAILS) | read()
     named = set(sys.argv[1:])
-    for cell in [cell for cell, said in cells.items() if not named or named & {*cell, said}]:
+    for cell in [
+        cell
+        for cell, said in cells.items()
+        if not named or named & {*cell, said if said in (LEARNS, FAILS) else "refused"}
+    ]:
         began = time.perf_counter()
         try:
             said = cells[cell] = attempt(*cell)

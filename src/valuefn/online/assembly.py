@@ -35,6 +35,15 @@ _KEPT = 2000
 _MOST_MASKS = 10_000_000
 
 
+def check_incremental(plan: Plan) -> None:
+    """Refuse what has no compiled rule."""
+    method, parts = plan.method, plan.features.parts if plan.features else ()
+    if (method and (method.neural or hasattr(method, "trainer"))) or any(kind.neural for kind in parts):
+        raise InputError("Networks and lspi gather their own experience. Give train your environment.")
+    if method and not hasattr(method, "rule"):
+        raise InputError(f"{method.name} learns from a log. Use it with fit, or choose another method.")
+
+
 def make_design(
     plan: Plan,
     space: Space[Any],
@@ -95,8 +104,6 @@ def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: Given, *
 def make_agent(
     method: Any, design: Design, task: Task, seen: Percept, given: Given, seed: int, spare: Any = None
 ) -> Agent:
-    if not hasattr(method, "rule"):
-        raise InputError(f"{method.name} learns from a log. Use it with fit, or choose another method.")
     policy: Any = given
     if method.control:
         policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.target))

@@ -72,6 +72,7 @@ class Learner:
         **settings: Any,
     ) -> None:
         plan = Plan(method=method, features=features, gamma=gamma, seed=seed, memory=memory, form=form)
+        assembly.check_incremental(plan)
         self._flatten, self._actions = flattener(observation_space), Actions(action_space, candidates)
 
         def explore(memory: Memory) -> Floats | None:

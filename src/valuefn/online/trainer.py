@@ -34,6 +34,7 @@ class LinearTrainer:
 
         `stored` is a checkpoint about to be restored.
         """
+        assembly.check_incremental(plan)
         self.source, mdp = source, source.mdp
         predicts = plan.policy is not None or plan.behaviour is not None
         if plan.method is None and (predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None))):
