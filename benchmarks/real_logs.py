@@ -1,4 +1,4 @@
-"""Accuracy with the defaults on three public logs.
+"""Accuracy with the defaults on three public logs, and with `--networks`, of the best neural fit on two.
 
     python benchmarks/real_logs.py --data FOLDER
 
@@ -15,8 +15,9 @@ Exits with status 1 if a figure misses its bound.
 """
 
 import argparse
-from collections.abc import Iterator
+from collections.abc import Callable, Generator, Iterator
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -66,22 +67,88 @@ def baseball(data: Path) -> Iterator[Figure]:
     yield "  states named as undetermined", len(five.undetermined), 1, 24
 
 
-def helpdesk(data: Path) -> Iterator[Figure]:
-    """Fit on the first 80% of tickets, and score the others on all but their first and last rows."""
-    log = pd.read_csv(data / "helpdesk.csv")
-    at = pd.to_datetime(log["Complete Timestamp"])
-    tickets = at.groupby(log["Case ID"]).min().sort_values(kind="stable").index
+def split_tickets(log: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """The first 80% of the tickets, and the others."""
+    tickets = log.groupby("Case ID")["at"].min().sort_values(kind="stable").index
     early = log["Case ID"].isin(tickets[: int(0.8 * len(tickets))])
+    return log[early], log[~early].sort_values(["Case ID", "at"], kind="stable")
+
+
+def read_tickets(data: Path) -> pd.DataFrame:
+    log = pd.read_csv(data / "helpdesk.csv")
+    return log.assign(at=pd.to_datetime(log["Complete Timestamp"]))
+
+
+def ticket_errors(log: pd.DataFrame, **options: Any) -> np.ndarray:
+    """Fit on the early tickets, and score the others on all but their first and last rows."""
+    early, late = split_tickets(log)
     state = "Activity,Resource,workgroup,product,service_level,seriousness_2,@elapsed,@step"
-    model = fit(log[early], episode="Case ID", time="Complete Timestamp", state=state, time_to_go="days")
-    late = log[~early].assign(at=at).sort_values(["Case ID", "at"], kind="stable")
+    model = fit(
+        early, episode="Case ID", time="Complete Timestamp", state=state, time_to_go="days", **options
+    )
     own = late.groupby("Case ID")
     scored = (own.cumcount() > 0) & (own.cumcount(ascending=False) > 0)
-    errors = (model.predict(late) - (own["at"].transform("max") - late["at"]).dt.total_seconds() / 86400)[
+    return (model.predict(late) - (own["at"].transform("max") - late["at"]).dt.total_seconds() / 86400)[
         scored
     ]
+
+
+def helpdesk(data: Path) -> Iterator[Figure]:
+    errors = ticket_errors(read_tickets(data))
     yield f"helpdesk, MAE in days on {len(errors):,} rows", errors.abs().mean(), 0, 6.0
     yield "helpdesk, RMSE in days", rmse(errors), 0, np.inf
+
+
+def helpdesk_networks(data: Path) -> Iterator[Figure]:
+    """The fit is chosen by splitting the early tickets in the same way again."""
+    log = read_tickets(data)
+    candidates = [{"method": m, "features": f} for f in ("mlp", "gru") for m in ("td", "mc:loss=absolute")]
+    best = yield from choose(
+        candidates, lambda **each: ticket_errors(split_tickets(log)[0], **each).abs().mean()
+    )
+    linear = ticket_errors(log).abs().mean()
+    yield "helpdesk, MAE of the linear default", linear, 0, np.inf
+    yield f"helpdesk, MAE of {spelled(best)}", ticket_errors(log, **best).abs().mean(), 0, linear
+
+
+def turbofan_networks(data: Path) -> Iterator[Figure]:
+    """The fit is chosen on every fifth training engine. With `capped`, only the last 125 cycles count."""
+    paths = [data / "turbofan" / f"{name}_FD001.txt" for name in ("train", "test", "RUL")]
+    train, test = (pd.DataFrame(np.loadtxt(path)).add_prefix("c") for path in paths[:2])
+    left = train.groupby("c0").c1.transform("max") - train.c1
+    train, held = train.assign(counted=left.between(1, 125).astype(int)), train.c0 % 5 == 0
+
+    def errors(
+        log: pd.DataFrame, rows: pd.DataFrame, truth: Any, capped: bool = False, **options: Any
+    ) -> Any:
+        target = {"reward": "counted"} if capped else {"time_to_go": "cycles"}
+        values = fit(log, episode=1, time=2, state="2-26", **target, **options).predict(rows)
+        return values.clip(max=125) - np.minimum(truth, 125)
+
+    def tested(**options: Any) -> float:
+        truth = np.loadtxt(paths[2])[test.c0.astype(int) - 1]
+        return rmse(errors(train, test, truth, **options)[~test.c0.duplicated(keep="last")])
+
+    candidates = [{"method": "td", "features": f, "capped": c} for f in ("mlp", "gru") for c in (False, True)]
+    best = yield from choose(
+        candidates, lambda **each: rmse(errors(train[~held], train[held], left[held], **each))
+    )
+    linear = tested()
+    yield "turbofan, capped RMSE of the linear default", linear, 0, np.inf
+    yield "  and of the same on the capped target", tested(capped=True), 0, np.inf
+    yield f"turbofan, capped RMSE of {spelled(best)}", tested(**best), 0, linear
+
+
+def choose(candidates: list[dict[str, Any]], error: Callable[..., float]) -> Generator[Figure, None, Any]:
+    errors = []
+    for each in candidates:
+        errors.append(error(**each))
+        yield f"  on rows held out from training: {spelled(each)}", errors[-1], 0, np.inf
+    return candidates[np.argmin(errors)]
+
+
+def spelled(options: dict[str, Any]) -> str:
+    return f"{options['method']} with {options['features']}" + ", capped" * options.get("capped", False)
 
 
 def turbofan(data: Path) -> Iterator[Figure]:
@@ -126,9 +193,12 @@ def main() -> int:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", type=Path, required=True)
-    data, missed = parser.parse_args().data, 0
-    for problem in (baseball, helpdesk, turbofan):
-        for name, value, low, high in problem(data):
+    parser.add_argument("--networks", action="store_true", help="takes some minutes")
+    args, missed = parser.parse_args(), 0
+    for problem in (
+        (helpdesk_networks, turbofan_networks) if args.networks else (baseball, helpdesk, turbofan)
+    ):
+        for name, value, low, high in problem(args.data):
             missed += not low <= value <= high
             print(
                 f"{name:<70}{value:>8.4g}{'' if low <= value <= high else f'   not in [{low:g}, {high:g}]'}"
