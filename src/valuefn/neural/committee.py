@@ -1,6 +1,5 @@
 """Several networks that value the rows of a log. Each was fitted without some of its episodes."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -34,22 +33,18 @@ class Committee:
         for part in chunks(len(states), _CHUNK):
             inputs = self.coding.encode(states[part])
             for k, weights in enumerate(self.members):
-                values[part, k], kept = self._chunk(weights, inputs, first[part], memories[k])
-                memories[k] = kept
+                values[part, k], memories[k] = self._chunk(weights, inputs, first[part], memories[k])
         return self.centre + self.unit * values
 
     def read(self, weights: Weights, inputs: Array, first: Bools) -> tuple[Floats, Array | None]:
         """One network's outputs along episodes, and what it remembers on coming to each row."""
-        outputs, memories = zip(*self._along(weights, inputs, first), strict=True)
-        if not self.function.width:
-            return np.concatenate(outputs, dtype=float), None
-        return np.concatenate(outputs, dtype=float), np.roll(np.vstack(memories), 1, 0) * ~first[:, None]
-
-    def _along(self, weights: Weights, inputs: Array, first: Bools) -> Iterator[tuple[Array, Any]]:
-        kept = None
+        outputs, memories = np.empty(len(inputs)), list[Any]([None])
         for part in chunks(len(inputs), _CHUNK):
-            outputs, kept = self._chunk(weights, inputs[part], first[part], kept)
-            yield outputs, kept
+            outputs[part], kept = self._chunk(weights, inputs[part], first[part], memories[-1])
+            memories.append(kept)
+        if not self.function.width:
+            return outputs, None
+        return outputs, np.roll(np.vstack(memories[1:]), 1, 0) * ~first[:, None]
 
     def _chunk(self, weights: Weights, inputs: Array, first: Bools, kept: Any) -> tuple[Array, Any]:
         """Rows are padded to one compiled shape, and a recurrent network reads them as one sequence."""

@@ -165,8 +165,12 @@ PREDICTION = Recipe(
     network={"standardise": True, "layer_norm": True, "hidden": (64, 64)},
 )
 
-EPISODES = replace(PREDICTION, method=PREDICTION.method | {"alpha": "1e-3..1e-6@500000@geometric"})
-"""The returns of one episode share their noise, which takes a smaller step to average out."""
+EPISODES = Recipe(
+    plan=PREDICTION.plan | {"steps": 1_000_000},
+    method=PREDICTION.method | {"alpha": "1e-3..1e-6@1000000@geometric"},
+    network=PREDICTION.network,
+)
+"""The returns of one episode share their noise, which takes more and smaller steps to average out."""
 
 TRACES_ON_A_LOG = 16
 """The most stretches of a log that are followed at once. Each should be much longer than its trace."""
