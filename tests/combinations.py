@@ -2,8 +2,8 @@
 
     python tests/combinations.py [NAME ...]
 
-A cell that neither learns nor is refused gets ✗. Naming methods, functions, sources, `refused` or ✗ renews only
-those cells.
+A cell that neither learns nor is refused gets ✗. Naming methods, functions, sources, `refused` or ✗
+renews only those cells.
 """
 
 import itertools
