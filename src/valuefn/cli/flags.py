@@ -50,6 +50,7 @@ Json = Annotated[bool, Option("--json", help="Print the result as one JSON objec
 def given(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
     """What `gather` makes of a command's own `locals()`, but for the names that it handles itself."""
     flags = {name: value for name, value in arguments.items() if name not in ("as_json", *but)}
+    flags |= {name: ",".join(flags[name]) for name in ("episode", "state") if flags.get(name)}  # they repeat
     return gather(flags.pop("config", None), flags.pop("pairs", None), **flags)
 
 

@@ -46,7 +46,6 @@ def command(
 ) -> None:
     """Play a model's policy on fresh seeds, or judge it on a log."""
     given = flags.given(locals())
-    given |= {name: ",".join(each) for name, each in (("episode", episode), ("state", state)) if each}
     if strays := (given.keys() - _FOR_LOGS - {"run", "log"} if log else given.keys() & _FOR_LOGS):
         flag = min(strays).replace("_args", "-arg").replace("_", "-")
         raise InputError(f"--{flag} {'does not go with' if log else 'needs'} --log.")

@@ -61,7 +61,6 @@ def command(
 ) -> None:
     """Learn the reward or the time still to come from a log or, with --action, a better policy."""
     given = flags.given(locals())
-    given |= {name: ",".join(each) for name, each in (("episode", episode), ("state", state)) if each}
     with working():
         from valuefn.api.fit import fit
 

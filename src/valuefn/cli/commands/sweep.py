@@ -51,7 +51,6 @@ def command(
 ) -> None:
     """Run a parameter study, on every core or on a Ray cluster."""
     given = flags.given(locals(), "vary")
-    given |= {name: ",".join(each) for name, each in (("episode", episode), ("state", state)) if each}
     varied = dict(each.partition("=")[::2] for each in vary or [])
     if len(varied) < len(vary or []):
         raise InputError("Give each name to --vary once, with all its values: --vary NAME=A,B")
