@@ -69,8 +69,7 @@ def picture(state):
 
 
 def train(problem, method, function):
-    neural = function in ("mlp", "cnn", "gru")
-    steps = 30_000 if method == "pqn" else 4_000 if neural else 20_000
+    steps = 4_000 if method == "dqn" else 20_000 if function in ("table", "tiles") else 40_000
     return vf.train(problem, method, function, gamma=GAMMA, steps=steps, score=False).model
 
 

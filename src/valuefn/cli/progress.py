@@ -1,6 +1,7 @@
 """Live progress on standard error: a bar in a terminal, and a line every few seconds elsewhere."""
 
 import sys
+import textwrap
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -88,7 +89,12 @@ def run_study(start: "Callable[[Progress], Study]", folder: Path, as_json: bool)
 def _chosen(plan: "Plan") -> str:
     shown: dict[str, Any] = {"method": plan.method, "features": plan.features, "form": plan.form}
     shown |= {"gamma": plan.gamma, "seed": plan.seed, "runs in": "its compiled twin" if plan.twin else None}
-    return "\n".join(f"{name:>9}  {str(value)[:200]}" for name, value in shown.items() if value is not None)
+    lines = (
+        f"{name:>9}  {str(value)[:600].replace(',', ', ')}"
+        for name, value in shown.items()
+        if value is not None
+    )
+    return "\n".join(textwrap.fill(line, 110, subsequent_indent=" " * 11) for line in lines)
 
 
 def _remark(history: "History") -> str:
