@@ -175,7 +175,7 @@ def make_model(blueprint: Blueprint, last: Arrays, best: Arrays | None) -> Neura
 
 def open_model(bundle: Bundle, features: Any = None) -> NeuralModel:
     """The model in a stored bundle. `features` is the user's own network, if it was built on one."""
-    data: dict[str, Any] = {"control": True, "action_in": False} | bundle.data
+    data = bundle.data
     spec = stored_network(data["network"], features)
     space = spaces.from_json(data["observation_space"])
     actions = Actions(spaces.from_json(data["action_space"]), data["candidates"])

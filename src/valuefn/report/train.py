@@ -6,12 +6,14 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from valuefn.api import planning  # noqa: F401 (every method joins the family)
 from valuefn.api.load import load
 from valuefn.arrays import Bools, Floats
 from valuefn.errors import NeedsFeatures
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section
 from valuefn.report.values import Portrait
+from valuefn.settings import Method
 from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
 
@@ -83,7 +85,11 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
         sections += _describe_model(load(folder.path, features=features))
     except NeedsFeatures as error:
         sections.append(Section("Values", [str(error)]))
-    settings = {name: value for name, value in folder.settings.items() if value not in (None, {}, False)}
+    settings = {
+        k: value for k, value in folder.settings.items() if value not in (None, {}) and value is not False
+    }
+    if settings["method"]["name"] in Method.members:
+        settings["method"] = str(Method.parse(settings["method"])).replace(",", ", ")
     for name in settings.keys() & {"policy", "behaviour"}:
         settings[name] = settings[name] if isinstance(settings[name], str) else "a table"
     return title, [*sections, Section("Settings", facts=settings)]
