@@ -20,18 +20,18 @@ GOALS = {
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--envs", nargs="+", default=list(GOALS), choices=list(GOALS))
-    parser.add_argument("--seeds", type=int, default=10, help="the defaults were tuned on seeds from 100 up")
+    parser.add_argument("--seeds", nargs="+", type=int, default=range(10), help="tuning used 100 and up")
     args = parser.parse_args()
     for env in args.envs:
         (goal, episodes), scores, seconds = GOALS[env], [], []
-        for seed in range(args.seeds):
+        for seed in args.seeds:
             began = time.process_time()
             run = vf.train(env, seed=seed)
             seconds.append(time.process_time() - began)
             scores.append(vf.evaluate(run, episodes, seed=seed).mean_return)
         reached = sum(score >= goal for score in scores)
         print(
-            f"{env:<15} {reached} of {args.seeds} reach {goal}; {min(scores):.4g} to {max(scores):.4g};",
+            f"{env:<15} {reached} of {len(scores)} reach {goal}; {min(scores):.4g} to {max(scores):.4g};",
             f"{min(seconds):.1f} to {max(seconds):.1f} processor seconds a run",
             flush=True,
         )

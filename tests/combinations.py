@@ -125,8 +125,8 @@ def attempt(source, method, function):
     try:
         model, states = SOURCES[source](method, function, control)
     except vf.InputError as error:
-        said = re.sub(rf"^{method}\b|(?<=and not ){method}\b(:\S*\w)?", "this method", str(error))
-        return said[0].upper() + said[1:]
+        said = re.sub(rf"(?<=and not ){method}\b(:\S*\w)?", "this method", str(error))
+        return re.sub(rf"^{method}\b", "This method", said)
     if control:
         model.reset()
         assert (chosen := [int(model.act(state)) for state in states]) == RIGHT, chosen

@@ -22,7 +22,6 @@ from valuefn.schedules import Schedule
 from valuefn.settings import Method
 
 GAMMA = 0.99
-EVALUATIONS = 50
 _LARGEST_TABLE = 20_000
 _LONGEST_HORIZON = 200
 
@@ -53,6 +52,11 @@ def steps(design: Design, method: Method, twin: bool) -> int:
         most = 200_000 if isinstance(design.features, Table) else 500_000
     affordable = min(most, 2 * 10**9 // (work + 1))
     return int(float(f"{max(affordable, 10_000):.0e}"))
+
+
+def evaluations(design: Design, twin: bool) -> int:
+    """A table improves steadily, so where steps are dear it gets a few long trials. Short ones crown luck."""
+    return 5 if isinstance(design.features, Table) and not twin else 50
 
 
 @dataclass(frozen=True)

@@ -66,7 +66,7 @@ class LinearTrainer:
             candidates=design.actions.candidates,
             gamma=task.gamma,
             steps=None if plan.episodes else budget,
-            eval_every=budget // defaults.EVALUATIONS if control else None,
+            eval_every=budget // defaults.evaluations(design, experience.twin) if control else None,
             twin=experience.twin,
         )
         self.start(plan.seed)
