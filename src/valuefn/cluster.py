@@ -4,7 +4,7 @@ import os
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -116,27 +116,35 @@ def _follow_parent(parent: int) -> None:
 @contextmanager
 def _connection(address: str, cores: int | None) -> Iterator[Any]:
     os.environ["RAY_USAGE_STATS_ENABLED"] = "0"
-    if address == "local":
-        os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] = "0"  # Ray's switch for binding to loopback alone
     ray = require("ray", "ray")
     if ray.is_initialized():
         yield ray
         return
-    own = (
-        {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
-        if address == "local"
-        else {}
-    )
-    if not own and address != "auto":
-        _check_listening(address)
-    try:
-        ray.init(address, logging_level="error", log_to_driver=False, **own)
-    except (ConnectionError, ValueError, RuntimeError) as error:
-        raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
-    try:
+    with ExitStack() as stack:
+        own: dict[str, Any] = {}
+        if address == "local":
+            stack.enter_context(loopback_only())
+            own = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+        elif address != "auto":
+            _check_listening(address)
+        try:
+            ray.init(address, logging_level="error", log_to_driver=False, **own)
+        except (ConnectionError, ValueError, RuntimeError) as error:
+            raise InputError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        stack.callback(ray.shutdown)
         yield ray
-    finally:
-        ray.shutdown()
+
+
+@contextmanager
+def loopback_only() -> Iterator[None]:
+    """Meanwhile Ray keeps to loopback. It reads this switch on import, so it is set here and for children."""
+    from unittest.mock import patch
+
+    with (
+        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
+        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
+    ):
+        yield
 
 
 def _check_listening(address: str) -> None:

@@ -12,7 +12,7 @@ TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": 
 
 
 def test_sums_over_files_equal_the_local_fit(monkeypatch, walks):
-    pytest.importorskip("ray")
+    ray = pytest.importorskip("ray")
     log = vf.example_log()
     for name in pc.unique(log["priority"]).to_pylist():  # so that the files differ in their labels
         pyarrow.csv.write_csv(log.filter(pc.equal(log["priority"], name)), f"tickets-{name}.csv")
@@ -30,6 +30,7 @@ def test_sums_over_files_equal_the_local_fit(monkeypatch, walks):
         return there
 
     with spread.open_pool(1, "local"):
+        assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         same("tickets-*.csv", **TICKETS, state="stage,priority,@elapsed", lam=0.5, ridge=1)
         monkeypatch.setattr(spread, "_SAMPLE_VISITS", 200)
         assert "from every row" in str(same("walk-*.parquet", lam=0.5, features="table"))

@@ -11,6 +11,7 @@ import pytest
 from toys import ENVIRONMENT, command, random_mdp, valuefn_json
 
 import valuefn as vf
+from valuefn.cluster import loopback_only
 from valuefn.intervals import resampled
 from valuefn.seeds import derive
 from valuefn.study.grid import apply, values_of
@@ -179,9 +180,9 @@ def test_a_bad_study_is_refused_before_it_starts(vary, message):
     assert not Path("s").exists()
 
 
+@loopback_only()
 def test_results_are_the_same_on_one_worker_two_and_a_cluster_that_loses_a_node(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
-    monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
     from ray.cluster_utils import Cluster
 
     vf.write_mdp(random_mdp(0), "mdp.json")
