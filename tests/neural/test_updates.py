@@ -51,6 +51,10 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
     valuing = forward(to_host(other.initial) if targeted else weights, following, dueling)[0]
     choosing = forward(weights, following, dueling)[0] if double else valuing
     target = reward + discount * valuing[rows, np.where(allowed, choosing, -np.inf).argmax(axis=1)]
+    if targeted and not double:
+        twice = jax.tree.map(lambda each: np.stack([each, each]), batch)
+        ahead = dqn.settled(online, DQN(), other.initial, twice)
+        assert not ahead.after and ahead.reward == pytest.approx(np.stack([target] * 2), abs=1e-5)
     q, hidden, mix = forward(weights, x, dueling)
     error = q[rows, action] - target
     slope = error.clip(-1, 1) if kind == "huber" else error

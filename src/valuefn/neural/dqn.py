@@ -19,16 +19,29 @@ from valuefn.neural.replay import Replay, Transitions
 from valuefn.neural.returns import of
 
 
-def loss(
-    q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions
-) -> tuple[Array, Array]:
-    """The mean loss on δ = r + γ' q⁻(s', argmax q(s')) − q(s, a), and the largest value in the batch."""
+def targets(q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions) -> Array:
+    """r + γ' q⁻(s', argmax q(s')). A batch without next states holds that as its reward already."""
+    if not batch.after:
+        return batch.reward
     next_values = q(target or weights, batch.after)
     choosing = q(weights, batch.after) if method.double and target else next_values
     best = jnp.where(batch.allowed, choosing, -jnp.inf).argmax(axis=1)
-    returns = jax.lax.stop_gradient(batch.reward + batch.discount * of(next_values, best))
+    return jax.lax.stop_gradient(batch.reward + batch.discount * of(next_values, best))
+
+
+def loss(
+    q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions
+) -> tuple[Array, Array]:
+    """The mean loss between q(s, a) and its target, and the largest value in the batch."""
+    returns = targets(q, method, weights, target, batch)
     values = q.taken(weights, batch.before, batch.action)
     return penalty(method.loss, values, returns).mean(), jnp.abs(values).max()
+
+
+def settled(q: Function, method: DQN, target: Weights, batches: Transitions) -> Transitions:
+    """A round's batches with all their targets found at once, where those do not depend on the updates."""
+    returns = jax.lax.map(partial(targets, q, method, target, target), batches, batch_size=16)
+    return batches._replace(reward=returns, after={})
 
 
 class Learner:
@@ -45,6 +58,8 @@ class Learner:
         self.target: Weights | None = copy(function.initial) if method.target else None
         self.random = seeds.generator(seed, "replay")
         self._period = 0
+        ahead = method.target and not method.double and method.updates > 1 and not function.inputs.pictures
+        self._settle = jax.jit(partial(settled, function, method)) if ahead else lambda _, batches: batches
 
     def observe(self, step: Transitions, explored: Bools, outcome: Step) -> None:
         self.replay.add(step, explored, outcome.ended)
@@ -70,7 +85,7 @@ class Learner:
         # The weights change only here, so a copy that fell due since the last round can wait until now.
         if self.target and steps // self._method.target > self._period:
             self.target, self._period = copy(self.descent.weights), steps // self._method.target
-        self.descent.descend(self.target, batches, self._method.alpha.at(steps))
+        self.descent.descend(self.target, self._settle(self.target, batches), self._method.alpha.at(steps))
 
     def save(self) -> Arrays:
         parts = nest(
