@@ -8,9 +8,9 @@ from valuefn.envs import atari
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.neural.methods import DQN
-from valuefn.neural.names import under
 from valuefn.neural.setup import prepare
 from valuefn.plan import Plan
+from valuefn.store.names import under
 
 
 def test_an_id_keeps_its_meaning():

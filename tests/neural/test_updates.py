@@ -15,8 +15,8 @@ from valuefn.neural.descent import Descent
 from valuefn.neural.function import Function, to_host
 from valuefn.neural.inputs import Inputs
 from valuefn.neural.methods import DQN, MLP
-from valuefn.neural.names import under
 from valuefn.neural.replay import Transitions
+from valuefn.store.names import under
 
 NAMES = ("hidden.0.weight", "hidden.0.bias", "head.weight", "head.bias")
 

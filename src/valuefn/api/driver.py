@@ -12,6 +12,7 @@ from typing import Any
 from valuefn.arrays import Arrays
 from valuefn.plan import Plan
 from valuefn.store.files import Bundle
+from valuefn.store.names import nest, under
 from valuefn.training import Tally, Trainer
 
 Row = dict[str, float]
@@ -119,27 +120,19 @@ class Driver:
             "seconds": self.seconds,
             "history": {**vars(history), "noted": asdict(history.noted), "best": None},
         }
-        return Bundle(data, _prefixed("trainer/", inner.arrays) | _prefixed("best/", history.best or {}))
+        return Bundle(data, nest(trainer=inner.arrays, best=history.best or {}))
 
     def restore(self, checkpoint: Bundle) -> None:
         self.trainer.restore(trainer_part(checkpoint))
         stored: dict[str, Any] = checkpoint.data["history"]
         parts: dict[str, Any] = {"rows": tuple(stored["rows"]), "noted": Tally(**stored["noted"])}
-        parts["best"] = _under("best/", checkpoint.arrays) or None
+        parts["best"] = under("best", checkpoint.arrays) or None
         self.history = History(**stored | parts)
         self.seconds = checkpoint.data["seconds"]
 
 
 def trainer_part(checkpoint: Bundle) -> Bundle:
-    return Bundle(checkpoint.data["trainer"], _under("trainer/", checkpoint.arrays))
-
-
-def _prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {prefix + name: array for name, array in arrays.items()}
-
-
-def _under(prefix: str, arrays: Arrays) -> Arrays:
-    return {name.removeprefix(prefix): array for name, array in arrays.items() if name.startswith(prefix)}
+    return Bundle(checkpoint.data["trainer"], under("trainer", checkpoint.arrays))
 
 
 class Abandoned(KeyboardInterrupt):

@@ -10,9 +10,9 @@ from valuefn.logs.episodes import chunks
 from valuefn.neural.function import Function, Weights, stored_network, to_host
 from valuefn.neural.inputs import VECTOR
 from valuefn.neural.layers import FIRST, HIDDEN
-from valuefn.neural.names import nest, under
 from valuefn.neural.tabular import Coding
 from valuefn.store.files import Bundle
+from valuefn.store.names import nest, under
 
 _CHUNK = 1024
 

@@ -14,7 +14,7 @@ from jax import Array
 
 from valuefn.arrays import Arrays
 from valuefn.neural.function import Weights, to_host
-from valuefn.neural.names import nest, under
+from valuefn.store.names import nest, under
 
 Loss = Callable[[Weights, Any, Any], tuple[Array, Array]]
 """From the weights, whatever is held fixed and a batch, to the loss and the largest value predicted."""

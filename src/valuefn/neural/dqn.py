@@ -14,9 +14,9 @@ from valuefn.envs.vector import Step
 from valuefn.neural.descent import Descent, copy, penalty
 from valuefn.neural.function import Function, Weights, to_host
 from valuefn.neural.methods import DQN
-from valuefn.neural.names import nest, under
 from valuefn.neural.replay import Replay, Transitions
 from valuefn.neural.returns import of
+from valuefn.store.names import nest, under
 
 
 def targets(q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions) -> Array:

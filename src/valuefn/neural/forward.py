@@ -11,7 +11,7 @@ from valuefn.arrays import Arrays
 from valuefn.neural.descent import Descent, penalty
 from valuefn.neural.function import Function, Weights
 from valuefn.neural.layers import FIRST, HIDDEN
-from valuefn.neural.names import under
+from valuefn.store.names import under
 
 
 def loss(function: Function, kind: str, weights: Weights, _: None, batch: Arrays) -> tuple[Array, Array]:

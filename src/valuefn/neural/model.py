@@ -16,9 +16,9 @@ from valuefn.features.memory import Memory
 from valuefn.neural.function import Function, stored_network, to_host
 from valuefn.neural.inputs import Inputs
 from valuefn.neural.layers import HIDDEN
-from valuefn.neural.names import nest, under
 from valuefn.neural.offers import Offers
 from valuefn.store.files import Bundle
+from valuefn.store.names import nest, under
 
 _CHUNK = 256
 """States are valued this many at a time, which bounds both the memory and the number of compiled shapes."""

@@ -9,7 +9,7 @@ import numpy as np
 from valuefn.arrays import Array, Arrays, Bools, Ints
 from valuefn.neural.frames import Frames, bytes_a_step
 from valuefn.neural.inputs import VECTOR, Inputs
-from valuefn.neural.names import nest, under
+from valuefn.store.names import nest, under
 
 _LARGEST_RAW = 1024
 """Images of up to this many bytes are not worth compressing."""

@@ -10,10 +10,10 @@ from valuefn.envs.vector import Step
 from valuefn.neural import forward
 from valuefn.neural.backlog import Backlog
 from valuefn.neural.function import Function
-from valuefn.neural.names import nest, under
 from valuefn.neural.replay import Transitions
 from valuefn.neural.returns import lam_of, worth
 from valuefn.neural.traces import Tracing
+from valuefn.store.names import nest, under
 
 
 class Learner:

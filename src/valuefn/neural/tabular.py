@@ -10,7 +10,7 @@ from gymnasium.spaces import Box
 from valuefn.arrays import Array, Arrays, Floats
 from valuefn.logs.episodes import Variable
 from valuefn.neural.inputs import Inputs
-from valuefn.neural.names import nest, under
+from valuefn.store.names import nest, under
 
 _KNOTS = 65
 _MOST_LEVELS = 500

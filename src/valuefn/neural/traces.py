@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from valuefn.neural.descent import Descent, penalty
 from valuefn.neural.function import Function, Weights
-from valuefn.neural.names import under
 from valuefn.neural.returns import worth
+from valuefn.store.names import under
 
 
 class Tracing(Descent):

@@ -16,9 +16,9 @@ from valuefn.neural.explorer import Explorer
 from valuefn.neural.function import to_host
 from valuefn.neural.layers import HIDDEN
 from valuefn.neural.model import Blueprint, NeuralModel, make_model
-from valuefn.neural.names import nest, under
 from valuefn.neural.replay import Transitions
 from valuefn.store.files import Bundle
+from valuefn.store.names import nest, under
 from valuefn.training import Tally
 
 _BLOWN_UP = 1000
