@@ -122,3 +122,25 @@ class Cue(gym.Env):
 
 
 gym.register("Drift-v0", Drift, max_episode_steps=60)
+
+
+class Beacon(gym.Env):
+    """A screen with one lit column. The action that names its side pays 1."""
+
+    observation_space, action_space = gym.spaces.Box(0, 255, (6, 6, 1), np.uint8), gym.spaces.Discrete(2)
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.screen = np.zeros((6, 6, 1), np.uint8)
+        self.screen[:, self.np_random.integers(6)] = 255
+        return self.screen, {}
+
+    def step(self, action):
+        return self.screen, float(action == self.screen[:, 3:].any()), True, False, {}
+
+
+def own_features(name):
+    """The features that the stored folder of this name needs again, if any."""
+    if name.endswith("function"):
+        return lambda state: np.array([1.0, state[0], state[0] * state[1]])
+    return np.vander(np.linspace(0, 1, 5), 2) if name == "matrix" else None

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from toys import Beacon, own_features
 
 import valuefn as vf
 
@@ -21,14 +22,20 @@ def contents():
 def test_a_stored_folder_gives_what_it_gave(folder):
     shutil.copytree(folder, "run")
     expected = json.loads((folder.parent / "expected.json").read_text())[folder.name]
+    features = own_features(folder.name)
     assert "data:image/png" in vf.write_report("run").read_text(encoding="utf-8")
     if "values" in expected:
-        model = vf.load("run")
+        model = vf.load("run", features=features)
         np.testing.assert_allclose(model.predict(expected["states"]), expected["values"], 1e-4, 1e-6)
     if "actions" in expected:
-        assert [model.act(state) for state in expected["states"]] == expected["actions"]
+        model.reset()
+        assert [np.asarray(model.act(state)).tolist() for state in expected["states"]] == expected["actions"]
+    if "intervals" in expected:
+        np.testing.assert_allclose(model.intervals(expected["states"]), expected["intervals"], 1e-4, 1e-5)
     if "resumed" in expected:
-        values = vf.resume("run", steps=expected["steps"]).model.predict(expected["states"])
+        env = Beacon if folder.name == "cnn" else None
+        model = vf.resume("run", steps=expected["steps"], features=features, env=env).model
+        values = model.predict(expected["states"])
         np.testing.assert_allclose(values, expected["resumed"], 1e-3, 1e-4)
     if "means" in expected:
         study = vf.resume_sweep("run", workers=1, progress=lambda *_: pytest.fail("a run was made again"))

@@ -1,56 +1,126 @@
 """Writes one small run folder of each kind into `format-N`, with what each gives.
 
-Run it once for each new format version. The folders of a released version are never changed.
+Run it for each new format version, and for each new kind. Folders that exist are never changed.
 """
 
 import json
 from pathlib import Path
+
+import numpy as np
+from toys import Beacon, own_features
 
 import valuefn as vf
 from valuefn.store.files import FORMAT
 
 HERE = Path(__file__).parent / f"format-{FORMAT}"
 CAR, POLE = [[-0.5, 0.0], [-0.45, 0.01]], [[0.0, 0.0, 0.05, 0.1], [0.01, 0.2, -0.05, -0.3]]
+SWING = [[1.0, 0.0, 0.5], [0.0, 1.0, -2.0]]
+DQN, PQN = "dqn:replay=100,warmup=50,batch=8", "pqn:envs=2,every=64,batch=32"
+SCREENS = [Beacon().reset(seed=seed)[0].tolist() for seed in range(2)]
 TRAINED = {
     "sarsa": ("MountainCar-v0", "sarsa", "tiles:tilings=4,tiles=4", CAR),
     "q-in-python": ("Blackjack-v1", "q", "table", [[20, 10, 0], [13, 10, 0]]),
     "td": ("valuefn/BoyanChain-v0", "td:lam=0.5", None, [12, 4]),
-    "dqn": ("CartPole-v1", "dqn:replay=100,warmup=50,batch=8", "mlp:hidden=8", POLE),
-    "pqn": ("CartPole-v1", "pqn:envs=2,every=64,batch=32", "gru:width=4,hidden=4", POLE),
+    "dqn": ("CartPole-v1", DQN, "mlp:hidden=8", POLE),
+    "pqn": ("CartPole-v1", PQN, "gru:width=4,hidden=4", POLE),
     "lspi": ("valuefn/Chain-v0", "lspi", None, [2, 19]),
+    "lspi-rbf": ("MountainCar-v0", "lspi", "rbf:centres=3", CAR),
+    "n-step": ("MountainCar-v0", "sarsa:n=4", "fourier:order=2", CAR),
+    "double-q": ("valuefn/Chain-v0", "double-q", None, [2, 19]),
+    "masks": ("Taxi-v4", "expected-sarsa", "aggregate:cells=20", [26, 314]),
+    "tdc": ("valuefn/BoyanChain-v0", "tdc", None, [12, 4]),
+    "emphatic": ("valuefn/BoyanChain-v0", "emphatic", None, [12, 4]),
+    "lstd": ("valuefn/BoyanChain-v0", "lstd", None, [12, 4]),
+    "memory": ("MountainCar-v0", "q", "raw", CAR, {"memory": "stack=2,averages=0.5"}),
+    "action-in": ("Pendulum-v1", "sarsa", "polynomial:degree=2", SWING),
+    "matrix": ("valuefn/RandomWalk5-v0", "td", own_features("matrix"), [1, 3]),
+    "function": ("MountainCar-v0", "sarsa", own_features("function"), CAR),
+    "cnn": (Beacon, "dqn:replay=40,warmup=20,batch=4", "cnn:size=small,hidden=4", SCREENS),
+    "dqn-masks": ("Taxi-v4", DQN, "mlp:hidden=2", [26, 314]),
+    "dqn-action-in": ("Pendulum-v1", DQN, "mlp:hidden=4", SWING, {"form": "action-in"}),
+    "td-mlp": ("valuefn/RandomWalk5-v0", "td:envs=2,every=64,batch=32", "mlp:hidden=4", [1, 3]),
+    "traces-mlp": ("valuefn/RandomWalk5-v0", "td:envs=2,trace=accumulating", "mlp:hidden=4", [1, 3]),
+}
+TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}
+STAGES, AGED = [["new", "urgent"], ["waiting", "normal"]], [["new", 0.0], ["waiting", 4.5]]
+PLACES = [[0.1, 0.9], [0.8, 0.3], [0.5, 0.5]]
+
+
+def tickets(state, **options):
+    return {"log": vf.example_log(60), "state": state, **TICKETS, **options}
+
+
+def places(**options):
+    """Episodes of three steps through two numbers, in which the better move depends on the first."""
+    rng = np.random.default_rng(0)
+    (x, y, noise), move = rng.random((3, 300)), rng.integers(2, size=300)
+    reward = y + (2 * move - 1) * (x - 0.5) + noise / 10
+    log = {"episode": np.arange(300) // 3, "x": x, "y": y, "move": move, "reward": reward}
+    return {"log": log, "state": "x,y", **options}
+
+
+def moves():
+    log = [{"episode": k, "state": k % 3, "move": k % 2, "reward": k % 6 + k % 5 / 10} for k in range(300)]
+    return {"log": log, "episode": "episode", "state": "state", "action": "move"}
+
+
+FITTED = {
+    "fit": (tickets("stage,priority"), STAGES),
+    "fit-mlp": (tickets("stage,priority", features="mlp:hidden=4", steps=2000), STAGES),
+    "fit-gru": (tickets("stage,@elapsed", features="gru:width=4,hidden=4", steps=2000), AGED),
+    "fit-splines": (tickets("stage,@elapsed"), AGED),
+    "fit-tiles": (tickets("stage,@elapsed", features="tiles:tilings=2,tiles=3"), AGED),
+    "fit-counts": (tickets("stage,priority", method="certainty-equivalence"), STAGES),
+    "fit-td": (tickets("stage,priority", method="td", alpha=0.1), STAGES),
+    "fit-function": (places(features=own_features("function")), PLACES),
+    "fit-action": (moves(), [[0], [1], [2]]),
+    "fit-action-rbf": (places(action="move"), PLACES),
+    "fit-action-in": (places(action="move", features="polynomial:degree=2", form="action-in"), PLACES),
+    "fit-action-mlp": (places(action="move", features="mlp:hidden=4", steps=500), PLACES),
 }
 
 
 def facts(model, states):
-    actions = {"actions": [int(model.act(state)) for state in states]} if model.control else {}
-    return {"states": states, "values": model.predict(states).tolist(), **actions}
+    found = {"states": states, "values": model.predict(states).tolist()}
+    if model.control:
+        model.reset()
+        found["actions"] = [np.asarray(model.act(state)).tolist() for state in states]
+    if hasattr(model, "intervals"):
+        found["intervals"] = model.intervals(states).tolist()
+    return found
+
+
+def trained(out, env, method, features, states, options=None):
+    def model(steps, out=None):
+        return vf.train(env, method, features, steps=steps, out=out, score=False, **options or {}).model
+
+    return facts(model(256, out), states) | {"steps": 512, "resumed": model(512).predict(states).tolist()}
+
+
+def fitted(out, options, states):
+    return facts(vf.fit(**options, out=out).model, states)
+
+
+def analyzed(out):
+    vf.analyze("valuefn/WTo2W-v0", out=out)
+    return {}
+
+
+def swept(out):
+    study = vf.sweep("valuefn/RandomWalk5-v0", {"alpha": [0.1, 0.3]}, runs=2, episodes=3, out=out)
+    return {"means": [setting.mean for setting in study.settings]}
 
 
 def main():
-    expected = {"analyze": {}}
-    for name, (env, method, features, states) in TRAINED.items():
-        model = vf.train(env, method, features, steps=256, out=HERE / name, score=False).model
-        longer = vf.train(env, method, features, steps=512, score=False).model
-        expected[name] = facts(model, states) | {"steps": 512, "resumed": longer.predict(states).tolist()}
-    columns = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}
-    fit = vf.fit(vf.example_log(60), state="stage,priority", out=HERE / "fit", **columns)
-    expected["fit"] = facts(fit.model, [["new", "urgent"], ["waiting", "normal"]])
-    fit = vf.fit(
-        vf.example_log(60),
-        features="mlp:hidden=4",
-        steps=2000,
-        state="stage,priority",
-        out=HERE / "fit-mlp",
-        **columns,
-    )
-    expected["fit-mlp"] = facts(fit.model, expected["fit"]["states"])
-    log = [{"episode": k, "state": k % 3, "move": k % 2, "reward": k % 6 + k % 5 / 10} for k in range(300)]
-    fit = vf.fit(log, episode="episode", state="state", action="move", out=HERE / "fit-action")
-    expected["fit-action"] = facts(fit.model, [[0], [1], [2]])
-    vf.analyze("valuefn/WTo2W-v0", out=HERE / "analyze")
-    study = vf.sweep("valuefn/RandomWalk5-v0", {"alpha": [0.1, 0.3]}, runs=2, episodes=3, out=HERE / "sweep")
-    expected["sweep"] = {"means": [setting.mean for setting in study.settings]}
-    (HERE / "expected.json").write_text(json.dumps(expected, indent=1) + "\n")
+    path = HERE / "expected.json"
+    expected = json.loads(path.read_text()) if path.exists() else {}
+    jobs = {name: (trained, *each) for name, each in TRAINED.items()}
+    jobs |= {name: (fitted, *each) for name, each in FITTED.items()}
+    for name, (job, *arguments) in (jobs | {"analyze": (analyzed,), "sweep": (swept,)}).items():
+        if name not in expected:
+            expected[name] = job(HERE / name, *arguments)
+            rows = (f" {json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items())
+            path.write_text("{\n" + ",\n".join(rows) + "\n}\n")
 
 
 if __name__ == "__main__":
