@@ -130,3 +130,16 @@ def test_a_trained_policy_is_judged_on_a_log():
     played = Source("valuefn/Chain-v0").mdp
     chances = np.eye(2)[[trained.act(state) for state in range(1, 21)]]
     assert low < valuefn.policy_values(played, chances).mean() < high < low + 2
+
+
+@pytest.mark.parametrize("options", [{}, {"action": "action"}])
+def test_built_in_features_beside_a_function_load_with_the_function_alone(walks, tmp_path, options):
+    def square(state):
+        return [state[0] ** 2]
+
+    log = walks(60).assign(action=lambda log: log.index % 2)
+    fitted = fit(log, features=valuefn.Tiles() + square, out=tmp_path / "run", **options)
+    for given in (square, valuefn.Tiles() + square):
+        assert valuefn.load(tmp_path / "run", features=given).predict(log) == pytest.approx(
+            fitted.predict(log)
+        )

@@ -18,6 +18,7 @@ from valuefn.features.base import FeatureMap, Features, Inputs, as_features
 from valuefn.features.inputs import Axes, Axis
 from valuefn.logs.episodes import Variable, chunks
 from valuefn.logs.settings import ACTION
+from valuefn.online.design import with_own
 from valuefn.store.files import Bundle
 
 _SAMPLE_VISITS = 200_000
@@ -70,10 +71,7 @@ class Chosen:
 
     @classmethod
     def open(cls, bundle: Bundle, variables: tuple[Variable, ...], given: Any) -> Self:
-        features = as_features(bundle.data["features"])
-        if given is not None and _is_own(features):
-            pairs = zip(features.parts, as_features(given).parts, strict=False)
-            features = as_features([new if old.holds else old for old, new in pairs])
+        features = with_own(as_features(bundle.data["features"]), given)
         axes = tuple(Axis(**axis) for axis in bundle.data["axes"])
         levels = Splines.open(bundle) if "terms" in bundle.arrays else None
         chosen = cls(features, variables, axes, bundle.arrays["typical"], bundle.arrays["used"], levels)
