@@ -12,7 +12,7 @@ from valuefn.arrays import Floats
 from valuefn.batch.equations import FOLDS, Shuffled
 from valuefn.batch.learn import Learned, learn
 from valuefn.batch.least_squares import LEAST_EPISODES, Solution
-from valuefn.batch.returns import lambda_returns
+from valuefn.batch.returns import Bounds, lambda_returns, range_of
 from valuefn.batch.validation import compare
 from valuefn.errors import InputError
 from valuefn.features.base import Features
@@ -67,7 +67,9 @@ def fit_network(
         stops.append(stop)
         scored.append((judge.values(weights), judge.returns))
     opinions = Opinions(replace(committee, members=tuple(members)))
-    model = NeuralLogModel.of(log.columns, episodes.variables, gamma, opinions, log.ends)
+    model = NeuralLogModel.of(
+        log.columns, episodes.variables, gamma, opinions, log.ends, range_of(episodes, gamma)
+    )
     chosen = {"alpha": str(method.alpha), "steps": round(np.mean(stops)), "batch": method.batch}
     lam = getattr(method, "lam", None)
     solution = Solution(
@@ -77,7 +79,7 @@ def fit_network(
         None,
         model.resampled,
         model.lost,
-        _scores(scored, bool(log.columns.time_to_go)) if judged else None,
+        _scores(scored, model.bounds) if judged else None,
         chosen=chosen,
     )
     return Learned(model, solution, shuffled)
@@ -117,10 +119,10 @@ class _Judge:
         return float(np.sum(np.abs(self.values(weights) - self.returns) ** self._power))
 
 
-def _scores(folds: list[tuple[Floats, Floats]], never_negative: bool) -> dict[str, Any]:
+def _scores(folds: list[tuple[Floats, Floats]], bounds: Bounds) -> dict[str, Any]:
     """Each fold's values against its returns, and against constants from the other folds."""
     values, returns = map(np.concatenate, zip(*folds, strict=True))
     fold = np.repeat(np.arange(len(folds)), [len(each) for each, _ in folds])
     others = [returns[fold != k] if (fold != k).any() else returns for k in range(len(folds))]
     mean, median = (np.array(list(map(middle, others)))[fold] for middle in (np.mean, np.median))
-    return compare(values.clip(min=0) if never_negative else values, returns, mean, median)
+    return compare(values.clip(*bounds), returns, mean, median)

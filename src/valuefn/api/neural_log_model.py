@@ -6,7 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from valuefn.arrays import Array, Arrays, Floats, Ints
-from valuefn.batch.model import LogModel, inner, margin
+from valuefn.batch.model import LogModel, inner, margin, stored_bounds
+from valuefn.batch.returns import Bounds
 from valuefn.logs.ends import Ends
 from valuefn.logs.episodes import Episodes, Variable, gather
 from valuefn.logs.queries import Queries
@@ -56,7 +57,13 @@ class NeuralLogModel(LogModel):
 
     @classmethod
     def of(
-        cls, columns: Columns, variables: tuple[Variable, ...], gamma: float, opinions: Opinions, ends: Ends
+        cls,
+        columns: Columns,
+        variables: tuple[Variable, ...],
+        gamma: float,
+        opinions: Opinions,
+        ends: Ends,
+        bounds: Bounds,
     ) -> Self:
         count = opinions.size
         return cls(
@@ -68,6 +75,7 @@ class NeuralLogModel(LogModel):
             np.eye(count),
             np.zeros(count, bool),
             ends,
+            bounds,
         )
 
     @property
@@ -80,13 +88,13 @@ class NeuralLogModel(LogModel):
         each = np.empty((len(queries), self.encoder.size))
         each[queries.order] = self._read_episodes(queries.states, queries.order, queries.starts)
         chance = self.ends.going_on(gather(queries.states, slice(None)), queries.terminal)
-        values, margins = chance * self._bounded(each.mean(axis=1)) + 0.0, chance * margin(each)
-        bounds = {"value_low": self._bounded(values - margins), "value_high": values + margins}
-        return {"value": values, **(bounds if intervals else {})}
+        values, margins = chance * each.mean(axis=1).clip(*self.bounds) + 0.0, chance * margin(each)
+        low, high = np.clip([values - margins, values + margins], *self.bounds)
+        return {"value": values, **({"value_low": low, "value_high": high} if intervals else {})}
 
     def along(self, episodes: Episodes) -> Floats:
         each = self._read_episodes(episodes.columns, episodes.rows, episodes.starts)
-        return self._bounded(each.mean(axis=1))
+        return each.mean(axis=1).clip(*self.bounds)
 
     def bundle(self) -> Bundle:
         shared = super().bundle()
@@ -100,14 +108,16 @@ class NeuralLogModel(LogModel):
             each[part] = self.encoder.committee.values(gather(columns, rows[part]), first[part])
         return each
 
-    def _bounded(self, values: Floats) -> Floats:
-        return values.clip(min=0) if self.columns.time_to_go else values
-
 
 def open_model(bundle: Bundle, features: Any = None) -> NeuralLogModel:
     data = bundle.data
     variables = tuple(Variable(name, labels and tuple(labels)) for name, labels in data["variables"])
     committee = Committee.open(inner(bundle, "encoder"), features)
     return NeuralLogModel.of(
-        Columns(**data["columns"]), variables, data["gamma"], Opinions(committee), Ends(**data["ends"])
+        Columns(**data["columns"]),
+        variables,
+        data["gamma"],
+        Opinions(committee),
+        Ends(**data["ends"]),
+        stored_bounds(bundle),
     )

@@ -11,6 +11,7 @@ from valuefn.batch.equations import MOST_FEATURES, Shuffled
 from valuefn.batch.least_squares import LAMBDAS, Solution
 from valuefn.batch.methods import BatchTD, CertaintyEquivalence
 from valuefn.batch.model import LogModel
+from valuefn.batch.returns import range_of
 from valuefn.batch.splines import Splines
 from valuefn.batch.sums import Target
 from valuefn.batch.table import StateTable
@@ -75,6 +76,7 @@ def learn(
         solution.resampled,
         solution.lost,
         log.ends,
+        range_of(episodes, gamma),
         _fallback(shuffled, table, solution) if table else None,
         Counts.of(episodes, table) if table and isinstance(method, CertaintyEquivalence) else None,
     )

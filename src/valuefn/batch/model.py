@@ -11,6 +11,7 @@ from scipy.special import stdtrit
 from valuefn.arrays import Arrays, Bools, Floats
 from valuefn.batch.counts import Counts
 from valuefn.batch.encoding import Encoder
+from valuefn.batch.returns import Bounds
 from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
 from valuefn.batch.validation import evaluate
@@ -37,6 +38,8 @@ class LogModel:
     lost: Bools
     """Which of a table's cells the log could not determine."""
     ends: Ends
+    bounds: Bounds
+    """The range of a return, which no value or interval leaves."""
     fallback: tuple[Splines, Floats] | None = None
     """For a table, features and weights for the states that it lacks."""
     counts: Counts | None = None
@@ -75,16 +78,16 @@ class LogModel:
                 margins[part] = np.where(chance > 0, chance * self.margins(states), 0.0)
         if not intervals:
             return {"value": values}
-        low = (values - margins).clip(min=0) if self.columns.time_to_go else values - margins
-        return {"value": values, "value_low": low, "value_high": values + margins}
+        low, high = np.clip([values - margins, values + margins], *self.bounds)
+        return {"value": values, "value_low": low, "value_high": high}
 
     def values(self, states: Floats) -> Floats:
-        """The values of coded states. Time to go is never negative."""
+        """The values of coded states."""
         values = evaluate(self.encoder, self.weights, states)
         if self.fallback and isinstance(self.encoder, StateTable):
             unseen = self.encoder.cells(states) < 0
             values[unseen] = evaluate(*self.fallback, states[unseen])
-        return values.clip(min=0) if self.columns.time_to_go else values
+        return values.clip(*self.bounds)
 
     def along(self, episodes: Episodes) -> Floats:
         """The value of each visit."""
@@ -104,7 +107,11 @@ class LogModel:
         """The mean value of coded states, with its interval."""
         value = float(self.values(states).mean())
         half = float(margin(evaluate(self.encoder, self.resampled.T, states).mean(axis=0)))
-        return {"value": value, "interval": interval(value, half)}
+        return {"value": value, "interval": self.interval(value, half)}
+
+    def interval(self, value: float, half: float) -> list[float] | None:
+        """The interval of this half width, within `bounds`. None where the log cannot tell."""
+        return np.clip([value - half, value + half], *self.bounds).tolist() if np.isfinite(half) else None
 
     @property
     def states(self) -> list[dict[str, Any]]:
@@ -135,7 +142,7 @@ class LogModel:
             "ends": dataclasses.asdict(self.ends),
         }
         arrays = {"weights": self.weights, "resampled": self.resampled, "lost": self.lost}
-        arrays |= named("encoder", encoder.arrays)
+        arrays |= {"bounds": np.array(self.bounds)} | named("encoder", encoder.arrays)
         if self.fallback:
             splines = self.fallback[0].bundle()
             data["fallback"] = splines.data
@@ -153,8 +160,11 @@ def margin(resampled: Floats) -> Floats:
     return stdtrit(groups - 1, 0.975) * np.sqrt(groups - 1) * resampled.std(axis=-1)
 
 
-def interval(value: float, half: float) -> list[float] | None:
-    return [value - half, value + half] if np.isfinite(half) else None
+def stored_bounds(bundle: Bundle) -> Bounds:
+    """A model's range of returns. One stored without it knows only that a time to go is not negative."""
+    least = 0.0 if bundle.data["columns"].get("time_to_go") else -np.inf
+    low, high = bundle.arrays.get("bounds", (least, np.inf))
+    return float(low), float(high)
 
 
 def named(group: str, arrays: Arrays) -> Arrays:
@@ -193,6 +203,7 @@ def open_model(bundle: Bundle, features: Any = None) -> LogModel:
         arrays["resampled"],
         arrays["lost"],
         Ends(**data["ends"]),
+        stored_bounds(bundle),
         (Splines.open(fallback), fallback.arrays["weights"]) if fallback.arrays else None,
         Counts(**counts) if counts else None,
     )

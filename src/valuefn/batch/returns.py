@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats
+from valuefn.arrays import Array, Bools, Floats
 from valuefn.compiled import threaded_kernel
-from valuefn.logs.episodes import STOPS, TERMINATES
+from valuefn.logs.episodes import STOPS, TERMINATES, Episodes
+
+Bounds = tuple[float, float]
 
 
 @threaded_kernel
@@ -27,3 +29,28 @@ def observed_returns(rewards: Floats, fates: Array, gamma: float) -> tuple[Float
     return lambda_returns(rewards, fates, zeros, gamma, 1.0), lambda_returns(
         zeros, fates, zeros + 1, gamma, 1.0
     )
+
+
+def range_of(episodes: Episodes, gamma: float) -> Bounds:
+    return return_range(episodes.rewards, episodes.fates == TERMINATES, gamma)
+
+
+def return_range(rewards: Floats, terminates: Bools, gamma: float) -> Bounds:
+    """The least and the most that a return can be, going by a log's rewards. The range always holds 0."""
+    last, others = rewards[terminates], ~terminates
+
+    def most(sign: int) -> float:
+        step = _ceiling(rewards, others, sign)
+        endless = step / (1 - gamma) if gamma < 1 else np.inf if step else 0.0
+        return max(endless, _ceiling(last, True, sign))
+
+    return 0.0 - most(-1), most(1)
+
+
+def _ceiling(rewards: Floats, among: Bools | bool, sign: int) -> float:
+    """The most that `sign` times a reward can be, and at least 0.
+
+    A record that was reached only once may well be broken, so it sets no limit.
+    """
+    record = (np.max if sign > 0 else np.min)(rewards, where=among, initial=0.0)
+    return abs(float(record)) if not record or np.count_nonzero((rewards == record) & among) > 1 else np.inf

@@ -17,6 +17,7 @@ from valuefn.batch.equations import FOLDS, is_dense
 from valuefn.batch.learn import Learned, learn
 from valuefn.batch.methods import BatchTD
 from valuefn.batch.model import open_encoder
+from valuefn.batch.returns import Bounds, range_of
 from valuefn.batch.sums import Sums, Target, sums_of
 from valuefn.batch.systems import Dense
 from valuefn.batch.table import StateTable
@@ -118,7 +119,9 @@ def learn_spread(
         target = Target(learned.model.gamma, solution.lam or 0.0, first_visit)
         parts = [Sums(np.zeros((encoder.size,) * 2), np.zeros(encoder.size))] * groups
         shared = reading, variables, encoder.bundle(), features, target, groups
-        for _, more in _results(pool, _add_up, shared, files):
+        low = high = 0.0
+        for _, (more, (least, most)) in _results(pool, _add_up, shared, files):
+            low, high = min(low, least), max(high, most)
             parts = [part + more[group] if group in more else part for group, part in enumerate(parts)]
     total, penalty, ridge = sum(parts[1:], parts[0]), encoder.penalty().toarray(), solution.ridge or 0.0
     whole = Dense(total, encoder, penalty)
@@ -128,7 +131,8 @@ def learn_spread(
     if len(sample.episodes) < len(keys):
         note = f"The values are from every row, and the rest from {len(sample.episodes):,} episodes."
         sample = replace(sample, notes=[*sample.notes, note])
-    return sample, Learned(replace(learned.model, **answer), replace(solution, **answer), learned.log)
+    model = replace(learned.model, bounds=(low, high), **answer)
+    return sample, Learned(model, replace(solution, **answer), learned.log)
 
 
 def _results(pool: Pool, function: Any, shared: Any, files: list[_File]) -> Any:
@@ -165,13 +169,16 @@ def _all_states(samples: Any, tables: Any, variables: tuple[Variable, ...]) -> S
     )
 
 
-def _add_up(shared: tuple[_Reading, Any, Bundle, Any, Target, int], file: _File) -> dict[int, Sums]:
-    """The sums of each group of episodes."""
+def _add_up(
+    shared: tuple[_Reading, Any, Bundle, Any, Target, int], file: _File
+) -> tuple[dict[int, Sums], Bounds]:
+    """The sums of each group of episodes, and the range of the file's returns."""
     reading, variables, stored, features, target, groups = shared
     episodes, encoder = reading.of(file, variables).episodes, open_encoder(stored, variables, features)
     rng = generator(reading.seed, "groups", file.place)
     members = (rng.permutation(len(episodes)) + rng.integers(groups)) % groups
-    return {
+    sums = {
         group: sums_of(episodes.take(np.flatnonzero(members == group)), encoder, target)
         for group in np.unique(members).tolist()
     }
+    return sums, range_of(episodes, target.gamma)

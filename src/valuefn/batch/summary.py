@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.batch.learn import Learned
-from valuefn.batch.model import LogModel, interval
+from valuefn.batch.model import LogModel
 from valuefn.batch.table import StateTable
 from valuefn.logs.episodes import Episodes
 from valuefn.logs.read import Log
@@ -70,7 +70,7 @@ def _listed(model: LogModel, table: StateTable, episodes: Episodes) -> list[dict
         {
             "state": model.describe(state),
             "value": value,
-            "interval": interval(value, half),
+            "interval": model.interval(value, half),
             "rows": int(count),
         }
         for state, value, half, count in rows

@@ -12,7 +12,7 @@ import numpy as np
 from valuefn.arrays import Array, Floats, Ints
 from valuefn.batch.encoding import Encoder, chunk_size, design
 from valuefn.batch.equations import FOLDS, Shuffled
-from valuefn.batch.returns import observed_returns
+from valuefn.batch.returns import Bounds, observed_returns, range_of
 from valuefn.logs.episodes import chunks
 
 _SCORED_VISITS = 100_000
@@ -31,6 +31,7 @@ class Probe:
     """For each visit, where in `states` its run ends."""
     earned: Floats
     discounts: Floats
+    bounds: Bounds
 
     @classmethod
     def of(cls, log: Shuffled, gamma: float) -> Self:
@@ -43,7 +44,8 @@ class Probe:
         last, ends = np.unique(episodes.run_ends()[visits], return_inverse=True)
         both = np.concatenate([visits, last])
         folds = np.argsort(log.order)[np.searchsorted(episodes.starts, both, side="right") - 1] % FOLDS
-        return cls(episodes.states(both), folds, len(visits) + ends, earned[visits], discounts[visits])
+        states, bounds = episodes.states(both), range_of(episodes, gamma)
+        return cls(states, folds, len(visits) + ends, earned[visits], discounts[visits], bounds)
 
     def held_out(self, encoder: Encoder, weights: Floats) -> Array:
         """One row a model, from `weights[fold, model]`, which have not seen that fold."""
@@ -74,7 +76,7 @@ class Probe:
         for fold in np.unique(folds):
             others = returns[folds != fold] if (folds != fold).any() else returns
             mean[folds == fold], median[folds == fold] = others.mean(), np.median(others)
-        return compare(values[: len(returns)], returns, mean, median)
+        return compare(values[: len(returns)].clip(*self.bounds), returns, mean, median)
 
 
 def evaluate(encoder: Encoder, weights: Floats, states: Floats) -> Floats:

@@ -10,8 +10,8 @@ from valuefn.batch.control.linear import Linear
 from valuefn.batch.control.problem import Estimate, Problem, expected
 from valuefn.batch.control.steps import Steps
 from valuefn.batch.control.weighting import Weights
+from valuefn.batch.returns import Bounds, return_range
 
-Bounds = tuple[float, float]
 _LEAST_EFFECTIVE = 30
 _SWEEPS, _MIXED = 200, 8
 _FOCUS = 1 / 16
@@ -88,9 +88,8 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
         completion = replace(held.sampling(chances, gamma, q, stops), value=0.0)
         sampled, robust = sampled + completion, robust + completion
     found = {"fitted-q": fitted, "importance-sampling": sampled, "doubly-robust": robust}
-    listed: dict[str, Any] = {
-        name: {"estimate": each.value, "interval": each.interval()} for name, each in found.items()
-    }
+    possible = return_range(log.rewards, ~log.goes_on, gamma)
+    listed = {name: _within(each, possible) for name, each in found.items()}
     if linear:
         listed["fitted-q"]["interval"] = np.clip(fitted.interval(), *bounds).tolist()
 
@@ -109,12 +108,12 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
         notes.append(_UNSUPPORTED.format(min(fitted.unsupported, 1)))
     if log.propensities is None:
         notes.append(_ESTIMATED)
-    gain = (found[name] - logged).interval()
+    gain, as_logged = (found[name] - logged).interval(), _within(logged, possible)
     (worst, utmost), rounding = sorted(sign * np.array(gain)), 1e-9 * abs(logged.value)
     summary = listed[name] | {
         "estimator": name,
-        "logged_return": logged.value,
-        "logged_interval": logged.interval(),
+        "logged_return": as_logged["estimate"],
+        "logged_interval": as_logged["interval"],
         "gain_interval": gain,
         "verdict": "better" if worst > rounding else "worse" if utmost < -rounding else "cannot tell",
         "estimates": listed,
@@ -123,6 +122,12 @@ def judge(problem: Problem, chances: Floats, gamma: float, log: Steps, sign: flo
         "propensities": "estimated" if log.propensities is None else "logged",
     }
     return Judgement(weights, summary, notes)
+
+
+def _within(estimate: Estimate, bounds: Bounds) -> dict[str, Any]:
+    """An estimate and its interval, kept within the range of a return."""
+    value, *interval = np.clip([estimate.value, *estimate.interval()], *bounds).tolist()
+    return {"estimate": value, "interval": interval}
 
 
 def evaluate(problem: Problem, chances: Floats, gamma: float, bounds: Bounds) -> tuple[Floats, Problem]:
