@@ -226,7 +226,8 @@ def test_the_methods_for_large_problems_agree_with_the_dense_ones(monkeypatch, f
 def test_a_large_table_needs_no_dense_algebra(monkeypatch):
     mdp = random_mdp(2, features=0).with_(weighting=[1, 0, 1, 0, 1], initial_weights=range(5))
     expected = vf.analyze(mdp, lam=0.5)
-    monkeypatch.setattr("valuefn.exact.analysis.MOST_FEATURES", 2)
+    for limit in ("MOST_FEATURES", "_LARGE_TABLE"):
+        monkeypatch.setattr(f"valuefn.exact.analysis.{limit}", 2)
     found = vf.analyze(mdp, lam=0.5)
     assert found.max_alpha is None
     np.testing.assert_allclose(
@@ -234,6 +235,16 @@ def test_a_large_table_needs_no_dense_algebra(monkeypatch):
     )
     with pytest.raises(vf.InputError, match="at most 2"):
         vf.analyze(random_mdp(2))
+
+
+def test_a_few_thousand_states_that_mix_fast_are_neither_factored_nor_made_dense(monkeypatch):
+    rng, states = np.random.default_rng(0), 3000
+    places = np.arange(states).repeat(3), rng.integers(states, size=3 * states)
+    P, R = sparse.csr_array((np.full(3 * states, 1 / 3), places), (states, states)), rng.random((states, 1))
+    monkeypatch.setattr(solver, "splu", lambda *_, **__: pytest.fail("it was factored"))
+    monkeypatch.setattr(system.TDSystem, "eigenvalues", None)
+    values = vf.analyze(vf.FiniteMDP.from_arrays(P, R, np.full(states, 1 / states), 0.95)).values
+    np.testing.assert_allclose(values, R[:, 0] + 0.95 * P @ values, atol=1e-9)
 
 
 def test_what_has_no_answer_is_refused():

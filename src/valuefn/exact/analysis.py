@@ -16,6 +16,8 @@ from valuefn.exact.planning import policy_iteration
 from valuefn.exact.solutions import Solutions, largest_step, table_weights
 from valuefn.exact.truth import MOST_FEATURES, Truth
 
+_LARGE_TABLE = 1000
+"""Beyond so many states, a table's eigenvalues would take longer than all else does on 100,000."""
 _PATH_POINTS = 200
 _PATH_WEIGHTS = 12
 
@@ -57,7 +59,7 @@ class Analysis:
     on_policy: bool
     min_stable_lam: float
     max_alpha: float | None
-    """For the expected update, in the units of `--alpha`: 0 if unstable, and None for a very large table."""
+    """For the expected update, in the units of `--alpha`: 0 if unstable, and None for a large table."""
     recommended_alpha: float
     bound: float | None
     """On TD's value error, where one holds."""
@@ -94,14 +96,15 @@ def analyse(mdp: FiniteMDP, X: Any, initial: Floats, gamma: float, lam: float, n
     """`norm` is what `train` divides its step size by for these features."""
     size = X.shape[1]
     truth = Truth.of(mdp, X, gamma)
-    if size > MOST_FEATURES and not (truth.tabular and (sparse.eye_array(*X.shape) != X).nnz == 0):
+    large_table = size > _LARGE_TABLE and truth.tabular and (sparse.eye_array(*X.shape) != X).nnz == 0
+    if size > MOST_FEATURES and not large_table:
         raise InputError(f"There are {size:,} features, and analysis takes at most {MOST_FEATURES:,}.")
     try:
         optimal = policy_iteration(mdp, gamma).start_value
     except NeverEnds:
         optimal = None
     cautious = 0.1 / (X.multiply(X).sum(axis=1).max() * mdp.ratios.max() or 1)
-    found = (_large_table if size > MOST_FEATURES else _linear)(truth, initial, lam)
+    found = (_large_table if large_table else _linear)(truth, initial, lam)
     weights = found.pop("weights")
     if found["max_alpha"]:
         cautious, found["max_alpha"] = min(cautious, found["max_alpha"] / 2), norm * found["max_alpha"]

@@ -1,7 +1,8 @@
 """Solving (I − M)x = b, for a sparse substochastic M."""
 
 from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -14,21 +15,31 @@ from valuefn.errors import InputError
 
 _DENSE = 1500
 _MOST_FILL = 6e7
+_LOCAL = 0.05
+"""Moves are local if the factors fill at most this share of the matrix. Random moves fill about a quarter."""
 
 
 def solver(moves: Any) -> Callable[[Floats], Floats]:
     """A function from b, a vector or a matrix, to x.
 
     A chain whose moves are local mixes slowly, and factors cheaply. One that jumps all over fills its factors
-    in, but mixes fast, so that iteration converges.
+    in, but mixes fast, so that iteration converges. Factors that fit in memory still pay for a matrix.
     """
     size = moves.shape[0]
     system = (sparse.eye_array(size) - moves).tocsr()
     if size <= _DENSE:
         return partial(linalg.lu_solve, linalg.lu_factor(system.toarray()))
-    if _envelope(system) <= _MOST_FILL:
-        return splu(system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0).solve
-    return lambda b: np.apply_along_axis(partial(_iterate, system), 0, b)
+    if (fill := _envelope(system)) > _MOST_FILL:
+        return lambda b: np.apply_along_axis(partial(_iterate, system, 100), 0, b)
+    factors = cache(partial(splu, system.tocsc(), "MMD_AT_PLUS_A", diag_pivot_thresh=0))
+
+    def solve(b: Floats) -> Floats:
+        if fill > _LOCAL * size**2 and b.ndim == 1:
+            with suppress(InputError):
+                return _iterate(system, 5, b)
+        return factors().solve(b)
+
+    return solve
 
 
 def _envelope(system: Any) -> int:
@@ -45,9 +56,9 @@ def _envelope(system: Any) -> int:
     return int((place - np.minimum.reduceat(place[links.indices], links.indptr[:-1])).sum())
 
 
-def _iterate(system: Any, b: Floats) -> Floats:
+def _iterate(system: Any, rounds: int, b: Floats) -> Floats:
     x = np.zeros(len(b))
-    for _ in range(100):
+    for _ in range(rounds):
         x, _ = lgmres(system, b, x, rtol=1e-13, maxiter=3)
         if np.abs(system @ x - b).max() <= 1e-12 * (np.abs(x).max() + np.abs(b).max()):
             return x
