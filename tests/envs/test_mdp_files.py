@@ -12,7 +12,7 @@ GOOD = {"P": [[[0, 0.5], [0, 1]], [[0, 0], [0.25, 0]]], "R": [[1, 0], [2, 4]], "
 
 
 def read(content, encoding="utf-8"):
-    Path("mdp.json").write_text(json.dumps(content, indent=1), encoding=encoding)
+    Path("mdp.json").write_text(json.dumps(content, indent=1, ensure_ascii=False), encoding=encoding)
     return vf.read_mdp("mdp.json")
 
 
@@ -24,9 +24,10 @@ def test_what_a_row_lacks_is_termination():
 
 def test_every_spelling_gives_the_same_problem():
     np.savez("mdp.npz", **GOOD)
-    typed = {f" {key.swapcase()}": value for key, value in GOOD.items()} | {"behavior": None, "name": "x"}
+    typed = {f" {key.swapcase()}": value for key, value in GOOD.items()} | {"behavior": None, "name": "é"}
     sparse = vf.FiniteMDP.from_arrays(**GOOD | {"P": csr_array(np.reshape(GOOD["P"], (4, 2)))})
-    for mdp in (vf.read_mdp("mdp.npz"), read(typed), read(GOOD, "utf-8-sig"), read(GOOD, "utf-16"), sparse):
+    saved = [read(typed, encoding) for encoding in ("utf-8", "utf-8-sig", "utf-16", "cp1252")]
+    for mdp in (vf.read_mdp("mdp.npz"), sparse, *saved):
         np.testing.assert_array_equal(vf.policy_values(mdp), vf.policy_values(read(GOOD)))
 
 
@@ -57,11 +58,16 @@ def test_a_saved_mdp_comes_back_whole(name):
         ({"policy": [[1, 0], [0.9, 0.9]]}, r"policy\[1\] sum to 1.8"),
         ({"behaviour": [[1, 0], [0.5, 0.5]]}, "takes action 1 in state 0, and the behaviour never does"),
         ({"weighting": [0, 0]}, "at least one positive"),
+        ({"terminal": [0, 1]}, "terminal does not go with P and R"),
+        ({"features": [[1], [2]], "feature_value": [1]}, "feature_value does not go with features"),
+        ({"feature_state": [0.5], "feature_column": [0], "feature_value": [1]}, "must be a whole number"),
+        ({"mask": [[0, 1], [1, 2]]}, r"mask\[1\]\[1\] must be true or false"),
+        ({"Gamma": 0.5}, "gamma is there twice"),
         ({"polcy": [0, 0]}, "Did you mean 'policy'"),
     ],
 )
 def test_a_faulty_file_is_refused_with_its_fault(change, message):
-    with pytest.raises(vf.InputError, match=f"mdp.json: .*{message}"):
+    with pytest.raises(vf.InputError, match=f"mdp.json.*{message}"):
         read(GOOD | change)
 
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats, Ints
+from valuefn.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 
 ROUNDING = 1e-6
@@ -30,6 +30,14 @@ def positions(name: str, given: Any, shape: tuple[int, ...], count: int) -> Ints
     if (wrong := (array < 0) | (array >= count) | (array % 1 != 0)).any():
         raise InputError(f"{name}{_place(wrong)} must be a whole number from 0 to {count - 1}.")
     return array.astype(np.int64)
+
+
+def flags(name: str, given: Any, shape: tuple[int, ...]) -> Bools:
+    """An array of true and false, which may be written 1 and 0."""
+    array = numbers(name, given, shape)
+    if (wrong := (array != 0) & (array != 1)).any():
+        raise InputError(f"{name}{_place(wrong)} must be true or false, or 1 or 0.")
+    return array == 1
 
 
 def distributions(name: str, given: Any, shape: tuple[int, ...]) -> Floats:

@@ -10,6 +10,7 @@ from valuefn.chance import Chance, chance
 from valuefn.compiled import constant, part
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Percept, percept
+from valuefn.errors import InputError
 
 
 class FiniteEnv(gym.Env[int, int]):
@@ -25,6 +26,8 @@ class FiniteEnv(gym.Env[int, int]):
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         mdp, pair = self.mdp, self.state * self.mdp.actions + int(action)
+        if mdp.first[pair] == mdp.first[pair + 1]:
+            raise InputError(f"State {self.state} forbids action {action}, which has no outcomes.")
         k = mdp.first[pair] + self._draw(mdp.probability[mdp.first[pair] : mdp.first[pair + 1]])
         observation, info = self._arrive(int(mdp.successor[k]))
         return observation, float(mdp.reward[k]), bool(mdp.terminal[k]), False, info
@@ -76,7 +79,7 @@ class Finite(NamedTuple):
 def finite_twin(mdp: FiniteMDP, seed: int) -> Finite:
     # Each pair's probabilities sum to 1, so taking 1 off at the start of each restarts the running sum.
     steps = mdp.probability.copy()
-    steps[mdp.first[1:-1]] -= 1
+    steps[1:] -= np.diff(mdp.pair) > 0
     tables = mdp.start.cumsum(), mdp.first, steps.cumsum(), mdp.successor, mdp.reward, mdp.terminal
     fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state]
     return Finite(percept(1, mdp.actions), np.zeros(1, np.int64), chance(seed), seed, *fields)

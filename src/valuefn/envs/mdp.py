@@ -7,7 +7,16 @@ from typing import Any, Self
 import numpy as np
 
 from valuefn.arrays import Bools, Floats, Ints
-from valuefn.envs.checks import ROUNDING, distributions, importance_ratios, numbers, policy_table, positions
+from valuefn.envs.checks import (
+    ROUNDING,
+    distributions,
+    flags,
+    importance_ratios,
+    numbers,
+    policy_table,
+    positions,
+)
+from valuefn.envs.endings import goals, shortfall
 from valuefn.errors import InputError
 from valuefn.features.custom import Rows, as_rows
 from valuefn.settings import Share, convert
@@ -17,7 +26,8 @@ from valuefn.settings import Share, convert
 class FiniteMDP:
     """Outcome `k` follows `pair[k] = state * actions + action`, and the outcomes are in that order.
 
-    Build one with `from_arrays`, `from_outcomes` or `valuefn.read_mdp`.
+    Build one with `from_arrays`, `from_outcomes` or `valuefn.read_mdp`. They take reaching a goal that is
+    written as a loop with no reward for termination.
     """
 
     actions: int
@@ -46,6 +56,11 @@ class FiniteMDP:
     def first(self) -> Ints:
         """Where the outcomes of each pair begin, and where the last pair's end."""
         return np.searchsorted(self.pair, np.arange(self.states * self.actions + 1))
+
+    @property
+    def _described(self) -> Bools:
+        """Which actions have outcomes in each state."""
+        return np.diff(self.first).reshape(self.states, self.actions) > 0
 
     @property
     def allowed(self) -> Bools:
@@ -80,15 +95,16 @@ class FiniteMDP:
             P = numbers("P", P)
             shape = P.shape
             if P.ndim != 3 or shape[0] != shape[2] or not P.size:
-                raise InputError(f"P must have the shape (states, actions, states), not {shape}.")
+                remedy = " If the action comes first, swap the first two axes." * (P.ndim == 3)
+                raise InputError(f"P must have the shape (states, actions, states), not {shape}.{remedy}")
             pair, successor = np.nonzero(P.reshape(-1, shape[0]))
             probability = P.reshape(-1, shape[0])[pair, successor]
         if R.shape not in (shape, shape[:2]):
             raise InputError(f"R must have the shape {shape[:2]} or {shape} to agree with P, not {R.shape}.")
         states, actions = R.shape[:2]
         R = R.reshape(states * actions, *R.shape[2:])
-        rest = 1 - np.bincount(pair, probability, states * actions)
-        ending = np.flatnonzero(rest > ROUNDING)
+        rest = shortfall(pair, probability, states * actions)
+        ending = np.flatnonzero(rest)
         rewards = (R[pair], R[ending]) if R.ndim == 1 else (R[pair, successor], np.zeros(len(ending)))
         state, action = np.divmod(np.concatenate([pair, ending]), actions)
         return cls.from_outcomes(
@@ -116,28 +132,45 @@ class FiniteMDP:
         gamma: float | None = None,
         **extras: Any,
     ) -> Self:
-        """From one entry an outcome in each of the first six arguments."""
+        """From one entry an outcome in each of the first six arguments.
+
+        An action that `mask` forbids needs no outcomes, nor does a state in which no episode ever acts.
+        """
         start, probability = numbers("start", start), numbers("probability", probability).ravel()
         start, shape = distributions("start", start, (start.size,)), probability.shape
-        state = positions("state", state, shape, len(start))
-        action = positions("action", action, shape, len(state) // len(start))
-        successor = positions("successor", successor, shape, len(start))
-        reward, terminal = numbers("reward", reward, shape), numbers("terminal", terminal, shape) != 0
-        actions = int(action.max(initial=0)) + 1
+        states, mask = len(start), extras.get("mask")
+        width = None if mask is None else numbers("mask", mask).size // states
+        state = positions("state", state, shape, states)
+        action = positions("action", action, shape, width or len(state))
+        successor = positions("successor", successor, shape, states)
+        reward, terminal = numbers("reward", reward, shape), flags("terminal", terminal, shape)
+        actions = width or int(action.max(initial=0)) + 1
         pair = state * actions + action
         if (probability < 0).any():
             k = probability.argmin()
             raise InputError(f"State {state[k]}, action {action[k]} has a negative probability.")
-        total = np.bincount(pair, probability, len(start) * actions)
-        if (wrong := np.flatnonzero(abs(total - 1) > ROUNDING)).size:
+        total = np.bincount(pair, probability, states * actions)
+        if (wrong := np.flatnonzero((total > 0) & (abs(total - 1) > ROUNDING))).size:
             (s, a), found = divmod(wrong[0], actions), total[wrong[0]]
             side = "more" if found > 1 else "less"
             raise InputError(f"The probabilities of state {s}, action {a} sum to {found:.7g}, {side} than 1.")
         kept = np.argsort(pair, kind="stable")
         kept = kept[probability[kept] > 0]
-        chances = (probability / total[pair])[kept]
+        chances = probability[kept] / total[pair[kept]]
         mdp = cls(actions, pair[kept], chances, successor[kept], reward[kept], terminal[kept], start)
-        return mdp.with_(gamma=gamma, **extras)
+        mdp = mdp._with_final_states(mask).with_(gamma=gamma, **extras)
+        return replace(mdp, terminal=mdp.terminal | goals(mdp)[mdp.successor])
+
+    def _with_final_states(self, mask: Any) -> Self:
+        """A copy in which a state with no outcomes is worth 0, provided that no episode acts in it."""
+        acted_in = (self.start > 0) | (np.bincount(self.successor, ~self.terminal, self.states) > 0)
+        if mask is not None:
+            acted_in &= flags("mask", mask, (self.states, self.actions)).any(axis=1)
+        final = np.flatnonzero(np.repeat(~acted_in & ~self._described.any(axis=1), self.actions))
+        ends: dict[str, Any] = {"probability": 1, "reward": 0, "terminal": True}
+        ends |= {"pair": final, "successor": final // self.actions}
+        ends = {name: np.insert(getattr(self, name), self.first[final], ends[name]) for name in ends}
+        return replace(self, **ends)
 
     def with_(
         self,
@@ -174,11 +207,17 @@ class FiniteMDP:
                 raise InputError("weighting must have no negative entry, and at least one positive one.")
             changes["weighting"] = weights / weights.sum()
         if mask is not None:
-            allowed = numbers("mask", mask, grid) != 0
+            allowed = flags("mask", mask, grid)
             changes["mask"] = allowed | ~allowed.any(axis=1, keepdims=True)
         if first_state is not None:
             changes["first_state"] = convert("first_state", first_state, int)
         changed = replace(self, **changes)
+        usable = changed.allowed | (changed.target + changed.followed > 0)
+        if (missing := np.argwhere(usable & ~changed._described)).size:
+            raise InputError(
+                f"State {missing[0, 0]}, action {missing[0, 1]} has no outcomes. List them, or forbid the "
+                "action in mask and keep the policy and the behaviour from taking it."
+            )
         importance_ratios(changed.target, changed.followed)
         return changed
 

@@ -39,7 +39,8 @@ def policy_values(mdp: FiniteMDP, policy: Floats | None = None, gamma: float | N
 def action_values(mdp: FiniteMDP, values: Floats, gamma: float) -> Floats:
     """One step of lookahead, with −∞ for the actions that a state does not allow."""
     worth = mdp.probability * (mdp.reward + gamma * np.where(mdp.terminal, 0, values[mdp.successor]))
-    return np.where(mdp.allowed, np.add.reduceat(worth, mdp.first[:-1]).reshape(mdp.allowed.shape), -np.inf)
+    q = np.bincount(mdp.pair, worth, mdp.states * mdp.actions).reshape(mdp.states, mdp.actions)
+    return np.where(mdp.allowed, q, -np.inf)
 
 
 def policy_iteration(mdp: FiniteMDP, gamma: float | None = None) -> Optimum:
