@@ -156,6 +156,7 @@ TWO = spaces.Discrete(2)
         (spaced(TWO, spaces.Box(-1, 1, (6,))), "6 continuous dimensions"),
         (spaced(TWO, TWO, (7, 0.0, False, False, {})), "not in its space"),
         (spaced(TWO, TWO, (0, np.nan, False, False, {})), "not finite"),
+        (spaced(TWO, TWO, (0, np.ones(2), False, False, {})), "must be one number"),
         (spaced(TWO, TWO, (0, 0.0, False, False, {"action_mask": [1]})), "one entry for each"),
         ("MountainCar-v9", "Cannot make"),
         ("nowhere:Thing-v0", "nowhere"),

@@ -63,3 +63,30 @@ def test_divergence_is_raised():
     with pytest.raises(vf.Diverged, match="smaller --alpha"):
         for _ in range(100):
             learner.update([0.5, 0.5], None, 1.0, [0.5, 0.5])
+
+
+def test_an_observation_overwritten_since_act_is_learned_as_it_was():
+    learner = vf.Learner(SQUARE, ONE, vf.TD(0, alpha=1), vf.Tiles(8, 8), gamma=1)
+    buffer = np.array([0.1, 0.1])
+    for reward, arrived in ((2.0, 0.9), (5.0, 0.5)):
+        learner.act(buffer)
+        buffer[:] = arrived
+        learner.update(buffer, None, reward, buffer, terminated=reward == 5)
+    np.testing.assert_allclose(learner.predict([[0.1, 0.1], [0.9, 0.9], [0.5, 0.5]]), [2, 5, 0], atol=1e-12)
+
+
+def test_an_observation_overwritten_before_the_learner_saw_it_is_refused():
+    learner, buffer = vf.Learner(SQUARE, ONE, "td"), np.array([0.5, 0.5])
+    learner.update(buffer, None, 1.0, buffer)
+    buffer[:] = 0.9
+    with pytest.raises(vf.InputError, match="overwritten"):
+        learner.update(buffer, None, 1.0, buffer)
+
+
+def test_a_transition_has_one_reward_and_one_ending():
+    learner, here = vf.Learner(SQUARE, ONE, vf.TD(0, alpha=1), vf.Tiles(8, 8)), [0.5, 0.5]
+    for reward, terminated in ((np.array([1.0, 2.0]), True), ([1, 2], True), (None, True), (1, np.ones(2))):
+        with pytest.raises(vf.InputError, match="one"):
+            learner.update(here, None, reward, here, terminated)
+    learner.update(here, None, np.array([3.0]), None, terminated=True)
+    assert learner.predict([here]) == pytest.approx([3])

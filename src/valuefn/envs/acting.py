@@ -1,6 +1,5 @@
 """Policies that run in Python: uniform, a table, a function, or a model."""
 
-import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,6 +9,7 @@ import numpy as np
 
 from valuefn.arrays import Floats
 from valuefn.envs.checks import distributions, policy_table
+from valuefn.envs.protocol import as_reward, kept, mask_in
 from valuefn.envs.source import LONGEST_EPISODE, begin
 from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
@@ -104,27 +104,25 @@ class Transition:
     next_observation: Any
     terminated: bool
     truncated: bool
+    mask: Any
+    next_mask: Any
 
 
 def episode(env: gym.Env[Any, Any], actor: Actor, seed: int, limit: int | None) -> Iterator[Transition]:
     """Play one episode, which the seed decides."""
     rng, reward = generator(seed, "actions"), 0.0
     observation, info = begin(env, derive(seed, "reset"))
-    observation = _kept(observation)
+    observation, mask = kept(observation), kept(mask_in(info))
     actor.reset()
     for left in range(limit or LONGEST_EPISODE, 0, -1):
-        action, propensity = actor.choose(observation, info.get("action_mask"), reward, rng)
-        arrived, earned, terminated, truncated, info = env.step(action)
-        arrived, reward, truncated = _kept(arrived), float(earned), bool(truncated or left == 1)
-        yield Transition(observation, action, propensity, reward, arrived, bool(terminated), truncated)
-        if terminated or truncated:
+        action, propensity = actor.choose(observation, mask, reward, rng)
+        arrived, earned, terminated, truncated, info = env.step(kept(action))
+        arrived, reward, next_mask = kept(arrived), as_reward(earned), kept(mask_in(info))
+        ending = bool(terminated), bool(truncated or left == 1)
+        yield Transition(observation, action, propensity, reward, arrived, *ending, mask, next_mask)
+        if any(ending):
             return
-        observation = arrived
-
-
-def _kept(observation: Any) -> Any:
-    """A copy, since an environment may write its next observation into the same array."""
-    return observation.copy() if isinstance(observation, np.ndarray) else copy.deepcopy(observation)
+        observation, mask = arrived, next_mask
 
 
 class Following(gym.Wrapper[Any, int, Any, Any]):
@@ -143,7 +141,7 @@ class Following(gym.Wrapper[Any, int, Any, Any]):
         for actor in filter(None, (self.policy, self.behaviour)):
             actor.reset()
         observation, info = self.env.reset(seed=seed, options=options)
-        self._last = observation, info.get("action_mask"), 0.0
+        self._last = observation, mask_in(info), 0.0
         return observation, {}
 
     def step(self, _: int) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
@@ -158,5 +156,5 @@ class Following(gym.Wrapper[Any, int, Any, Any]):
         else:
             action, ratio = self.policy.choose(*self._last, self._rng)[0], 1.0
         observation, reward, terminated, truncated, info = self.env.step(action)
-        self._last = observation, info.get("action_mask"), float(reward)
+        self._last = observation, mask_in(info), as_reward(reward)
         return observation, reward, terminated, truncated, {RATIO: ratio}

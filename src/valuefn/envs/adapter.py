@@ -10,6 +10,7 @@ import numpy as np
 
 from valuefn.arrays import Bools, Floats
 from valuefn.compiled import call_host, constant, host, part
+from valuefn.envs.protocol import as_reward, mask_in
 from valuefn.envs.source import begin
 from valuefn.envs.world import RATIO, Percept, percept
 from valuefn.errors import InputError
@@ -87,17 +88,17 @@ class Adapter:
         except (TypeError, ValueError, LookupError) as error:
             space = self.env.observation_space
             raise InputError(f"The environment gave {observation!r}, which is not in {space}.") from error
-        if info or self._masked:
-            self._read(info)
-        return reward
+        if (info or self._masked) and not terminated:
+            self._read_mask(info)
+        if RATIO in info:
+            self.world.seen.ratio[0] = info[RATIO]
+        return reward if type(reward) is float else as_reward(reward)
 
-    def _read(self, info: dict[str, Any]) -> None:
-        mask = info.get("action_mask")
+    def _read_mask(self, info: dict[str, Any]) -> None:
+        mask = mask_in(info)
         if mask is not None or self._masked:
             self.world.seen.mask[:] = self.actions.allowed(mask)
             self._masked = mask is not None
-        if RATIO in info:
-            self.world.seen.ratio[0] = info[RATIO]
 
     def replay(self, episode: int, history: Sequence[int], observation: Floats) -> bool:
         """Play an episode's actions again. False if that does not lead to the same observation."""

@@ -6,6 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from valuefn.envs.protocol import as_reward
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -76,5 +77,5 @@ class Recalling(gym.Wrapper[Any, Any, Any, Any]):
     def step(self, action: Any) -> Any:
         position = self._actions.index(action)
         observation, reward, terminated, truncated, info = self.env.step(action)
-        state = None if terminated else self._recall.see(observation, position, float(reward))
+        state = None if terminated else self._recall.see(observation, position, as_reward(reward))
         return state, reward, terminated, truncated, info

@@ -12,6 +12,7 @@ from valuefn.envs import textbook, twins
 from valuefn.envs.finite import FiniteEnv, finite_twin
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_mdp
+from valuefn.envs.protocol import with_masks
 from valuefn.envs.world import World
 from valuefn.errors import InputError, require
 from valuefn.settings import convert
@@ -64,7 +65,7 @@ class Source:
             env = self._given(**args)
         if not isinstance(env, gym.Env):
             raise InputError(f"Expected a single Gymnasium environment, not a {type(env).__name__}.")
-        return env
+        return with_masks(env)
 
     def with_args(self, more: dict[str, Any]) -> "Source":
         return Source(self._given, self.args | more)

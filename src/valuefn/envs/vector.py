@@ -8,6 +8,7 @@ from gymnasium import Env
 
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.envs.protocol import as_reward, mask_in
 from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
@@ -88,8 +89,6 @@ class GymLanes:
         for lane, action in enumerate(actions.tolist()):
             if action != IDLE:
                 reward[lane], terminated[lane], ended[lane], ratio[lane] = self._step(lane, action)
-        if not np.isfinite(reward).all():
-            raise InputError("The environment gave a reward that is not a finite number. Check its step().")
         if ended.any():
             self.seen = _copy(reached)
             self._episodes += ended
@@ -131,12 +130,12 @@ class GymLanes:
         self._taken[lane] = []
         self._see(lane, *self._envs[lane].reset(seed=seed))
 
-    def _step(self, lane: int, action: int) -> tuple[Any, bool, bool, float]:
+    def _step(self, lane: int, action: int) -> tuple[float, bool, bool, float]:
         observation, reward, terminated, truncated, info = self._envs[lane].step(self._actions.fresh(action))
         self._taken[lane].append(action)
         if not terminated:  # nothing reads the observation that terminates an episode
             self._see(lane, observation, info)
-        return reward, terminated, terminated or truncated, info.get(RATIO, 1.0)
+        return as_reward(reward), terminated, terminated or truncated, info.get(RATIO, 1.0)
 
     def _see(self, lane: int, observation: Any, info: dict[str, Any]) -> None:
         try:
@@ -147,7 +146,7 @@ class GymLanes:
             raise InputError(
                 f"The environment gave an observation outside its space, {space}: {error}."
             ) from error
-        mask = info.get("action_mask")
+        mask = mask_in(info)
         self.seen.allowed[lane] = True if mask is None else self._actions.allowed(mask)
 
 

@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from gymnasium import Space, spaces
 
 from valuefn.arrays import Bools
 from valuefn.errors import InputError
+from valuefn.features.masks import joint_mask
 from valuefn.features.spaces import axes_of, flatten, unflatten
 
 MOST_ACTIONS = 100_000
@@ -39,7 +41,7 @@ class Actions:
                 "are supported. Wrap the environment so that it offers a list of actions."
             )
         self.candidates = candidates or _CANDIDATES.get(free)
-        counts = [axis.levels or self.candidates or 1 for axis in self.axes]
+        self._counts = counts = [axis.levels or self.candidates or 1 for axis in self.axes]
         if math.prod(counts) > MOST_ACTIONS:
             raise InputError(f"{space} has {math.prod(counts):,} actions, and the limit is {MOST_ACTIONS:,}.")
         grids = [np.linspace(axis.low, axis.high, n) for axis, n in zip(self.axes, counts, strict=True)]
@@ -64,12 +66,21 @@ class Actions:
         return int(np.abs(self.coordinates - vector).sum(axis=1).argmin())
 
     def allowed(self, mask: Any) -> Bools:
-        """An action mask, checked. Without one, or where it forbids everything, all are allowed."""
+        """Which actions a mask allows, by position: all, if there is none or it forbids everything."""
         if mask is None:
             return np.ones(len(self), dtype=bool)
-        allowed = np.asarray(mask, dtype=bool)
-        if allowed.shape != (len(self),):
+        try:
+            return joint_mask(self.space, self._counts, mask)
+        except (TypeError, ValueError, LookupError) as error:
+            axes = f", or for each of the {self._counts} choices on their axes" * (len(self.axes) > 1)
             raise InputError(
-                f"An action mask needs one entry for each of the {len(self)} actions, not {mask!r}."
-            )
-        return allowed if allowed.any() else ~allowed
+                f"An action mask needs one entry for each of the {len(self)} actions{axes}: "
+                f"1 if it is allowed, and otherwise 0. This one is {mask!r}."
+            ) from error
+
+    def allowed_each(self, masks: Sequence[Any], usual: Bools) -> Bools:
+        """One row a mask. Where that is None, the row of `usual`, which is overwritten."""
+        for row, mask in enumerate(masks):
+            if mask is not None:
+                usual[row] = self.allowed(mask)
+        return usual

@@ -73,7 +73,7 @@ class Inputs:
     def measured(self, parts: list[Array]) -> Self:
         """Take the scales from a sample of observations."""
         self.state(parts)
-        values = self._vector(parts)
+        values = self.vector(parts)
         centre, spread = values.mean(axis=0), values.std(axis=0)
         declared = np.array([(axis.high - axis.low) / 2 if axis.bounded else 0 for axis in self.axes])
         fallback = np.where(declared > 0, declared, np.maximum(np.abs(centre), 1))
@@ -100,7 +100,7 @@ class Inputs:
             name: parts[i].astype(self.pictures[name].dtype, copy=False) for name, i in self._images.items()
         }
         if self._plain:
-            vector = (self._vector(parts) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
+            vector = (self.vector(parts) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
             if self.labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
                 raise InputError(
                     f"An observation lies outside its space, {self.space}. Check the environment."
@@ -129,7 +129,8 @@ class Inputs:
                 )
         return parts
 
-    def _vector(self, parts: list[Array]) -> Floats:
+    def vector(self, parts: list[Array]) -> Floats:
+        """The numbers that are not images, unscaled, with one row an observation."""
         columns = [parts[i].reshape(len(parts[i]), -1) for i in self._plain]
         return np.concatenate(columns or [np.zeros((len(parts[0]), 0))], axis=1, dtype=float)
 

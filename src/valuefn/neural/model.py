@@ -8,15 +8,16 @@ import numpy as np
 
 from valuefn.arrays import Array, Arrays, Floats, Ints
 from valuefn.envs.recall import Recall
+from valuefn.envs.vector import Seen
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
+from valuefn.features.masks import mask_key, masks_for, seen_masks
 from valuefn.features.memory import Memory
 from valuefn.neural.function import Function, stored_network, to_host
 from valuefn.neural.inputs import Inputs
 from valuefn.neural.layers import HIDDEN
-from valuefn.neural.offers import Offers
 from valuefn.store.files import Bundle
 from valuefn.store.names import nest, under
 
@@ -37,17 +38,27 @@ class Blueprint:
     true_values: Floats | None = None
 
     def __post_init__(self) -> None:
-        self.offers = Offers(self.function.inputs, self.function.outputs)
+        inputs = self.function.inputs
+        axes = tuple(inputs.axes) if self.control and not inputs.pictures else ()
+        self.masks = seen_masks(axes, self.function.outputs)
+
+    def note(self, seen: Seen) -> None:
+        """Remember the actions that these states allow."""
+        if len(self.masks.allowed):
+            self.masks.note_each(self.function.inputs.vector(seen.parts), seen.allowed)
 
     def save(self) -> Arrays:
         """What experience has told it."""
         known = {} if self.true_values is None else {"true_values": self.true_values}
-        return {**nest(scales=self.function.inputs.scales), "barred": self.offers.barred.copy(), **known}
+        return {**nest(scales=self.function.inputs.scales), "allowed": self.masks.allowed.copy(), **known}
 
     def restore(self, saved: Arrays) -> None:
         """Call this before the function is first used, which fixes the scales of images in its code."""
-        self.function.inputs.scales, self.offers.barred = under("scales", saved), saved["barred"].copy()
-        self.true_values = saved.get("true_values")
+        self.function.inputs.scales, self.true_values = under("scales", saved), saved.get("true_values")
+        if "allowed" in saved:
+            self.masks.allowed[:] = saved["allowed"]
+        elif (barred := saved["barred"]).any():  # earlier files, in which an unseen state bars nothing
+            self.masks.allowed[:] = ~barred & barred.any(axis=1, keepdims=True)
 
 
 class NeuralModel:
@@ -64,6 +75,7 @@ class NeuralModel:
         self.observation_space = self._recall.observed if self._recall else self._inputs.space
         self.action_space, self.remembers = self.actions.space, bool(self._recall or self._function.width)
         self.control, self.true_values = blueprint.control, blueprint.true_values
+        self._mask_key = mask_key(self.observation_space, self.action_space)
         self._last = self._function.adopt(last)
         self._best = self._function.adopt(best) if best else None
         self._predicting = self._function.bound(self._last)
@@ -78,9 +90,11 @@ class NeuralModel:
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
         """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
         self._need_control("choose actions")
-        if self._recall:
-            observation = self._recall.see(observation, self._previous, reward)
-        values = self._rate(self._acting, self._inputs.split([observation]), [mask], self._memory)
+        state = self._recall.see(observation, self._previous, reward) if self._recall else observation
+        parts = self._inputs.split([state])
+        values = self._rate(
+            self._acting, parts, masks_for(self._mask_key, [observation], [mask]), self._memory
+        )
         self._previous = int(values.argmax())
         return self.actions.fresh(self._previous)
 
@@ -90,9 +104,7 @@ class NeuralModel:
         A model with memory reads the observations as one episode. If it remembers `actions` or `rewards`,
         give those too: entry `t` of each is what followed observation `t`.
         """
-        if masks is not None and len(masks) != len(observations):
-            raise InputError(f"There are {len(observations)} observations and {len(masks)} masks.")
-        masks = [None] * len(observations) if masks is None else masks
+        masks = masks_for(self._mask_key, observations, masks)
         return self._rate_all(observations, masks, **history).max(axis=1)
 
     def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
@@ -148,9 +160,8 @@ class NeuralModel:
             memory[HIDDEN] = kept
         values = np.asarray(outputs, dtype=float)[:count] * self._blueprint.unit
         if masks is not None and self.control:
-            usual = np.broadcast_to(self._blueprint.offers.allowed(states), values.shape)
-            for row, mask in enumerate(masks):
-                values[row, ~(usual[row] if mask is None else self.actions.allowed(mask))] = -np.inf
+            usual = self._blueprint.masks.allowed_in(self._inputs.vector(parts))
+            values[~self.actions.allowed_each(masks, usual)] = -np.inf
         return values
 
 

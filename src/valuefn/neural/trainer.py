@@ -238,7 +238,7 @@ class ControlTrainer(NeuralTrainer):
         batches = self._learner.prepare(now)
         values, memory = self._look(self._state)
         actions, explored = self._explorer.choose(values, allowed, self._method.epsilon.at(now))
-        self._blueprint.offers.note(self._state, allowed)
+        self._blueprint.note(self._lanes.seen)
         self._learn(batches, actions)
         self._act(actions, explored, memory)
 

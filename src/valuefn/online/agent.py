@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats
+from valuefn.arrays import Array, Floats
 from valuefn.chance import Chance
 from valuefn.compiled import part, scalars
 from valuefn.envs.world import Percept
+from valuefn.features.masks import SeenMasks
 from valuefn.features.memory import Recent
 from valuefn.features.sparse import Sparse
-from valuefn.features.table import Numbering
 from valuefn.online.policies import best_action
 from valuefn.online.rule import Rule, Step
 from valuefn.online.weights import Weights
@@ -30,20 +30,6 @@ class Senses(NamedTuple):
     """A second simulator, in the state that the last step left from."""
 
 
-@part
-class Offered(NamedTuple):
-    """The actions that each discrete state has ever allowed. It has no rows for other states."""
-
-    numbering: Numbering
-    allowed: Bools
-
-    def note(self, seen: Percept) -> None:
-        if len(self.allowed):
-            row = self.allowed[self.numbering.number(seen.observation)]
-            for a in range(len(row)):
-                row[a] |= seen.mask[a]
-
-
 def clock(largest: float = 0.0) -> Array:
     """`largest` starts as the size of the starting values, and grows to what the rewards could add up to."""
     counts = dict.fromkeys(("steps", "episodes", "length", "total_length", "action"), np.int64)
@@ -59,7 +45,7 @@ class Agent(NamedTuple):
     memory: Recent
     rule: Rule
     w: Weights
-    offered: Offered
+    offered: SeenMasks
     gamma: float
     learning: bool
     """If false, it only plays greedily, and its returns are discounted by `gamma`."""
@@ -82,7 +68,7 @@ class Agent(NamedTuple):
         senses.function.rate(self.w, self.q)
         if not self.learning:
             return best_action(self.q, senses.seen.mask, 0.0)
-        self.offered.note(senses.seen)
+        self.offered.note(senses.seen.observation, senses.seen.mask)
         return senses.policy.choose(senses.seen, self.q, self.clock[0]["steps"], senses.chance)
 
     def take(self, action: int, x: Sparse) -> float:

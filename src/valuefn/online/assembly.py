@@ -16,12 +16,13 @@ from valuefn.features.actions import Actions
 from valuefn.features.base import as_features
 from valuefn.features.custom import Matrix
 from valuefn.features.inputs import Axes, count_states, measure
+from valuefn.features.masks import seen_masks
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
-from valuefn.features.table import Table, all_states, numbering
+from valuefn.features.table import Table, all_states
 from valuefn.online import defaults
-from valuefn.online.agent import Agent, Offered, Senses, clock
+from valuefn.online.agent import Agent, Senses, clock
 from valuefn.online.design import Design, check_inputs
 from valuefn.online.policies import TARGETS, EpsilonGreedy, Given
 from valuefn.online.rule import Task
@@ -32,7 +33,6 @@ from valuefn.seeds import generator
 
 _KEPT = 2000
 """How many typical states a model keeps."""
-_MOST_MASKS = 10_000_000
 
 
 def check_incremental(plan: Plan) -> None:
@@ -108,9 +108,7 @@ def make_agent(
     if method.control:
         policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.target))
     senses = Senses(seen, design.function(), policy, chance(seed, "actions"), spare)
-    states = count_states(design.observed) * method.control
-    states *= states * len(design.actions) <= _MOST_MASKS
-    offered = Offered(numbering(design.observed if states else ()), np.zeros((states, design.values), bool))
+    offered = seen_masks(design.observed if method.control else (), design.values)
     largest = np.abs(task.initial).max()
     if largest:
         largest *= task.most_active * np.abs(design.map.rows(design.inputs.sample)[0]).max(initial=1)
@@ -120,10 +118,8 @@ def make_agent(
 
 
 def make_model_arrays(agent: Agent, best: Floats | None) -> dict[str, Any]:
-    last, allowed = agent.w.dense(), agent.offered.allowed
-    arrays = {"last": last, "best": last if best is None else best}
-    masked = (allowed.any(axis=1) & ~allowed.all(axis=1)).any()
-    return arrays | ({"allowed": allowed.copy()} if masked else {})
+    last = agent.w.dense()
+    return {"last": last, "best": last if best is None else best} | agent.offered.stored()
 
 
 def divergence(method: Any, task: Task, steps: int) -> str:

@@ -8,9 +8,11 @@ from gymnasium import Space
 
 from valuefn.arrays import Floats
 from valuefn.compiled import stepping_kernel
+from valuefn.envs.protocol import as_reward
 from valuefn.envs.world import percept
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
+from valuefn.features.masks import mask_key
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener, size_of
 from valuefn.online import assembly, defaults
@@ -20,6 +22,8 @@ from valuefn.online.loop import cut
 from valuefn.online.model import LinearModel, recall
 from valuefn.plan import Plan
 from valuefn.settings import Method
+
+_NOTHING: Any = object()
 
 
 @stepping_kernel
@@ -98,12 +102,16 @@ class Learner:
             percept(size_of(observation_space), len(self._actions)) for _ in range(2)
         )
         self._agent = assembly.make_agent(self.method, design, self._task, self._seen, given, seed)
+        self._mask_key = mask_key(observation_space, action_space)
+        self._acted_on = self._arrived_at = _NOTHING
+        """The caller's own objects for the state that the agent stands in, which may be overwritten."""
         allowed = self._agent.offered.allowed
         self._live = LinearModel(design, {"allowed": allowed} if len(allowed) else {}, live=self._agent.w)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action to take: ε-greedy for control, and uniform for prediction."""
         self._stand_at(observation, mask)
+        self._acted_on = observation
         return self._actions.fresh(self._agent.clock[0]["action"])
 
     def update(
@@ -122,10 +130,11 @@ class Learner:
         """Learn from one transition. One that does not start where the last one ended begins a new episode.
 
         Sarsa learns from `next_action`. Without it, the learner picks one, which `act` then gives. For
-        prediction, `action` may be None.
+        prediction, `action` may be None. The environment may have overwritten `observation` since `act`.
         """
-        if not math.isfinite(reward):
-            raise InputError(f"The reward must be a finite number, not {reward!r}.")
+        reward = as_reward(reward)
+        if any(np.size(each) != 1 for each in (terminated, truncated, ratio) if hasattr(each, "__len__")):
+            raise InputError("update takes one transition of one environment. Call it once for each.")
         if not 0 <= ratio < math.inf or (ratio != 1 and not self._task.off_policy):
             raise InputError(
                 f"The ratio {ratio!r} must be at least 0, and the learner made with off_policy=True."
@@ -134,17 +143,36 @@ class Learner:
         following = -1 if next_action is None else self._actions.index(next_action)
         if not terminated:
             self._arrived.observation[:] = self._flatten([next_observation])[0]
-            self._arrived.mask[:] = self._actions.allowed(next_mask)
-        self._stand_at(observation, None)
-        self._seen.ratio[0] = ratio
-        _learn(self._agent, taken, float(reward), self._arrived, bool(terminated), bool(truncated), following)
+            self._arrived.mask[:] = self._actions.allowed(self._mask(next_observation, next_mask))
+        if observation is not self._acted_on:
+            self._check_intact(observation, terminated)
+            self._stand_at(observation, None)
+        self._seen.ratio[0], self._acted_on = ratio, _NOTHING
+        self._arrived_at = _NOTHING if terminated or truncated else next_observation
+        _learn(self._agent, taken, reward, self._arrived, bool(terminated), bool(truncated), following)
         now = self._agent.clock[0]
         if now["diverged"]:
             raise Diverged(assembly.divergence(self.method, self._task, now["steps"]))
 
+    def _mask(self, observation: Any, mask: Any) -> Any:
+        return observation[self._mask_key] if mask is None and self._mask_key else mask
+
+    def _check_intact(self, observation: Any, terminated: bool) -> None:
+        """Refuse the last `next_observation` if it has since become the new one.
+
+        Without `act`, the first state of each episode would be lost before the learner saw it.
+        """
+        if observation is self._arrived_at and not terminated:
+            state = self._flatten([observation])[0]
+            if (state != self._seen.observation).any() and (state == self._arrived.observation).all():
+                raise InputError(
+                    "The environment has overwritten this observation with the next one. "
+                    "Copy it before each step, or show it to `act` first."
+                )
+
     def _stand_at(self, observation: Any, mask: Any) -> None:
         state, seen, playing = self._flatten([observation])[0], self._seen, self._agent.clock[0]["playing"]
-        allowed = self._actions.allowed(mask)
+        allowed = self._actions.allowed(self._mask(observation, mask))
         if playing and (state == seen.observation).all():
             if mask is not None and (allowed != seen.mask).any():
                 raise InputError(

@@ -5,14 +5,14 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Arrays, Bools, Floats, Ints
+from valuefn.arrays import Arrays, Floats, Ints
 from valuefn.compiled import kernel, stepping_kernel
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes
+from valuefn.features.masks import SeenMasks, mask_key, masks_for
 from valuefn.features.memory import Recent
 from valuefn.features.spaces import flattener
 from valuefn.features.table import numbering
-from valuefn.online.agent import Offered
 from valuefn.online.design import Design
 from valuefn.online.weights import Fixed, Weights
 from valuefn.store.files import Bundle
@@ -55,7 +55,8 @@ class LinearModel:
         self._function, self._memory = design.function(), design.recent()
         self.remembers = len(design.axes) > len(design.observed)
         allowed = arrays.get("allowed")
-        self._offered = None if allowed is None else Offered(numbering(design.observed), allowed)
+        self._seen = None if allowed is None else SeenMasks(numbering(design.observed), allowed)
+        self._mask_key = mask_key(self.observation_space, self.action_space) if self.control else None
         self._previous = -1
 
     @property
@@ -71,13 +72,11 @@ class LinearModel:
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
         """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
         self._need_control("choose actions")
-        state = self._flatten([observation])
+        state = observed = self._flatten([observation])
         if self.remembers:
             state = recall(self._memory, state, np.array([self._previous]), np.array([float(reward)]))
-        q = self._rate(state, best=True)[0]
-        if mask is not None or self._offered:
-            q[~self._allowed(state[0], mask)] = -np.inf
-        self._previous = int(q.argmax())
+        masks = masks_for(self._mask_key, [observation], [mask])
+        self._previous = int(self._masked(self._rate(state, best=True), observed, masks).argmax())
         return self.actions.fresh(self._previous)
 
     def predict(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
@@ -86,19 +85,14 @@ class LinearModel:
         A model with memory reads the observations as one episode. If it remembers `actions` or `rewards`,
         give those too: entry `t` of each is what followed observation `t`.
         """
-        states = self._states(observations, **history)
-        if masks is not None and len(masks) != len(states):
-            raise InputError(f"There are {len(states)} observations and {len(masks)} masks.")
-        q = self._rate(states)
-        if masks is not None or self._offered:
-            for t, state in enumerate(states):
-                q[t, ~self._allowed(state, None if masks is None else masks[t])] = -np.inf
-        return q.max(axis=1)
+        observed = self._flatten(observations)
+        q = self._rate(self._states(observed, **history))
+        return self._masked(q, observed, masks_for(self._mask_key, observations, masks)).max(axis=1)
 
     def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
         """One row a state and one column an action."""
         self._need_control("value actions")
-        return self._rate(self._states(observations, **history))
+        return self._rate(self._states(self._flatten(observations), **history))
 
     def typical(self) -> tuple[Axes, Floats]:
         """The axes of the agent's state, and some such states, for pictures."""
@@ -106,8 +100,7 @@ class LinearModel:
 
     def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
         """The values of the agent's own flat states and, for control, their greedy actions' positions."""
-        barred = np.array([~self._allowed(state) for state in states]) if self._offered else False
-        last, best = (np.where(barred, -np.inf, self._rate(states, best)) for best in (False, True))
+        last, best = (self._masked(self._rate(states, best), states, []) for best in (False, True))
         return last.max(axis=1), best.argmax(axis=1) if self.control else None
 
     def _rate(self, states: Floats, best: bool = False) -> Floats:
@@ -116,16 +109,15 @@ class LinearModel:
         _rate(self._function, self._live or Fixed(self.arrays["best" if best else "last"]), states, q)
         return q
 
-    def _allowed(self, state: Floats, mask: Any = None) -> Bools:
-        """The actions that the mask allows or, without one, those that this state allowed in training."""
-        if mask is None and self._offered:
-            mask = self._offered.allowed[self._offered.numbering.number(state)]
-        return self.actions.allowed(mask)
+    def _masked(self, q: Floats, observed: Floats, masks: list[Any]) -> Floats:
+        """Values with −∞ for forbidden actions. A mask of None is that of the state in training."""
+        if not self.control or (not self._seen and all(mask is None for mask in masks)):
+            return q
+        usual = self._seen.allowed_in(observed) if self._seen else np.ones(q.shape, bool)
+        return np.where(self.actions.allowed_each(masks, usual), q, -np.inf)
 
-    def _states(
-        self, observations: Any, actions: Sequence[Any] = (), rewards: Sequence[float] = ()
-    ) -> Floats:
-        rows = self._flatten(observations)
+    def _states(self, rows: Floats, actions: Sequence[Any] = (), rewards: Sequence[float] = ()) -> Floats:
+        """The agent's states, along flat observations."""
         if not self.remembers or not len(rows):
             return rows
         memory, steps = self.design.memory, len(rows) - 1

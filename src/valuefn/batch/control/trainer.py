@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Arrays, Floats
+from valuefn.arrays import Arrays, Bools, Floats
 from valuefn.batch.control.counted import Counted
 from valuefn.batch.control.improve import Caution, improve, lspi_round
 from valuefn.batch.control.linear import Blocks, Linear
@@ -19,9 +19,10 @@ from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.bumps import RBF
 from valuefn.features.inputs import count_states
+from valuefn.features.masks import seen_masks
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener
-from valuefn.features.table import Table, numbering
+from valuefn.features.table import Table
 from valuefn.online import assembly, defaults
 from valuefn.online.model import LinearModel
 from valuefn.plan import Plan
@@ -39,7 +40,7 @@ _MOST_ENTRIES = 100_000_000
 
 
 class LSPITrainer:
-    """A row of experience is: action, reward, terminated, the state, the next state, and the action mask."""
+    """A row of experience is: action, reward, terminated, the state, the next state, and the mask of each."""
 
     def __init__(self, plan: Plan, source: Source) -> None:
         if plan.memory or plan.twin or plan.policy is not None or plan.behaviour is not None:
@@ -105,7 +106,7 @@ class LSPITrainer:
         reached = len(self._rows)
         del self._rows[self._ended.steps :]
         while True:
-            ended, player = self._ended, _Noting(self._model(self._acting, self._acting))
+            ended, player = self._ended, self._model(self._acting, self._acting)
             epsilon = self.method.epsilon.ramp().at(ended.steps) if self._solved_at else 1.0
             actor, earned = Actor(player, self.source.observation_space, self.actions, epsilon), 0.0
             for step in episode(
@@ -113,7 +114,9 @@ class LSPITrainer:
             ):
                 states = self._flatten([step.observation, step.next_observation]).ravel()
                 outcome = self.actions.index(step.action), step.reward, step.terminated
-                self._rows.append(np.concatenate([outcome, states, self.actions.allowed(player.mask)]))
+                allowed = self.actions.allowed(step.mask)
+                onward = 0 * allowed if step.terminated else self.actions.allowed(step.next_mask)
+                self._rows.append(np.concatenate([outcome, states, allowed, onward]))
                 earned, steps = earned + step.reward, len(self._rows)
                 if step.terminated or step.truncated:
                     self._ended = Tally(steps, ended.episodes + 1, ended.total_return + earned, steps)
@@ -131,13 +134,18 @@ class LSPITrainer:
                 self._diverged = str(error).replace("--ridge", "lspi:ridge")  # type: ignore[assignment]
         return {"weights": self._last}
 
+    def _visits(self, rows: Floats) -> tuple[Floats, Bools]:
+        """Each step's state and then its next state, and their masks."""
+        width = len(self.design.axes)
+        states, masks = rows[:, 3 : 3 + 2 * width], rows[:, 3 + 2 * width :]
+        return states.reshape(-1, width), masks.reshape(-1, len(self.actions)) > 0
+
     def _solve(self, rows: Floats) -> Floats:
-        design, count, width = self.design, len(rows), len(self.design.axes)
-        pairs, masks = rows[:, 3 : 3 + 2 * width].reshape(-1, width), rows[:, 3 + 2 * width :] > 0
+        design, count, (pairs, masks) = self.design, len(rows), self._visits(rows)
         states, numbers = np.unique(pairs, axis=0, return_inverse=True)
         here, there = numbers.reshape(-1, 2).T
         allowed = np.zeros((len(states), len(self.actions)), bool)
-        np.logical_or.at(allowed, here, masks)
+        np.logical_or.at(allowed, numbers.ravel(), masks)
         barred = np.where(allowed | ~allowed.any(axis=1, keepdims=True), 0.0, np.inf)
         transitions = here, rows[:, 0].astype(int), rows[:, 1], there, rows[:, 2] == 0
         steps = Steps(states, len(self.actions), *transitions, None, np.array([0, count]), np.zeros(1))
@@ -177,17 +185,11 @@ class LSPITrainer:
         return {}
 
     def model(self, best: Arrays | None) -> LinearModel:
-        last, axes = self.weights()["weights"], self.design.observed
+        last, masks = self.weights()["weights"], seen_masks(self.design.observed, len(self.actions))
+        if self._rows:
+            masks.note_each(*self._visits(np.array(self._rows)))
         arrays = {"last": last, "best": best["weights"] if best else last}
-        masked = [row for row in self._rows if not row[-len(self.actions) :].all()]
-        if masked and 0 < count_states(axes) * len(self.actions) <= _MOST_ENTRIES:
-            arrays["allowed"], states = (
-                np.zeros((count_states(axes), len(self.actions)), bool),
-                numbering(axes),
-            )
-            for row in self._rows:
-                arrays["allowed"][states.number(row[3 : 3 + len(axes)])] |= row[-len(self.actions) :] > 0
-        return LinearModel(self.design, arrays)
+        return LinearModel(self.design, arrays | masks.stored())
 
     def _model(self, last: Floats, best: Floats) -> LinearModel:
         return LinearModel(self.design, {"last": last, "best": best})
@@ -199,19 +201,10 @@ class LSPITrainer:
     def restore(self, checkpoint: Bundle) -> None:
         if checkpoint.arrays["acting"].shape != self._acting.shape:
             raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
-        self._rows, self._acting = list(checkpoint.arrays["rows"]), checkpoint.arrays["acting"]
+        width = 3 + 2 * (len(self.design.axes) + len(self.actions))  # earlier rows lack the next mask
+        self._rows = [np.append(row, np.zeros(width - len(row))) for row in checkpoint.arrays["rows"]]
+        self._acting = checkpoint.arrays["acting"]
         self._ended, self._solved_at = Tally(**checkpoint.data["ended"]), checkpoint.data["solved_at"]
 
     def close(self) -> None:
         self.source.release(self._env)
-
-
-class _Noting:
-    """A model that keeps the last action mask that it was shown."""
-
-    def __init__(self, model: LinearModel) -> None:
-        self.model, self.reset, self.mask = model, model.reset, None
-
-    def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
-        self.mask = mask
-        return self.model.act(observation, mask)
