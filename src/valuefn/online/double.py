@@ -9,11 +9,18 @@ from valuefn.online.rule import Step, StepSize
 from valuefn.online.weights import Fixed, Weights
 
 
+class StepSizes(NamedTuple):
+    """One for each estimate. A checkpoint finds their visit counts by these names."""
+
+    first: StepSize
+    second: StepSize
+
+
 @part
 class Double(NamedTuple):
     """The two estimates are the rows of `pair`. The agent's own weights stay their mean."""
 
-    alphas: tuple[StepSize, StepSize]
+    alphas: StepSizes
     pair: Floats
     senses: Any
     q: Floats

@@ -9,7 +9,7 @@ from valuefn.errors import InputError
 from valuefn.features.sparse import sparse
 from valuefn.networked import AnyFunction, NetworkedControl
 from valuefn.online import gradient, returns, traces
-from valuefn.online.double import Double
+from valuefn.online.double import Double, StepSizes
 from valuefn.online.recursive import Recursive
 from valuefn.online.rule import Alpha, Rule, Task, step_size
 from valuefn.schedules import Schedule, Scheduled, ScheduledShare, as_schedule
@@ -255,5 +255,5 @@ class DoubleQ(Control):
     def rule(self, task: Task) -> Rule:
         if task.senses is None:
             raise InputError("double-q learns from an environment. Use it with train.")
-        alphas = step_size(self.alpha, task), step_size(self.alpha, task)
+        alphas = StepSizes(step_size(self.alpha, task), step_size(self.alpha, task))
         return Double(alphas, np.stack([task.initial] * 2), task.senses, np.zeros(len(task.senses.seen.mask)))

@@ -163,6 +163,8 @@ class LinearTrainer:
 
     def restore(self, checkpoint: Bundle) -> None:
         state = arrays_of(self.world, "world") | arrays_of(self.agent, "agent")
+        # Earlier checkpoints of Double Q lack its step sizes' counts, which then start afresh.
+        state = {k: v for k, v in state.items() if k in checkpoint.arrays or "/rule/alphas/" not in k}
         fits = all(np.shape(checkpoint.arrays.get(name, ())) == array.shape for name, array in state.items())
         if not fits or checkpoint.data["problem"] != self._fingerprint():
             raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
