@@ -1,10 +1,13 @@
 """What `train` asks of a learner, whether it is linear or neural."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any, Protocol
 
 from valuefn.arrays import Arrays, Floats
 from valuefn.store.files import Bundle
+
+if TYPE_CHECKING:
+    from valuefn.envs.scoring import Scoring
 
 
 class Model(Protocol):
@@ -55,8 +58,11 @@ class Trainer(Protocol):
     def weights(self) -> Arrays:
         """A copy of the present weights."""
 
-    def score(self) -> float:
-        """The greedy policy's mean return, on the same seeds each time. It must not disturb learning."""
+    def score(self, scoring: "Scoring | None" = None) -> float:
+        """The greedy policy's score, on the same seeds each time. It must not disturb learning.
+
+        `scoring` is the run's own unless given.
+        """
 
     def measures(self) -> dict[str, float]:
         """Further columns for the learning curve, such as the true error."""

@@ -9,6 +9,7 @@ from gymnasium import Env
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.envs.protocol import as_reward, mask_in
+from valuefn.envs.scoring import Scoring
 from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
@@ -154,19 +155,21 @@ def _copy(seen: Seen) -> Seen:
     return Seen([part.copy() for part in seen.parts], seen.allowed.copy())
 
 
-def play(lanes: Lanes, policy: Callable[[Seen, bool], Ints], seed: int, episodes: int, limit: int) -> float:
-    """A policy's mean return over at least this many episodes, an equal number in each lane.
+def play(
+    lanes: Lanes, policy: Callable[[Seen, bool], Ints], seed: int, episodes: int, scoring: Scoring
+) -> float:
+    """A policy's score over at least this many episodes, an equal number in each lane.
 
-    The policy is told when episodes begin. One that outlasts `limit` steps counts with what it has earned.
+    The policy is told when episodes begin.
     """
     width = len(lanes.seen.allowed)
     returns = np.zeros((-(-episodes // width), width))
     for number, total in enumerate(returns):
         lanes.start(seeds.derive(seed, number))
         playing = np.ones(width, dtype=bool)
-        for time in range(limit):
+        for time in range(scoring.limit):
             step = lanes.step(np.where(playing, policy(lanes.seen, time == 0), IDLE))
-            total += playing * step.reward
+            total += scoring.gamma**time * playing * step.reward
             playing &= ~step.ended
             if not playing.any():
                 break

@@ -10,6 +10,7 @@ import psutil
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Floats
 from valuefn.envs.mdp import FiniteMDP
+from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.envs.vector import Lanes, Step
 from valuefn.errors import InputError
@@ -32,7 +33,6 @@ _MOST_LANES = 100_000
 _DEFAULT_REPLAY_BYTES = 2e9
 _LONGEST_TRIAL = 2_000
 """Steps in a scoring episode, where the environment sets no limit."""
-_LONGEST_GAME = 27_000
 
 
 def prepare(plan: Plan, source: Source) -> tuple[Plan, Trainer]:
@@ -80,8 +80,8 @@ def prepare(plan: Plan, source: Source) -> tuple[Plan, Trainer]:
         trainer: Trainer
         if method.control:
             episodes = 4 if opener.game else 16
-            limit = source.limit or (_LONGEST_GAME if opener.game else _LONGEST_TRIAL)
-            trial = Trial(open_lanes(episodes), episodes, limit, shared=opener.single)
+            scoring = Scoring.of(source, plan.gamma, _LONGEST_TRIAL)
+            trial = Trial(open_lanes(episodes), episodes, scoring, shared=opener.single)
             trainer = ControlTrainer(plan, blueprint, learner, lanes, trial)
         else:
             error = _true_error(opener.experience.mdp, blueprint, plan.gamma or 0.0)

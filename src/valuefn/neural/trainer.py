@@ -9,6 +9,7 @@ import numpy as np
 
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Bools, Ints
+from valuefn.envs.scoring import Scoring
 from valuefn.envs.vector import Lanes, Seen, Step, play
 from valuefn.errors import InputError
 from valuefn.neural.descent import Descent
@@ -54,7 +55,7 @@ class Trial(NamedTuple):
 
     lanes: Lanes
     episodes: int
-    limit: int
+    scoring: Scoring
     shared: bool
     """Whether these lanes borrow the environment that is being learned in."""
 
@@ -205,7 +206,7 @@ class ControlTrainer(NeuralTrainer):
             self._method.envs, self._method.persist, seeds.generator(plan.seed, "explore")
         )
 
-    def score(self) -> float:
+    def score(self, scoring: Scoring | None = None) -> float:
         trial, place = self._trial, self._lanes.save()
         width = len(trial.lanes.seen.allowed)
         explorer, memory = Explorer(width, 1, seeds.generator(self._plan.seed, "score", "explore")), Arrays()
@@ -216,17 +217,22 @@ class ControlTrainer(NeuralTrainer):
             values, memory = self._look(self._function.inputs.state(seen.parts) | memory)
             return explorer.choose(values, seen.allowed, self._method.eval_epsilon)[0]
 
-        score = play(trial.lanes, policy, seeds.derive(self._plan.seed, "score"), trial.episodes, trial.limit)
+        seed = seeds.derive(self._plan.seed, "score")
+        score = play(trial.lanes, policy, seed, trial.episodes, scoring or trial.scoring)
         if trial.shared:
             self._return_to(place)
         return score
 
     def checkpoint(self) -> Bundle:
         shared = super().checkpoint()
-        return replace(shared, data=shared.data | {"explorer": self._explorer.save()})
+        own = {"explorer": self._explorer.save(), "score_gamma": self._trial.scoring.gamma}
+        return replace(shared, data=shared.data | own)
 
     def restore(self, checkpoint: Bundle) -> None:
         self._explorer.restore(checkpoint.data["explorer"])
+        # New scores must compare with the best so far, which earlier checkpoints did not discount.
+        scoring = replace(self._trial.scoring, gamma=checkpoint.data.get("score_gamma", 1.0))
+        self._trial = self._trial._replace(scoring=scoring)
         super().restore(checkpoint)
 
     def close(self) -> None:
@@ -261,7 +267,7 @@ class PredictionTrainer(NeuralTrainer):
         super().__init__(plan, blueprint, learner, lanes, plan.seed)
         self._error = error
 
-    def score(self) -> float:
+    def score(self, scoring: Scoring | None = None) -> float:
         raise InputError(
             "This method evaluates a given policy, so there is none to score. Leave out eval_every."
         )

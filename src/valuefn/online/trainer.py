@@ -1,7 +1,7 @@
 """A linear agent in its environment, as `train` drives it."""
 
-import math
 import zlib
+from dataclasses import astuple
 from typing import Any
 
 import numpy as np
@@ -9,7 +9,8 @@ import numpy as np
 from valuefn.arrays import Arrays, Floats
 from valuefn.chance import chance
 from valuefn.compiled import arrays_of
-from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.envs.scoring import Scoring
+from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
@@ -122,12 +123,10 @@ class LinearTrainer:
     def weights(self) -> Arrays:
         return {"weights": self.agent.w.dense()}
 
-    def score(self) -> float:
-        """Whole episodes, for a share of the steps between evaluations. A stated discount counts."""
+    def score(self, scoring: Scoring | None = None) -> float:
+        """Whole episodes, for a share of the steps between evaluations."""
         self._arena = arena = self._arena or self.experience.open(derive(self.seed, "evaluation"))
-        gamma = 1.0 if self.source.gamma is None else self.task.gamma
-        limit = self.source.limit or LONGEST_EPISODE
-        limit = limit if gamma == 1 else min(limit, math.ceil(10 / (1 - gamma)))
+        gamma, limit = astuple(scoring or Scoring.of(self.source, self.task.gamma))
         room, now = self.task.most_active, clock()
         player = self.agent._replace(
             senses=self.agent.senses._replace(seen=arena.world.seen, function=self.design.function()),

@@ -13,6 +13,7 @@ import numpy as np
 from valuefn.api.driver import Driver
 from valuefn.api.planning import make_plan, trainers
 from valuefn.arrays import Floats
+from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.plan import Plan
@@ -144,13 +145,13 @@ def _measured(plan: Plan, trainer: Trainer, measure: Measure) -> str:
 
 
 def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: list[int]) -> Iterator[Trial]:
-    paced = None
-    for plan, trainer in trainers(*_plan(problem, settings), seeds):
+    paced, (given, source, rest) = None, _plan(problem, settings)
+    for plan, trainer in trainers(given, source, rest, seeds):
         if not paced:
             column = _measured(plan, trainer, measure)
             paced = plan.replace(eval_every=None, checkpoint_every=plan.episodes and _LONGEST_WAIT // 10)
         try:
-            yield _trial(Driver(trainer, paced), column, measure)
+            yield _trial(Driver(trainer, paced), column, measure, Scoring.of(source))
         except _Stuck:
             message = f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit."
             yield {"status": "failed", "message": message}
@@ -160,7 +161,7 @@ class _Stuck(Exception):
     pass
 
 
-def _trial(driver: Driver, column: str, measure: Measure) -> Trial:
+def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> Trial:
     trainer, episodes, moved = driver.trainer, driver.plan.episodes, Tally()
 
     def check() -> None:
@@ -182,7 +183,7 @@ def _trial(driver: Driver, column: str, measure: Measure) -> Trial:
             "message": f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.",
         }
     if measure != "curve":
-        value = trainer.score() if column == "mean_return" else y[-1]
+        value = trainer.score(scoring) if column == "mean_return" else y[-1]
     elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
         return {"status": "failed", "message": "No episode ended. Use --measure final, or a time limit."}
     return {"status": "finished", "value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}

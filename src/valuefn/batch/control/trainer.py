@@ -1,7 +1,7 @@
 """LSPI under `train`: play ε-greedily, keep every transition, and now and then solve for all of them."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, replace
+from dataclasses import asdict, astuple, replace
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from valuefn.batch.control.linear import Blocks, Linear
 from valuefn.batch.control.problem import Problem
 from valuefn.batch.control.steps import Steps
 from valuefn.envs.acting import Actor, episode
+from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
@@ -167,15 +168,16 @@ class LSPITrainer:
             return np.ravel(matrix(states).T @ found.weights)
         return np.ravel(found.weights.reshape(design.outputs, -1).T)
 
-    def score(self) -> float:
+    def score(self, scoring: Scoring | None = None) -> float:
+        gamma, limit = astuple(scoring or Scoring.of(self.source, self.plan.gamma, _LONGEST))
         if self.source.single:
             self._playing = None
         weights, returns, steps = self.weights()["weights"], list[float](), 0
         actor = Actor(self._model(weights, weights), self.source.observation_space, self.actions)
-        env, gamma = self.source.open(), 1.0 if self.source.gamma is None else self.plan.gamma or 0.0
+        env = self.source.open()
         while steps < _SCORED:
             seed = derive(self.plan.seed, "evaluation", len(returns))
-            rewards = [step.reward for step in episode(env, actor, seed, self._limit)]
+            rewards = [step.reward for step in episode(env, actor, seed, limit)]
             returns.append(float(gamma ** np.arange(len(rewards)) @ rewards))
             steps += len(rewards)
         self.source.release(env)

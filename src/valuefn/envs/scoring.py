@@ -1,0 +1,30 @@
+"""A policy's score: the one definition by which runs keep their best weights, and studies rank runs."""
+
+import math
+from dataclasses import dataclass
+from typing import Self
+
+from valuefn.envs.source import LONGEST_EPISODE, Source, is_atari
+
+_LONGEST_GAME = 27_000
+"""The customary 108,000 frames, at 4 a step."""
+_HORIZONS = 10
+"""After so many times 1/(1 − γ) steps, a reward counts for less than e⁻¹⁰ of itself."""
+
+
+@dataclass(frozen=True)
+class Scoring:
+    """A score is the mean over episodes of Σ γᵗrₜ, for the first `limit` steps. Trainers only play them."""
+
+    gamma: float
+    limit: int
+
+    @classmethod
+    def of(cls, source: Source, gamma: float | None = None, longest: int = LONGEST_EPISODE) -> Self:
+        """Discounted only if the problem states a discount, which `gamma` may replace.
+
+        `longest` is where an episode with no time limit is cut.
+        """
+        discount = 1.0 if source.gamma is None else source.gamma if gamma is None else gamma
+        limit = source.limit or (_LONGEST_GAME if is_atari(source.id) else longest)
+        return cls(discount, limit if discount == 1 else min(limit, math.ceil(_HORIZONS / (1 - discount))))
