@@ -12,7 +12,8 @@ from gymnasium import spaces
 
 import valuefn as vf
 
-ENVIRONMENT = {**os.environ, "PYTHONPATH": str(Path(__file__).parent)}
+_SEARCHED = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
+ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCHED)}
 
 
 def command(*args):
