@@ -1,6 +1,7 @@
 """Frozen, validated settings that read the same from Python, a flag, a TOML file or a run folder."""
 
 import dataclasses
+import importlib
 import json
 from collections.abc import Mapping
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform
@@ -27,6 +28,8 @@ def _as_items(value: Any) -> Any:
 Several = BeforeValidator(_as_items)
 """Marks a tuple field that also takes one value, or text such as `8/8/4`."""
 
+_BUILT_IN = ("valuefn.online.methods", "valuefn.batch.methods", "valuefn.neural.methods")
+"""The modules that define methods and networks. They are imported when a name is first looked for."""
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True)
 
 
@@ -123,6 +126,9 @@ class Choice(Settings):
         else:
             raise InputError(f"{given!r} is not a {cls.family}. Give a name or a settings object.")
         name = name.strip().lower().replace("_", "-")
+        if name not in cls.members:
+            for module in _BUILT_IN:
+                importlib.import_module(module)
         if name not in cls.members:
             raise unknown(cls.family, name, cls.members)
         return cls.members[name](**values)
