@@ -4,13 +4,22 @@ import os
 import queue
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from valuefn.errors import InputError, require
 
+T = TypeVar("T")
+
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+_WAKE_SECONDS = 0.2
+"""No wait is longer, since on Windows Ctrl-C is not noticed during one."""
+
+
+def share_gpu() -> None:
+    """Have JAX, here and in the workers, take GPU memory as it needs it, and not 75% at the start."""
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @dataclass(frozen=True)
@@ -32,6 +41,7 @@ class Pool(Protocol):
 @contextmanager
 def open_pool(workers: int | None = None, ray: str | None = None) -> Iterator[Pool]:
     """So many processes, by default one a core; or the Ray cluster at this address, or a `local` one."""
+    share_gpu()
     if ray:
         with _connection(ray, workers) as module:
             yield _Cluster(module)
@@ -88,13 +98,19 @@ class _Processes:
         for worker in range(self.cores):
             give(worker)
         for _ in tasks:
-            worker, position, future = finished.get()
+            worker, position, future = _next_of(finished)
             try:
                 result = future.result()
             except BrokenProcessPool:
                 result, self.executors[worker] = Lost("its process died"), self._start()
             give(worker)
             yield position, result
+
+
+def _next_of(finished: "queue.SimpleQueue[T]") -> T:
+    while True:
+        with suppress(queue.Empty):
+            return finished.get(timeout=_WAKE_SECONDS)
 
 
 def _follow_parent(parent: int) -> None:
@@ -105,8 +121,11 @@ def _follow_parent(parent: int) -> None:
     import psutil
 
     def wait() -> None:
-        while psutil.pid_exists(parent) and os.getppid() == parent:
-            threading.Event().wait(0.5)
+        # Not by getppid: on Windows that never changes, and may be a virtual environment's launcher.
+        with suppress(psutil.NoSuchProcess):
+            process = psutil.Process(parent)
+            while process.is_running() and process.status() != psutil.STATUS_ZOMBIE:
+                threading.Event().wait(0.5)
         os._exit(1)
 
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -175,7 +194,9 @@ class _Cluster:
         for _ in tasks:
             while len(running) < 4 * self.cores and (entry := next(waiting, None)):
                 running[remote.remote(stored, entry[1])] = entry[0]
-            (done,), _ = ray.wait(list(running))
+            while not (ready := ray.wait(list(running), timeout=_WAKE_SECONDS)[0]):
+                pass
+            (done,) = ready
             try:
                 result = ray.get(done)
             except ray.exceptions.RayTaskError as error:

@@ -13,6 +13,7 @@ import numpy as np
 from valuefn.api.driver import Driver
 from valuefn.api.planning import make_plan, trainers
 from valuefn.arrays import Floats
+from valuefn.cluster import share_gpu
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
@@ -95,6 +96,7 @@ class Job:
 
 def run_batch(job: Job, batch: tuple[dict[str, Any], list[int]]) -> list[Trial]:
     """One trial for each seed. A run that raises is noted as failed, and the next begins afresh."""
+    share_gpu()
     (parameters, seeds), trials = batch, list[Trial]()
     with job.unpacked(parameters) as (problem, settings):
         while len(trials) < len(seeds):
@@ -111,6 +113,7 @@ def run_batch(job: Job, batch: tuple[dict[str, Any], list[int]]) -> list[Trial]:
 
 def rehearse(job: Job, grid: list[dict[str, Any]]) -> None:
     """Refuse bad settings before any run starts, and compile here what every worker would."""
+    share_gpu()
     if job.fits:
         return
     methods: dict[str, type] = {}
