@@ -7,7 +7,7 @@ import sys
 import typer
 
 from valuefn.cli import commands
-from valuefn.cli.output import EXIT_STATUS
+from valuefn.cli.output import EXIT_STATUS, prepare_streams
 from valuefn.errors import InputError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for module in pkgutil.iter_modules(commands.__path__):
 
 
 def main() -> None:
+    prepare_streams()
     try:
         app(prog_name="valuefn")
     except InputError as error:

@@ -1,7 +1,10 @@
 """What commands print. Standard output carries the result alone."""
 
+import codecs
+import io
 import json
 import sys
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
@@ -9,6 +12,22 @@ from typing import Any
 import typer
 
 EXIT_STATUS = {"finished": 0, "refuted": 1, "bad input": 2, "diverged": 3, "interrupted": 130}
+_SPELLINGS = {"α": "alpha", "γ": "gamma", "δ": "delta", "ε": "epsilon", "λ": "lambda", "–": "-", "−": "-"}
+
+
+def prepare_streams() -> None:
+    """Make warnings one line, and spell out what a stream's encoding lacks, as a file's does on Windows."""
+    warnings.formatwarning = lambda message, *_, **__: f"Warning: {message}\n"
+    codecs.register_error("spell", _spell)
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="spell")
+
+
+def _spell(error: UnicodeError) -> tuple[str, int]:
+    assert isinstance(error, UnicodeEncodeError)
+    lacking = error.object[error.start : error.end]
+    return "".join(_SPELLINGS.get(char) or ascii(char)[1:-1] for char in lacking), error.end
 
 
 @contextmanager

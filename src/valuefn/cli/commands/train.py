@@ -51,6 +51,9 @@ def command(
 
 
 def _free_folder(env: str) -> Path:
-    name = re.sub(r"[^\w-]+", "-", re.split(r"[:/\\]", env)[-1].removesuffix(".json"))
+    """A new folder in `runs`, with a name that every system allows."""
+    name = re.sub(r"[^\w-]+", "-", re.sub(r"(?i).*[:/\\]|\.(json|npz)$", "", env))[:60]
+    if re.fullmatch(r"(?i)|con|prn|aux|nul|(com|lpt)[\d¹²³]", name):  # devices, on Windows
+        name = f"run-{name}"
     paths = (Path("runs", name if k == 1 else f"{name}-{k}") for k in itertools.count(1))
     return next(path for path in paths if not path.exists())
