@@ -168,3 +168,15 @@ def test_changed_source_never_runs_stale_compiled_code():
     callee.write_text(callee.read_text().replace("state), 1.0)", "state), 2.0)"))
     assert run("cache").endswith("[2.]\n")
     assert run("valuefn/py.typed/nowhere") == "[2.]\n"
+
+
+def test_a_plan_knows_every_method_before_any_is_imported():
+    probe = (
+        "import valuefn as vf; print(vf.Plan(method='td').method.name, vf.Plan(features='mlp').features.name)"
+    )
+    assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "td mlp\n"
+
+
+def test_eval_every_adds_rows_to_the_curve_of_a_prediction():
+    run = vf.train("valuefn/RandomWalk5-v0", "td", steps=100, eval_every=33, out="run")
+    assert run.status == "finished" and run.curve["step"].tolist() == [33, 66, 99, 100]

@@ -17,7 +17,8 @@ from valuefn.online.experience import Experience
 from valuefn.plan import Plan
 from valuefn.settings import Share, convert
 from valuefn.store import files
-from valuefn.store.folder import MODEL, RESULT, Folder
+from valuefn.store.folder import MODEL, RESULT
+from valuefn.store.writer import writing
 
 
 def analyze(
@@ -39,34 +40,45 @@ def analyze(
     `problem` is an MDP or its file, a toy-text or textbook environment, or a certainty-equivalence fit. The
     other arguments replace what it states, and mean what they do for `train`.
     """
-    if out is not None:
-        Folder.check_free(out, overwrite)
-    source = Source(_counted(problem), env_args)
-    if source.mdp is None:
-        raise InputError(
-            f"The transitions of {source.name} are not known. Give an MDP file, a toy-text or textbook "
-            "environment, or a certainty-equivalence fit."
+    with writing(out) as writer:
+        if writer:
+            writer.claim("analyze", overwrite)
+        source = Source(_counted(problem), env_args)
+        if source.mdp is None:
+            raise InputError(
+                f"The transitions of {source.name} are not known. Give an MDP file, a toy-text or textbook "
+                "environment, or a certainty-equivalence fit."
+            )
+        if weighting is not None:
+            source = Source(source.mdp.with_(weighting=weighting))
+        policies = {"policy": read_policy(policy, source), "behaviour": read_policy(behaviour, source)}
+        plan = Plan(features=features, gamma=gamma, on_policy=on_policy, **policies).fill(gamma=source.gamma)
+        experience = Experience(plan, source, control=False, tabulate=True)
+        mdp = experience.mdp
+        if mdp is None:
+            raise InputError("A policy with memory cannot be analysed.")
+        design = assembly.make_design(
+            plan, source.observation_space, experience.actions, False, mdp, lambda _: None
         )
-    if weighting is not None:
-        source = Source(source.mdp.with_(weighting=weighting))
-    policies = {"policy": read_policy(policy, source), "behaviour": read_policy(behaviour, source)}
-    plan = Plan(features=features, gamma=gamma, on_policy=on_policy, **policies).fill(gamma=source.gamma)
-    experience = Experience(plan, source, control=False, tabulate=True)
-    mdp = experience.mdp
-    if mdp is None:
-        raise InputError("A policy with memory cannot be analysed.")
-    design = assembly.make_design(
-        plan, source.observation_space, experience.actions, False, mdp, lambda _: None
-    )
-    task = assembly.make_task(plan, design, mdp, experience.given)
-    X = feature_matrix(mdp, design.map)
-    analysis = analyse(mdp, X, task.initial, task.gamma, convert("lam", lam, Share), task.norm)
-    if out is not None:
-        settings = {"problem": source.name, "features": str(design.features), "gamma": task.gamma, "lam": lam}
-        folder = Folder.create(out, "analyze", settings, overwrite=overwrite)
-        arrays = {"states": np.arange(mdp.states) + mdp.first_state, "path": analysis.path, **analysis.fitted}
-        files.write_bundle(folder / MODEL, files.Bundle({"kind": "analysis"}, arrays))
-        files.write_json(folder / RESULT, analysis.to_json() | {"paragraphs": paragraphs(analysis)})
+        task = assembly.make_task(plan, design, mdp, experience.given)
+        X = feature_matrix(mdp, design.map)
+        analysis = analyse(mdp, X, task.initial, task.gamma, convert("lam", lam, Share), task.norm)
+        if writer:
+            settings = {
+                "problem": source.name,
+                "features": str(design.features),
+                "gamma": task.gamma,
+                "lam": lam,
+            }
+            writer.draft(settings)
+            arrays = {
+                "states": np.arange(mdp.states) + mdp.first_state,
+                "path": analysis.path,
+                **analysis.fitted,
+            }
+            files.write_bundle(writer / MODEL, files.Bundle({"kind": "analysis"}, arrays))
+            files.write_json(writer / RESULT, analysis.to_json() | {"paragraphs": paragraphs(analysis)})
+            writer.publish()
     return analysis
 
 

@@ -49,6 +49,11 @@ class Driver:
         self.seconds = 0.0
         """Spent learning: not compiling, evaluating or saving."""
 
+    @property
+    def control(self) -> bool:
+        """Whether there is a greedy policy to score. For prediction, `eval_every` only adds rows."""
+        return bool(self.plan.method and self.plan.method.control)
+
     def run(self, save: Callable[[], object], watch: Callable[[], None], shield: Any = nullcontext) -> None:
         """Learn to the end of the plan. Each stretch of learning happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
@@ -58,7 +63,7 @@ class Driver:
         while True:
             marks = self._marks()
             if tally.steps >= marks[0] or tally.episodes >= marks[1]:
-                self.history = self.noted(evaluate=tally.steps >= self._next_evaluation())
+                self.history = self.noted(evaluate=self.control and tally.steps >= self._next_evaluation())
                 marks = self._marks()
             watch()
             if (

@@ -9,6 +9,7 @@ import numpy as np
 
 from valuefn.api.load import load
 from valuefn.api.planning import check_fits
+from valuefn.api.trust import code_named
 from valuefn.arrays import Floats
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.source import LONGEST_EPISODE, Source, is_atari
@@ -62,11 +63,12 @@ def evaluate(
     features: Any = None,
     video: str | Path | None = None,
     overwrite: bool = False,
+    trust: bool = False,
 ) -> Score:
     """Play episodes on seeds that training never used.
 
     `run` is a run folder, what `train` returned, a model, a function of the observation, or `"uniform"`.
-    `env` is the run's own unless given.
+    `env` is the run's own unless given. `trust` lets someone else's folder import the module that it names.
     """
     episodes, seed = convert("episodes", episodes, Count), convert("seed", seed, Natural)
     stored = isinstance(run, str | Path) and run != "uniform"
@@ -76,7 +78,7 @@ def evaluate(
     if env is not None:
         source = Source(env, env_args)
     elif stored:
-        source = stored_source(Folder.open(run).settings, None, env_args)
+        source = stored_source(Folder.open(run), None, env_args, trust)
     elif hasattr(run, "source"):
         source = run.source.with_args(env_args) if env_args else run.source
     else:
@@ -88,8 +90,11 @@ def evaluate(
     return play(model, source, derive(seed, "fresh"), episodes)
 
 
-def stored_source(settings: dict[str, Any], env: Any, env_args: dict[str, Any] | None) -> Source:
+def stored_source(folder: Folder, env: Any, env_args: dict[str, Any] | None, trust: bool) -> Source:
     """The environment of a stored run, with whatever the user gives again."""
+    settings = folder.settings
+    if env is None:
+        folder.check_trusted(code_named(envs=[settings.get("env")]), trust)
     args = settings.get("env_args", {}) | (env_args or {})
     if env is None and not settings.get("env"):
         raise InputError("This run does not name its environment. Give it with --env, or env= in Python.")

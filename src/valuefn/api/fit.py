@@ -18,13 +18,14 @@ from valuefn.errors import InputError, require, unknown
 from valuefn.features.base import as_features
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
-from valuefn.logs.sources import is_path
+from valuefn.logs.sources import files_of, is_minari, is_path
 from valuefn.neural import methods as networks  # noqa: F401 (they join the family)
 from valuefn.online.learner import Diverged
 from valuefn.online.methods import LSTD, Q
 from valuefn.settings import Count, Method, Natural, Share, convert
 from valuefn.store import files
-from valuefn.store.folder import MODEL, RESULT, Folder
+from valuefn.store.folder import MODEL, RESULT
+from valuefn.store.writer import writing
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,8 @@ class Fit:
     learned: LogModel | PolicyModel | None
     """None if the method diverged."""
     summary: dict[str, Any]
+    path: Path | None = None
+    """The run folder, if it was stored."""
 
     @property
     def model(self) -> Any:
@@ -107,42 +110,48 @@ def fit(
             )
         for name in (name for name, value in choosing.values().items() if value is not None):
             raise InputError(f"{name} says how actions are chosen, so it needs --action.")
-    if out is not None:
-        Folder.check_free(out, overwrite)
-    even = neural or bool(columns.action) or (isinstance(chosen, LSTD) and chosen.lam is None)
-    if ray:
-        from valuefn.batch.spread import learn_spread
+    with writing(out) as writer:
+        if writer:
+            writer.claim("fit", overwrite, inputs=[] if is_minari(log) else files_of(log))
+        even = neural or bool(columns.action) or (isinstance(chosen, LSTD) and chosen.lam is None)
+        if ray:
+            from valuefn.batch.spread import learn_spread
 
-        read, learned = learn_spread(log, columns, spelling, even, chosen, features, gamma, seed, steps, ray)
-    else:
-        read = read_log(log, columns, spelling).at_fixed_cut(even)
-    model: LogModel | PolicyModel
-    try:
-        if columns.action:
-            model, summary = decide(read, chosen, features, choosing, gamma, seed, steps)
+            read, learned = learn_spread(
+                log, columns, spelling, even, chosen, features, gamma, seed, steps, ray
+            )
         else:
-            if not ray:
-                learner = require("valuefn.api.fit_neural", "neural").fit_network if neural else learn
-                learned = learner(read, chosen, features, discount(read, gamma), seed, steps)
-            model, summary = learned.model, summarise(read, chosen, learned)
-    except Diverged as error:
-        counts = {"rows": read.rows, "episodes": read.count, "unfinished": read.unfinished}
-        return Fit(None, {"status": "diverged", "message": str(error), **counts})
-    if out is not None:
-        used = choosing.values() if columns.action else learned.solution.chosen
-        settings = {
-            "log": [str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)],
-            **read.columns.to_json(),
-            "spelling": spelling.to_json(),
-            "method": chosen.to_json(),
-            **{name: summary[name] for name in ("features", "gamma", "lam", "ridge", *used)},
-            "seed": seed,
-        }
-        by_column = [] if columns.action else profiles(learned)
-        folder = Folder.create(out, "fit", settings, overwrite=overwrite)
-        files.write_bundle(folder / MODEL, model.bundle())
-        files.write_json(folder / RESULT, summary | {"by_column": by_column})
-    return Fit(model, summary | {"seconds": time.perf_counter() - began})
+            read = read_log(log, columns, spelling).at_fixed_cut(even)
+        model: LogModel | PolicyModel
+        try:
+            if columns.action:
+                model, summary = decide(read, chosen, features, choosing, gamma, seed, steps)
+            else:
+                if not ray:
+                    learner = require("valuefn.api.fit_neural", "neural").fit_network if neural else learn
+                    learned = learner(read, chosen, features, discount(read, gamma), seed, steps)
+                model, summary = learned.model, summarise(read, chosen, learned)
+        except Diverged as error:
+            counts = {"rows": read.rows, "episodes": read.count, "unfinished": read.unfinished}
+            return Fit(None, {"status": "diverged", "message": str(error), **counts})
+        if writer:
+            used = choosing.values() if columns.action else learned.solution.chosen
+            settings = {
+                "log": [
+                    str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)
+                ],
+                **read.columns.to_json(),
+                "spelling": spelling.to_json(),
+                "method": chosen.to_json(),
+                **{name: summary[name] for name in ("features", "gamma", "lam", "ridge", *used)},
+                "seed": seed,
+            }
+            by_column = [] if columns.action else profiles(learned)
+            writer.draft(settings)
+            files.write_bundle(writer / MODEL, model.bundle())
+            files.write_json(writer / RESULT, summary | {"by_column": by_column})
+            writer.publish()
+    return Fit(model, summary | {"seconds": time.perf_counter() - began}, writer.path if writer else None)
 
 
 def taken_from(options: dict[str, Any], kind: Any) -> Any:

@@ -6,7 +6,7 @@ from typing import Any
 
 from valuefn.errors import InputError, require, unknown
 from valuefn.store import files
-from valuefn.store.folder import MODEL, Folder
+from valuefn.store.folder import MODEL, Folder, read
 
 _KINDS = {
     "linear": "valuefn.online.model",
@@ -26,7 +26,7 @@ def load(run: str | Path, *, features: Any = None) -> Any:
     folder = Folder.open(run)
     if folder.job not in ("train", "fit"):
         raise InputError(f"{run} was written by {folder.job}, and holds no model.")
-    bundle = files.read_bundle(folder / MODEL)
+    bundle = read(folder.path, MODEL, files.read_bundle)
     if bundle.data.get("diverged"):
         warnings.warn(f"The weights in {run} diverged, so its values mean nothing.", stacklevel=2)
     kind = str(bundle.data.get("kind"))

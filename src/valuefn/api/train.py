@@ -1,5 +1,6 @@
 """`train` and `resume`: learn from an environment."""
 
+import warnings
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from dataclasses import dataclass, field, replace
@@ -9,13 +10,15 @@ from typing import Any
 from valuefn.api.driver import Abandoned, Driver, History, trainer_part, uninterrupted
 from valuefn.api.evaluate import Score, play, stored_source
 from valuefn.api.planning import make_plan, make_trainer
+from valuefn.api.trust import code_named
 from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
 from valuefn.online.design import with_own
 from valuefn.plan import OWN, Plan
 from valuefn.seeds import derive
-from valuefn.store import curve as curves, files
+from valuefn.store import curve as curves, files, inventory
 from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, Folder
+from valuefn.store.writer import Writer, resuming, writing
 from valuefn.training import Tally
 
 Watcher = Callable[[Plan, Tally, History], None]
@@ -88,18 +91,20 @@ def train(
     `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With `score`
     false, the final policy is not played on fresh seeds.
     """
-    if out is not None:
-        Folder.check_free(out, overwrite)
-    source = Source(env, env_args)
-    plan, rest = make_plan(source, {"method": method, "features": features, **settings})
-    if plan.tensorboard and out is None:
-        raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
-    plan, trainer = make_trainer(plan, source, rest)
-    if plan.env_args.keys() - source.args.keys():  # a preset has added some
-        source = source.with_args(plan.env_args)
-    with closing(trainer):
-        folder = None if out is None else Folder.create(out, "train", plan.to_json(), overwrite=overwrite)
-        return _Job(Driver(trainer, plan), source, folder).run(watch, score)
+    with writing(out) as writer:
+        if writer:
+            writer.claim("train", overwrite, [CURVE])
+        source = Source(env, env_args)
+        plan, rest = make_plan(source, {"method": method, "features": features, **settings})
+        if plan.tensorboard and not writer:
+            raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
+        plan, trainer = make_trainer(plan, source, rest)
+        if plan.env_args.keys() - source.args.keys():  # a preset has added some
+            source = source.with_args(plan.env_args)
+        with closing(trainer):
+            if writer:
+                writer.start(plan.to_json())
+            return _Job(Driver(trainer, plan), source, writer).run(watch, score)
 
 
 def resume(
@@ -114,39 +119,50 @@ def resume(
     policy: Any = None,
     behaviour: Any = None,
     watch: Watcher | None = None,
+    trust: bool = False,
+    **fixed: Any,
 ) -> Run:
     """Finish an interrupted run, or extend one to so many `steps` or `episodes` in all.
 
-    An environment, features or a policy that were Python objects of your own must be given again.
+    An environment, features or a policy that were Python objects of your own must be given again. `trust`
+    lets someone else's folder import the modules that it names. Other settings are `fixed`, and refused.
     """
-    folder = Folder.open(run)
-    if folder.job != "train":
-        raise InputError(f"{run} was written by {folder.job}, and only training can be resumed.")
-    source, plan = stored_source(folder.settings, env, env_args), Plan(**folder.settings)
-    for name, given in (("policy", policy), ("behaviour", behaviour)):
+    for name in fixed:
+        raise InputError(f"A run goes on with its stored settings. To change {name}, train a new one.")
+    changes = {"steps": steps, "episodes": episodes, "checkpoint_every": checkpoint_every}
+    with resuming(run, "train") as (writer, folder):
+        folder.check_trusted(code_named(policies=map(folder.settings.get, ("policy", "behaviour"))), trust)
+        source = stored_source(folder, env, env_args, trust)
+        plan = _stored_plan(folder, features, policy=policy, behaviour=behaviour)
+        plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
+        if steps or episodes:
+            plan = plan.replace(steps=steps, episodes=episodes)
+        checkpoint = _read_checkpoint(folder)
+        plan, trainer = make_trainer(plan, source, stored=checkpoint and trainer_part(checkpoint))
+        with closing(trainer):
+            driver = Driver(trainer, plan)
+            if checkpoint:
+                driver.restore(checkpoint)
+            del checkpoint
+            if steps and steps < (done := trainer.tally().steps):
+                raise InputError(
+                    f"The run has already taken {done:,} steps. --steps is the total, so give more."
+                )
+            writer.reopen(folder, folder.settings | {name: getattr(plan, name) for name in changes})
+            return _Job(driver, source, writer).run(watch, True)
+
+
+def _stored_plan(folder: Folder, features: Any, **policies: Any) -> Plan:
+    """The run's plan, with the user's own objects put back."""
+    plan = Plan(**folder.settings)
+    for name, given in policies.items():
         if folder.settings[name] == OWN:
             if given is None:
                 raise InputError(
                     f"This run's {name} was a Python object. Give it again, as {name}= in Python."
                 )
             plan = plan.replace(**{name: given})
-    changes = {"steps": steps, "episodes": episodes, "checkpoint_every": checkpoint_every}
-    plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
-    plan = plan.replace(features=plan.features and with_own(plan.features, features))
-    if steps or episodes:
-        plan = plan.replace(steps=steps, episodes=episodes)
-    checkpoint = _read_checkpoint(folder)
-    plan, trainer = make_trainer(plan, source, stored=checkpoint and trainer_part(checkpoint))
-    with closing(trainer):
-        driver = Driver(trainer, plan)
-        if checkpoint:
-            driver.restore(checkpoint)
-        del checkpoint
-        done = trainer.tally().steps
-        if steps and steps < done:
-            raise InputError(f"The run has already taken {done:,} steps. --steps is the total, so give more.")
-        folder = folder.with_settings(folder.settings | {name: getattr(plan, name) for name in changes})
-        return _Job(driver, source, folder).run(watch, True)
+    return plan.replace(features=plan.features and with_own(plan.features, features))
 
 
 def _read_checkpoint(folder: Folder) -> files.Bundle | None:
@@ -166,30 +182,34 @@ def _read_checkpoint(folder: Folder) -> files.Bundle | None:
 class _Job:
     driver: Driver
     source: Source
-    folder: Folder | None
+    writer: Writer | None
 
     def run(self, watch: Watcher | None, scored: bool) -> Run:
         driver, plan = self.driver, self.driver.plan
         with ExitStack() as stack:
             watchers = [watch] if watch else []
-            if plan.tensorboard and self.folder:
-                watchers.append(stack.enter_context(closing(_Board(self.folder, len(driver.history.rows)))))
+            if plan.tensorboard and self.writer:
+                board = _Board(self.writer.path, len(driver.history.rows))
+                watchers.append(stack.enter_context(closing(board)))
 
             def tell() -> None:
                 for each in watchers:
                     each(plan, driver.trainer.tally(), driver.history)
 
             try:
-                driver.run(self._save, tell, uninterrupted)
+                driver.run(self._save_if_free, tell, uninterrupted)
                 self._checkpoint()
-                return self._finish(scored)
+                run = self._finish(scored)
             except Abandoned:
                 raise
             except KeyboardInterrupt:
                 raise Interrupted(self._save()) from None
+        if self.writer:
+            self.writer.publish()
+        return run
 
     def _finish(self, scored: bool) -> Run:
-        driver, control = self.driver, bool(self.driver.plan.eval_every)
+        driver, control = self.driver, self.driver.control
         history, tally = driver.noted(evaluate=control), driver.trainer.tally()
         model, score = driver.trainer.model(history.best), None
         if control and scored and not tally.diverged:
@@ -200,16 +220,24 @@ class _Job:
     def _save(self) -> Run:
         """Leave the folder as an interrupted run, which it will be if nothing more is written."""
         self._checkpoint()
+        if self.writer:
+            self.writer.keep()
         history = self.driver.history
         return self._write("interrupted", history, self.driver.trainer.model(history.best), None)
 
+    def _save_if_free(self) -> None:
+        try:
+            self._save()
+        except files.InUse as error:
+            warnings.warn(f"{error} The run goes on.", stacklevel=1)
+
     def _checkpoint(self) -> None:
-        if self.folder:
+        if self.writer:
             with uninterrupted():
-                files.write_bundle(self.folder / CHECKPOINT, self.driver.checkpoint())
+                files.write_bundle(self.writer / CHECKPOINT, self.driver.checkpoint())
 
     def _write(self, status: str, history: History, model: Any, score: Score | None) -> Run:
-        tally, folder = self.driver.trainer.tally(), self.folder
+        tally, writer = self.driver.trainer.tally(), self.writer
         run = Run(
             status,
             tally.steps,
@@ -218,27 +246,27 @@ class _Job:
             tally.diverged,
             score,
             history.best_step if history.best else None,
-            folder.path if folder else None,
+            writer.path if writer else None,
             self.driver.plan,
             curves.from_rows(history.rows),
             model,
             self.source,
         )
-        if folder:
+        if writer:
             stored, facts = model.bundle(), {"diverged": bool(tally.diverged), "curve": history.rows}
-            files.write_bundle(folder / MODEL, replace(stored, data=stored.data | facts))
-            for outdated in (PICTURE, REPORT):
-                (folder / outdated).unlink(missing_ok=True)
-            curves.write(folder / CURVE, run.curve)
             result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}
-            files.write_json(folder / RESULT, result | {"env": self.source.name})
+            files.write_bundle(writer / MODEL, replace(stored, data=stored.data | facts))
+            files.write_json(writer / RESULT, result | {"env": self.source.name})
+            for outdated in (PICTURE, REPORT):
+                inventory.withdraw(writer / outdated)
+            inventory.offer(writer / CURVE, curves.to_csv(run.curve))
         return run
 
 
 class _Board:
     """Copies each new row of the curve to TensorBoard."""
 
-    def __init__(self, folder: Folder, written: int) -> None:
+    def __init__(self, folder: Path, written: int) -> None:
         self.writer = require("tensorboardX", "tensorboard").SummaryWriter(str(folder / "tensorboard"))
         self.written = written
 

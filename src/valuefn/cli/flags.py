@@ -44,6 +44,7 @@ Preset = Annotated[str | None, Option(metavar="NAME", help="A published set of s
 Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting, by name.")]
 Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings by name. Flags win over them.")]
 Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
+Trust = Annotated[bool | None, Option("--trust", help="Import the modules that someone else's folder names.")]
 Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
 
 

@@ -47,6 +47,7 @@ def run_training(start: "Callable[[Watcher], Run]", as_json: bool) -> None:
     """Run `train` or `resume` with its progress shown, draw its picture, and print how it ended."""
     from valuefn.api.train import Interrupted
     from valuefn.store.folder import PICTURE
+    from valuefn.store.inventory import offer
 
     with working(), meter("Learning") as show:
         announced = False
@@ -65,25 +66,44 @@ def run_training(start: "Callable[[Watcher], Run]", as_json: bool) -> None:
             run = stop.run
     assert run.path
     if run.status == "interrupted":
-        hint = f"To go on: valuefn resume {run.path}"
+        hint = _how_to_resume(run.path)
     else:
         from valuefn.report.train import draw
 
-        draw(run.model, run.curve, run.path / PICTURE)
-        hint = f"The model, curve.csv and {PICTURE} are in {run.path}"
+        drawn = offer(run.path / PICTURE, draw(run.model, run.curve))
+        hint = f"The model{f', curve.csv and {PICTURE}' if drawn else ' and curve.csv'} are in {run.path}"
     finish(run.to_json(), f"{run}\n{hint}", as_json)
 
 
 def run_study(start: "Callable[[Progress], Study]", folder: Path, as_json: bool) -> None:
     """Run or resume a study with its progress shown, write its report, and print its table."""
-    from valuefn.report.build import write_report
-
     try:
         with working(), meter("Runs") as show:
             study = start(lambda done, total: show(done, total, ""))
     except KeyboardInterrupt:
-        finish({"status": "interrupted"}, f"Interrupted. To go on: valuefn resume {folder}", as_json)
-    finish(study.to_json(), f"{study}\nThe plots are in {write_report(folder)}, beside results.csv", as_json)
+        finish({"status": "interrupted"}, f"Interrupted. {_how_to_resume(folder)}", as_json)
+    finish(
+        study.to_json(), f"{study}\nThe table is in {folder / 'results.csv'}. {add_report(folder)}", as_json
+    )
+
+
+def add_report(folder: Path) -> str:
+    """Write a finished job's report, and say where it is or why there is none."""
+    from valuefn.report.build import write_report
+    from valuefn.store.files import InUse
+    from valuefn.store.inventory import NotOurs
+
+    try:
+        return f"The report is {write_report(folder)}"
+    except (NotOurs, InUse) as error:
+        return f"There is no new report. {error} Then run: valuefn report {folder}"
+
+
+def _how_to_resume(folder: Path) -> str:
+    from valuefn.store.folder import has_draft
+
+    kept = f"{folder} keeps its earlier results until these are whole. " if has_draft(folder) else ""
+    return f"{kept}To go on: valuefn resume {folder}"
 
 
 def _chosen(plan: "Plan") -> str:

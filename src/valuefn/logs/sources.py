@@ -104,7 +104,7 @@ def open_source(log: Any, spelling: Spelling, expected: Sequence[str]) -> Iterat
     ):
         connection.execute("SET TimeZone='UTC'; SET enable_progress_bar=false")
         source = Source(connection, [], spelling, Path(scratch))
-        if _is_minari(log):
+        if is_minari(log):
             log = require("valuefn.logs.minari", "minari").as_table(log)
         if paths := files_of(log):
             source.parts.extend(_open_file(source, path, [*expected, *USUAL]) for path in paths)
@@ -126,7 +126,7 @@ def files_of(log: Any) -> list[Path]:
     return [path for each in patterns for path in _expand(each)] if all(map(is_path, patterns)) else []
 
 
-def _is_minari(log: Any) -> bool:
+def is_minari(log: Any) -> bool:
     if is_path(log):
         return str(log).startswith("minari:") or os.path.isfile(Path(log, "data", "metadata.json"))  # noqa: PTH113
     return hasattr(log, "iterate_episodes")

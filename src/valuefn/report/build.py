@@ -6,18 +6,21 @@ from typing import Any
 
 from valuefn.errors import InputError
 from valuefn.report.page import render
-from valuefn.store import files
+from valuefn.store import inventory
 from valuefn.store.folder import REPORT, Folder
 
 _JOBS = ("train", "fit", "analyze", "sweep")
 """Each has a module here whose `describe(folder, features)` gives the page's title and sections."""
 
 
-def write_report(run: str | Path, *, features: Any = None) -> Path:
-    """Write the folder's `report.html`, and return its path. `features` is as in `load`."""
+def write_report(run: Any, *, features: Any = None) -> Path:
+    """Write the folder's `report.html`, and return its path.
+
+    `run` is a run folder, or what `train`, `fit` or `sweep` returned for one. `features` is as in `load`.
+    """
     folder = Folder.open(run)
     if folder.job not in _JOBS:
-        raise InputError(f"{run} was written by {folder.job!r}, which has no report.")
+        raise InputError(f"{folder.path} was written by {folder.job!r}, which has no report.")
     title, sections = importlib.import_module(f"valuefn.report.{folder.job}").describe(folder, features)
-    files.write_text(folder / REPORT, render(title, sections))
-    return folder / REPORT
+    inventory.export(folder.path / REPORT, render(title, sections))
+    return folder.path / REPORT

@@ -29,10 +29,14 @@ def render(title: str, sections: Sequence[Section]) -> str:
     return environment.from_string(template).render(title=title, sections=sections)
 
 
+def png(figure: Figure, **options: Any) -> bytes:
+    image = io.BytesIO()
+    figure.savefig(image, format="png", **options)
+    return image.getvalue()
+
+
 def _picture(figure: Figure) -> str:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=130)
-    return f"data:image/png;base64,{base64.b64encode(png.getvalue()).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(png(figure, dpi=130)).decode()}"
 
 
 def _cell(value: Any) -> str:

@@ -1,6 +1,5 @@
 """The picture and the report of a training run."""
 
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -11,17 +10,16 @@ from valuefn.api.load import load
 from valuefn.arrays import Bools, Floats
 from valuefn.errors import NeedsFeatures
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
-from valuefn.report.page import Section
+from valuefn.report.page import Section, png
 from valuefn.report.values import Portrait
 from valuefn.settings import Method
 from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
 
 
-def draw(model: Any, curve: curves.Curve, path: Path) -> None:
-    """One picture: the learning curve, the values and the policy."""
-    with files.replacing(path) as scratch:
-        overview(model, curve).savefig(scratch, format="png", dpi=110, pil_kwargs={"compress_level": 3})
+def draw(model: Any, curve: curves.Curve) -> bytes:
+    """One PNG picture: the learning curve, the values and the policy."""
+    return png(overview(model, curve), dpi=110, pil_kwargs={"compress_level": 3})
 
 
 def overview(model: Any, curve: curves.Curve) -> Figure:

@@ -4,12 +4,10 @@ import csv
 import io
 import math
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 import numpy as np
 
 from valuefn.arrays import Floats
-from valuefn.store import files
 
 Curve = dict[str, Floats]
 """Columns by name. What was not measured in a row is NaN."""
@@ -21,10 +19,10 @@ def from_rows(rows: Sequence[Mapping[str, float]]) -> Curve:
     return {name: np.array([row.get(name, math.nan) for row in rows], float) for name in names}
 
 
-def write(path: Path, curve: Curve) -> None:
+def to_csv(curve: Curve) -> str:
     text = io.StringIO()
     table = csv.writer(text, lineterminator="\n")
     table.writerow(curve)
     for row in zip(*(column.tolist() for column in curve.values()), strict=True):
         table.writerow("" if math.isnan(value) else repr(value).removesuffix(".0") for value in row)
-    files.write_text(path, text.getvalue())
+    return text.getvalue()

@@ -3,9 +3,11 @@
 import json
 import math
 import os
+import stat
+import time
 import zlib
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,8 +18,12 @@ import safetensors.numpy
 
 from valuefn.arrays import Arrays
 from valuefn.errors import InputError
+from valuefn.store.lock import locked
 
 FORMAT = 1
+_LOCK_SECONDS = 5.0
+_RETRY_SECONDS = (0.01, 0.04, 0.15)
+"""On Windows, a reader or a virus scanner blocks a file's replacement for the moment that it has it open."""
 
 
 @dataclass(frozen=True)
@@ -28,37 +34,79 @@ class Bundle:
     arrays: Arrays = field(default_factory=dict)
 
 
+class InUse(InputError):
+    """A file cannot be replaced while another program has it open, as on Windows."""
+
+
+class NewFile(type(Path())):  # type: ignore[misc]
+    """A path that was free when it was claimed, and may be written only if it still is."""
+
+
+def claim_file(path: str | Path, overwrite: bool) -> Path:
+    """The path for `replacing`, after checking, before any work is done, that it may be written."""
+    path = Path(path) if overwrite else NewFile(path)
+    _check_claim(path)
+    make_folder(path.parent)
+    return path
+
+
+def _check_claim(path: Path) -> None:
+    with writing(path):
+        if path.exists() and not path.is_file():
+            raise InputError(
+                f"{path} is a {'folder' if path.is_dir() else 'device'}. Give the name of a file."
+            )
+        if path.exists() and isinstance(path, NewFile):
+            raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
-    """Give a scratch path to write to, which then takes the place of `path` in one step."""
-    scratch = path.with_name(f".partial-{path.name}")
-    try:
+    """A scratch path to write to, which then takes the place and the permissions of `path` in one step."""
+    scratch = Path(path.parent, f".partial-{path.name}")
+    with locked(Path(f"{scratch}.lock"), path, _LOCK_SECONDS), writing(path):
+        _check_claim(path)
         try:
+            scratch.unlink(missing_ok=True)
             scratch.touch()
-            mode = scratch.stat().st_mode
-            yield scratch
+            mode = stat.S_IMODE((path if path.exists() else scratch).stat().st_mode) | stat.S_IWUSR
             scratch.chmod(mode)
+            yield scratch
+            scratch.chmod(mode)  # some libraries make the file anew
             with scratch.open("rb+") as written:
                 os.fsync(written.fileno())
-            scratch.replace(path)
+            move(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def move(source: Path, target: Path) -> None:
+    """Rename `source`, which takes on the permissions of any file that it replaces."""
+    if target.exists():
+        old = target.stat()
+        if (old.st_uid, old.st_gid) != (source.stat().st_uid, source.stat().st_gid):
+            with suppress(PermissionError):  # only members may give a file to a group, and root to a user
+                os.chown(source, -1, old.st_gid)
+                os.chown(source, old.st_uid, -1)
+        source.chmod(stat.S_IMODE(old.st_mode))
+    for pause in _RETRY_SECONDS:
+        with suppress(PermissionError):
+            source.replace(target)
+            return
+        time.sleep(pause)
+    raise InUse(f"Cannot replace {target}: it is read-only, or another program has it open.")
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Explain a failure to write."""
+    try:
+        yield
     except (OSError, safetensors.SafetensorError) as error:
         raise InputError(
             f"Cannot write {path}: {getattr(error, 'strerror', None) or error}. What was saved earlier is "
             "intact. Check that the folder exists, can be written and has free space."
         ) from error
-
-
-def claim_file(path: str | Path, overwrite: bool) -> Path:
-    """Check, before any work is done, that an output file may be written."""
-    path = Path(path)
-    if path.is_dir():
-        raise InputError(f"{path} is a folder. Give --out the name of a file.")
-    if path.exists() and not overwrite:
-        raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
-    make_folder(path.parent)
-    return path
 
 
 def make_folder(path: Path) -> None:

@@ -1,36 +1,32 @@
-"""A run folder: what was asked for, what was learned, and how it went."""
+"""A run folder, as readers see it: what was asked for, what was learned, and how it went."""
 
-import sys
+import os
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from importlib import metadata
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 from valuefn.errors import InputError
-from valuefn.store import files
+from valuefn.store import files, trust
+
+T = TypeVar("T")
 
 SETTINGS = "settings.json"
 RESULT = "result.json"
 MODEL = "model.safetensors"
 CHECKPOINT = "checkpoint.safetensors"
+RUNS = "runs.jsonl"
 CURVE = "curve.csv"
 PICTURE = "values.png"
 REPORT = "report.html"
 TABLE = "results.csv"
-RUNS = "runs.jsonl"
-_OURS = (RESULT, MODEL, CHECKPOINT, CURVE, PICTURE, REPORT, TABLE, RUNS, SETTINGS)
-_LIBRARIES = (
-    "valuefn",
-    "numpy",
-    "scipy",
-    "numba",
-    "gymnasium",
-    "duckdb",
-    "jax",
-    "optax",
-    "equinox",
-    "ale_py",
-)
+
+DRAFT = ".valuefn-draft"
+"""The subfolder in which new results grow, while the old ones stay as they are."""
+RESUMABLE = ".resumable"
+"""Marks a draft that holds saved work."""
+READY = ".valuefn-ready"
+"""A draft's name once it is whole. From then on its files count, and are moved up one by one."""
 
 
 @dataclass(frozen=True)
@@ -41,38 +37,67 @@ class Folder:
     job: str
     """The command that wrote it, such as `train` or `fit`."""
     settings: dict[str, Any]
-
-    @staticmethod
-    def check_free(path: str | Path, overwrite: bool) -> None:
-        """Refuse, before any work is done, a folder that already holds results."""
-        if not overwrite and any(Path(path, name).exists() for name in _OURS):
-            raise InputError(f"{path} already holds results. Choose another --out, or pass --overwrite.")
+    signature: str | None = None
+    fingerprint: str | None = None
+    """Of the files and the Python objects that a study's settings only name."""
 
     @classmethod
-    def create(cls, path: str | Path, job: str, settings: dict[str, Any], *, overwrite: bool = False) -> Self:
-        """Start a folder. Overwriting removes valuefn's own files and no others."""
-        path = Path(path)
-        cls.check_free(path, overwrite)
-        files.make_folder(path)
-        for name in _OURS:
-            (path / name).unlink(missing_ok=True)
-        versions = {name: metadata.version(name) for name in _LIBRARIES if name in sys.modules}
-        files.write_json(path / SETTINGS, {"job": job, "settings": settings, "versions": versions})
-        return cls(path, job, settings)
-
-    @classmethod
-    def open(cls, path: str | Path) -> Self:
-        path = Path(path)
-        if not (path / SETTINGS).is_file():
+    def open(cls, run: Any) -> Self:
+        """The results at a path, or in the folder of what `train`, `fit` or `sweep` returned."""
+        path = path_of(run)
+        if not any(os.path.isfile(place / SETTINGS) for place in (path / READY, path)):  # noqa: PTH113
             raise InputError(f"{path} is not a run folder: it has no {SETTINGS}. Give the --out of a run.")
-        stored = files.read_json(path / SETTINGS)
-        return cls(path, stored["job"], stored["settings"])
+        stored = read(path, SETTINGS, files.read_json)
+        with files.reading(path / SETTINGS):
+            return cls(
+                path, stored["job"], stored["settings"], *map(stored.get, ("signature", "fingerprint"))
+            )
 
-    def with_settings(self, settings: dict[str, Any]) -> "Folder":
-        """Store changed settings."""
-        if settings != self.settings:
-            files.write_json(self / SETTINGS, files.read_json(self / SETTINGS) | {"settings": settings})
-        return Folder(self.path, self.job, settings)
+    @classmethod
+    def latest(cls, run: Any) -> Self:
+        """The job to resume: the one that was stopped while overwriting this folder, or else its own."""
+        path = path_of(run)
+        return cls.open(path / DRAFT if has_draft(path) else path)
+
+    @property
+    def is_mine(self) -> bool:
+        """Whether this user gave these very settings."""
+        return self.signature is not None and self.signature == trust.signature(self.settings)
+
+    def check_trusted(self, named: Sequence[str], trusted: bool) -> None:
+        """Refuse to run the code that someone else's folder names, unless the user has said so."""
+        if named and not trusted and not self.is_mine:
+            raise InputError(
+                f"{self.path} names {', '.join(map(repr, named))}, which would run code, and it does not "
+                "bear your signature. If you trust it, pass --trust, or trust=True in Python."
+            )
 
     def __truediv__(self, name: str) -> Path:
-        return self.path / name
+        return _locate(self.path, name)
+
+
+def path_of(run: Any) -> Path:
+    """The folder that a path or a result stands for."""
+    path = run if isinstance(run, str | os.PathLike) else getattr(run, "path", None)
+    if path is None:
+        raise InputError(f"This {type(run).__name__} has no run folder. Give the folder that out= wrote.")
+    return Path(path)
+
+
+def has_draft(path: Path) -> bool:
+    return (path / DRAFT / RESUMABLE).exists()
+
+
+def read(path: Path, name: str, reader: Callable[[Path], T]) -> T:
+    """What `reader` makes of a folder's file, even if a writer moves it up meanwhile."""
+    file = _locate(path, name)
+    try:
+        return reader(file)
+    except InputError:
+        if file == _locate(path, name):
+            raise
+        return reader(path / name)
+
+
+def _locate(path: Path, name: str) -> Path:
+    return path / READY / name if (path / READY / name).exists() else path / name

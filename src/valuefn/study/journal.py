@@ -1,9 +1,10 @@
 """The finished runs of a study, one JSON line each, so that a killed study loses only those under way."""
 
-from pathlib import Path
+import os
 
-from valuefn.errors import InputError
 from valuefn.store import files
+from valuefn.store.folder import RUNS
+from valuefn.store.writer import Writer
 from valuefn.study.trials import Trial
 
 Key = tuple[int, str, int]
@@ -11,9 +12,9 @@ Key = tuple[int, str, int]
 
 
 class Journal:
-    def __init__(self, path: Path | None) -> None:
-        self.path, self.trials = path, dict[Key, Trial]()
-        if path and path.exists():
+    def __init__(self, writer: Writer | None) -> None:
+        self.writer, self.trials = writer, dict[Key, Trial]()
+        if writer and os.path.lexists(path := writer / RUNS):
             with files.reading(path):
                 *lines, torn = path.read_bytes().split(b"\n")
                 # A run that failed is tried again, since the cause may have been put right.
@@ -26,12 +27,10 @@ class Journal:
 
     def add(self, trials: dict[Key, Trial]) -> None:
         self.trials |= trials
-        if self.path:
-            try:
-                with self.path.open("a", encoding="utf-8") as file:
-                    for key, trial in trials.items():
-                        file.write(files.sealed({"key": key, **trial}) + "\n")
-            except OSError as error:
-                raise InputError(
-                    f"Cannot write {self.path}: {error.strerror}. Earlier runs are intact."
-                ) from error
+        if self.writer:
+            path = self.writer / RUNS
+            with files.writing(path), path.open("a", encoding="utf-8") as file:
+                for key, trial in trials.items():
+                    file.write(files.sealed({"key": key, **trial}) + "\n")
+            if any(trial["status"] != "failed" for trial in trials.values()):
+                self.writer.keep()

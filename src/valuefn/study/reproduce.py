@@ -9,9 +9,10 @@ from pathlib import Path
 from types import ModuleType
 
 from valuefn.errors import unknown
-from valuefn.report.page import Section, render
-from valuefn.store import files
-from valuefn.store.folder import REPORT, RESULT, Folder
+from valuefn.report.page import Section, png, render
+from valuefn.store import files, inventory
+from valuefn.store.folder import REPORT, RESULT
+from valuefn.store.writer import writing
 from valuefn.study import experiments as package
 
 _SLOW = ("dqn-ablation",)
@@ -49,25 +50,30 @@ def reproduce(
     names = tuple(dict.fromkeys(names)) or tuple(name for name in modules if name not in _SLOW)
     for name in set(names) - modules.keys():
         raise unknown("experiment", name, modules)
-    pictures = {name: files.claim_file(Path(out, f"{name}.png"), overwrite) for name in names} if out else {}
-    folder = Folder.create(out, "reproduce", {"experiments": names}, overwrite=overwrite) if out else None
-    checks, sections, seconds = [], [], dict[str, float]()
-    for name in names:
-        if progress:
-            progress(len(seconds), len(names), name)
-        began = time.perf_counter()
-        figure, claims = modules[name].run()
-        seconds[name] = time.perf_counter() - began
-        checks += [Check(name, claim, found, bool(passed)) for claim, found, passed in claims]
-        title, *text = str(modules[name].__doc__).split("\n\n")
-        rows = [
-            {"claim": claim, "found": found, "holds": "yes" if ok else "NO"} for claim, found, ok in claims
-        ]
-        sections.append(Section(title.strip(), text, figure=figure, rows=rows))
-        if folder:
-            with files.replacing(pictures[name]) as scratch:
-                figure.savefig(scratch, format="png", dpi=90)
-    if folder:
-        files.write_json(folder / RESULT, {"checks": [vars(check) for check in checks], "seconds": seconds})
-        files.write_text(folder / REPORT, render("Reproduced experiments", sections))
+    with writing(out) as writer:
+        if writer:
+            writer.claim("reproduce", overwrite, [REPORT, *(f"{name}.png" for name in names)])
+            writer.draft({"experiments": names})
+        checks, sections, seconds = [], [], dict[str, float]()
+        for name in names:
+            if progress:
+                progress(len(seconds), len(names), name)
+            began = time.perf_counter()
+            figure, claims = modules[name].run()
+            seconds[name] = time.perf_counter() - began
+            checks += [Check(name, claim, found, bool(passed)) for claim, found, passed in claims]
+            title, *text = str(modules[name].__doc__).split("\n\n")
+            rows = [
+                {"claim": claim, "found": found, "holds": "yes" if ok else "NO"}
+                for claim, found, ok in claims
+            ]
+            sections.append(Section(title.strip(), text, figure=figure, rows=rows))
+            if writer:
+                inventory.export(writer / f"{name}.png", png(figure, dpi=90))
+        if writer:
+            files.write_json(
+                writer / RESULT, {"checks": [vars(check) for check in checks], "seconds": seconds}
+            )
+            inventory.export(writer / REPORT, render("Reproduced experiments", sections))
+            writer.publish()
     return checks

@@ -6,22 +6,25 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
+
+from valuefn.api.trust import code_named
 from valuefn.cluster import Lost, Pool, open_pool
 from valuefn.errors import InputError
-from valuefn.logs.settings import Columns
 from valuefn.plan import OWN
 from valuefn.seeds import derive
 from valuefn.settings import Count, Natural, convert
-from valuefn.store import files
-from valuefn.store.folder import RESULT, RUNS, SETTINGS, TABLE, Folder
+from valuefn.store import files, inventory
+from valuefn.store.folder import RESULT, SETTINGS, TABLE, Folder, path_of
+from valuefn.store.writer import Writer, writing
 from valuefn.study.grid import combinations, plain, values_of
 from valuefn.study.journal import Journal, Key
+from valuefn.study.problem import content_fingerprint, files_read, is_log
 from valuefn.study.results import Setting, Study
 from valuefn.study.trials import Job, Measure, rehearse, run_batch
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, out of how many."""
-_LOG_SUFFIXES = {".csv", ".tsv", ".txt", ".parquet", ".jsonl", ".ndjson"}
 _LARGEST_BATCH = 50
 _MEASURES = {
     ("mean_return", True): "mean return while learning",
@@ -52,70 +55,91 @@ def sweep(
     """
     began, runs, seed = time.perf_counter(), convert("runs", runs, Count), convert("seed", seed, Natural)
     measure, workers = convert("measure", measure, Measure), convert("workers", workers, Count | None)
-    lists = {name.strip().replace("-", "_"): values_of(given) for name, given in vary.items()}
+    lists = _lists(vary)
     grid = combinations(lists, runs)
-    job = Job(problem, settings, measure, _is_log(problem, settings))
-    if isinstance(problem, str | Path) and Path(problem).exists():
+    job = Job(problem, settings, measure, is_log(problem, {*settings, *lists}))
+    if isinstance(problem, str | Path) and Path(problem).exists() and problem not in gym.registry:
         problem = Path(problem).resolve()
-    stored = plain(
-        {
-            "problem": problem,
-            "vary": lists,
-            "runs": runs,
-            "measure": measure,
-            "seed": seed,
-            "settings": settings,
-        }
-    )
-    if not (resuming := out is not None and not overwrite and _holds(out, stored)) and out is not None:
-        Folder.check_free(out, overwrite)
-    rehearse(job, grid)
-    with open_pool(workers, ray) as pool:
-        folder = None
-        if out is not None:
-            folder = (
-                Folder.open(out) if resuming else Folder.create(out, "sweep", stored, overwrite=overwrite)
-            )
-        journal = Journal(folder / RUNS if folder else None)
-        work = _Work(job.packed(grid) if ray else job, grid, runs, seed, pool, journal, progress)
-        found = work.measure(range(len(grid)), "runs")
-        column = next((t["measures"] for t in journal.trials.values() if "measures" in t), None)
-        if not (column or any(each.diverged for each in found)):
-            raise InputError(f"Every run failed. {found[0].message}")
-        higher = not (column or "").endswith(("error", "cost"))
-        ranked = [
-            (each.mean if higher else -each.mean, -k)
-            for k, each in enumerate(found)
-            if each.sound and each.mean is not None
-        ]
-        best = work.measure([-max(ranked)[1]], "fresh")[0] if ranked else None
-    name = _MEASURES.get((str(column), measure == "curve"), (column or "result").replace("_", " "))
-    unit = "episode" if "episodes" in {*settings, *grid[0]} else "step"
-    study = Study(
-        name, higher, unit, found, best, time.perf_counter() - began, folder.path if folder else None
-    )
-    if folder:
-        files.write_text(folder / TABLE, study.to_csv())
-        files.write_json(folder / RESULT, study.to_json(curves=True) | {"path": None})
+    stored = {"problem": problem, "vary": lists, "runs": runs, "measure": measure, "seed": seed}
+    with writing(out) as writer:
+        rehearse(job, grid)
+        if writer:
+            _open(writer, job, grid, files.to_strict_json(plain(stored | {"settings": settings})), overwrite)
+        journal = Journal(writer)
+        with open_pool(workers, ray) as pool:
+            work = _Work(job.packed(grid) if ray else job, grid, runs, seed, pool, journal, progress)
+            found, best, column = work.compare()
+        name = _MEASURES.get((column, measure == "curve"), column.replace("_", " "))
+        unit = "episode" if "episodes" in {*settings, *grid[0]} else "step"
+        seconds, path = time.perf_counter() - began, writer.path if writer else None
+        study = Study(name, _higher_is_better(column), unit, found, best, seconds, path)
+        if writer:
+            files.write_json(writer / RESULT, study.to_json(curves=True) | {"path": None})
+            inventory.offer(writer / TABLE, study.to_csv())
+            writer.publish()
     return study
 
 
-def resume_sweep(run: str | Path, **where: Any) -> Study:
-    """Finish the study in a folder. `where` may give `workers`, `ray` and `progress`."""
-    stored = dict(Folder.open(run).settings)
+def resume_sweep(run: Any, *, trust: bool = False, **where: Any) -> Study:
+    """Finish the study in a folder. `where` may give `workers`, `ray` and `progress`.
+
+    `trust` lets someone else's folder import the modules that it names.
+    """
+    for name in where.keys() - {"workers", "ray", "progress"}:
+        raise InputError(f"A study goes on with its stored settings. To change {name}, start a new one.")
+    folder = Folder.latest(run)
+    if folder.job != "sweep":
+        raise InputError(f"{path_of(run)} was written by {folder.job}, and holds no study.")
+    stored = dict(folder.settings)
     if OWN in str(stored):
         raise InputError("This study used Python objects. Call sweep again as before, and it will resume.")
-    return sweep(**stored.pop("settings"), **stored, out=run, **where)
+    folder.check_trusted(_code_named(stored), trust)
+    fixed = stored.pop("settings")
+    return sweep(**fixed, **stored, out=path_of(run), overwrite=False, **where)
 
 
-def _is_log(problem: Any, settings: dict[str, Any]) -> bool:
-    if isinstance(problem, str | Path) and _LOG_SUFFIXES & {*Path(str(problem).lower()).suffixes}:
-        return True
-    return hasattr(problem, "columns") or bool(settings.keys() & Columns().values().keys())
+def _lists(vary: Mapping[str, Any]) -> dict[str, list[Any]]:
+    return {name.strip().replace("-", "_"): values_of(given) for name, given in vary.items()}
 
 
-def _holds(out: str | Path, stored: dict[str, Any]) -> bool:
-    return Path(out, SETTINGS).exists() and Folder.open(out).settings == stored
+def _code_named(stored: dict[str, Any]) -> list[str]:
+    """The modules that a stored study would import, and any cluster that it would join."""
+    problem, fixed, lists = stored["problem"], stored["settings"], _lists(stored["vary"])
+    given = {name: [fixed.get(name), *lists.get(name, ())] for name in ("policy", "behaviour", "ray")}
+    envs = [] if is_log(problem, {*fixed, *lists}) else [problem]
+    clusters = filter(None, [*given["ray"], stored.get("ray")])
+    return [*code_named(envs, given["policy"] + given["behaviour"]), *clusters]
+
+
+def _open(
+    writer: Writer, job: Job, grid: list[dict[str, Any]], stored: dict[str, Any], overwrite: bool
+) -> None:
+    """Go on with this very study if the folder holds it, and otherwise start it."""
+    fingerprint, inputs = content_fingerprint(job, grid), files_read(job, grid)
+    if not overwrite and inventory.records(writer.path):
+        held = [Folder.latest(writer.path), Folder.open(writer.path)]
+        alike = [folder for folder in held if folder.settings == stored]
+        for folder in alike:
+            if folder.fingerprint == fingerprint or (not folder.fingerprint and _unchanged(folder, inputs)):
+                writer.reopen(folder, stored)
+                return
+        if alike:
+            raise InputError(
+                f"{writer.path} holds a study with these settings, but its data or code has changed since. "
+                "Choose another --out, or pass --overwrite."
+            )
+    writer.claim("sweep", overwrite, [TABLE], inputs)
+    writer.start(stored, fingerprint=fingerprint)
+
+
+def _unchanged(folder: Folder, inputs: list[Path]) -> bool:
+    """Whether a study that has no fingerprint used no Python object, and no file that is newer than it."""
+    begun = (folder / SETTINGS).stat().st_mtime
+    return OWN not in str(folder.settings) and all(file.stat().st_mtime <= begun for file in inputs)
+
+
+def _higher_is_better(column: str) -> bool:
+    return not column.endswith(("error", "cost"))
 
 
 @dataclass(frozen=True)
@@ -127,6 +151,18 @@ class _Work:
     pool: Pool
     journal: Journal
     progress: Progress | None
+
+    def compare(self) -> tuple[list[Setting], Setting | None, str]:
+        """Every setting, the best one on fresh seeds, and the name of what was measured."""
+        found = self.measure(range(len(self.grid)), "runs")
+        column = next((t["measures"] for t in self.journal.trials.values() if "measures" in t), "")
+        if not (column or any(each.diverged for each in found)):
+            raise InputError(f"Every run failed. {found[0].message}")
+        sign = 1 if _higher_is_better(column) else -1
+        ranked = [
+            (sign * each.mean, -k) for k, each in enumerate(found) if each.sound and each.mean is not None
+        ]
+        return found, self.measure([-max(ranked)[1]], "fresh")[0] if ranked else None, column or "result"
 
     def measure(self, positions: Any, stream: str) -> list[Setting]:
         """Every setting meets the same seeds, which sharpens the comparisons between them."""

@@ -5,6 +5,7 @@ from typer import Argument, Option
 
 from valuefn.cli import flags
 from valuefn.cli.output import finish, working
+from valuefn.cli.progress import add_report
 
 _PROBLEM = "An MDP file, a toy-text or textbook id, or the folder of a certainty-equivalence fit."
 
@@ -28,9 +29,5 @@ def command(
 
     with working():
         analysis = analyze(**given)
-    text = str(analysis)
-    if out:
-        from valuefn.report.build import write_report
-
-        text += f"\n\nThe report is {write_report(out)}"
+    text = f"{analysis}\n\n{add_report(out)}" if out else str(analysis)
     finish(analysis.to_json(), text, as_json)

@@ -42,6 +42,7 @@ def command(
     dates: log_flags.Dates = None,
     encoding: log_flags.Encoding = None,
     header: log_flags.Header = None,
+    trust: flags.Trust = None,
     as_json: flags.Json = False,
 ) -> None:
     """Play a model's policy on fresh seeds, or judge it on a log."""

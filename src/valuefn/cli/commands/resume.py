@@ -15,6 +15,7 @@ def command(
     env: Annotated[str | None, Option("--env", metavar="ENV", help="Its MDP file, if it has moved.")] = None,
     workers: flags.Workers = None,
     ray: flags.Ray = None,
+    trust: flags.Trust = None,
     as_json: flags.Json = False,
 ) -> None:
     """Finish an interrupted run or study, or extend a run.
@@ -25,8 +26,8 @@ def command(
     import valuefn
     from valuefn.store.folder import Folder
 
-    study = Folder.open(run).job == "sweep"
-    if strays := [name for name in given if (name in ("workers", "ray")) != study]:
+    study = Folder.latest(run).job == "sweep"
+    if strays := [name for name in given if name != "trust" and (name in ("workers", "ray")) != study]:
         raise InputError(
             f"--{strays[0].replace('_', '-')} does not apply to a {'study' if study else 'run'}."
         )

@@ -1,0 +1,176 @@
+"""Writing a run folder: one job at a time, whose results replace the old ones only once they are whole.
+
+They grow in a draft, which one rename makes the folder's results. Its files are then moved up. If that is cut
+short, readers still find them, and the next writer finishes it.
+"""
+
+import shutil
+import sys
+from collections.abc import Collection, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from valuefn.errors import InputError
+from valuefn.store import files, inventory, trust
+from valuefn.store.folder import DRAFT, READY, RESUMABLE, SETTINGS, Folder, has_draft, path_of
+from valuefn.store.lock import locked
+
+_LOCK = ".valuefn-lock"
+_LIBRARIES = (
+    "valuefn",
+    "numpy",
+    "scipy",
+    "numba",
+    "gymnasium",
+    "duckdb",
+    "jax",
+    "optax",
+    "equinox",
+    "ale_py",
+)
+
+
+class Writer:
+    """The holder of a run folder's lock. `writer / MODEL` is where to write that file."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = self.place = path
+        self.job = ""
+        self.inputs: Collection[Path] = ()
+
+    def claim(
+        self, job: str, overwrite: bool, exports: Collection[str] = (), inputs: Collection[Path] = ()
+    ) -> None:
+        """Check, before any work is done, that a new job may write its records and these exports.
+
+        The files that it reads, its `inputs`, are never replaced, even if they were the folder's own.
+        """
+        self.job, self.inputs = job, inputs
+        self._check_free([*inventory.RECORDS[job], *exports])
+        if not overwrite and inventory.records(self.path):
+            raise InputError(f"{self.path} already holds results. Choose another --out, or pass --overwrite.")
+
+    def draft(self, settings: dict[str, Any], **more: Any) -> None:
+        """Begin the job's results, out of sight until `publish`."""
+        self.place = self.path / DRAFT
+        with files.writing(self.path):
+            _discard(self.place)
+            self.place.mkdir()
+        versions = {name: metadata.version(name) for name in _LIBRARIES if name in sys.modules}
+        stored = {"job": self.job, "settings": settings, "versions": versions, **more}
+        files.write_json(self / SETTINGS, stored | {"signature": trust.signature(settings)})
+
+    def start(self, settings: dict[str, Any], **more: Any) -> None:
+        """Begin a long job. With no results to lose, it is written in plain sight."""
+        self.draft(settings, **more)
+        if not inventory.records(self.path):
+            self.publish()
+
+    def reopen(self, folder: Folder, settings: dict[str, Any]) -> None:
+        """Go on with a stored job, under these settings."""
+        self.job, self.place = folder.job, folder.path
+        if settings != folder.settings:
+            signature = trust.signature(settings) if folder.is_mine else None
+            stored = files.read_json(self / SETTINGS) | {"settings": settings, "signature": signature}
+            files.write_json(self / SETTINGS, stored)
+
+    def keep(self) -> None:
+        """Work has been saved: if the job stops now, its draft stays, and `resume` goes on with it."""
+        if self.place != self.path:
+            with files.writing(self.path):
+                (self / RESUMABLE).touch()
+
+    def publish(self) -> None:
+        """Make the draft the folder's results."""
+        if self.place != self.path:
+            self._check_free(inventory.RECORDS[self.job])
+            with files.writing(self.path):
+                inventory.relist(self.path, but=filter(self._is_input, inventory.exports(self.path)))
+                files.move(self.place, self.path / READY)
+            self.place = self.path
+            _move_up(self.path)
+
+    def __truediv__(self, name: str) -> Path:
+        return self.place / name
+
+    def _check_free(self, names: Collection[str]) -> None:
+        with files.writing(self.path):
+            own = {*inventory.records(self.path), *inventory.exports(self.path)}
+            for name in names:
+                if self._is_input(name):
+                    raise InputError(f"{self.path / name} is this job's input. Choose another --out.")
+                if (self.path / name).exists() and name not in own:
+                    raise inventory.NotOurs(self.path / name)
+
+    def _is_input(self, name: str) -> bool:
+        file = self.path / name
+        return file.exists() and any(each.exists() and file.samefile(each) for each in self.inputs)
+
+
+def writing(out: str | Path | None) -> AbstractContextManager[Writer | None]:
+    """The folder's one writer, or None if there is no `out`."""
+    return nullcontext() if out is None else _writer(Path(out))
+
+
+@contextmanager
+def resuming(run: Any, job: str) -> Iterator[tuple[Writer, Folder]]:
+    """The folder's one writer, and the stored job to go on with."""
+    Folder.latest(run)  # before any folder is made
+    with _writer(path_of(run)) as writer:
+        folder = Folder.latest(run)
+        if folder.job != job:
+            raise InputError(f"{writer.path} was written by {folder.job}, so it cannot be resumed as {job}.")
+        yield writer, folder
+
+
+@contextmanager
+def _writer(path: Path) -> Iterator[Writer]:
+    """A job that stores nothing leaves no trace."""
+    with files.writing(path):
+        made = [folder for folder in (path, *path.parents) if not folder.exists()]
+    files.make_folder(path)
+    try:
+        with locked(path / _LOCK, path):
+            if (path / DRAFT).is_symlink() or (path / READY).is_symlink():
+                raise InputError(f"{path} has a link in place of {DRAFT} or {READY}. Remove the link.")
+            _move_up(path)
+            try:
+                yield Writer(path)
+            finally:
+                if not has_draft(path):
+                    shutil.rmtree(path / DRAFT, ignore_errors=True)
+    finally:
+        with suppress(OSError):
+            for folder in made:
+                folder.rmdir()
+
+
+def _move_up(path: Path) -> None:
+    """Put a whole draft's files in the place of the old ones. Every step can be taken twice."""
+    ready = path / READY
+    try:
+        if new := inventory.records(ready):
+            fresh = inventory.exports(ready)
+            for name in inventory.exports(path).keys() - fresh.keys():
+                inventory.withdraw(path / name)
+            for name in fresh:
+                inventory.offer(path / name, (ready / name).read_bytes())
+            for name in set(inventory.records(path)) - set(new):
+                (path / name).unlink(missing_ok=True)
+            for name in new:  # the settings are last, and until then say which job the old files are of
+                if (ready / name).exists():
+                    files.move(ready / name, path / name)
+        _discard(ready)
+    except (OSError, InputError) as error:
+        raise InputError(
+            f"The new results are whole, and {path} opens with them, but some of their files are still in "
+            f"{ready}. The next job that writes there moves them up. The cause: {error}"
+        ) from error
+
+
+def _discard(draft: Path) -> None:
+    if draft.exists():
+        (draft / RESUMABLE).unlink(missing_ok=True)
+        shutil.rmtree(draft)

@@ -1,0 +1,100 @@
+"""What a study is given to work on: whether it is a log, and a fingerprint of its content."""
+
+import re
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from valuefn.api.planning import open_policy
+from valuefn.api.trust import code_named
+from valuefn.envs import twins
+from valuefn.envs.mdp import FiniteMDP
+from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
+from valuefn.envs.source import Source
+from valuefn.errors import InputError, require
+from valuefn.logs.settings import Columns, Spelling
+from valuefn.logs.sources import files_of, is_minari, is_path
+from valuefn.plan import OWN
+from valuefn.store.folder import MODEL
+from valuefn.study.fingerprint import fingerprint, is_users
+from valuefn.study.grid import apply, plain
+from valuefn.study.trials import Job
+
+_FILE_NAME = re.compile(r"[^:]*\.[a-z]\w*", re.IGNORECASE)
+
+
+def is_log(problem: Any, names: Collection[str]) -> bool:
+    """Whether the problem is one for `fit`. `names` are those of the fixed and the varied settings."""
+    if {*names} & {*Columns().values(), *Spelling().values()}:
+        return True
+    if not is_path(problem):
+        return not (isinstance(problem, FiniteMDP | gym.Env) or callable(problem))
+    if Path(problem).suffix.lower() in SUFFIXES and Path(problem).is_file():
+        return not _holds_mdp(Path(problem))
+    if problem in gym.registry:
+        return False
+    with suppress(InputError):
+        return is_minari(problem) or bool(files_of(problem))
+    return bool(_FILE_NAME.fullmatch(str(problem)))  # a missing file, as the readers will say
+
+
+def _holds_mdp(path: Path) -> bool:
+    with suppress(InputError):
+        if isinstance(content := read_json_or_npz(path), dict):
+            keys = {key.strip().lower() for key in content}
+            return len(keys & {"p", "r", "start", "probability", "successor"}) > 1
+    return False
+
+
+def files_read(job: Job, grid: list[dict[str, Any]]) -> list[Path]:
+    """The files that the study reads: a log, an MDP, a policy, or an environment's options."""
+    log = files_of(job.problem) if job.fits and not is_minari(job.problem) else []
+    given = _leaves([None if job.fits else job.problem, job.settings, grid])
+    paths = dict.fromkeys(Path(each) for each in given if is_path(each))
+    found = []
+    for path in paths:
+        with suppress(OSError, ValueError):  # text that cannot be a path
+            found += [file for file in (path, path / MODEL) if file.is_file()]
+    return [file for file in log if file.is_file()] + found
+
+
+def content_fingerprint(job: Job, grid: list[dict[str, Any]]) -> str:
+    """A hash of what the stored settings only name: files, Python objects, and the user's own modules."""
+    given = list(_leaves([job.settings, grid]))
+    objects = [each for each in given if not isinstance(each, str) and OWN in str(plain(each))]
+    content = _table(job.problem) if job.fits else _code(job, grid)
+    return fingerprint([content, *objects], files_read(job, grid))
+
+
+def _table(log: Any) -> Any:
+    """A log that is not in files of its own."""
+    if is_minari(log):
+        return require("valuefn.logs.minari", "minari").as_table(log)
+    return None if files_of(log) else log.collect() if hasattr(log, "collect") else log
+
+
+def _code(job: Job, grid: list[dict[str, Any]]) -> list[Any]:
+    """The environment, and the policies that are named as `module:function`."""
+    runs = [apply(job.settings, parameters) for parameters in grid]
+    named = {str(run[role]) for run in runs for role in ("policy", "behaviour") if is_path(run.get(role))}
+    policies = [open_policy(Path(name)) for name in code_named(policies=sorted(named))]
+    if not is_path(job.problem):
+        return [job.problem, *policies]
+    source = Source(job.problem, runs[0].get("env_args"))
+    env = source.open()
+    source.release(env)
+    spec = env.unwrapped.spec
+    own = [type(layer) for layer in twins.layers(env) if is_users(type(layer))]
+    made = [own, source.limit, spec.entry_point, spec.kwargs] if spec else []
+    return [*made, *policies]
+
+
+def _leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, Mapping | list | tuple):
+        for item in value.values() if isinstance(value, Mapping) else value:
+            yield from _leaves(item)
+    else:
+        yield value
