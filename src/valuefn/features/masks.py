@@ -3,6 +3,7 @@
 import functools
 import math
 from collections.abc import Mapping, Sequence
+from itertools import accumulate, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -27,10 +28,11 @@ def joint_mask(space: Space[Any], counts: Sequence[int], mask: Any) -> Bools:
     """
     if isinstance(space, spaces.Discrete):
         return _choices(np.asarray(mask).reshape(counts))
-    rows, ends = _rows(space, counts, mask), np.cumsum(counts)
+    rows, ends = _rows(space, counts, mask), list(accumulate(counts))
     entries = np.concatenate(rows)
-    if len(entries) == ends[-1] and np.isin(np.cumsum([len(row) for row in rows]), ends).all():
-        return functools.reduce(np.logical_and.outer, map(_choices, np.split(entries, ends[:-1]))).ravel()
+    if len(entries) == ends[-1] and set(accumulate(map(len, rows))) <= set(ends):
+        axes = (_choices(entries[start:end]) for start, end in pairwise([0, *ends]))
+        return functools.reduce(np.logical_and.outer, axes).ravel()
     if np.shape(mask) not in (tuple(counts), (math.prod(counts),)):
         raise ValueError("it has the wrong shape")
     return _choices(entries)
