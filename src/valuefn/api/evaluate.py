@@ -12,7 +12,8 @@ from valuefn.api.planning import check_fits
 from valuefn.api.trust import code_named
 from valuefn.arrays import Floats
 from valuefn.envs.acting import Actor, episode
-from valuefn.envs.source import LONGEST_EPISODE, Source, is_atari
+from valuefn.envs.registry import is_atari
+from valuefn.envs.source import LONGEST_EPISODE, Source
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.intervals import of_mean
@@ -100,7 +101,10 @@ def stored_source(folder: Folder, env: Any, env_args: dict[str, Any] | None, tru
         raise InputError("This run does not name its environment. Give it with --env, or env= in Python.")
     if lost := [name for name, value in args.items() if isinstance(value, str) and value == OWN]:
         raise InputError(f"The option {lost[0]} could not be stored. Give it again, in env_args.")
-    return Source(settings["env"] if env is None else env, None if hasattr(env, "step") else args)
+    source = Source(settings["env"] if env is None else env, None if hasattr(env, "step") else args)
+    if not isinstance(env, str):
+        source.check_repeatable("Give the run's own instance as env=, or name it with --env for a new draw.")
+    return source
 
 
 def play(model: Any, source: Source, seed: int, episodes: int, steps: float = np.inf) -> Score:

@@ -10,7 +10,8 @@ import valuefn.batch.methods
 import valuefn.neural.methods  # noqa: F401 (these methods join the family)
 from valuefn.api.load import load
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
-from valuefn.envs.source import Source, search_working_folder
+from valuefn.envs.registry import search_working_folder
+from valuefn.envs.source import Source
 from valuefn.errors import InputError, require, unknown
 from valuefn.features.spaces import is_image, leaves, size_of
 from valuefn.online.trainer import LinearTrainer

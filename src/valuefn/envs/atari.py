@@ -11,11 +11,18 @@ import numpy as np
 
 from valuefn import seeds
 from valuefn.arrays import Array, Arrays, Bools, Ints
+from valuefn.envs.registry import registered
 from valuefn.envs.vector import Seen, Step
 from valuefn.errors import InputError, require
 from valuefn.settings import Count, Natural, Settings, Share
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
+_INHERITED = {
+    "repeat_action_probability": 0.25,
+    "full_action_space": False,
+    "max_num_frames_per_episode": 108_000,
+}
+"""The options that an id decides, and their values where it does not."""
 
 
 class _Options(Settings):
@@ -41,19 +48,17 @@ def is_sticky(id: str, args: Mapping[str, Any]) -> bool:
 
 
 def _registered(id: str) -> dict[str, Any]:
-    require("ale_py", "atari")
-    try:
-        return gymnasium.spec(id.removeprefix("ale_py:")).kwargs
-    except gymnasium.error.Error as error:
-        raise InputError(f"{id} is not an Atari game. {error}") from error
+    """The options that an id stands for."""
+    if not (spec := registered(id)):
+        raise InputError(f"{id} is not an Atari game.")
+    return _INHERITED | spec.kwargs
 
 
 def _emulators(id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> Any:
-    registered = _registered(id)
-    inherited = ("repeat_action_probability", "full_action_space", "max_num_frames_per_episode")
-    options = _Options(**{**{name: registered[name] for name in inherited}, **args})
+    stated = _registered(id)
+    options = _Options(**{**{name: stated[name] for name in _INHERITED}, **args})
     return require("ale_py.vector_env", "atari").AtariVectorEnv(
-        registered["game"],
+        stated["game"],
         count,
         autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
         reward_clipping=False,
@@ -132,14 +137,13 @@ class Game(gymnasium.Env[Array, Any]):
             view.close()
 
 
-def from_pixels(args: Mapping[str, Any]) -> bool:
-    """Whether these options leave a game to be played from its screen, and not from its memory."""
-    return args.get("obs_type") != "ram"
+def from_pixels(id: str, args: Mapping[str, Any]) -> bool:
+    """Whether a game with these options is played from its screen, and not from its memory."""
+    return args.get("obs_type", _registered(id).get("obs_type")) != "ram"
 
 
 def open_game(id: str, **args: Any) -> gymnasium.Env[Any, Any]:
     """An Atari id as a single Gymnasium environment."""
-    if not from_pixels(args):
-        _registered(id)
+    if not from_pixels(id, args):
         return gymnasium.make(id, **args)
     return Game(id, **args)

@@ -4,7 +4,8 @@ import math
 from dataclasses import dataclass
 from typing import Self
 
-from valuefn.envs.source import LONGEST_EPISODE, Source, is_atari
+from valuefn.envs.registry import is_atari
+from valuefn.envs.source import LONGEST_EPISODE, Source
 
 _LONGEST_GAME = 27_000
 """The customary 108,000 frames, at 4 a step."""

@@ -1,24 +1,27 @@
 """Turning whatever the user names as an environment into one that can be opened, again and again."""
 
-import importlib
-import sys
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
+from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 from valuefn.envs import textbook, twins
+from valuefn.envs.drawn import drawn_attribute
 from valuefn.envs.finite import FiniteEnv, finite_twin
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_mdp
 from valuefn.envs.protocol import with_masks
+from valuefn.envs.registry import ATARI, make, registered
 from valuefn.envs.world import World
-from valuefn.errors import InputError, require
+from valuefn.errors import InputError
 from valuefn.settings import convert
 
 LONGEST_EPISODE = 10_000
 """Where an episode is cut when it is played for a score or a log, and has no time limit of its own."""
+_STEADY = ("gymnasium.envs.", ATARI)
+"""Entry points that make the same problem each time, but for FrozenLake with no map."""
 
 
 class Source:
@@ -27,7 +30,7 @@ class Source:
     def __init__(self, env: Any, args: dict[str, Any] | None = None) -> None:
         self.args = dict(args or {})
         self.single = isinstance(env, gym.Env)
-        """Whether `open` gives the user's one instance each time."""
+        """Whether `open` gives one and the same instance each time."""
         self.id: str | None = None
         """What opens it again in another process, if anything does."""
         name = env.name if isinstance(env, Path) else env if isinstance(env, str) else None
@@ -40,6 +43,8 @@ class Source:
         if self.single and self.args:
             raise InputError("env_args cannot change an environment that is already made.")
         self._given = env
+        self.drawn = self._settle_draw()
+        """An attribute that is drawn anew each time the environment is made. This source keeps one draw."""
         self._probe = probe = self.open()
         self.observation_space, self.action_space = probe.observation_space, probe.action_space
         timers = [layer for layer in twins.layers(probe) if isinstance(layer, gym.wrappers.TimeLimit)]
@@ -48,13 +53,36 @@ class Source:
         self.name: str = name or (spec.id if spec else type(probe.unwrapped).__name__)
         self.release(probe)
 
+    def _settle_draw(self) -> str | None:
+        """Keep to one draw: by an option where that is known, which a run stores, or else by one instance."""
+        if self.single or isinstance(self._given, FiniteMDP):
+            return None
+        spec = registered(self._given) if isinstance(self._given, str) else None
+        if spec and str(spec.entry_point).endswith("toy_text.frozen_lake:FrozenLakeEnv"):
+            options = spec.kwargs | self.args
+            if options.get("desc") is None and options.get("map_name", "4x4") is None:
+                self.args["desc"] = generate_random_map()
+                return "desc"
+        if spec and (str(spec.entry_point).startswith(_STEADY) or spec.namespace == "valuefn"):
+            return None
+        if drawn := drawn_attribute(self.open):
+            self._given, self.single = self.open(), True
+        return drawn
+
+    def check_repeatable(self, remedy: str) -> None:
+        """Refuse an environment that will be another problem when it is next made."""
+        if self.drawn:
+            raise InputError(
+                f"{self.name} draws itself anew each time it is made: its {self.drawn} differs. {remedy}"
+            )
+
     def open(self, **more: Any) -> gym.Env[Any, Any]:
         """The environment, made with its options and these."""
         args = self.args | more
         if self.single:
             env = self._given
         elif isinstance(self._given, str):
-            env = _make(self._given, args)
+            env = make(self._given, args)
         elif isinstance(self._given, FiniteMDP):
             limit = convert("max_episode_steps", args.pop("max_episode_steps", -1), int)
             if args:
@@ -71,7 +99,7 @@ class Source:
         return Source(self._given, self.args | more)
 
     def release(self, env: gym.Env[Any, Any]) -> None:
-        """Close what `open` gave, unless it is the user's own."""
+        """Close what `open` gave, unless it is the one instance."""
         if not self.single:
             env.close()
 
@@ -98,28 +126,3 @@ def begin(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
         return env.reset(seed=seed)
     except (ValueError, OverflowError):
         return env.reset(seed=seed % 2**32)
-
-
-def is_atari(name: str | None) -> bool:
-    return name is not None and ("ALE/" in name or "NoFrameskip-" in name)
-
-
-def search_working_folder() -> None:
-    """Let a module that the user names be found in the working folder, where a script does not look."""
-    if "" not in sys.path:
-        sys.path.append("")
-
-
-def _make(name: str, args: dict[str, Any]) -> Any:
-    if is_atari(name):
-        require("ale_py", "atari")
-        return importlib.import_module("valuefn.envs.atari").open_game(name, **args)
-    try:
-        if name.startswith("MinAtar/") and not any(known.startswith("MinAtar/") for known in gym.registry):
-            importlib.import_module("minatar.gym").register_envs()
-        if ":" in name:
-            search_working_folder()
-        return gym.make(name, **{"disable_env_checker": True, **args})
-    except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:
-        options = f" with the options {args}" if args else ""
-        raise InputError(f"Cannot make the environment {name!r}{options}: {error}") from error

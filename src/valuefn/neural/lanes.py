@@ -9,7 +9,8 @@ from valuefn.envs import atari
 from valuefn.envs.acting import Actor, Following
 from valuefn.envs.fleet import TwinLanes
 from valuefn.envs.recall import Recall, Recalling
-from valuefn.envs.source import Source, is_atari
+from valuefn.envs.registry import is_atari
+from valuefn.envs.source import Source
 from valuefn.envs.vector import GymLanes, Lanes
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
@@ -30,7 +31,7 @@ class Opener:
                 raise InputError(f"{'--memory' if plan.memory else 'dqn'} plays the environment, not a twin.")
             plan = plan.replace(twin=False)
         self.experience = experience = Experience(plan, source, method.control)
-        self.game = method.control and is_atari(source.id) and atari.from_pixels(source.args)
+        self.game = method.control and is_atari(source.id) and atari.from_pixels(str(source.id), source.args)
         self.actions = experience.actions if method.control else Actions(Discrete(1))
         self.recall = plan.memory and Recall(plan.memory, source.observation_space, len(experience.actions))
         mdp = experience.mdp

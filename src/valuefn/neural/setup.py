@@ -96,6 +96,7 @@ def _filled(plan: Plan, source: Source, opener: Opener, inputs: Inputs) -> Plan:
     recipe = defaults.recipe_for(given, plan.preset, inputs, opener.game)
     network = defaults.network_for(plan.features, recipe, inputs)
     if opener.single and given.envs not in (None, 1):
+        source.check_repeatable("So only one copy of it is played. Leave out envs, or fix what is drawn.")
         raise InputError(
             "One environment instance, or one policy with memory, cannot be played as several. "
             "Leave out envs, or pass an id or a factory."

@@ -8,12 +8,14 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+import gymnasium as gym
 import numpy as np
 
 from valuefn.api.driver import Driver
 from valuefn.api.planning import make_plan, trainers
 from valuefn.arrays import Floats
 from valuefn.cluster import share_gpu
+from valuefn.envs.registry import registrations
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
@@ -67,6 +69,14 @@ class Job:
     measure: Measure
     fits: bool
     parcels: dict[str, Any] | None = None
+
+    def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        """It travels with the ids that it may use, since a worker has not run the user's script."""
+        return vars(self), {} if self.fits else registrations(self.problem)
+
+    def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
+        vars(self).update(state[0])
+        gym.registry.update(state[1])
 
     def packed(self, grid: list[dict[str, Any]]) -> "Job":
         """The job with every file that it names."""
@@ -130,6 +140,7 @@ def rehearse(job: Job, grid: list[dict[str, Any]]) -> None:
 
 def _plan(problem: Any, settings: dict[str, Any]) -> tuple[Plan, Source, dict[str, Any]]:
     source = Source(problem, settings.get("env_args"))
+    source.check_repeatable("A study needs one problem. Fix what is drawn, or pass one instance.")
     plan, rest = make_plan(source, settings)
     return plan, source, rest
 
