@@ -100,7 +100,8 @@ class LinearModel:
 
     def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
         """The values of the agent's own flat states and, for control, their greedy actions' positions."""
-        last, best = (self._masked(self._rate(states, best), states, []) for best in (False, True))
+        masks = [None] * len(states)
+        last, best = (self._masked(self._rate(states, best), states, masks) for best in (False, True))
         return last.max(axis=1), best.argmax(axis=1) if self.control else None
 
     def _rate(self, states: Floats, best: bool = False) -> Floats:
@@ -111,9 +112,10 @@ class LinearModel:
 
     def _masked(self, q: Floats, observed: Floats, masks: list[Any]) -> Floats:
         """Values with −∞ for forbidden actions. A mask of None is that of the state in training."""
-        if not self.control or (not self._seen and all(mask is None for mask in masks)):
+        unstated = [mask is None for mask in masks]
+        if not self.control or (not self._seen and all(unstated)):
             return q
-        usual = self._seen.allowed_in(observed) if self._seen else np.ones(q.shape, bool)
+        usual = self._seen.allowed_in(observed) if self._seen and any(unstated) else np.ones(q.shape, bool)
         return np.where(self.actions.allowed_each(masks, usual), q, -np.inf)
 
     def _states(self, rows: Floats, actions: Sequence[Any] = (), rewards: Sequence[float] = ()) -> Floats:
