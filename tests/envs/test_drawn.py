@@ -66,15 +66,12 @@ def test_bookkeeping_and_the_state_of_an_episode_are_no_draw():
     assert not Source(Untidy).single
 
 
-def test_a_random_lake_is_stored_with_its_run():
-    vf.train(
-        "FrozenLake-v1",
-        env_args={"map_name": None, "is_slippery": False},
-        initial=1,
-        steps=200_000,
-        out="run",
-    )
-    assert vf.resume("run", steps=210_000).score.mean_return == vf.evaluate("run").mean_return == 1
+def test_the_seed_draws_a_random_lake_which_is_stored_with_the_run():
+    options = {"env_args": {"map_name": None}, "steps": 1000}
+    first = vf.train("FrozenLake-v1", seed=1, out="run", **options)
+    again, other = (vf.train("FrozenLake-v1", seed=seed, **options) for seed in (1, 2))
+    lakes = [run.source.open().unwrapped.desc.tolist() for run in (first, again, vf.resume("run"), other)]
+    assert lakes[0] == lakes[1] == lakes[2] != lakes[3]
 
 
 def test_a_draw_that_is_gone_is_not_silently_replaced(monkeypatch):

@@ -77,7 +77,7 @@ def evaluate(
         load(run, features=features) if stored else None if run == "uniform" else getattr(run, "model", run)
     )
     if env is not None:
-        source = Source(env, env_args)
+        source = Source(env, env_args, seed)
     elif stored:
         source = stored_source(Folder.open(run), None, env_args, trust)
     elif hasattr(run, "source"):

@@ -56,7 +56,7 @@ def record(
     """
     path, seed = claim_file(out, overwrite), convert("seed", seed, Natural)
     episodes = convert("episodes", episodes, Count | None) or (None if steps else 100)
-    source = Source(env, env_args)
+    source = Source(env, env_args, seed)
     policy = read_policy(policy, source)
     if policy is None and source.mdp:
         policy = source.mdp.followed

@@ -94,7 +94,7 @@ def train(
     with writing(out) as writer:
         if writer:
             writer.claim("train", overwrite, [CURVE])
-        source = Source(env, env_args)
+        source = Source(env, env_args, settings.get("seed"))
         plan, rest = make_plan(source, {"method": method, "features": features, **settings})
         if plan.tensorboard and not writer:
             raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")

@@ -16,7 +16,7 @@ from valuefn.envs.protocol import with_masks
 from valuefn.envs.registry import ATARI, make, registered
 from valuefn.envs.world import World
 from valuefn.errors import InputError
-from valuefn.settings import convert
+from valuefn.settings import Natural, convert
 
 LONGEST_EPISODE = 10_000
 """Where an episode is cut when it is played for a score or a log, and has no time limit of its own."""
@@ -27,7 +27,8 @@ _STEADY = ("gymnasium.envs.", ATARI)
 class Source:
     """An environment id, an MDP or its file, an environment, or a function that makes one."""
 
-    def __init__(self, env: Any, args: dict[str, Any] | None = None) -> None:
+    def __init__(self, env: Any, args: dict[str, Any] | None = None, seed: int | None = None) -> None:
+        """`seed` draws FrozenLake's map, if that is left to chance."""
         self.args = dict(args or {})
         self.single = isinstance(env, gym.Env)
         """Whether `open` gives one and the same instance each time."""
@@ -43,8 +44,8 @@ class Source:
         if self.single and self.args:
             raise InputError("env_args cannot change an environment that is already made.")
         self._given = env
-        self.drawn = self._settle_draw()
-        """An attribute that is drawn anew each time the environment is made. This source keeps one draw."""
+        self.drawn = self._settle_draw(convert("seed", seed or 0, Natural))
+        """An attribute that is drawn anew each time the environment is made. One instance is then kept."""
         self._probe = probe = self.open()
         self.observation_space, self.action_space = probe.observation_space, probe.action_space
         timers = [layer for layer in twins.layers(probe) if isinstance(layer, gym.wrappers.TimeLimit)]
@@ -53,16 +54,15 @@ class Source:
         self.name: str = name or (spec.id if spec else type(probe.unwrapped).__name__)
         self.release(probe)
 
-    def _settle_draw(self) -> str | None:
-        """Keep to one draw: by an option where that is known, which a run stores, or else by one instance."""
+    def _settle_draw(self, seed: int) -> str | None:
+        """Keep to one draw: by an option where one is known, which a run stores, or else by one instance."""
         if self.single or isinstance(self._given, FiniteMDP):
             return None
         spec = registered(self._given) if isinstance(self._given, str) else None
         if spec and str(spec.entry_point).endswith("toy_text.frozen_lake:FrozenLakeEnv"):
             options = spec.kwargs | self.args
             if options.get("desc") is None and options.get("map_name", "4x4") is None:
-                self.args["desc"] = generate_random_map()
-                return "desc"
+                self.args["desc"] = generate_random_map(seed=seed)
         if spec and (str(spec.entry_point).startswith(_STEADY) or spec.namespace == "valuefn"):
             return None
         if drawn := drawn_attribute(self.open):
