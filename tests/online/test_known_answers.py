@@ -164,3 +164,11 @@ def test_a_policy_can_be_a_table_a_function_or_a_saved_model():
         np.testing.assert_allclose(model.predict(range(5)), vf.policy_values(mdp, table), atol=0.12)
     model = vf.train(mdp, "lstd", policy=lambda s: mixed[s], behaviour="uniform", steps=20_000).model
     np.testing.assert_allclose(model.predict(range(5)), vf.policy_values(mdp, mixed), atol=0.15)
+
+
+@pytest.mark.parametrize("seed", range(1, 6))
+def test_optimism_finds_the_way_across_a_random_lake(seed):
+    lake = {"map_name": None, "is_slippery": False}
+    assert (
+        vf.train("FrozenLake-v1", env_args=lake, initial=1, steps=100_000, seed=seed).score.mean_return == 1
+    )
