@@ -6,6 +6,11 @@ import pytest
 from decisions import Toy, bandit
 
 import valuefn as vf
+from valuefn.batch.control import linear
+from valuefn.batch.control.basis import Basis
+from valuefn.batch.control.steps import Steps
+from valuefn.logs.read import read_log
+from valuefn.logs.settings import Columns, Spelling
 
 POLICY = np.array([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8], [0.0, 1.0, 0.0], [0.3, 0.3, 0.4]])
 NEAR = 0.3 * POLICY + 0.7 * Toy().behaviour
@@ -163,3 +168,29 @@ def test_action_names_stay_text_in_a_spreadsheet_and_a_page():
     assert (row.best_action, row.value, row.support) == ("'=1+1", row["value_=1+1"], row["support_=1+1"])
     assert row['value_<script>"'] < row.value
     assert "<script>" not in vf.write_report("run").read_text()
+
+
+def test_held_out_actions_have_no_say_in_the_policy():
+    """No action matters, and states seen once pay best. To copy their actions would double their weight."""
+    rng, count = np.random.default_rng(0), 3000
+    rare = rng.random(count) < 0.3
+    log = pd.DataFrame({"episode": range(count), "action": rng.integers(2, size=count), "propensity": 0.5})
+    log["state"] = np.where(rare, [f"once {i}" for i in range(count)], "often")
+    log["reward"] = 5.0 * rare + rng.normal(size=count)
+    found = vf.fit(log, action="action", propensity="propensity")
+    assert found.verdict == "cannot tell"
+    for each in found.estimates.values():
+        assert each["estimate"] == pytest.approx(found.logged_return, abs=0.25)
+
+
+def test_estimated_propensities_are_those_of_a_converged_regression(monkeypatch):
+    rng, count = np.random.default_rng(0), 3000
+    log = pd.DataFrame(x := rng.normal(size=(count, 4)), columns=list("abcd"))
+    log = log.assign(episode=range(count), action=(x @ rng.normal(size=(4, 8))).argmax(axis=1), reward=1.0)
+    read = read_log(log, Columns(state="a,b,c,d", action="action"), Spelling())
+    steps = Steps.of(read, read.taken)
+    problem = Basis.default(read.episodes, steps).problem(steps)
+    assert problem.behaviour().sum(axis=0) == pytest.approx(np.bincount(log.action), abs=3)
+    monkeypatch.setattr(linear, "_MOST_ITERATIONS", 3)
+    with pytest.raises(vf.InputError, match=r"did not converge.*--propensity"):
+        problem.behaviour()

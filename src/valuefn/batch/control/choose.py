@@ -1,7 +1,7 @@
 """Choosing a policy from some of a log's episodes."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -125,13 +125,3 @@ def _as_far_as_is_sound(
     if outlasts(problem, far.chances, gamma):
         return near, True
     return far if far.changing <= near.changing + 0.01 else near, False
-
-
-def widen(policy: Policy, steps: Steps) -> Policy:
-    """Where a table has no row for a state, let these steps say which actions are usual there."""
-    rater = policy.rater
-    if not rater.basis.tabular:
-        return policy
-    counts = np.vstack([rater.basis.problem(steps).support, rater.spreads[-1]])
-    support = np.where(rater.spreads.any(axis=1, keepdims=True), rater.spreads, counts)
-    return replace(policy, rater=replace(rater, spreads=support))

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.batch.control.basis import Basis, Rater
-from valuefn.batch.control.choose import Chooser, widen
+from valuefn.batch.control.choose import Chooser
 from valuefn.batch.control.improve import Improved
 from valuefn.batch.control.judge import evaluate, judge
 from valuefn.batch.control.model import PolicyModel
@@ -66,7 +66,6 @@ def decide(
     sign = -1.0 if settings.goal == "min" else 1.0
     chooser = Chooser(basis, method, network, episodes.variables, updates, seed)
     policy, found, long = chooser.choose(replace(choosers, rewards=sign * choosers.rewards), settings, gamma)
-    policy = widen(policy, judges)
     if long:
         gamma = found.gamma if given is None else gamma
         notes.append(

@@ -20,6 +20,8 @@ _FULL = 0.15
 """Features of which this share is active are faster to multiply as a plain matrix."""
 _FLOOR = 1e-9
 _RAREST = 0.05
+_MOST_ITERATIONS = 3000
+"""For the logistic regression: ten times what it took on 100,000 rows of a deterministic policy."""
 
 
 @dataclass(frozen=True)
@@ -144,7 +146,7 @@ class Linear:
         return self.blocks.support(self.spreads)
 
     def behaviour(self) -> Floats:
-        """By logistic regression, in coordinates that make it quick to solve."""
+        """The logged policy's probabilities, by logistic regression in coordinates that make it quick to solve."""
         x, counts = self.blocks.matrices[0], self.steps.by_pair()
         squares, directions = np.linalg.eigh(x.T @ x + np.eye(x.shape[1]))
         basis, visits = directions / np.sqrt(squares), counts.sum(axis=1, keepdims=True)
@@ -157,10 +159,14 @@ class Linear:
             return np.sum(pull * w * w) / 2 - np.sum(counts * logs), slope.ravel()
 
         zeros = np.zeros(x.shape[1] * counts.shape[1])
-        w = optimize.minimize(
-            loss, zeros, jac=True, method="L-BFGS-B", options={"maxiter": 50, "ftol": 1e-6}
-        ).x
-        return np.exp(log_softmax(x @ w.reshape(x.shape[1], -1), axis=1))
+        options = {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6}
+        found = optimize.minimize(loss, zeros, jac=True, method="L-BFGS-B", options=options)
+        if found.status == 1:  # out of iterations; 2 is a minimum that rounding keeps it from bettering
+            raise InputError(
+                "The logistic regression that estimates the logged policy did not converge. "
+                "Name the column of its probabilities with --propensity, or use fewer --state columns."
+            )
+        return np.exp(log_softmax(x @ found.x.reshape(x.shape[1], -1), axis=1))
 
     def q(self, weights: Floats) -> Floats:
         return self.blocks.q(weights)
