@@ -6,6 +6,7 @@ from valuefn.batch.encoding import Encoder
 from valuefn.batch.equations import Shuffled
 from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
+from valuefn.errors import InputError
 
 _SAMPLE_VISITS = 200_000
 _SMALL_TABLE = 64
@@ -14,6 +15,8 @@ _PLENTY, _ENOUGH = 100, 4
 _MOST_CELLS = 200_000
 _PAIRED_WORK = 1e10
 _KNOTS = 24
+_MOST_COLUMNS, _MOST_WIDE_CELLS = 2000, 2_000_000
+"""More columns are solved iteratively, which on 20,000 rows of 2,000 had not ended after five minutes."""
 
 
 def candidates(log: Shuffled, plain: bool) -> list[Encoder]:
@@ -31,6 +34,11 @@ def candidates(log: Shuffled, plain: bool) -> list[Encoder]:
         small = table.size <= _SMALL_TABLE and (labelled or visits >= 2 * table.size or _is_whole(table))
         if small or (single and plain) or visits >= _PLENTY * table.size:
             return [table]
+    if (columns := len(episodes.variables)) > _MOST_COLUMNS and columns * visits > _MOST_WIDE_CELLS:
+        raise InputError(
+            f"The state has {columns:,} columns, and the default features take {_MOST_COLUMNS:,}. "
+            "Choose fewer --state columns, or --features mlp."
+        )
     encoders: list[Encoder] = [alone := additive(log)]
     if visits * alone.size * alone.width <= _PAIRED_WORK / 4:
         paired = additive(log, pairs=True)

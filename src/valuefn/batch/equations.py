@@ -26,6 +26,8 @@ _MOST_ENTRIES = 50_000_000
 _MOST_GROUPS = 40
 _MOST_THREADS = 4
 _DENSE_FEATURES, _DENSE_CELLS = 2000, 500
+_DENSE_WHEN_FULL = 4001
+"""Iterating is slow when a third of the features are active. This is enough for 2,000 columns with gaps."""
 _DENSE_BYTES = 2**28
 
 
@@ -35,7 +37,9 @@ def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
 
 
 def is_dense(encoder: Encoder) -> bool:
-    return encoder.size <= (_DENSE_CELLS if encoder.tabular else _DENSE_FEATURES)
+    if encoder.tabular:
+        return encoder.size <= _DENSE_CELLS
+    return encoder.size <= (_DENSE_WHEN_FULL if 3 * encoder.width >= encoder.size else _DENSE_FEATURES)
 
 
 def check_size(size: int, width: int, visits: int) -> None:

@@ -18,14 +18,23 @@ _LEVELS_IN_PAIRS = 12
 _PAIRED_FEATURES = 600
 _BEND, _LEVEL, _PAIR = 3.0, 3.0, 3.0
 """How much the ridge weighs on a line's bends, on a category's levels and on pairs, against 1 on slopes."""
+_LEVELS, _SPLINE, _SLOPE, _SLOPE_OR_GAP = range(4)
+"""The kinds of basis. The first two have a slot a point, and a last one for other labels or for gaps.
+
+The others are a spline of two knots in fewer slots: one for its slope and, if the log has gaps, one for them.
+"""
 
 
 class _Basis(NamedTuple):
-    """The slots of one column: one a point, and a last one for gaps or for the other labels."""
+    """The features of one column."""
 
     column: int
-    smooth: bool
+    kind: int
     points: Floats
+
+    @property
+    def slots(self) -> int:
+        return {_SLOPE: 1, _SLOPE_OR_GAP: 2}.get(self.kind, len(self.points) + 1)
 
 
 @dataclass(frozen=True)
@@ -33,7 +42,7 @@ class Splines:
     """Feature 0 is the constant. Numbers beyond the outer knots count as those knots."""
 
     bases: Ints
-    """One row a basis: its column, whether it is smooth, and where its points start and stop."""
+    """One row a basis: its column, its kind, and where its points start and stop."""
     points: Floats
     """Knots, or the codes of labels, in order."""
     terms: Ints
@@ -45,19 +54,20 @@ class Splines:
     @classmethod
     def of(cls, variables: Sequence[Variable], states: Floats, knots: int, pairs: bool = False) -> Self:
         """Knots at quantiles of these states, and a level for each of their commoner labels."""
-        levels = _LEVELS_IN_ALL // max(1, sum(variable.labels is not None for variable in variables))
-        bases = _bases(variables, states, knots, levels)
+        labelled = sum(variable.labels is not None for variable in variables)
+        bases = _bases(variables, states, knots, max(1, _LEVELS_IN_ALL // max(1, labelled)))
+        if knots == 2:
+            kinds = np.where(np.isnan(states).any(axis=0), _SLOPE_OR_GAP, _SLOPE)
+            bases = [b._replace(kind=kinds[b.column]) if b.kind == _SPLINE else b for b in bases]
         terms = [(i, -1) for i in range(len(bases))]
         if pairs:
             coarse = _coarse_bases(variables, states)
             terms += itertools.combinations(range(len(bases), len(bases) + len(coarse)), 2)
             bases += coarse
-        slots = [len(basis.points) + 1 for basis in bases] + [1]
+        slots = [basis.slots for basis in bases] + [1]
         firsts = np.cumsum([1, *(slots[a] * slots[b] for a, b in terms)])
         stops = np.cumsum([len(basis.points) for basis in bases], dtype=np.int64)
-        rows = [
-            (b.column, b.smooth, stop - len(b.points), stop) for b, stop in zip(bases, stops, strict=True)
-        ]
+        rows = [(b.column, b.kind, stop - len(b.points), stop) for b, stop in zip(bases, stops, strict=True)]
         return cls(
             np.array(rows, np.int64).reshape(-1, 4),
             np.concatenate([[], *(basis.points for basis in bases)]),
@@ -77,7 +87,7 @@ class Splines:
 
     @property
     def width(self) -> int:
-        spans = np.append(1 + self.bases[:, 1], 1)
+        spans = np.append(1 + (self.bases[:, 1] == _SPLINE), 1)
         return 1 + int(spans[self.terms[:, 0]] @ spans[self.terms[:, 1]])
 
     def encode(self, states: Floats) -> tuple[Array, Floats]:
@@ -95,9 +105,11 @@ class Splines:
         return sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csr")
 
     def _roughness(self, basis: int, bends: bool) -> Floats:
-        _, smooth, start, stop = self.bases[basis]
+        _, kind, start, stop = self.bases[basis]
+        if kind in (_SLOPE, _SLOPE_OR_GAP):
+            return np.diag([1.0] if kind == _SLOPE else [1.0, _LEVEL])
         penalty = _LEVEL * np.eye(stop - start + 1)
-        if smooth:
+        if kind == _SPLINE:
             line = np.eye(stop - start)
             slope, bend = np.diff(line, axis=0), np.diff(line, 2, axis=0)
             rough = slope.T @ slope + bends * _BEND * bend.T @ bend
@@ -128,7 +140,8 @@ def _bases(variables: Sequence[Variable], states: Floats, knots: int, levels: in
                     np.unique(known), np.linspace(0, 1, knots - len(points)), method="nearest"
                 )
                 points = np.union1d(points, spread)
-        bases.append(_Basis(column, variable.labels is None and len(points) > 1, points))
+        kind = _SPLINE if variable.labels is None and len(points) > 1 else _LEVELS
+        bases.append(_Basis(column, kind, points))
     return bases
 
 
@@ -136,7 +149,7 @@ def _coarse_bases(variables: Sequence[Variable], states: Floats) -> list[_Basis]
     """The finest bases whose pairs are few enough, or none."""
     for knots in (16, 12, 9, 7, 5, 4, 3, 2):
         bases = _bases(variables, states, knots, min(2 * knots, _LEVELS_IN_PAIRS))
-        slots = np.array([len(basis.points) + 1 for basis in bases])
+        slots = np.array([basis.slots for basis in bases])
         if (slots.sum() ** 2 - slots @ slots) / 2 <= _PAIRED_FEATURES:
             return bases
     return []
@@ -150,7 +163,7 @@ def _encode(
     slots, shares = np.zeros((len(bases) + 1, rows), np.int32), np.zeros((len(bases) + 1, rows))
     for b in range(len(bases)):
         x, own, slot = columns[bases[b, 0]], points[bases[b, 2] : bases[b, 3]], slots[b]
-        if bases[b, 1]:
+        if bases[b, 1] == _SPLINE:
             for knot in own[1:-1]:
                 for row in range(rows):
                     slot[row] += x[row] >= knot
@@ -160,20 +173,27 @@ def _encode(
                 else:
                     low, high = own[slot[row]], own[slot[row] + 1]
                     shares[b, row] = min(max((x[row] - low) / (high - low), 0.0), 1.0)
-        else:
+        elif bases[b, 1] == _LEVELS:
             for row in range(rows):
                 low, span = 0, len(own)
                 while span > 1:
                     low += span // 2 * (own[low + span // 2] <= x[row])
                     span -= span // 2
                 slot[row] = low if own[low] == x[row] else len(own)
+        else:  # the one feature is 1 − share: from 1/2 to −1/2 along the line, and 0 or 1 at a gap
+            gap = int(bases[b, 1] == _SLOPE_OR_GAP)
+            for row in range(rows):
+                if np.isnan(x[row]):
+                    slot[row], shares[b, row] = gap, 1.0 - gap
+                else:
+                    shares[b, row] = 0.5 + min(max((x[row] - own[0]) / (own[1] - own[0]), 0.0), 1.0)
     indices[:, 0], values[:, 0] = 0, 1.0
     place = 1
     for t in range(len(terms)):
         a, b, first = terms[t, 0], terms[t, 1], terms[t, 2]
         stride = 1 if b < 0 else bases[b, 3] - bases[b, 2] + 1
-        for i in range(1 + bases[a, 1]):
-            for j in range(1 if b < 0 else 1 + bases[b, 1]):
+        for i in range(1 + (bases[a, 1] == _SPLINE)):
+            for j in range(1 if b < 0 else 1 + (bases[b, 1] == _SPLINE)):
                 for row in range(rows):
                     one, other = shares[a, row], shares[b, row]
                     indices[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j
