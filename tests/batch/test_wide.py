@@ -37,4 +37,4 @@ def test_the_most_columns_are_solved_directly_and_more_are_refused():
     states[0] = np.nan
     assert is_dense(defaults.additive(single_steps(states[:, 1:])))
     with pytest.raises(InputError, match=r"2,001 columns.*2,000"):
-        defaults.candidates(single_steps(states), plain=False)
+        defaults.candidates(single_steps(states), plain=False, gamma=1.0)

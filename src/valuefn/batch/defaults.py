@@ -1,12 +1,16 @@
 """The features to try when the user names none."""
 
+from functools import partial
+
 import numpy as np
 
+from valuefn.batch.codes import Codes, find_codes
 from valuefn.batch.encoding import Encoder
 from valuefn.batch.equations import Shuffled
 from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
 from valuefn.errors import InputError
+from valuefn.logs.episodes import Variable
 
 _SAMPLE_VISITS = 200_000
 _SMALL_TABLE = 64
@@ -19,7 +23,7 @@ _MOST_COLUMNS, _MOST_WIDE_CELLS = 2000, 2_000_000
 """More columns are solved iteratively, which on 20,000 rows of 2,000 had not ended after five minutes."""
 
 
-def candidates(log: Shuffled, plain: bool) -> list[Encoder]:
+def candidates(log: Shuffled, plain: bool, gamma: float) -> list[Encoder]:
     """A table if states repeat often. Otherwise additive features, with pairs or a table to compare.
 
     With `plain`, the user has named a textbook method, so a single column of labels is always a table.
@@ -39,23 +43,24 @@ def candidates(log: Shuffled, plain: bool) -> list[Encoder]:
             f"The state has {columns:,} columns, and the default features take {_MOST_COLUMNS:,}. "
             "Choose fewer --state columns, or --features mlp."
         )
-    encoders: list[Encoder] = [alone := additive(log)]
+    codes = find_codes(log, partial(additive, log), gamma)
+    encoders: list[Encoder] = [alone := additive(log, codes)]
     if visits * alone.size * alone.width <= _PAIRED_WORK / 4:
-        paired = additive(log, pairs=True)
+        paired = additive(log, codes, pairs=True)
         if paired.paired and visits * paired.size * paired.width <= _PAIRED_WORK:
             encoders.append(paired)
     return [*encoders, table] if table and table.size > _SMALL_TABLE else encoders
 
 
-def additive(log: Shuffled, pairs: bool = False) -> Splines:
+def additive(log: Shuffled, codes: Codes | None = None, pairs: bool = False) -> Splines:
     sample, variables = log.sample(_SAMPLE_VISITS).episodes, log.episodes.variables
     steps = np.flatnonzero(sample.steps)
     numbers = max(1, sum(variable.labels is None for variable in variables))
     budget = 400 if len(log.episodes.rows) < 1e6 else 90
     knots = int(np.clip(budget // numbers, 4 if numbers < 300 else 2, _KNOTS))
-    return Splines.of(
-        variables, sample.states(steps[:: 1 + len(steps) // (2 * _SAMPLE_VISITS)]), knots, pairs
-    )
+    states, codes = sample.states(steps[:: 1 + len(steps) // (2 * _SAMPLE_VISITS)]), codes or Codes()
+    read = [Variable(each.name, ()) if i in codes.unordered else each for i, each in enumerate(variables)]
+    return Splines.of(read, states, knots, pairs, [i for i in codes.columns if i not in codes.unordered])
 
 
 def _is_whole(table: StateTable) -> bool:

@@ -52,7 +52,7 @@ def learn(
         raise InputError(
             f"{method.name} solves for the whole log at once, so it takes no --steps and no schedule."
         )
-    encoders = _encoders(shuffled, method, features)
+    encoders = _encoders(shuffled, method, features, gamma)
     match method:
         case LSTD():
             lams = LAMBDAS if method.lam is None else [method.lam.end]
@@ -77,7 +77,7 @@ def learn(
         solution.lost,
         log.ends,
         range_of(episodes, gamma),
-        _fallback(shuffled, table, solution) if table else None,
+        _fallback(shuffled, table, solution, encoders[0]) if table else None,
         Counts.of(episodes, table) if table and isinstance(method, CertaintyEquivalence) else None,
     )
     return Learned(model, solution, shuffled)
@@ -94,7 +94,7 @@ def discount(log: Log, gamma: float | None) -> float:
     return CONTINUING_GAMMA if gamma is None else gamma
 
 
-def _encoders(log: Shuffled, method: Method, features: Features | None) -> list[Encoder]:
+def _encoders(log: Shuffled, method: Method, features: Features | None, gamma: float) -> list[Encoder]:
     name = features.name if features else None
     if isinstance(method, CertaintyEquivalence) and name not in (None, "table"):
         raise InputError(
@@ -106,7 +106,7 @@ def _encoders(log: Shuffled, method: Method, features: Features | None) -> list[
         from valuefn.batch.chosen import Chosen
 
         return [Chosen.of(features, log)]
-    return defaults.candidates(log, plain=method != LSTD())
+    return defaults.candidates(log, plain=method != LSTD(), gamma=gamma)
 
 
 def whole_table(episodes: Episodes) -> StateTable:
@@ -120,9 +120,11 @@ def whole_table(episodes: Episodes) -> StateTable:
     return table
 
 
-def _fallback(log: Shuffled, table: StateTable, solution: Solution) -> tuple[Splines, np.ndarray]:
+def _fallback(
+    log: Shuffled, table: StateTable, solution: Solution, simplest: Encoder
+) -> tuple[Splines, np.ndarray]:
     """Additive features fitted to a table's values, so that a new mix of known parts gets a fair one."""
-    splines = defaults.additive(log)
+    splines = simplest if isinstance(simplest, Splines) else defaults.additive(log)
     cells = np.flatnonzero(~solution.lost | solution.lost.all())
     cells = cells[:: 1 + len(cells) // _FALLBACK_CELLS]
     x = design(splines, table.states[cells])

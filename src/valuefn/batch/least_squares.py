@@ -92,6 +92,16 @@ def solve(
     raise _unsound(probe, encoder, weights, ridge)
 
 
+@threadpool_limits.wrap(1, "blas")
+def pilot(log: Shuffled, probe: Probe, encoder: Encoder, gamma: float) -> Floats:
+    """A row of weights for each fold left out, from a quick fit to the returns with a chosen ridge."""
+    equations = Equations(log, encoder, Target(gamma, 1.0), FOLDS)
+    trials = _trials(equations, probe, _ridges(encoder, None, len(log.episodes.rows), fine=False))
+    best = min(trials, key=lambda trial: probe.own_error(trial.values))
+    folds = map(equations.without_fold, range(FOLDS))
+    return np.nan_to_num([system.solve(best.ridge, np.zeros(encoder.size)) for system in folds])
+
+
 def _search(
     log: Shuffled,
     probe: Probe,

@@ -13,7 +13,7 @@ from valuefn.compiled import threaded_kernel
 from valuefn.logs.episodes import Variable
 from valuefn.store.files import Bundle
 
-_LEVELS_IN_ALL = 800
+LEVELS_IN_ALL = 800
 _LEVELS_IN_PAIRS = 12
 _PAIRED_FEATURES = 600
 _BEND, _LEVEL, _PAIR = 3.0, 3.0, 3.0
@@ -52,10 +52,23 @@ class Splines:
     needs_ridge = True
 
     @classmethod
-    def of(cls, variables: Sequence[Variable], states: Floats, knots: int, pairs: bool = False) -> Self:
-        """Knots at quantiles of these states, and a level for each of their commoner labels."""
-        labelled = sum(variable.labels is not None for variable in variables)
-        bases = _bases(variables, states, knots, max(1, _LEVELS_IN_ALL // max(1, labelled)))
+    def of(
+        cls,
+        variables: Sequence[Variable],
+        states: Floats,
+        knots: int,
+        pairs: bool = False,
+        both: Sequence[int] = (),
+    ) -> Self:
+        """Knots at quantiles of these states, and a level for each of their commoner labels.
+
+        The columns of numbers in `both` get levels as well as knots.
+        """
+        labelled = len(both) + sum(variable.labels is not None for variable in variables)
+        bases = _bases(variables, states, knots, levels := max(1, LEVELS_IN_ALL // max(1, labelled)))
+        for column in both:
+            own = _bases([Variable("", ())], states[:, [column]], knots, levels)
+            bases += [basis._replace(column=column) for basis in own]
         if knots == 2:
             kinds = np.where(np.isnan(states).any(axis=0), _SLOPE_OR_GAP, _SLOPE)
             bases = [b._replace(kind=kinds[b.column]) if b.kind == _SPLINE else b for b in bases]
@@ -84,6 +97,12 @@ class Splines:
     @property
     def paired(self) -> bool:
         return bool((self.terms[:, 1] >= 0).any())
+
+    @property
+    def levelled(self) -> list[int]:
+        """The columns in which several values have a level of their own."""
+        columns, kinds, starts, stops = self.bases.T
+        return np.unique(columns[(kinds == _LEVELS) & (stops - starts > 1)]).tolist()
 
     @property
     def width(self) -> int:

@@ -1,0 +1,86 @@
+"""Finding the columns of numbers that are really labels, such as the codes of stores."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from valuefn.arrays import Floats, Ints
+from valuefn.batch import least_squares
+from valuefn.batch.equations import FOLDS, Shuffled
+from valuefn.batch.splines import LEVELS_IN_ALL, Splines
+from valuefn.batch.validation import Probe, evaluate
+
+_SAMPLE_VISITS = 100_000
+_CLEAR = 4.0
+"""The z-score that shows codes. Each pair of episodes counts twice in it, so this is 2.8 standard errors."""
+_BETTER = 0.995
+"""The share of the error to which levels must bring it. On the turbofan log's cycles they gain less."""
+_UNORDERED = 1.0
+"""Half of von Neumann's ratio for effects in a random order, which is 2. A smooth trend has nearly 0."""
+
+
+@dataclass(frozen=True)
+class Codes:
+    """Columns of numbers in which each value gets a level."""
+
+    columns: Sequence[int] = ()
+    unordered: Sequence[int] = ()
+    """Those of them that need no spline beside the levels."""
+
+
+def find_codes(log: Shuffled, build: Callable[[Codes], Splines], gamma: float) -> Codes:
+    """The columns whose levels lower the held-out error of the features that `build` makes.
+
+    Those are tried in which what a spline misses at each value is missed again in held-out episodes.
+    """
+    log = log.sample(_SAMPLE_VISITS)
+    episodes = log.episodes
+    repeating = [
+        place
+        for place, variable in enumerate(episodes.variables)
+        if variable.labels is None and _repeats(episodes.columns[place][episodes.rows[:_SAMPLE_VISITS]])
+    ]
+    if not repeating or len(episodes) < FOLDS:
+        return Codes()
+    probe, splines = Probe.of(log, gamma), build(Codes())
+    weights = least_squares.pilot(log, probe, splines, gamma)
+    returns = probe.returns(values := probe.held_out(splines, weights[:, None])[0])
+    residuals = returns - evaluate(splines, weights.T, probe.states[: len(returns)]).T
+    columns, unordered = [], []
+    for place in repeating:
+        points, codes, counts = np.unique(
+            probe.states[: len(returns), place], return_inverse=True, return_counts=True
+        )
+        if _score(probe, codes, residuals) > _CLEAR:
+            columns.append(place)
+            states = np.where(np.arange(len(episodes.variables)) == place, points[:, None], probe.states[0])
+            effects = evaluate(splines, weights[0], states) + np.bincount(codes, residuals[0]) / counts
+            gaps = np.isnan(points).any()  # only a spline tells a gap from an unseen code
+            if not gaps and np.mean(np.diff(effects) ** 2) > _UNORDERED * effects.var():
+                unordered.append(place)
+    if not columns:
+        return Codes()
+    levels = build(found := Codes(columns, unordered))
+    (tried,) = probe.held_out(levels, least_squares.pilot(log, probe, levels, gamma)[:, None])
+    return found if probe.error(tried, returns) < _BETTER * probe.error(values, returns) else Codes()
+
+
+def _repeats(column: Floats) -> bool:
+    """Whether the values could be codes: each is seen twice on average, and they are whole or few."""
+    points = np.unique(column[~np.isnan(column)])
+    return 2 < len(points) <= len(column) / 2 and (len(points) <= LEVELS_IN_ALL or not (points % 1).any())
+
+
+def _score(probe: Probe, codes: Ints, residuals: Floats) -> float:
+    """The z-score, over episodes, of each held-out residual times its code's mean residual in training.
+
+    `residuals` has a row for each fold left out.
+    """
+    products = np.zeros(len(codes))
+    for fold, own in enumerate(residuals):
+        held = probe.folds[: len(codes)] == fold
+        means = np.bincount(codes, own * ~held) / np.bincount(codes, ~held).clip(min=1)
+        products[held] = (own * means[codes])[held]
+    products = np.bincount(probe.ends, products).astype(float)
+    return float(products.sum() / (np.linalg.norm(products) or np.inf))
