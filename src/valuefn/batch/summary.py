@@ -4,8 +4,10 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.batch.leaks import find_leaks, leak_notes
 from valuefn.batch.learn import Learned
 from valuefn.batch.model import LogModel
+from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
 from valuefn.logs.episodes import Episodes
 from valuefn.logs.read import Log
@@ -53,10 +55,24 @@ def summarise(log: Log, method: Method, learned: Learned) -> dict[str, Any]:
         count = int(model.lost.sum())
     else:
         count = len(lost := _never_left(episodes))
+    codes, leaks = _numbers_as_labels(model), find_leaks(episodes, model.gamma)
+    told = [
+        f"Each number in {name!r} has a level of its own, like a label, since held-out episodes show that "
+        "near numbers differ."
+        for name in codes
+    ]
     return summary | {
+        "numbers_as_labels": codes,
+        "leaks": leaks,
         "undetermined": lost[:_LISTED_STATES],
-        "notes": log.notes + _warnings(log, learned, lost, count),
+        "notes": log.notes + told + leak_notes(leaks) + _warnings(log, learned, lost, count),
     }
+
+
+def _numbers_as_labels(model: LogModel) -> list[str]:
+    splines = model.fallback[0] if model.fallback else model.encoder
+    variables = [model.variables[i] for i in splines.levelled] if isinstance(splines, Splines) else []
+    return [variable.name for variable in variables if variable.labels is None]
 
 
 def _listed(model: LogModel, table: StateTable, episodes: Episodes) -> list[dict[str, Any]]:

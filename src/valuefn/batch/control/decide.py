@@ -12,6 +12,7 @@ from valuefn.batch.control.judge import evaluate, judge
 from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.control.problem import certain
 from valuefn.batch.control.steps import Steps
+from valuefn.batch.leaks import find_leaks, leak_notes
 from valuefn.batch.learn import CONTINUING_GAMMA, discount
 from valuefn.batch.methods import Choosing
 from valuefn.batch.summary import understood
@@ -114,7 +115,8 @@ def decide(
         "holdout": share,
     }
     ending = {"converged": found.outcome == "settled", "outcome": found.outcome, "iterations": found.rounds}
-    told = {"notes": log.notes + _unsettled(found) + notes}
+    leaks = find_leaks(episodes, gamma)
+    told = {"leaks": leaks, "notes": log.notes + leak_notes(leaks) + _unsettled(found) + notes}
     return model, understood(log) | used_settings | ending | worth | _habits(model, judges, steps) | told
 
 

@@ -146,7 +146,7 @@ class Linear:
         return self.blocks.support(self.spreads)
 
     def behaviour(self) -> Floats:
-        """The logged policy's probabilities, by logistic regression in coordinates that make it quick to solve."""
+        """The logged policy's probabilities, by logistic regression in whitened coordinates."""
         x, counts = self.blocks.matrices[0], self.steps.by_pair()
         squares, directions = np.linalg.eigh(x.T @ x + np.eye(x.shape[1]))
         basis, visits = directions / np.sqrt(squares), counts.sum(axis=1, keepdims=True)
