@@ -26,7 +26,7 @@ PROBLEMS = {
 def trial(name, effect, seed):
     episodes, make = PROBLEMS[name]
     problem = make(np.random.default_rng([seed, 1]), effect)
-    options = {"propensity": "propensity" if seed % 2 else None, "gamma": problem.gamma % 1 or None}
+    options = {"propensity": "propensity" if seed % 2 else "none", "gamma": problem.gamma % 1 or None}
     fit = vf.fit(problem.log(episodes, seed), action="action", **options)
     truth, (low, high) = problem.true_value(fit.model), fit.interval
     return low <= truth <= high, fit.verdict == "better", high - low, truth - fit.logged_return

@@ -15,7 +15,7 @@ from .batch.methods import (
 )
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
-from .errors import Diverged as Diverged, InputError as InputError
+from .errors import Diverged as Diverged, InputError as InputError, UnfamiliarRows as UnfamiliarRows
 from .exact.planning import (
     policy_iteration as policy_iteration,
     policy_values as policy_values,

@@ -14,6 +14,10 @@ class NeedsFeatures(InputError):
     """A model cannot be used without the user's own features, which no file can hold."""
 
 
+class UnfamiliarRows(UserWarning):
+    """A model is asked about labels, gaps or numbers that its log never had."""
+
+
 class Diverged(ArithmeticError):
     """The weights have blown up. The message says what to change."""
 

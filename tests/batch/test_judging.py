@@ -45,7 +45,7 @@ def test_the_intervals_are_those_of_resampling_whole_episodes():
 
 
 @pytest.mark.parametrize("limit", [1000, 3])
-@pytest.mark.parametrize("propensity", ["propensity", None])
+@pytest.mark.parametrize("propensity", ["propensity", "none"])
 def test_every_estimator_finds_the_true_value(limit, propensity):
     toy = Toy()
     found = vf.evaluate_log(NEAR, toy.log(20_000, 1, limit), action="action", propensity=propensity)
@@ -53,8 +53,8 @@ def test_every_estimator_finds_the_true_value(limit, propensity):
         assert each["estimate"] == pytest.approx(toy.worth(NEAR), abs=0.75 * np.ptp(each["interval"]))
         assert np.ptp(each["interval"]) < 0.25 < abs(toy.worth(NEAR) - found.logged_return)
     assert found.logged_return == pytest.approx(toy.worth(toy.behaviour), abs=0.08)
-    assert found.propensities == ("logged" if propensity else "estimated")
-    assert ("are estimated" in str(found)) == (not propensity)
+    assert found.propensities == ("estimated" if propensity == "none" else "logged")
+    assert ("are estimated" in str(found)) == (propensity == "none")
 
 
 def test_intervals_cover_and_useless_actions_are_not_called_better():
@@ -118,6 +118,26 @@ def test_episodes_that_chose_the_policy_never_judge_it():
     assert (fresh.judged_episodes, fresh.propensities) == (300, "estimated")
     with pytest.raises(vf.InputError, match="did not choose it"):
         vf.evaluate_log(vf.fit(log, **LOGGED, holdout=0), log)
+
+
+@pytest.mark.parametrize("grown", [0.2, 1.0])
+def test_episodes_that_have_grown_since_never_judge_it(grown):
+    later = Toy().log(300)
+    growing = later.episode < 300 * grown
+    earlier = later[~growing | (later.groupby("episode").cumcount() < 3)]
+    fit = vf.fit(earlier, **LOGGED, gamma=0.9)
+    assert vf.evaluate_log(fit, later).judged_episodes == fit.judged_episodes
+
+
+def test_a_column_named_propensity_is_used_unless_declined():
+    log = Toy().log(100)
+    assert vf.fit(log, action="action").propensities == vf.fit(log, **LOGGED).propensities != "estimated"
+    assert vf.fit(log, action="action", propensity="none").propensities == "estimated"
+
+
+def test_a_mistyped_terminal_value_is_refused():
+    with pytest.raises(vf.InputError, match="Unknown --terminal value 'clsed'"):
+        vf.evaluate_log("uniform", Toy().log(100).assign(stage="closed"), terminal="stage=clsed")
 
 
 def test_a_bad_policy_is_worse():

@@ -34,6 +34,8 @@ def test_sums_over_files_equal_the_local_fit(monkeypatch, walks):
         same("tickets-*.csv", **TICKETS, state="stage,priority,@elapsed", lam=0.5, ridge=1)
         monkeypatch.setattr(spread, "_SAMPLE_VISITS", 200)
         assert "from every row" in str(same("walk-*.parquet", lam=0.5, features="table"))
+        with pytest.raises(vf.InputError, match="Did you mean 'closed'"):
+            vf.fit("tickets-*.csv", **TICKETS | {"terminal": "stage=clsed"}, state="stage", ray="local")
         with pytest.raises(vf.InputError, match="rows in several files"):
             vf.fit("torn-*.parquet", ray="local")
     with pytest.raises(vf.InputError, match="least-squares sums"):

@@ -100,3 +100,20 @@ def test_minari(tmp_path, monkeypatch):
         dataset = minari.create_dataset_from_buffers("walk-v0", buffers, **spaces)
     expected = [(0, 1, GOES_ON), (1, 2, TERMINATES), (0, 1, GOES_ON), (1, 2, GOES_ON), (2, 0, STOPS)]
     assert visits(dataset) == visits("minari:walk-v0") == visits(tmp_path / "walk-v0") == expected
+
+
+def test_minari_with_text_and_a_key_named_reward(tmp_path, monkeypatch):
+    minari, spaces = pytest.importorskip("minari"), pytest.importorskip("gymnasium.spaces")
+    from minari.data_collector import EpisodeBuffer
+
+    monkeypatch.setenv("MINARI_DATASETS_PATH", str(tmp_path))
+    seen = {"mission": ["go"] * 3, "reward": np.array([7, 8, 9])}
+    flags = {"terminations": [False, True], "truncations": [False, False]}
+    buffer = EpisodeBuffer(observations=seen, actions=np.zeros(2, int), rewards=[1.0, 2.0], **flags)
+    space = spaces.Dict(mission=spaces.Text(5), reward=spaces.Discrete(10))
+    with pytest.warns(UserWarning):
+        dataset = minari.create_dataset_from_buffers(
+            "talk-v0", [buffer], observation_space=space, action_space=spaces.Discrete(2)
+        )
+    assert visits(dataset) == [(7, 1, GOES_ON), (8, 2, TERMINATES)]
+    assert "mission" in read(dataset).notes[0]

@@ -1,8 +1,10 @@
 """A file as people save it gives the clean file's episodes, or a message that names the cause."""
 
+import errno
 import gzip
 import re
-from datetime import datetime
+import shutil
+from datetime import datetime, timedelta
 
 import pandas as pd
 import polars as pl
@@ -10,7 +12,6 @@ import pyarrow as pa
 import pytest
 
 from valuefn import InputError
-from valuefn.logs import table
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 
@@ -21,6 +22,7 @@ NA,2024-01-02 09:00:00,new,1.5,2.25
 NA,2024-01-20 15:00:00,010,2.5,0
 007,2024-02-01 10:30:00,10,4,3
 """
+DATE = r"2024-\S+ [\d:]+"
 COLUMNS = Columns(episode="case id", time="at", state="stage,size,@elapsed", reward="cost")
 EXPECTED = [
     [("new", None, 0, 1000.5), ("10", 4, 29, 3)],
@@ -43,8 +45,12 @@ def saved(tmp_path, text, name="log.csv"):
     return tmp_path / name
 
 
+def since(date, *origin):
+    return datetime.fromisoformat(date) - datetime(*origin)
+
+
 def dated(form):
-    return re.sub(r"2024-\S+ [\d:]+", lambda found: datetime.fromisoformat(found[0]).strftime(form), CLEAN)
+    return re.sub(DATE, lambda found: datetime.fromisoformat(found[0]).strftime(form), CLEAN)
 
 
 SAME = {
@@ -66,6 +72,27 @@ SAME = {
     "month names": dated("%d %b %Y %H:%M:%S"),
     "slashes": dated("%Y/%m/%d %H:%M:%S.000"),
     "offsets": dated("%Y-%m-%dT%H:%M:%SZ").replace("15:00:00Z", "17:00:00+02:00"),
+    "zone names": dated("%Y-%m-%d %H:%M:%S GMT").replace("15:00:00 GMT", "16:00:00 BST"),
+    "one zone throughout": dated("%d.%m.%Y %H:%M IST"),
+    "compact": dated("%Y%m%dT%H%M"),
+    "compact digits": dated("%Y%m%d%H%M%S"),
+    "in words": dated('"%A, %B %d, %Y at %I:%M%p"').replace("PM", " p.m."),
+    "year first, twelve hours": dated("%Y-%m-%d %I:%M %p"),
+    "epoch seconds": re.sub(
+        DATE, lambda x: str(since(x[0], 1970, 1, 1).days * 86400 + since(x[0], 1970, 1, 1).seconds), CLEAN
+    ),
+    "spreadsheet serials": re.sub(DATE, lambda x: str(since(x[0], 1899, 12, 30) / timedelta(1)), CLEAN),
+    "Windows-1252": CLEAN.encode("cp1252"),
+    "UTF-16": CLEAN.replace(",", "\t").encode("utf-16"),
+    "old Mac line ends": CLEAN.replace("\n", "\r"),
+    "currency": CLEAN.replace("2.25", "$2.25").replace("1000.5", '"$1,000.50"').replace(",-1", ",($1.00)"),
+    "units": re.sub(r",(1.5|2.5|3|4),", r",\1 kg,", CLEAN),
+    "percentages": re.sub(r",(1.5|2.5|3|4),", lambda x: f",{float(x[1]) * 100:g}%,", CLEAN),
+    "trailing minus": CLEAN.replace(",-1", ",1-"),
+    "full-width digits": CLEAN.replace("2.25", "２.２５"),
+    "a total": CLEAN + "Total,,,11,1004.75\n",
+    "a repeated header": CLEAN.replace("\n7,", "\n" + CLEAN.splitlines()[0] + "\n7,"),
+    "a label in capitals": CLEAN.replace("new", "NEW", 1),
 }
 
 
@@ -103,8 +130,15 @@ REFUSED = {
     "'at' has 'soon'.* line 4.*--dates": CLEAN.replace("2024-01-04 00:00:00", "soon"),
     "'case id' is empty on line 4": CLEAN.replace("\n7,", "\n,"),
     "--reward column 'cost'. Did you mean 'costs'": CLEAN.replace("cost", "costs"),
-    "line 4.*--encoding": CLEAN.encode("cp1252"),
-    "not utf-8.*--encoding": CLEAN.encode("utf-16"),
+    "line 1 .*--encoding": CLEAN.replace("é", "e").encode("utf-16-le"),
+    "'1.000'.*--decimal": "case id;at;stage;size;cost\n1;1;a;1;1.000\n",
+    "9999-12-31 on line 6.*unfinished": CLEAN.replace("2024-02-01", "9999-12-31"),
+    "1900-01-01 on line 2": CLEAN.replace("2024-01-02 09", "1900-01-01 00"),
+    "zone IST has several meanings": dated("%Y-%m-%d %H:%M IST").replace("IST", "UTC", 1),
+    "rounded its long numbers": CLEAN.replace("007", "1.23457E+15"),
+    "'a' and 'A'|'A' and 'a'.*--case": CLEAN.replace("new", "a", 1).replace("new", "A"),
+    "'cost' has '€2.25'": CLEAN.replace("2.25", "€2.25").replace("1000.5", "$1000.5"),
+    "'size' has '5%'": CLEAN.replace("2.5,0", "5%,0") + "8,2024-01-04,a,7.5,1\n",
     "quotation mark": CLEAN.replace("é", '"é'),
     "'1,000'.*--decimal": "case id;at;stage;size;cost\n1;1;a;1;1,000\n",
     "no rows": CLEAN.splitlines()[0],
@@ -119,8 +153,8 @@ def test_a_fault_is_named(tmp_path, message):
 
 
 def test_the_flags_that_settle_it(tmp_path):
-    assert episodes(saved(tmp_path, CLEAN.encode("cp1252")), encoding="cp1252") == EXPECTED
-    assert episodes(saved(tmp_path, CLEAN.encode("utf-16")), encoding="utf-16") == EXPECTED
+    assert episodes(saved(tmp_path, CLEAN.encode("mac-roman")), encoding="mac-roman") == EXPECTED
+    assert episodes(saved(tmp_path, CLEAN.encode("utf-16-be")), encoding="utf-16-be") == EXPECTED
     assert episodes(saved(tmp_path, dated("%Y%m%d-%H%M")), dates="%Y%m%d-%H%M") == EXPECTED
     assert episodes(saved(tmp_path, AMBIGUOUS), dates="day-first")[0] == EXPECTED[0]
     assert episodes(saved(tmp_path, AMBIGUOUS), dates="month-first")[0][1][2] == 59
@@ -134,9 +168,92 @@ def test_the_flags_that_settle_it(tmp_path):
         (["1", "2", "2,5"], [1, 2, 2.5]),
         (["", "", "word"], ["", "", "word"]),
         (["0.5", "1.5", "NA"], [0.5, 1.5, None]),
+        (["1,000", "2,000", "2,5"], [1, 2, 2.5]),
+        (["950", "1.234", "2,5"], [950, 1234, 2.5]),
     ],
 )
-def test_rows_beyond_the_sample_count(tmp_path, monkeypatch, cells, expected):
-    monkeypatch.setattr(table, "_SAMPLE_ROWS", 2)
-    path = saved(tmp_path, "state;reward\n" + "".join(f"{cell};1\n" for cell in cells))
-    assert [state for state, _ in episodes(path, Columns())[0]] == expected
+def test_the_last_row_counts_as_much_as_the_first(tmp_path, cells, expected):
+    rows = [*[cells[0]] * 5000, *cells[1:]]
+    path = saved(tmp_path, "state;reward\n" + "".join(f"{cell};1\n" for cell in rows))
+    assert [state for state, _ in episodes(path, Columns())[0]][-3:] == expected
+
+
+def test_a_late_letter_tells_the_encoding(tmp_path):
+    path = saved(tmp_path, ("state,reward\n" + "open,1\n" * 40_000 + "fermé,1\n").encode("cp1252"))
+    assert episodes(path, Columns())[0][-1] == ("fermé", 1)
+
+
+def test_each_file_has_its_own_spelling(tmp_path):
+    header, *rows = CLEAN.splitlines(keepends=True)
+    saved(tmp_path, header + "".join(rows[:3]), "1.csv")
+    german = dated("%d.%m.%Y %H:%M").splitlines(keepends=True)[4:]
+    saved(tmp_path, (header + "".join(german)).replace(",", ";").replace("2.5", "2,5"), "2.csv")
+    assert episodes(tmp_path) == EXPECTED
+
+
+def test_a_folder_is_read_without_what_is_hidden_in_it(tmp_path):
+    for name in ("log.csv", ".ipynb_checkpoints/a.csv", "_temporary/0/a.csv", "~$log.xlsx", "._log.csv"):
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        saved(tmp_path, CLEAN if name == "log.csv" else CLEAN.replace("NA", "other"), name)
+    assert episodes(tmp_path) == episodes(tmp_path / "**" / "*.csv") == EXPECTED
+
+
+def test_a_folders_name_gives_only_a_column_that_the_file_lacks(tmp_path):
+    (folder := tmp_path / "reward=7" / "state=north").mkdir(parents=True)
+    pd.DataFrame({"reward": [1, 2]}).to_parquet(folder / "0.parquet")
+    assert episodes(tmp_path, Columns()) == [[("north", 1), ("north", 2)]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "unit", "expected"),
+    [
+        (["9:15 AM", "1:45:00 pm"], "hours", 4.5),
+        (["12:30 AM", "12:30 PM"], "hours", 12),
+        (["0 days 02:00:00", "1 days 03:00:00"], "hours", 25),
+        (["202312", "202402"], "days", 62),
+        (["20240131", "20240201"], "hours", 24),
+        (["2024-03-10 01:00 EST", "2024-03-10 04:00 EDT"], "hours", 2),
+        (["100", "160"], "hours", 60),
+    ],
+)
+def test_the_time_between_two_rows(cells, unit, expected):
+    log = {"episode": [1, 1], "at": cells, "state": ["a", "b"]}
+    assert episodes(log, Columns(time="at", time_to_go=unit)) == [[("a", pytest.approx(expected))]]
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [
+        (["45292.25", "45292.5", "45292.75"], "--dates excel"),
+        (["22:00", "23:00", "01:00"], "pass midnight on row 3"),
+        (["24-01-13", "24-01-20", "24-02-28"], "--dates day-first or --dates %y-%m-%d"),
+    ],
+)
+def test_times_that_could_mean_two_things(cells, message):
+    with pytest.raises(InputError, match=message):
+        episodes({"episode": [1] * 3, "at": cells, "state": [0] * 3}, Columns(time="at", time_to_go="hours"))
+
+
+@pytest.mark.parametrize(
+    ("cells", "options", "labels"),
+    [
+        (["Open", "open", "open", "OPEN ", "open."], {}, ["open"]),
+        (["on  hold", "on hold", "on hold", "ｏｎ hold"], {}, ["on hold"]),
+        (["xXo", "XxO"], {}, ["XxO", "xXo"]),
+        (["k", "K"], {"case": "keep"}, ["K", "k"]),
+        (["k", "k", "K"], {"case": "ignore"}, ["k"]),
+        (["4G", "5G"], {}, ["4G", "5G"]),
+    ],
+)
+def test_which_spellings_are_one_label(cells, options, labels):
+    read = episodes({"state": cells, "reward": [1] * len(cells)}, Columns(), **options)
+    assert sorted({state for state, _ in read[0]}) == labels
+
+
+def test_a_full_temporary_folder_is_named(tmp_path, monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(shutil, "copyfileobj", full)
+    with pytest.raises(InputError, match="TMPDIR"):
+        episodes(saved(tmp_path, CLEAN.encode("utf-16")))

@@ -68,7 +68,7 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) ->
         raise InputError(
             f"This model's values are judged with the columns and γ of its fit. Leave out {name}."
         )
-    read = read_log(log, model.columns, given, model.variables).at_fixed_cut(even=True)
+    read = read_log(log, model.columns, given, model.schema).at_fixed_cut(even=True)
     episodes, notes = read.episodes, list(read.notes)
     values = model.along(episodes)
     completions, steps = values.copy(), episodes.steps

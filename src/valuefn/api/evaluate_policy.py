@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from scipy.special import pdtrc
 
 from valuefn.api.fit import taken_from
 from valuefn.api.fit_text import laid_out, worth
@@ -27,7 +28,7 @@ from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.taken import Action
 from valuefn.settings import Share, convert
 
-_SAME_LOG = 0.9
+_SAME_LOG, _BY_CHANCE = 0.9, 1e-3
 
 
 @dataclass(frozen=True)
@@ -73,19 +74,14 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
     fitted, rounded = isinstance(policy, PolicyModel), _candidates(policy)
     gamma = convert("gamma", options.pop("gamma"), Share | None)
     goal = Choosing(goal=options.pop("goal", getattr(policy, "goal", None))).goal
-    recorded = {"action": "action", "propensity": None if rounded else "propensity"}
-    usual = policy.columns.values() if fitted else {} if "action" in options else recorded
-    strict, options = "propensity" in options, usual | options
+    options = (policy.columns.values() if fitted else {"action": "action"}) | options
+    options |= {"propensity": "none"} if rounded and not options.get("propensity") else {}
     columns = taken_from(options, Columns)
     for name in options:
         raise unknown("option", name, [*Columns().values(), *Spelling().values(), "gamma", "goal"])
     if columns.time_to_go and not goal:
         raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
-    if fitted and len(columns.state) != len(policy.variables):
-        raise InputError(f"The policy's --state has {len(policy.variables)} columns. Give as many, or none.")
-    read = read_log(log, columns, spelling, policy.variables if fitted else (), strict).at_fixed_cut(
-        even=True
-    )
+    read = read_log(log, columns, spelling, policy.schema if fitted else None).at_fixed_cut(even=True)
     assert read.taken
     taken = read.taken.among(rounded or policy.actions, bool(rounded)) if fitted or rounded else read.taken
     steps, notes = prepared(read, Steps.of(read, taken))
@@ -129,11 +125,21 @@ def _candidates(policy: Any) -> tuple[Action, ...]:
 
 
 def _fresh(model: PolicyModel, steps: Steps) -> Any:
-    """The episodes that did not choose the policy. Another log may give the same names to other episodes."""
+    """The episodes that did not choose the policy.
+
+    One that chose it may have grown since, and another log may give its name to another episode. So namesakes
+    are left out if more of them begin as the choosers did than would by chance.
+    """
     keys, contents = model.chosen_by
-    namesakes = np.isin(steps.keys, keys)
-    same = np.isin(steps.keys ^ steps.contents(), keys ^ contents)
-    return np.flatnonzero(~namesakes | (same.sum() < _SAME_LOG * namesakes.sum()))
+    namesakes, beginnings = np.isin(steps.keys, keys), steps.beginnings()
+    matches = np.isin(np.repeat(steps.keys, steps.lengths) ^ beginnings, keys ^ contents)
+    same = np.count_nonzero(steps.totals(matches.astype(float)))
+    kinds, counts = np.unique(contents, return_counts=True)
+    places = np.searchsorted(kinds, beginnings).clip(max=len(kinds) - 1)
+    others = np.where(kinds[places] == beginnings, counts[places], 0) - matches
+    chance = steps.totals(others / max(1, len(keys) - 1))[namesakes].sum()
+    related = same > 0 and (same >= _SAME_LOG * namesakes.sum() or pdtrc(same - 1, chance) < _BY_CHANCE)
+    return np.flatnonzero(~(namesakes & related))
 
 
 def _wishes(policy: Any, variables: Sequence[Variable], actions: Sequence[Action]) -> Callable[[Floats], Any]:

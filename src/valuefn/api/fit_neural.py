@@ -67,9 +67,7 @@ def fit_network(
         stops.append(stop)
         scored.append((judge.values(weights), judge.returns))
     opinions = Opinions(replace(committee, members=tuple(members)))
-    model = NeuralLogModel.of(
-        log.columns, episodes.variables, gamma, opinions, log.ends, range_of(episodes, gamma)
-    )
+    model = NeuralLogModel.of(log.schema, gamma, opinions, range_of(episodes, gamma))
     chosen = {"alpha": str(method.alpha), "steps": round(np.mean(stops)), "batch": method.batch}
     lam = getattr(method, "lam", None)
     solution = Solution(

@@ -8,10 +8,9 @@ import numpy as np
 from valuefn.arrays import Array, Arrays, Floats, Ints
 from valuefn.batch.model import LogModel, inner, margin, stored_bounds
 from valuefn.batch.returns import Bounds
-from valuefn.logs.ends import Ends
-from valuefn.logs.episodes import Episodes, Variable, gather
+from valuefn.logs.episodes import Episodes, gather
 from valuefn.logs.queries import Queries
-from valuefn.logs.settings import Columns
+from valuefn.logs.schema import Schema
 from valuefn.neural.committee import Committee
 from valuefn.neural.fitting import firsts
 from valuefn.store.files import Bundle
@@ -56,38 +55,21 @@ class NeuralLogModel(LogModel):
     encoder: Opinions
 
     @classmethod
-    def of(
-        cls,
-        columns: Columns,
-        variables: tuple[Variable, ...],
-        gamma: float,
-        opinions: Opinions,
-        ends: Ends,
-        bounds: Bounds,
-    ) -> Self:
+    def of(cls, schema: Schema, gamma: float, opinions: Opinions, bounds: Bounds) -> Self:
         count = opinions.size
         return cls(
-            columns,
-            variables,
-            gamma,
-            opinions,
-            np.full(count, 1 / count),
-            np.eye(count),
-            np.zeros(count, bool),
-            ends,
-            bounds,
+            schema, gamma, opinions, np.full(count, 1 / count), np.eye(count), np.zeros(count, bool), bounds
         )
 
     @property
-    def remembers(self) -> bool:  # type: ignore[override]
+    def remembers(self) -> bool:
         return bool(self.encoder.committee.function.width)
 
     def answer(self, queries: Queries, intervals: bool = True) -> Arrays:
         if queries.order is None or queries.starts is None:
             return super().answer(queries, intervals)
-        each = np.empty((len(queries), self.encoder.size))
-        each[queries.order] = self._read_episodes(queries.states, queries.order, queries.starts)
-        chance = self.ends.going_on(gather(queries.states, slice(None)), queries.terminal)
+        each = self._read_episodes(queries.states, queries.order, queries.starts)[queries.places]
+        chance = self.schema.ends.going_on(gather(queries.states, slice(None)), queries.terminal)
         values, margins = chance * each.mean(axis=1).clip(*self.bounds) + 0.0, chance * margin(each)
         low, high = np.clip([values - margins, values + margins], *self.bounds)
         return {"value": values, **({"value_low": low, "value_high": high} if intervals else {})}
@@ -111,13 +93,7 @@ class NeuralLogModel(LogModel):
 
 def open_model(bundle: Bundle, features: Any = None) -> NeuralLogModel:
     data = bundle.data
-    variables = tuple(Variable(name, labels and tuple(labels)) for name, labels in data["variables"])
     committee = Committee.open(inner(bundle, "encoder"), features)
     return NeuralLogModel.of(
-        Columns(**data["columns"]),
-        variables,
-        data["gamma"],
-        Opinions(committee),
-        Ends(**data["ends"]),
-        stored_bounds(bundle),
+        Schema.from_json(data), data["gamma"], Opinions(committee), stored_bounds(bundle)
     )

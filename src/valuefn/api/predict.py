@@ -1,14 +1,14 @@
 """`predict`: a log's rows, with their values."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-import numpy as np
 
 from valuefn.api.load import load
 from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.model import LogModel
-from valuefn.logs.queries import Queries, queries_in
+from valuefn.logs.queries import queries_in
+from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
 from valuefn.logs.sources import open_source
 from valuefn.logs.write import check_format, write_rows
@@ -28,25 +28,22 @@ def predict(
     A fitted policy gives `value`, `best_action` and `support`, and then each action's value and support.
     The columns mean what they did in the fit. `spelling` is as in `fit`, such as `dates="day-first"`.
     A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.
+    The result counts the rows with `unseen` labels, `new_gaps` and numbers `out_of_range`, by column.
     """
     model = model_of(run, features)
     check_format(Path(out))
     path = files.claim_file(out, overwrite)
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
-    if not isinstance(model, LogModel | PolicyModel):
-        from valuefn.api.predict_trained import answer
+    fitted = model.schema if isinstance(model, LogModel | PolicyModel) else None
+    expected = fitted.columns.mentioned() if fitted else ()
+    with open_source(log, given, expected, fitted.reading if fitted else None) as source:
+        if fitted:
+            queries = queries_in(source, fitted, model.remembers)
+            added, unfamiliar = model.answer(queries), fitted.unfamiliar(queries.states)
+        else:
+            from valuefn.api.predict_trained import answer
 
-        with open_source(log, given, ()) as source:
-            write_rows(source, added := answer(model, source), path)
-        return {"rows": len(added["value"]), "path": str(path), "unseen": {}}
-    with open_source(log, given, model.columns.mentioned()) as source:
-        queries = queries_in(source, model.columns, model.variables, model.remembers)
-        write_rows(source, model.answer(queries), path)
-    return {"rows": len(queries), "path": str(path), "unseen": _unseen(model, queries)}
-
-
-def _unseen(model: LogModel | PolicyModel, queries: Queries) -> dict[str, int]:
-    """For each category, how many rows have a label that the fit never saw."""
-    pairs = zip(model.variables, queries.states, strict=True)
-    counts = {each.name: int(np.count_nonzero(codes < 0)) for each, codes in pairs if each.labels is not None}
-    return {name: count for name, count in counts.items() if count}
+            (added, queries), unfamiliar = answer(model, source), Unfamiliar()
+        write_rows(source, added, path, queries.sizes)
+    notes = source.notes + unfamiliar.notes()
+    return {"rows": len(queries), "path": str(path), **asdict(unfamiliar), "notes": notes}

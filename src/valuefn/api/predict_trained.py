@@ -9,14 +9,16 @@ from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.logs.episodes import Variable, chunks, gather
 from valuefn.logs.names import usual_state
-from valuefn.logs.queries import queries_in
+from valuefn.logs.queries import Queries, queries_in
+from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns
 from valuefn.logs.sources import Source
 
 
-def answer(model: Any, source: Source) -> Arrays:
-    """`value`, and for control `best_action`, with every action taken as allowed unless the model knows
-    better.
+def answer(model: Any, source: Source) -> tuple[Arrays, Queries]:
+    """`value` and, for control, `best_action`, with the rows that were read.
+
+    Every action is taken as allowed, unless the model knows better.
     """
     space, state = model.observation_space, usual_state(source.header)
     if getattr(model, "remembers", True):
@@ -26,7 +28,7 @@ def answer(model: Any, source: Source) -> Arrays:
             f"The model's observation has {spaces.size_of(space)} numbers, and the log has {len(state)} "
             "state columns. Name them state_0, state_1 and so on, as `valuefn record` does."
         )
-    queries = queries_in(source, Columns(state=tuple(state)), [Variable(name) for name in state])
+    queries = queries_in(source, Schema(Columns(state=tuple(state)), tuple(map(Variable, state))))
     values, actions = np.empty(len(queries)), list[Any]()
     for part in chunks(len(queries)):
         rows = gather(queries.states, part)
@@ -38,10 +40,10 @@ def answer(model: Any, source: Source) -> Arrays:
         if model.control:
             actions += map(model.act, observations)
     if not actions:
-        return {"value": values}
+        return {"value": values}, queries
     best = spaces.flatten(model.action_space, actions).T
     names = ["best_action"] if len(best) == 1 else [f"best_action_{k}" for k in range(len(best))]
     kinds = [int if axis.levels else float for axis in spaces.axes_of(model.action_space)]
     return {"value": values} | {
         name: each.astype(kind) for name, each, kind in zip(names, best, kinds, strict=True)
-    }
+    }, queries

@@ -68,14 +68,12 @@ def learn(
             solution = incremental.solve(shuffled, encoders[0], method, gamma, steps, seed)
     table = solution.encoder if isinstance(solution.encoder, StateTable) else None
     model = LogModel(
-        log.columns,
-        episodes.variables,
+        log.schema,
         gamma,
         solution.encoder,
         solution.weights,
         solution.resampled,
         solution.lost,
-        log.ends,
         range_of(episodes, gamma),
         _fallback(shuffled, table, solution, encoders[0]) if table else None,
         Counts.of(episodes, table) if table and isinstance(method, CertaintyEquivalence) else None,

@@ -1,7 +1,5 @@
 """What `fit` learned: values for rows like the log's, with their intervals."""
 
-import dataclasses
-from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -16,10 +14,9 @@ from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
 from valuefn.batch.validation import evaluate
 from valuefn.errors import InputError
-from valuefn.logs.ends import Ends
 from valuefn.logs.episodes import Episodes, Variable, chunks, gather
-from valuefn.logs.queries import Queries, read_queries
-from valuefn.logs.settings import Columns, Spelling
+from valuefn.logs.queries import Queries, RowReader
+from valuefn.logs.schema import Schema
 from valuefn.store.files import Bundle
 
 if TYPE_CHECKING:
@@ -27,9 +24,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class LogModel:
-    columns: Columns
-    variables: tuple[Variable, ...]
+class LogModel(RowReader):
     gamma: float
     encoder: Encoder
     weights: Floats
@@ -37,15 +32,12 @@ class LogModel:
     """One row of weights for each group of episodes left out."""
     lost: Bools
     """Which of a table's cells the log could not determine."""
-    ends: Ends
     bounds: Bounds
     """The range of a return, which no value or interval leaves."""
     fallback: tuple[Splines, Floats] | None = None
     """For a table, features and weights for the states that it lacks."""
     counts: Counts | None = None
     control = False
-    remembers = False
-    """Whether a value depends on the rows before it."""
 
     def predict(self, observations: Any, **spelling: Any) -> Floats:
         """One value a row of a table or a file, or one for each state in a sequence.
@@ -65,14 +57,13 @@ class LogModel:
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
         raise InputError("This model was fitted without actions, so it only predicts. Use predict.")
 
-    def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
-        return read_queries(observations, self.columns, self.variables, Spelling(**spelling), self.remembers)
-
     def answer(self, queries: Queries, intervals: bool = True) -> Arrays:
         values, margins = np.empty(len(queries)), np.empty(len(queries) * intervals)
         for part in chunks(len(queries), 2**16):
             states = gather(queries.states, part)
-            chance = self.ends.going_on(states, None if queries.terminal is None else queries.terminal[part])
+            chance = self.schema.ends.going_on(
+                states, None if queries.terminal is None else queries.terminal[part]
+            )
             values[part] = chance * self.values(states) + 0.0
             if intervals:
                 margins[part] = np.where(chance > 0, chance * self.margins(states), 0.0)
@@ -135,11 +126,9 @@ class LogModel:
         encoder = self.encoder.bundle()
         data = {
             "kind": "log",
-            "columns": self.columns.to_json(),
-            "variables": [[variable.name, variable.labels] for variable in self.variables],
+            **self.schema.to_json(),
             "gamma": self.gamma,
             "encoder": encoder.data,
-            "ends": dataclasses.asdict(self.ends),
         }
         arrays = {"weights": self.weights, "resampled": self.resampled, "lost": self.lost}
         arrays |= {"bounds": np.array(self.bounds)} | named("encoder", encoder.arrays)
@@ -189,20 +178,16 @@ def open_encoder(bundle: Bundle, variables: tuple[Variable, ...], features: Any)
 
 def open_model(bundle: Bundle, features: Any = None) -> LogModel:
     data, arrays = bundle.data, bundle.arrays
-    variables = tuple(
-        Variable(name, None if labels is None else tuple(labels)) for name, labels in data["variables"]
-    )
-    encoder = open_encoder(inner(bundle, "encoder"), variables, features)
+    schema = Schema.from_json(data)
+    encoder = open_encoder(inner(bundle, "encoder"), schema.variables, features)
     fallback, counts = inner(bundle, "fallback"), inner(bundle, "counts").arrays
     return LogModel(
-        Columns(**data["columns"]),
-        variables,
+        schema,
         data["gamma"],
         encoder,
         arrays["weights"],
         arrays["resampled"],
         arrays["lost"],
-        Ends(**data["ends"]),
         stored_bounds(bundle),
         (Splines.open(fallback), fallback.arrays["weights"]) if fallback.arrays else None,
         Counts(**counts) if counts else None,

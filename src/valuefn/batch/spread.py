@@ -27,6 +27,7 @@ from valuefn.features.base import Features
 from valuefn.logs.episodes import Episodes, Variable
 from valuefn.logs.pieces import joined, recoded
 from valuefn.logs.read import Log, read_log
+from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of
 from valuefn.online.methods import LSTD, MC
@@ -62,11 +63,11 @@ class _Reading:
     even: bool
     seed: int
 
-    def of(self, file: _File, known: tuple[Variable, ...] = ()) -> Log:
+    def of(self, file: _File, fitted: Schema | None = None) -> Log:
         with tempfile.TemporaryDirectory(prefix="valuefn-") as scratch:
             (copy := Path(scratch, file.path.name)).write_bytes(file.content or b"")
             try:
-                return read_log(copy, self.columns, self.spelling, known, strict=False).at_fixed_cut(
+                return read_log(copy, self.columns, self.spelling, fitted, whole=False).at_fixed_cut(
                     self.even
                 )
             except InputError as error:
@@ -108,6 +109,7 @@ def learn_spread(
                 "by episode, or add to --episode a column that tells the files apart."
             )
         sample = joined(samples, paths)
+        sample.check_terminal()
         learned = learn(sample, method, features, gamma, seed)
         solution, variables = learned.solution, sample.episodes.variables
         encoder = _all_states(samples, tables, variables) if solution.encoder.tabular else solution.encoder
@@ -118,7 +120,7 @@ def learn_spread(
         groups = min(sample.count, _MOST_GROUPS, max(FOLDS, _GROUP_BYTES // (8 * encoder.size**2)))
         target = Target(learned.model.gamma, solution.lam or 0.0, first_visit)
         parts = [Sums(np.zeros((encoder.size,) * 2), np.zeros(encoder.size))] * groups
-        shared = reading, variables, encoder.bundle(), features, target, groups
+        shared = reading, sample.schema, encoder.bundle(), features, target, groups
         low = high = 0.0
         for _, (more, (least, most)) in _results(pool, _add_up, shared, files):
             low, high = min(low, least), max(high, most)
@@ -170,11 +172,11 @@ def _all_states(samples: Any, tables: Any, variables: tuple[Variable, ...]) -> S
 
 
 def _add_up(
-    shared: tuple[_Reading, Any, Bundle, Any, Target, int], file: _File
+    shared: tuple[_Reading, Schema, Bundle, Any, Target, int], file: _File
 ) -> tuple[dict[int, Sums], Bounds]:
     """The sums of each group of episodes, and the range of the file's returns."""
-    reading, variables, stored, features, target, groups = shared
-    episodes, encoder = reading.of(file, variables).episodes, open_encoder(stored, variables, features)
+    reading, schema, stored, features, target, groups = shared
+    episodes, encoder = reading.of(file, schema).episodes, open_encoder(stored, schema.variables, features)
     rng = generator(reading.seed, "groups", file.place)
     members = (rng.permutation(len(episodes)) + rng.integers(groups)) % groups
     sums = {

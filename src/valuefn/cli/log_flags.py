@@ -10,7 +10,11 @@ def _flag(metavar: str, text: str) -> Any:
 
 
 Log = Annotated[
-    list[str], Argument(metavar="LOG", help="CSV, TSV, Parquet or JSON Lines files, a glob, or minari:ID.")
+    list[str],
+    Argument(
+        metavar="LOG",
+        help="CSV, Excel, Parquet, JSON Lines, XES or .npz files, a folder, a glob, or minari:ID.",
+    ),
 ]
 
 Episode = Annotated[list[str] | None, _flag("COL[,COL]", "The columns that the rows of one episode share.")]
@@ -22,6 +26,9 @@ State = Annotated[
 Reward = Annotated[str | None, _flag("COL", "Predict the sum of this column that is still to come.")]
 TimeToGo = Annotated[str | None, _flag("UNIT", "Predict the time left, such as in days, hours or steps.")]
 Terminal = Annotated[str | None, _flag("COL[=VALUE]", "An episode has finished if its last row matches.")]
+EndAt = Annotated[
+    str | None, _flag("last|first", "With first, the first match of --terminal ends an episode.")
+]
 Truncated = Annotated[str | None, _flag("COL", "A flag that marks where an episode was cut short.")]
 NextState = Annotated[
     str | None, _flag("COL[,COL]", "The next state. Columns named next_* are found unasked.")
@@ -37,7 +44,10 @@ Goal = Annotated[str | None, _flag("max|min", "Whether a policy should earn much
 Sep = Annotated[str | None, _flag("CHAR", "The separator, or tab or space, if it is not found.")]
 Decimal = Annotated[str | None, _flag("CHAR", "The decimal mark, . or , where the file leaves it open.")]
 Dates = Annotated[
-    str | None, _flag("HOW", "day-first, month-first, epoch-seconds, number, or a strptime format.")
+    str | None, _flag("HOW", "day-first, month-first, excel, epoch-seconds, number, or a strptime format.")
 ]
-Encoding = Annotated[str | None, _flag("NAME", "The file's encoding, if it is not UTF-8, such as cp1252.")]
+Encoding = Annotated[str | None, _flag("NAME", "The file's encoding, if not UTF-8, UTF-16 or Windows-1252.")]
 Header = Annotated[bool | None, Option("--header/--no-header", help="Whether the file names its columns.")]
+Sheet = Annotated[str | None, _flag("NAME[,NAME]", "The sheets of a workbook that hold the log.")]
+Repeats = Annotated[str | None, _flag("keep|drop", "Whether rows that repeat others are separate events.")]
+Case = Annotated[str | None, _flag("keep|ignore", "Whether letter case tells labels apart.")]

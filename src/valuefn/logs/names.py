@@ -2,12 +2,16 @@
 
 import re
 import unicodedata
+from collections import defaultdict
 from collections.abc import Sequence
+from functools import lru_cache
 
 from valuefn.errors import InputError, unknown
-from valuefn.logs.settings import ELAPSED, STEP, Columns
+from valuefn.logs.settings import ELAPSED, FILE, STEP, Columns
 
-_EPISODE = ("episode", "episode_id")
+XES_CASE, _XES_TIME = "case:concept:name", "time:timestamp"
+_EPISODE = ("episode", "episode_id", XES_CASE)
+_PROPENSITY = ("propensity", "propensities", "pscore")
 _REWARD = ("reward", "rewards")
 _TERMINATED = ("terminated", "terminals", "terminations", "terminal")
 _DONE = ("done", "dones")
@@ -16,20 +20,29 @@ _STATE = re.compile(r"(state|obs|observation)s?\d*")
 USUAL = (*_EPISODE, *_REWARD, *_TERMINATED, *_DONE, *_TRUNCATED, "state", "observation")
 
 
+@lru_cache(maxsize=2**16)
 def fold(name: str) -> str:
     """A name without the case, spacing and punctuation in which headers differ."""
     plain = unicodedata.normalize("NFKC", name).casefold()
     return re.sub(r"[\W_]", "", plain) or plain.strip()
 
 
+@lru_cache(maxsize=16)
+def _places(header: tuple[str, ...]) -> dict[str, list[int]]:
+    places = defaultdict(list)
+    for place, title in enumerate(header):
+        places[fold(title)].append(place)
+    return dict(places)
+
+
 def _matches(name: str, header: Sequence[str]) -> list[int]:
-    exact = [i for i, title in enumerate(header) if title == name]
-    alike = exact or [i for i, title in enumerate(header) if fold(title) == fold(name)]
+    alike = _places(tuple(header)).get(fold(name), [])
+    alike = [i for i in alike if header[i] == name] or alike
     return alike or ([int(name) - 1] if name.isdecimal() and 1 <= int(name) <= len(header) else [])
 
 
 def has(name: str, header: Sequence[str]) -> bool:
-    return bool(_matches(name, header))
+    return name == FILE or bool(_matches(name, header))
 
 
 def position(name: str, header: Sequence[str], flag: str) -> int:
@@ -64,19 +77,19 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
 
     def title(name: str, flag: str) -> str:
         place = position(name, header, flag)
-        return header[place] if header.count(header[place]) == 1 else str(place + 1)
+        return header[place] if _matches(header[place], header) == [place] else str(place + 1)
 
     def titles(names: Sequence[str], flag: str) -> list[str]:
         spread = [each for name in names for each in _spread(name, header)]
-        return list(dict.fromkeys(n if n in (STEP, ELAPSED) else title(n, flag) for n in spread))
+        return list(dict.fromkeys(n if n in (STEP, ELAPSED, FILE) else title(n, flag) for n in spread))
 
     def usual(*names: str) -> str | None:
         return next((title(name, name) for name in names if has(name, header)), None)
 
     episode = titles(columns.episode, "--episode") or list(filter(None, [usual(*_EPISODE)]))
     time = title(columns.time, "--time") if columns.time else None
-    if episode and not columns.episode and not time:
-        time = usual("step")
+    if not time and (found := usual(*_EPISODE)) and found in episode:
+        time = usual(_XES_TIME) or (usual("step") if not columns.episode or FILE in episode else None)
     reward = title(columns.reward, "--reward") if columns.reward else None
     if not reward and not columns.time_to_go and not (reward := usual(*_REWARD)):
         raise InputError(
@@ -91,7 +104,13 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
     truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
     state = titles(columns.state, "--state") or usual_state(header)
     action = title(columns.action, "--action") if columns.action else None
-    propensity = title(columns.propensity, "--propensity") if columns.propensity else None
+    propensity = usual(*_PROPENSITY) if action and not columns.propensity else None
+    if propensity in (*state, action, reward):
+        propensity = None
+    if columns.propensity and (columns.propensity != "none" or has("none", header)):
+        propensity = title(columns.propensity, "--propensity")
+    if columns.end_at == "first" and not terminal:
+        raise InputError("--end-at first needs --terminal, to say which rows end an episode.")
     if not columns.state:
         state = [name for name in state if name != action]
     if action and action in (*state, *episode, time, reward):
@@ -128,14 +147,25 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
 
 
 def _spread(name: str, header: Sequence[str]) -> list[str]:
-    """The positions in a range such as `3-26`, or else the name alone."""
+    """The elements of a vector or record, the positions in a range such as `3-26`, or else the name alone."""
+    if not has(name, header) and (elements := _elements(name, header)):
+        return elements
     span = re.fullmatch(r"(\d{1,6})(?:-|\.\.)(\d{1,6})", name)
     if not span or name in header or int(span[1]) > int(span[2]):
         return [name]
     return [str(i) for i in range(int(span[1]), int(span[2]) + 1)]
 
 
+def _elements(name: str, header: Sequence[str]) -> list[str]:
+    stems = (re.fullmatch(r"(.+?)((_\d+)+|(\[\d+\])+|\.\D.*)", title) for title in header)
+    return [found[0] for found in stems if found and fold(found[1]) == fold(name)]
+
+
 def usual_state(header: Sequence[str]) -> list[str]:
     folded = {fold(name) for name in header}
-    paired = [name for name in header if fold(f"next_{name}") in folded and fold(name) != "action"]
-    return paired or [name for name in header if _STATE.fullmatch(fold(name))]
+    paired = [
+        name
+        for name in header
+        if fold(f"next_{name}") in folded and fold(name).rstrip("s0123456789") != "action"
+    ]
+    return paired or [name for name in header if _STATE.fullmatch(fold(name.partition(".")[0]))]

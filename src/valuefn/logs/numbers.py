@@ -1,90 +1,115 @@
-"""How a column spells its numbers, judged from a sample, and the SQL that reads them.
-
-The SQL gives NULL or NaN for a gap, and infinity for a cell that is not a number.
-"""
+"""Numbers as people write them: with either decimal mark, thousands marks, signs and units."""
 
 import re
 from collections.abc import Iterable, Sequence
 
-from valuefn.errors import InputError
-from valuefn.logs.sources import literal
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-_GAPS = ("", "na", "n/a", "#n/a", "nan", "null", "none", "-", "?", ".")
-_GROUPERS = " \u00a0\u202f'’"
+from valuefn.arrays import Bools, Floats
+
+MARKS = ".,"
+GAPS = ("", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "nat", "null", "none", "\\n", "-", "–", "—", "?", ".")
 _FEW_VALUES = 20
+_UNIT = r"\p{Sc}|%|°?\p{L}[\p{L}/²³]*\.?"
+_WITH_UNIT = (
+    rf"^(?P<sign>[-+(]?) ?(?P<before>[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|CHF)? ?(?P<inner>[-(]?)"
+    rf"(?P<digits>[0-9.,][0-9., ]*?(?:[eE][-+]?[0-9]+)?)(?P<close>[-)]?) ?(?P<after>{_UNIT})?(?P<end>\)?)$"
+)
 
 
 def _pattern(mark: str) -> str:
-    point, group = re.escape(mark), f"[{',' if mark == '.' else '.'}{_GROUPERS}]"
-    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+)"
-    return f"[-+−]?({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?"
+    point, group = re.escape(mark), f"[{MARKS.replace(mark, '')} ]"
+    whole = f"([0-9]+|[1-9][0-9]{{0,2}}({group}[0-9]{{3}})+|[1-9][0-9]?({group}[0-9]{{2}})+{group}[0-9]{{3}})"
+    return f"^[-+]?({whole}({point}[0-9]*)?|{point}[0-9]+)([eE][-+]?[0-9]+)?$"
 
 
-_NUMBER = {mark: re.compile(_pattern(mark)) for mark in ".,"}
-_PADDED = re.compile(r"0[0-9]+")
-
-
-def filled(cells: Iterable[str]) -> list[str]:
-    return [cell for cell in cells if cell.lower() not in _GAPS]
+_NUMBER = {mark: re.compile(_pattern(mark)) for mark in MARKS}
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
-
-
-def holds_numbers(cells: Sequence[str], typed: bool) -> bool:
-    """Whether these distinct cells are quantities, as opposed to labels such as `010`.
-
-    Among many numbers, a few words are faults to report, and do not turn the rest into labels.
-    """
-    cells = filled(cells)
-    numbers = [cell for cell in cells if is_number(cell)]
-    whole = all(cell.isdecimal() for cell in numbers)
-    if whole and (typed or any(_PADDED.fullmatch(cell) or len(cell) > 15 for cell in numbers)):
-        return False
-    enough = len(numbers) > (_FEW_VALUES if whole else 3) and len(numbers) >= 0.75 * len(cells)
-    return enough or (bool(cells) and len(numbers) == len(cells))
-
-
-def is_plain(cells: Sequence[str]) -> bool:
-    """Whether DuckDB's own parser reads all of these as they are meant."""
-    return all(re.fullmatch(r"(-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)?", cell) for cell in cells)
+    return any(pattern.match(cell) for pattern in _NUMBER.values())
 
 
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks without which some of these cells would not be numbers."""
-    fits = ([mark for mark, pattern in _NUMBER.items() if pattern.fullmatch(cell)] for cell in cells)
+    fits = ([mark for mark, pattern in _NUMBER.items() if pattern.match(cell.strip())] for cell in cells)
     return {marks[0] for marks in fits if len(marks) == 1}
 
 
-def decimal_mark(name: str, cells: Sequence[str], elsewhere: set[str]) -> str:
-    """The mark that this column shows, or else the one that other columns show."""
-    if len(shown := marks_shown(cells)) == 2:
-        return max(".,", key=lambda mark: sum(bool(_NUMBER[mark].fullmatch(cell)) for cell in cells))
-    if len(shown := shown or elsewhere) == 1:
-        return next(iter(shown))
-    for cell in cells:
-        if "," in cell and is_number(cell):
-            raise InputError(
-                f"In column {name!r}, the comma in {cell!r} could mark decimals or thousands. "
-                "Pass --decimal , for decimals, or --decimal . for thousands."
-            )
-    return "."
+def is_plain(cells: Sequence[str]) -> bool:
+    """Whether these cells prove a decimal point, and have nothing else that a plain parser would miss."""
+    plain = all(re.fullmatch(r"(-?[0-9]+(\.[0-9]+)?([eE][-+]?[0-9]+)?)?", cell) for cell in cells)
+    return plain and marks_shown(cells) == {"."}
 
 
-def number_sql(cell: str, mark: str, unpadded: bool = False) -> str:
-    """With `unpadded`, a cell such as `007` is not a number."""
-    dropped = _GROUPERS + ("," if mark == "." else ".")
-    plain = f"translate(trim({cell}), {literal(f'{mark}−{dropped}')}, '.-')"
-    careful = (
-        f"CASE WHEN {cell} IS NULL OR lower(trim({cell})) IN ({', '.join(map(literal, _GAPS))}) THEN NULL "
-        f"WHEN regexp_full_match(trim({cell}), {literal(_pattern(mark))}) THEN try_cast({plain} AS DOUBLE) "
-        "ELSE 'inf'::DOUBLE END"
+def readings(cells: pa.Array, marks: str = MARKS) -> dict[str, Floats]:
+    """The cells' values under each decimal mark: NaN for a gap, and infinity for what is no number."""
+    if pc.all(pc.ascii_is_decimal(cells)).as_py():
+        return dict.fromkeys(marks, _floats(cells))
+    odd = pc.match_substring_regex(cells, r"[^-+0-9.,eE]|[-.]$")
+    cells = pc.replace_with_mask(cells, odd, _bare(cells.filter(odd), alone=_all_odd(cells, odd)))
+    unread = np.where(pc.equal(cells, ""), np.nan, np.inf)
+    found = {}
+    for mark in marks:
+        valid = np.asarray(pc.match_substring_regex(cells, _pattern(mark)))
+        plain = cells.filter(valid)
+        for old, new in ((MARKS.replace(mark, ""), ""), (" ", ""), (",", ".")):
+            plain = pc.replace_substring(plain, old, new)
+        found[mark] = unread.copy()
+        found[mark][valid] = _floats(plain)
+    return found
+
+
+def holds_numbers(cells: pa.Array, numeric: Bools, words: Bools, typed: bool) -> bool:
+    """Whether these cells are quantities, as opposed to labels such as `010` or `5G`.
+
+    Among many numbers, a few words are faults to report, and do not turn the rest into labels.
+    """
+    numbers = cells.filter(numeric)
+    whole = not pc.any(pc.match_substring_regex(numbers, r"[^0-9\pL]")).as_py()
+    if whole and len(numbers) and (typed or _has(numbers, r"^0[0-9]|[0-9]{16}")):
+        return False
+    if not words.any() and not (whole and _has(numbers, r"\pL")):
+        return True
+    count = pc.count_distinct(numbers).as_py()
+    return (
+        count > (_FEW_VALUES if whole else 3) and count >= 3 * pc.count_distinct(cells.filter(words)).as_py()
     )
-    if mark == ",":
-        quick = f"CASE WHEN NOT contains({cell}, '.') THEN try_cast(replace({cell}, ',', '.') AS DOUBLE) END"
-    else:
-        quick = f"try_cast({cell} AS DOUBLE)"
-    sql = f"coalesce({quick}, {careful})"
-    padded = f"{cell} >= '00' AND {cell} < '0:'"
-    return f"CASE WHEN {padded} THEN 'inf'::DOUBLE ELSE {sql} END" if unpadded else sql
+
+
+def _has(cells: pa.Array, pattern: str) -> bool:
+    return bool(pc.any(pc.match_substring_regex(cells, pattern)).as_py())
+
+
+def _floats(cells: pa.Array) -> Floats:
+    return np.asarray(cells.cast(pa.float64()))
+
+
+def _all_odd(cells: pa.Array, odd: pa.Array) -> bool:
+    """Whether no cell is a bare number other than 0."""
+    return not _has(cells.filter(pc.invert(odd)), "[1-9]")
+
+
+def _bare(cells: pa.Array, alone: bool) -> pa.Array:
+    """The cells with gaps emptied, and without a unit that they share. Other words stay as they are.
+
+    A percentage is read only where the cells are `alone` in their column, since 5 beside 5% could be either.
+    """
+    cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), "[−–](.)", r"-\1")
+    cells = pc.replace_substring_regex(cells, r"([0-9])['’]([0-9])", r"\1 \2")
+    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(GAPS)), "", cells)
+    found = pc.extract_regex(cells, _WITH_UNIT)
+    sign, before, inner, digits, close, after, end = found.flatten()
+    signs = pc.index_in(_joined(sign, inner, close, end), pa.array(["", "+", "-", "()"]))
+    percent = pc.if_else(pc.equal(after, "%"), "e-2", "")
+    bare, unit = _joined(pa.array(["", "", "-", "-"]).take(signs), digits, percent), _joined(before, after)
+    units = {each.lower().removesuffix("s") or each for each in unit.unique().to_pylist() if each}
+    if len(units) > 1 or ("%" in units and not alone):
+        bare = pc.if_else(pc.equal(unit, ""), bare, None)
+    return pc.coalesce(bare, cells)
+
+
+def _joined(*pieces: pa.Array) -> pa.Array:
+    return pc.binary_join_element_wise(*pieces, "")

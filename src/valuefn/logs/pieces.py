@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import reduce
+from operator import or_
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +14,7 @@ from valuefn.arrays import Array
 from valuefn.errors import InputError
 from valuefn.logs.ends import Ends
 from valuefn.logs.episodes import Episodes, Variable
-from valuefn.logs.labels import Labels
+from valuefn.logs.labels import Labels, merged
 from valuefn.logs.read import Log
 
 _MOST_NOTES = 10
@@ -41,10 +43,8 @@ def joined(pieces: Sequence[Log], paths: Sequence[Path]) -> Log:
                     f"other. Pass --categorical '{ours.name}'."
                 )
     variables = tuple(
-        Variable(
-            alike[0].name, tuple(sorted({label for each in alike for label in each.labels or ()})) or None
-        )
-        for alike in zip(*(part.variables for part in parts), strict=True)
+        _common_variable(alike, first.schema.reading.given.case)
+        for alike in zip(*(p.variables for p in parts), strict=True)
     )
     columns = [
         recoded((column[part.rows] for column in part.columns), part.variables, variables) for part in parts
@@ -62,13 +62,24 @@ def joined(pieces: Sequence[Log], paths: Sequence[Path]) -> Log:
     notes = dict.fromkeys(
         note if all(note in each.notes for each in pieces) else f"{path}: {note}" for path, note in told
     )
+    ranges = {i: reduce(or_, (piece.schema.ranges[i] for piece in pieces)) for i in first.schema.ranges}
+    ends = _common_ends([piece for piece in pieces if piece.count > piece.unfinished], variables)
     return replace(
         first,
+        schema=replace(first.schema, variables=variables, ends=ends, ranges=ranges),
+        terminal_labels=sorted({label for piece in pieces for label in piece.terminal_labels}),
         episodes=Episodes(variables, states, np.arange(starts[-1]), rewards, fates, starts, parts[0].dated),
-        ends=_common_ends([piece for piece in pieces if piece.count > piece.unfinished], variables),
         notes=list(notes)[:_MOST_NOTES],
         **counts,
     )
+
+
+def _common_variable(alike: Sequence[Variable], case: str | None) -> Variable:
+    if alike[0].labels is None:
+        return alike[0]
+    names = [label for each in alike for label in each.labels or ()]
+    labels, _ = merged([Labels(np.arange(len(names), dtype=np.int32), pa.array(names))], alike[0].name, case)
+    return Variable(alike[0].name, tuple(labels.names.to_pylist()))
 
 
 def _common_ends(pieces: Sequence[Log], variables: Sequence[Variable]) -> Ends:
@@ -77,12 +88,13 @@ def _common_ends(pieces: Sequence[Log], variables: Sequence[Variable]) -> Ends:
     def marks(piece: Log) -> set[tuple[int, float]]:
         own = piece.episodes.variables
         return {
-            (i, float(recoded([np.array([x])], [own[i]], [variables[i]])[0][0])) for i, x in piece.ends.marks
+            (i, float(recoded([np.array([x])], [own[i]], [variables[i]])[0][0]))
+            for i, x in piece.schema.ends.marks
         }
 
     if not pieces:
         return Ends()
     chance = np.average(
-        [each.ends.after_terminal for each in pieces], weights=[each.count for each in pieces]
+        [each.schema.ends.after_terminal for each in pieces], weights=[each.count for each in pieces]
     )
     return Ends(sorted(set.intersection(*map(marks, pieces))), float(chance))

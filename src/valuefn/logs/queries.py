@@ -1,82 +1,145 @@
 """The rows that a model is asked about. Their episodes are usually still running."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+import os
+import warnings
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from valuefn.arrays import Array, Bools, Ints
-from valuefn.errors import InputError
+from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs import names
 from valuefn.logs.episodes import Variable
 from valuefn.logs.rows import read_rows
+from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import Source, is_path, open_source
 
 
 @dataclass(frozen=True)
 class Queries:
+    """Arrays have one entry a row, unless they say otherwise."""
+
     states: tuple[Array, ...]
     terminal: Bools | None = None
     order: Ints | None = None
-    """The rows by episode and time, if they were read in order."""
+    """The rows by episode and time, if they were read in order. Repeated ones come once."""
     starts: Ints | None = None
-    """Where each episode begins in `order`, with the number of rows as a last entry."""
+    """Where each episode begins in `order`, with the length of that as a last entry."""
+    places: Ints | None = None
+    """Where each row is in `order`, or the one that stands for it."""
+    sizes: Sequence[int] = ()
+    """How many rows each part of the log has."""
 
     def __len__(self) -> int:
         return len(self.states[0])
 
 
-def read_queries(
-    given: Any, columns: Columns, variables: Sequence[Variable], spelling: Spelling, ordered: bool = False
-) -> Queries:
+@dataclass(frozen=True)
+class RowReader:
+    """What every model of a log has: it reads rows as its fit did, and knows which are new to it."""
+
+    schema: Schema
+
+    @property
+    def columns(self) -> Columns:
+        return self.schema.columns
+
+    @property
+    def variables(self) -> tuple[Variable, ...]:
+        return self.schema.variables
+
+    @property
+    def remembers(self) -> bool:
+        """Whether a value depends on the rows before it."""
+        return False
+
+    def unfamiliar(self, observations: Any, **spelling: Any) -> dict[str, dict[str, int]]:
+        """How many rows have `unseen` labels, `new_gaps` and numbers `out_of_range`, by column."""
+        queries = read_queries(observations, self.schema, Spelling(**spelling))
+        return asdict(self.schema.unfamiliar(queries.states))
+
+    def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
+        queries = read_queries(observations, self.schema, Spelling(**spelling), self.remembers)
+        self._warn_of(queries.states)
+        return queries
+
+    def _warn_of(self, states: Sequence[Array]) -> None:
+        if notes := self.schema.unfamiliar(states).notes():
+            warnings.warn(" ".join(notes), UnfamiliarRows, stacklevel=4)
+
+
+def read_queries(given: Any, schema: Schema, spelling: Spelling, ordered: bool = False) -> Queries:
     """From anything that `fit` reads, or from a sequence of states, which is one episode."""
     if isinstance(given, list | tuple | range | np.ndarray) and not _lists_rows_or_files(given):
-        variables = [Variable(each.name.replace("@", "at "), each.labels) for each in variables]
-        count, columns = len(given), Columns(state=tuple(each.name for each in variables))
-        given = _as_table(given, variables)
-        if not count:
+        variables = tuple(Variable(each.name.replace("@", "at "), each.labels) for each in schema.variables)
+        schema = replace(schema, columns=Columns(state=tuple(v.name for v in variables)), variables=variables)
+        if not len(given):
             return Queries(tuple(np.empty(0) for _ in variables))
-    with open_source(given, spelling, columns.mentioned()) as source:
-        return queries_in(source, columns, variables, ordered)
+        given = _as_table(given, variables)
+    with open_source(given, spelling, schema.columns.mentioned(), schema.reading) as source:
+        return queries_in(source, schema, ordered)
 
 
-def queries_in(
-    source: Source, columns: Columns, variables: Sequence[Variable], ordered: bool = False
-) -> Queries:
+def queries_in(source: Source, schema: Schema, ordered: bool = False) -> Queries:
     """Read only what the states need, and the flags that say for certain where an episode ends."""
-    ordered = ordered or columns.state != columns.logged_state
+    columns, header = schema.columns, source.header
+    flag = names.split_terminal(columns.terminal or "", header)[0]
+    marked = bool(flag) and names.has(flag, header)
+    closes = marked and columns.ends_on_row and columns.end_at == "first"
+    closes = closes and all(names.has(name, header) for name in (*columns.episode, columns.time) if name)
+    ordered = ordered or closes or columns.state != columns.logged_state
     splits = ordered and not columns.episode
-    flag = names.split_terminal(columns.terminal or "", source.header)[0]
-    flagged = (splits or columns.ends_on_row) and flag and names.has(flag, source.header)
-    cut = splits and columns.truncated and names.has(columns.truncated, source.header)
+    cut = splits and columns.truncated and names.has(columns.truncated, header)
     needed = columns.replace(
         episode=columns.episode if ordered else (),
         time=columns.time if ordered else None,
         reward=None,
-        terminal=columns.terminal if flagged else None,
+        terminal=columns.terminal if marked and (splits or columns.ends_on_row) else None,
         truncated=columns.truncated if cut else None,
         next_state=(),
         action=None,
         propensity=None,
     )
-    rows = read_rows(source, needed, variables)
-    return Queries(tuple(rows.states), rows.terminal, *((rows.order, rows.starts) if ordered else ()))
+    rows = read_rows(source, needed, schema.variables)
+    each = slice(None) if rows.stand_ins is None else rows.stand_ins
+    states = schema.familiar([column[each] for column in rows.states.values()])
+    queries = Queries(states, None if rows.terminal is None else rows.terminal[each], sizes=rows.table.sizes)
+    if not ordered:
+        return queries
+    places = np.empty_like(rows.order)
+    places[rows.order] = np.arange(len(places))
+    order = rows.order if rows.table.kept is None else rows.table.kept[rows.order]
+    return replace(queries, order=order, starts=rows.starts, places=places[each])
 
 
 def _lists_rows_or_files(given: Any) -> bool:
-    return len(given) > 0 and (
-        isinstance(given[0], Mapping) or (is_path(given[0]) and not isinstance(given[0], str))
-    )
+    """Whether a sequence holds rows or paths, and not states. Text is a path if there is such a file."""
+    first = given[0] if len(given) else None
+    if isinstance(first, str):
+        return "." in first and all(isinstance(each, str) and os.path.isfile(each) for each in given)  # noqa: PTH113
+    return isinstance(first, Mapping) or is_path(first)
+
+
+def leaves(state: Any) -> Iterator[Any]:
+    """The single values in a state, which may hold vectors."""
+    if isinstance(state, np.ndarray):
+        yield from state.ravel().tolist()
+    elif isinstance(state, Mapping | list | tuple):
+        for part in state.values() if isinstance(state, Mapping) else state:
+            yield from leaves(part)
+    else:
+        yield state
 
 
 def _as_table(states: Any, variables: Sequence[Variable]) -> dict[str, Any]:
     try:
-        rows = np.asarray(states, dtype=None if isinstance(states, np.ndarray) else object)
+        plain = isinstance(states, np.ndarray) and states.dtype != object
+        rows = states if plain else np.array([list(leaves(state)) for state in states], object)
         rows = rows.reshape(len(states), len(variables))
     except (TypeError, ValueError):
         listed = ", ".join(variable.name for variable in variables)
         raise InputError(f"Expected a table, or a sequence of states that each give: {listed}.") from None
-    pairs = zip(variables, rows.T, strict=True)
-    return {each.name: cells.tolist() if cells.dtype == object else cells for each, cells in pairs}
+    return {each.name: cells for each, cells in zip(variables, rows.T, strict=True)}

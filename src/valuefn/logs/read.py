@@ -1,6 +1,5 @@
 """From a table to episodes, with an account of how it was understood."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from hashlib import blake2b
 from typing import Any, Self
@@ -12,13 +11,17 @@ import pyarrow.compute as pc
 from valuefn.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs import names
+from valuefn.logs.clock import DAY, NUMBER, TYPED
 from valuefn.logs.ends import Ends, find_ends
 from valuefn.logs.episodes import GOES_ON, STOPS, TERMINATES, Episodes, Variable
+from valuefn.logs.flags import check_values
+from valuefn.logs.order import joint_key, sort_rows
 from valuefn.logs.rows import Rows, counts_rows, read_rows
+from valuefn.logs.schema import Range, Schema
 from valuefn.logs.settings import STEP, Columns, Spelling
 from valuefn.logs.sources import open_source
 from valuefn.logs.taken import Taken, read_taken
-from valuefn.logs.times import NUMBER
+from valuefn.logs.times import TIME_OF_DAY, YEAR_FIRST
 
 _LEAST_CUT = 20
 
@@ -26,18 +29,27 @@ _LEAST_CUT = 20
 @dataclass(frozen=True)
 class Log:
     episodes: Episodes
-    columns: Columns
-    """As the header spells them, and with those that were found by their usual names."""
+    schema: Schema
     rows: int
     count: int
     """How many episodes there are, including any that is nothing but its end."""
     unfinished: int
     reward_left_out: float
-    ends: Ends
     notes: list[str]
     keys: list[pa.Array]
     """The labels of each of `episodes`, in each column of its key."""
     taken: Taken | None
+    terminal_labels: list[str]
+    """What the column of `--terminal` holds."""
+
+    @property
+    def columns(self) -> Columns:
+        return self.schema.columns
+
+    def check_terminal(self) -> None:
+        """Refuse a `--terminal` value that no row has."""
+        _, equals, value = (self.columns.terminal or "").partition("=")
+        check_values(value if equals else None, self.terminal_labels)
 
     def hashed_keys(self) -> Array:
         """A 64-bit hash of each episode's key or, without keys, its position."""
@@ -81,25 +93,58 @@ class Log:
 
 
 def read_log(
-    log: Any, columns: Columns, spelling: Spelling, known: Sequence[Variable] = (), strict: bool = True
+    log: Any, columns: Columns, spelling: Spelling, fitted: Schema | None = None, whole: bool = True
 ) -> Log:
-    """Read a log to learn from, or, given a model's variables, to judge the model on.
+    """Read a log to learn from or, given a model's schema, to judge that model on.
 
-    Unless `strict`, it may lack its column of propensities, and may be a piece in which no episode finishes.
+    Unless it is `whole`, it may be a piece of a log in which no episode finishes.
     """
-    with open_source(log, spelling, columns.mentioned()) as source:
-        if not (strict or names.has(columns.propensity or "", source.header)):
+    with open_source(log, spelling, columns.mentioned(), fitted.reading if fitted else None) as source:
+        inherited = fitted is not None and columns.propensity == fitted.columns.propensity
+        if inherited and not names.has(columns.propensity or "", source.header):
             columns = columns.replace(propensity=None)
-        columns = names.resolve(columns, source.header)
-        if known:
-            known = [Variable(name, each.labels) for name, each in zip(columns.state, known, strict=True)]
-        rows = read_rows(source, columns, known, strict=strict and not known)
+        resolved = names.resolve(columns, source.header)
+        if fitted and len(resolved.state) != len(fitted.variables):
+            raise InputError(
+                f"The model's --state has {len(fitted.variables)} columns. Give as many, or none."
+            )
+        pairs = zip(resolved.state, fitted.variables if fitted else (), strict=False)
+        rows = read_rows(source, resolved, [Variable(name, each.labels) for name, each in pairs])
         if not len(rows.order):
             raise InputError(f"{source.parts[0].name} has no rows.")
-        return _assemble(rows, columns)
+        if fitted:
+            rows.states = dict(zip(rows.states, fitted.familiar([*rows.states.values()]), strict=True))
+            rows.table.notes += fitted.unfamiliar([*rows.states.values()]).notes()
+        _check_rows(rows, resolved)
+        read = _assemble(
+            rows, resolved, named_propensity=resolved.propensity is not None and bool(columns.propensity)
+        )
+    if whole and not (fitted and columns.terminal == fitted.columns.terminal):
+        read.check_terminal()
+    return read
 
 
-def _assemble(rows: Rows, columns: Columns) -> Log:
+def _check_rows(rows: Rows, columns: Columns) -> None:
+    """Refuse a last row that only sums the others, and times of day that pass midnight."""
+    if rows.rewards is not None and len(rows.rewards) > 2 and rows.rewards[-1]:
+        pairs = zip(rows.variables, rows.states.values(), strict=True)
+        shown = [each.show(float(column[-1])) for each, column in pairs if each.name in columns.logged_state]
+        if set(shown) <= {"", None} and shown and np.isclose(rows.rewards[-1], np.nansum(rows.rewards[:-1])):
+            raise InputError(
+                f"The last row seems to be a total. Remove {rows.table.locate(len(rows.order) - 1)}."
+            )
+    if rows.clock and rows.clock.spelled == TIME_OF_DAY and columns.episode:
+        order = sort_rows(joint_key(rows.keys), None)[0]
+        gaps = np.diff(rows.clock.times[order], prepend=np.nan)
+        gaps[rows.starts[:-1]] = np.nan
+        if (gaps < 0).any() and (gaps > 0).any() and gaps[gaps < 0].max() < -DAY / 2 < -gaps[gaps > 0].max():
+            raise InputError(
+                f"The times of day in column {columns.time!r} pass midnight on "
+                f"{rows.table.locate(order[np.argmax(gaps < 0)])}. Write the date with each."
+            )
+
+
+def _assemble(rows: Rows, columns: Columns, named_propensity: bool) -> Log:
     order, starts = rows.order, rows.starts
     last = starts[1:] - 1
     finished = _finished(rows, columns, order[last])
@@ -107,7 +152,8 @@ def _assemble(rows: Rows, columns: Columns) -> Log:
     fates[last] = np.where(finished, TERMINATES, GOES_ON if rows.next_states else STOPS)
     rewards, left_out = _rewards(rows, columns, fates)
     notes = _notes(rows, columns, finished)
-    states, ends, keys = rows.states, Ends(), rows.keys
+    states, ends, keys = list(rows.states.values()), Ends(), rows.episode_names()
+    rows.keys.clear()
     if columns.ends_on_row:
         ends = find_ends(states, order[last[finished]], rows.terminal)
         fates[last[finished & (last > starts[:-1])] - 1] = TERMINATES
@@ -138,12 +184,15 @@ def _assemble(rows: Rows, columns: Columns) -> Log:
         notes.append(
             f"A reward of {left_out:,.6g} in all, on the last rows of unfinished episodes, is left out."
         )
-    episodes = Episodes(
-        rows.variables, tuple(states), order, rewards, fates, starts, rows.dates not in (None, NUMBER)
-    )
-    taken = read_taken(rows, columns, order[fates != STOPS]) if columns.action else None
+    dated = bool(rows.clock and rows.clock.dated)
+    episodes = Episodes(rows.variables, tuple(states), order, rewards, fates, starts, dated)
+    taken = read_taken(rows, columns, order[fates != STOPS], named_propensity) if columns.action else None
+    if taken and taken.propensities is None:
+        columns = columns.replace(propensity=None)
+    ranges = {i: Range.of(states[i]) for i, each in enumerate(rows.variables) if each.labels is None}
+    schema = Schema(columns, rows.variables, ends, rows.reading, ranges)
     counts = len(rows.order), len(last), int((~finished).sum())
-    return Log(episodes, columns, *counts, left_out, ends, notes, keys, taken)
+    return Log(episodes, schema, *counts, left_out, notes, keys, taken, rows.terminal_labels)
 
 
 def _finished(rows: Rows, columns: Columns, last: Ints) -> Bools:
@@ -159,10 +208,10 @@ def _rewards(rows: Rows, columns: Columns, fates: Array) -> tuple[Floats, float]
     if rows.rewards is not None:
         logged = np.roll(order, -1) if columns.reward_on == "arrival" else order
         rewards = rows.rewards[logged]
-    elif rows.times is None or counts_rows(columns):
+    elif rows.clock is None or counts_rows(columns):
         logged, rewards = order, np.ones(len(order))
     else:
-        logged, rewards = order, np.diff(rows.times[order], append=0.0) / rows.ticks
+        logged, rewards = order, np.diff(rows.clock.times[order], append=0.0) / rows.clock.ticks
     unused = last if columns.ends_on_row else np.flatnonzero(fates == STOPS)
     left_out = 0.0 if columns.ends_on_row else float(np.nansum(rewards[unused]))
     rewards[unused] = 0.0
@@ -182,18 +231,21 @@ def _rewards(rows: Rows, columns: Columns, fates: Array) -> tuple[Floats, float]
 def _with_next_states(rows: Rows, after: Ints) -> list[Array]:
     """The state columns, followed by the next states of these rows."""
     columns = []
-    for variable, now, then in zip(rows.variables, rows.states, rows.next_states, strict=True):
-        if len(then):
-            columns.append(np.concatenate([now, then[after]]))
+    for name, now in rows.states.items():
+        if name in rows.next_states:
+            columns.append(np.concatenate([now, rows.next_states[name][after]]))
         else:
             gaps = np.diff(now[rows.order])
-            typical = 1.0 if variable.name == STEP or not (gaps > 0).any() else np.median(gaps[gaps > 0])
+            typical = 1.0 if name == STEP or not (gaps > 0).any() else np.median(gaps[gaps > 0])
             columns.append(np.concatenate([now, now[after] + typical]))
     return columns
 
 
 def _notes(rows: Rows, columns: Columns, finished: Bools) -> list[str]:
-    notes = []
+    notes = list(dict.fromkeys(rows.table.notes))
+    for variable, column in zip(rows.variables, rows.states.values(), strict=True):
+        if variable.labels == ("",) or (np.isnan(column[0]) and np.isnan(column).all()):
+            notes.append(f"Column {variable.name!r} is empty in every row.")
     if rows.terminal is None and rows.truncated is None and finished.all():
         notes.append(
             "No column says how episodes end, so every episode counts as finished. "
@@ -208,12 +260,12 @@ def _notes(rows: Rows, columns: Columns, finished: Bools) -> list[str]:
         if resumed.any():
             notes.append(
                 f"Episodes go on after {resumed.sum():,} rows that match {columns.terminal}. "
-                "Only a last row ends one."
+                "Only a last row ends one. To end each at its first match, pass --end-at first."
             )
     if columns.time_to_go and counts_rows(columns):
         notes.append("Each row counts as one unit of time.")
-    if rows.dates not in (None, NUMBER, "dates", "year-first"):
-        notes.append(f"The times were read as {rows.dates}. To read them otherwise, pass --dates.")
+    if rows.clock and rows.clock.spelled not in (NUMBER, TYPED, YEAR_FIRST):
+        notes.append(f"The times were read as {rows.clock.spelled}. To read them otherwise, pass --dates.")
     if columns.reward in columns.state and columns.reward_on == "leaving":
         notes.append(
             f"{columns.reward} is both the reward and part of the state. "

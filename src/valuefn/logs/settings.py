@@ -1,6 +1,8 @@
 """What a log's columns mean, and how its file is written."""
 
-from typing import Annotated, Any, Literal
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
@@ -8,6 +10,8 @@ from valuefn.errors import InputError
 from valuefn.settings import Settings
 
 STEP, ELAPSED = "@step", "@elapsed"
+FILE = "@file"
+"""A column that every log has: the file or sheet that a row is in."""
 ACTION = "@action"
 """The last input of features in action-in form."""
 
@@ -41,6 +45,8 @@ class Columns(Settings):
     action: Name | None = None
     propensity: Name | None = None
     """The probability that the logged policy gave to the action taken."""
+    end_at: Literal["last", "first"] = "last"
+    """Whether only an episode's last row can end it, or the first that matches `terminal` does."""
 
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
@@ -75,6 +81,36 @@ class Spelling(Settings):
     sep: str | None = None
     decimal: Literal[".", ","] | None = None
     dates: str | None = None
-    """`day-first`, `month-first`, `epoch-seconds`, `epoch-milliseconds`, `number` or a strptime format."""
-    encoding: str = "utf-8"
+    """`day-first`, `month-first`, `excel`, `epoch-seconds` and the like, `number` or a strptime format."""
+    encoding: str | None = None
     header: bool | None = None
+    sheet: Names = ()
+    repeats: Literal["keep", "drop"] | None = None
+    """Whether rows that repeat others are events of their own."""
+    case: Literal["keep", "ignore"] | None = None
+    """Whether labels that differ only in letter case are different."""
+
+    def __post_init__(self) -> None:
+        try:
+            "".encode(self.encoding or "utf-8")
+        except LookupError:
+            raise InputError(f"Unknown --encoding {self.encoding!r}. Try utf-8, cp1252 or utf-16") from None
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a log turned out to be written."""
+
+    given: Spelling = field(default_factory=Spelling)
+    sep: str | None = None
+    clock: str | None = None
+    """The spelling of the times, which settles their unit."""
+    spellings: Mapping[str, str] = field(default_factory=dict)
+    """The decimal mark or the spelling of dates, by the folded name of each column that had one."""
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"given": self.given.to_json()}
+
+    @classmethod
+    def from_json(cls, data: Mapping[str, Any]) -> Self:
+        return cls(**{**data, "given": Spelling(**data.get("given", {}))})

@@ -1,37 +1,38 @@
-"""Files, globs and data frames, each as a query that DuckDB can run."""
+"""Opening a log: finding its files, and the reader for each."""
 
+import codecs
 import glob
 import os
 import re
 import shutil
 import tempfile
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import duckdb
-import pyarrow as pa
 
 from valuefn.errors import InputError, require
+from valuefn.logs import text
+from valuefn.logs.frames import open_frame, open_npz
 from valuefn.logs.names import USUAL
-from valuefn.logs.settings import Spelling
-from valuefn.logs.text import LONGEST_LINE, Layout, find_layout
-
-UNTYPED = "UNTYPED"
-"""The type of a column in a text file, whose cells may spell anything."""
+from valuefn.logs.parts import Part
+from valuefn.logs.scanned import open_json, open_parquet
+from valuefn.logs.settings import Reading, Spelling
+from valuefn.logs.xes import open_xes
 
 _COMPRESSED = (".gz", ".zst", ".bz2")
 _PARQUET = (".parquet", ".pq")
 _JSON = (".jsonl", ".ndjson", ".json")
-_REFUSED = (".xlsx", ".xls", ".ods", ".zip", ".xz", ".npz", ".pkl", ".h5", ".hdf5", ".feather")
+_WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
+_BINARY = dict.fromkeys(_PARQUET, open_parquet) | {".npz": open_npz, ".xes": open_xes}
+_IN_FOLDERS = (".csv", ".tsv", ".jsonl", ".ndjson", *_PARQUET)
+_FAILING_THOSE = (".xes", ".npz", *_WORKBOOKS)
+_REFUSED = (".zip", ".xz", ".pkl", ".npy", ".h5", ".hdf5", ".feather", ".numbers")
+_HIDDEN = (".", "_", "~$")
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
-
-
-def literal(text: object) -> str:
-    """Text as an SQL string. Columns go by position, so this is the only way that users' text enters SQL."""
-    return "'" + str(text).replace("'", "''") + "'"
 
 
 def file_kind(path: Path) -> str:
@@ -39,81 +40,52 @@ def file_kind(path: Path) -> str:
     return (path.with_suffix("") if path.suffix.lower() in _COMPRESSED else path).suffix.lower()
 
 
-@dataclass
-class Part:
-    """One file or frame."""
-
-    name: str
-    header: list[str]
-    types: list[str]
-    scan: str = ""
-    layout: Layout | None = None
-    copy: Path | None = None
-    """Where an irregular text file has been written again."""
-
-    def query(self, doubles: Collection[int] = ()) -> str:
-        """The rows, with columns called c0, c1 and so on. Those in `doubles` may be parsed on the way."""
-        names = [f"c{i}" for i in range(len(self.header))]
-        if not self.layout:
-            return f"(FROM {self.scan} t({', '.join(names)}))"
-        layout = self.layout
-        path, sep, skip = (self.copy, ",", 0) if self.copy else (layout.path, layout.sep, layout.skip)
-        types = ", ".join(f"{c}: '{'DOUBLE' if i in doubles else 'VARCHAR'}'" for i, c in enumerate(names))
-        return (
-            f"(FROM read_csv({_file(path)}, auto_detect=false, header=false, hive_partitioning=false, "
-            f"delim={literal(sep)}, quote='\"', escape='\"', skip={skip}, max_line_size={LONGEST_LINE}, "
-            f"columns={{{types}}}) WHERE {' OR '.join(f'{c} IS NOT NULL' for c in names)})"
-        )
-
-    def locate(self, row: int) -> str:
-        place = f"line {self.layout.line_of(row)}" if self.layout else f"row {row + 1}"
-        return f"{place} of {self.name}"
-
-
 @dataclass(frozen=True)
 class Source:
     """The parts of one log, in order."""
 
     connection: duckdb.DuckDBPyConnection
-    parts: list[Part]
     spelling: Spelling
+    fitted: Reading | None
+    """How the log of the model in use was read, which settles what this one leaves open."""
     scratch: Path
+    parts: list[Part] = field(default_factory=list)
 
     @property
-    def header(self) -> list[str]:
+    def header(self) -> Sequence[str]:
         return self.parts[0].header
 
-    def mend(self, part: Part, error: Exception) -> None:
-        """After DuckDB has failed on a part, make it regular or say what is wrong with it."""
-        if not part.layout or part.copy:
-            raise _unreadable(part.name, error) from error
-        self.regularise(part)
-
-    def regularise(self, part: Part) -> None:
-        assert part.layout
-        part.copy = self.scratch / f"{id(part)}.csv"
-        part.layout.write_regular(part.copy)
+    @property
+    def notes(self) -> list[str]:
+        return list(dict.fromkeys(note for part in self.parts for note in part.notes))
 
 
 @contextmanager
-def open_source(log: Any, spelling: Spelling, expected: Sequence[str]) -> Iterator[Source]:
+def open_source(
+    log: Any, spelling: Spelling, expected: Sequence[str], fitted: Reading | None = None
+) -> Iterator[Source]:
     """Open a path, a glob, a folder, a list of paths or a frame. The expected names help to find a header."""
-    with (
-        tempfile.TemporaryDirectory(prefix="valuefn-") as scratch,
-        duckdb.connect(config=_CONFIG | {"temp_directory": scratch}) as connection,
-    ):
-        connection.execute("SET TimeZone='UTC'; SET enable_progress_bar=false")
-        source = Source(connection, [], spelling, Path(scratch))
-        if is_minari(log):
-            log = require("valuefn.logs.minari", "minari").as_table(log)
-        if paths := files_of(log):
-            source.parts.extend(_open_file(source, path, [*expected, *USUAL]) for path in paths)
-        else:
-            source.parts.append(_open_frame(connection, log))
-        for part in source.parts:
-            if part.layout and (not part.layout.regular or part.layout.path.suffix == ".bz2"):
-                source.regularise(part)
-        yield source
+    if fitted:
+        spelling = spelling.fill(repeats=fitted.given.repeats, case=fitted.given.case)
+    try:
+        with (
+            tempfile.TemporaryDirectory(prefix="valuefn-", ignore_cleanup_errors=True) as scratch,
+            duckdb.connect(config=_CONFIG | {"temp_directory": scratch}) as connection,
+        ):
+            connection.execute("SET TimeZone='UTC'; SET enable_progress_bar=false")
+            source = Source(connection, spelling, fitted, Path(scratch))
+            if is_minari(log):
+                source.parts.append(require("valuefn.logs.minari", "minari").open_minari(connection, log))
+            elif paths := files_of(log):
+                for path in paths:
+                    source.parts.extend(_open_file(source, path, [*expected, *USUAL]))
+            else:
+                source.parts.append(open_frame(connection, log))
+            yield source
+    except OSError as error:
+        no_room = re.search("No space|too large|quota|No usable temporary", str(error))
+        remedy = " Make room in the temporary folder, or set TMPDIR to another." if no_room else ""
+        raise InputError(f"Cannot read {log if is_path(log) else 'the log'}: {error}.{remedy}") from error
 
 
 def is_path(log: Any) -> bool:
@@ -121,9 +93,10 @@ def is_path(log: Any) -> bool:
 
 
 def files_of(log: Any) -> list[Path]:
-    """The files that a path, a glob, a folder or a list of those names. Any other log has none."""
+    """The files that a path, a glob, a folder or a list of those names, each once. Any other log has none."""
     patterns = log if isinstance(log, list | tuple) else [log]
-    return [path for each in patterns for path in _expand(each)] if all(map(is_path, patterns)) else []
+    paths = [path for each in patterns for path in _expand(each)] if all(map(is_path, patterns)) else []
+    return list({path.resolve(): path for path in paths}.values())
 
 
 def is_minari(log: Any) -> bool:
@@ -135,63 +108,62 @@ def is_minari(log: Any) -> bool:
 def _expand(pattern: str | Path) -> list[Path]:
     path = Path(pattern).expanduser()
     if path.is_dir():
-        kinds = (".csv", ".tsv", ".jsonl", *_PARQUET)
-        found = [each for each in path.rglob("[!._]*") if file_kind(each) in kinds]
+        shown = _shown(list(path.rglob("*")), path)
+        found = [each for each in shown if file_kind(each) in _IN_FOLDERS]
+        others = [each for each in shown if file_kind(each) in _FAILING_THOSE]
+        if found and others:
+            raise InputError(
+                f"{path} holds both {found[0].name} and {others[0].name}. Say which files are the log, "
+                f"with a pattern such as '{path / '*'}{found[0].suffix}', or by listing them."
+            )
+        found = found or others
+    elif os.path.exists(path):  # noqa: PTH110 (Windows raises on a pattern otherwise)
+        found = [path]
     else:
-        found = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
-    found = [each for each in found if not each.is_dir()]
+        fixed = next((each for each in path.parents if not glob.has_magic(str(each))), Path())
+        matches = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+        found = _shown(matches, fixed) or [each for each in matches if not each.is_dir()]
     if not found:
-        raise InputError(f"Found no log at {pattern}. Give the path of a CSV, Parquet or JSON Lines file.")
+        raise InputError(
+            f"Found no log at {pattern}. Give a CSV, Excel, Parquet, JSON Lines, XES or .npz file."
+        )
     return sorted(found, key=lambda each: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(each)))
 
 
-def _file(path: Path) -> str:
-    return literal(glob.escape(str(path.absolute())))
+def _shown(paths: list[Path], root: Path) -> list[Path]:
+    """The files that are not hidden or temporary, and are in no such folder under `root`."""
+    visible = (p for p in paths if not any(name.startswith(_HIDDEN) for name in p.relative_to(root).parts))
+    return [path for path in visible if not path.is_dir()]
 
 
-def _open_file(source: Source, path: Path, expected: Sequence[str]) -> Part:
-    kind, name = file_kind(path), str(path)
+def _open_file(source: Source, path: Path, expected: Sequence[str]) -> Sequence[Part]:
+    kind, name, connection, spelling = file_kind(path), str(path), source.connection, source.spelling
     if kind in _REFUSED:
         raise InputError(f"Cannot read {kind} files. Save {path} as CSV or Parquet.")
-    if not path.is_file():  # a pipe can be read only once
-        with path.open("rb") as pipe, (source.scratch / f"piped{len(source.parts)}").open("wb") as copy:
-            shutil.copyfileobj(pipe, copy)
-        path = Path(copy.name)
-    if kind in _PARQUET:
-        return _describe(source.connection, name, f"read_parquet({_file(path)})")
+    scratch = Path(tempfile.mkdtemp(dir=source.scratch))
+    if not path.is_file() or path.suffix.lower() in set(_COMPRESSED) - {path.suffix}:
+        path = _copied(path, scratch)
+    if kind in _BINARY:
+        return [_BINARY[kind](connection, name, path)]
+    if kind in _WORKBOOKS:
+        from valuefn.logs.workbook import open_workbook
+
+        return open_workbook(connection, name, path, spelling, expected)
+    legacy = (source.fitted and source.fitted.given.encoding) or "cp1252"
+    encoding = spelling.encoding or text.encoding_of(path, legacy)
+    if codecs.lookup(encoding).name != "utf-8" or path.suffix == ".bz2":
+        text.transcode(name, path, encoding, path := scratch / "utf-8")
     if kind in _JSON:
-        scan = f"read_json({_file(path)}, hive_partitioning=false"
-        header = _describe(source.connection, name, f"{scan}, sample_size=-1)").header
-        columns = ", ".join(f"{literal(title)}: 'VARCHAR'" for title in header)
-        return Part(name, header, [UNTYPED] * len(header), f"{scan}, columns={{{columns}}})")
-    layout = find_layout(path, source.spelling, expected)
-    return Part(name, layout.header, [UNTYPED] * len(layout.header), layout=layout)
+        part = open_json(connection, name, path)
+    else:
+        part = text.open_text(connection, name, path, spelling, expected, scratch / "regular.csv")
+    if not spelling.encoding and not encoding.startswith("utf"):
+        part.notes.append(f"The text was read as {encoding}. If its letters look wrong, pass --encoding.")
+    return [part]
 
 
-def _open_frame(connection: duckdb.DuckDBPyConnection, frame: Any) -> Part:
-    try:
-        if hasattr(frame, "iloc"):
-            connection.register("frame", frame.reset_index() if any(frame.index.names) else frame)
-        elif isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
-            names = dict.fromkeys(name for row in frame for name in row)
-            connection.register("frame", pa.table({name: [row.get(name) for row in frame] for name in names}))
-        else:
-            connection.register("frame", pa.table(frame.collect() if hasattr(frame, "collect") else frame))
-    except (TypeError, ValueError, duckdb.Error) as error:
-        raise InputError(
-            f"Cannot read this {type(frame).__name__} as a log ({error}). "
-            "Give a path, a pandas, Polars or Arrow table, or a dict of columns."
-        ) from error
-    return _describe(connection, "the table", "frame")
-
-
-def _describe(connection: duckdb.DuckDBPyConnection, name: str, scan: str) -> Part:
-    try:
-        relation = connection.sql(f"FROM {scan}")
-        return Part(name, list(relation.columns), [str(kind) for kind in relation.types], scan)
-    except duckdb.Error as error:
-        raise _unreadable(name, error) from error
-
-
-def _unreadable(name: str, error: Exception) -> InputError:
-    return InputError(f"Cannot read {name}: {str(error).splitlines()[0]}")
+def _copied(path: Path, folder: Path) -> Path:
+    """A copy that can be read twice, as a pipe cannot, and whose extension the readers know."""
+    with path.open("rb") as file, (folder / f"copy{path.suffix.lower()}").open("wb") as copy:
+        shutil.copyfileobj(file, copy)
+    return Path(copy.name)

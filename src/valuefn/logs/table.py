@@ -1,84 +1,150 @@
-"""Reading the wanted columns of a source into arrays, in one pass if the first rows are typical."""
+"""The wanted columns of a log as labels and numbers. What a column holds is judged from all of its cells."""
 
-import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from functools import partial
+from typing import Any
 
-import duckdb
 import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
 
-from valuefn.arrays import Floats
+from valuefn.arrays import Bools, Floats, Ints
 from valuefn.errors import InputError
-from valuefn.logs import names, numbers, times
-from valuefn.logs.labels import LabelCollector
-from valuefn.logs.sources import UNTYPED, Part, Source
+from valuefn.logs import numbers, times
+from valuefn.logs.cells import Cells, Wanted, read_cells
+from valuefn.logs.clock import NUMBER, TYPED, check_dates
+from valuefn.logs.labels import FALSE, TRUE, Labels, merged
+from valuefn.logs.names import fold
+from valuefn.logs.parts import Part
+from valuefn.logs.sources import Source
+from valuefn.logs.text import Delimited
 
-_SAMPLE_ROWS = 2000
-_BATCH_ROWS = 2**17
-_WHOLE = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?")
-_QUANTITY = re.compile(rf"{_WHOLE.pattern}|U?HUGEINT|FLOAT|DOUBLE|DECIMAL\(.*\)")
-_CLOCK = re.compile(r"DATE|TIME.*|INTERVAL")
-_TEXT = "text"
+_LOCAL = (";", "\t")
+"""The separators that spreadsheets write where the comma marks decimals."""
 
-
-@dataclass(frozen=True)
-class Wanted:
-    """A column, the flag that named it, and what it must hold. `either` is text or numbers."""
-
-    name: str
-    flag: str
-    kind: Literal["text", "number", "time", "either"]
+Readings = dict[str, Floats]
+"""A piece's distinct cells under each spelling that they might have, with infinity where one does not."""
 
 
 @dataclass
 class Table:
     source: Source
-    sizes: list[int] = field(default_factory=list)
+    sizes: list[int]
     """How many rows each part has."""
     columns: dict[Wanted, Any] = field(default_factory=dict)
-    """`Labels`, or numbers with NaN for a gap."""
-    spelled: dict[Wanted, str] = field(default_factory=dict)
+    """`Labels`, or numbers with NaN for a gap. A time is a list of each part's numbers and their spelling."""
+    spellings: dict[str, str] = field(default_factory=dict)
+    """The decimal mark or the spelling of dates, for the columns of text that had one."""
+    notes: list[str] = field(default_factory=list)
+    played: set[str] = field(default_factory=set)
+    """The folded names of the columns that were read."""
+    kept: Ints | None = None
+    """If some rows have been left out, where the others are in the log."""
 
     def __len__(self) -> int:
-        return sum(self.sizes)
+        return sum(self.sizes) if self.kept is None else len(self.kept)
+
+    def parts_of(self, rows: Any) -> Any:
+        return np.searchsorted(np.cumsum(self.sizes), rows if self.kept is None else self.kept[rows], "right")
 
     def locate(self, row: int) -> str:
-        index = int(np.searchsorted(np.cumsum(self.sizes), row, side="right"))
-        return self.source.parts[index].locate(row - sum(self.sizes[:index]))
-
-
-@dataclass(frozen=True)
-class _Plan:
-    """The spellings that a column may have. More than one remains only for dates."""
-
-    spellings: tuple[str, ...]
-    mark: str = "."
-    plain: bool = False
-    unpadded: bool = False
+        index = int(self.parts_of(row))
+        place = row if self.kept is None else int(self.kept[row])
+        return self.source.parts[index].locate(place - sum(self.sizes[:index]))
 
 
 def read_table(source: Source, wanted: Sequence[Wanted]) -> Table:
-    """Plan from a sample of cells and read. Cells that defy the plan join the sample, for a better plan."""
+    check_dates(source.spelling.dates)
     wanted = list(dict.fromkeys(wanted))
-    samples = _first_cells(source, wanted)
-    plans = _plan(source, samples)
-    while True:
-        table, readings = _read(source, plans)
-        faults = {want: rows for want in readings if len(rows := _settle(table, want, readings[want]))}
-        if not faults:
-            return table
-        table.columns.clear()
-        del readings
-        cells = {want: _cells_at(table, want, rows) for want, rows in faults.items()}
-        samples |= {want: list(dict.fromkeys(samples[want] + cells[want])) for want in faults}
-        tried, plans = plans, _plan(source, samples)
-        for want, rows in faults.items():
-            if plans[want] == tried[want]:
-                raise _fault(want, cells[want][0], table.locate(int(rows[0])))
+    parts = [read_cells(part, wanted) for part in source.parts]
+    table = Table(source, [len(cells[wanted[0]]) for cells in parts], notes=source.notes)
+    table.played = {fold(want.name) for want in wanted}
+    valid: dict[Wanted, list[Readings]] = {}
+    for want in wanted:
+        pieces = [cells[want] for cells in parts]
+        found = (
+            [] if want.kind == "text" else list(map(partial(_readings, source, want), source.parts, pieces))
+        )
+        if found and (want.kind != "either" or _holds_numbers(pieces, found)):
+            valid[want] = list(map(partial(_valid, want), source.parts, pieces, found))
+        else:
+            table.columns[want], notes = merged([piece.values for piece in pieces], want.name, want.case)
+            table.notes += notes
+    for want, options in valid.items():
+        settled = []
+        for index, (part, cells) in enumerate(zip(source.parts, parts, strict=True)):
+            piece, hints = cells.pop(want), _hints(source, valid, want, index)
+            spelled = _settle(want, part, piece, options[index], hints)
+            values = options[index][spelled]
+            if isinstance(piece.values, Labels):
+                values = values[piece.values.codes]
+            if spelled not in (NUMBER, TYPED) and (
+                len(options[index]) == 1 or _differing(options[index]).any()
+            ):
+                table.spellings.setdefault(fold(want.name), spelled)
+            settled.append((values, NUMBER if spelled in numbers.MARKS else spelled))
+        if want.kind == "time":
+            table.columns[want] = settled
+        else:
+            table.columns[want] = np.concatenate([x for x, _ in settled]) if settled[1:] else settled[0][0]
+    return table
 
 
-def _fault(want: Wanted, cell: str, place: str) -> InputError:
+def _differing(readings: Readings) -> Bools:
+    first, *others = readings.values()
+    return np.any([first != other for other in others], axis=0) & ~np.isnan(first)
+
+
+def _readings(source: Source, want: Wanted, part: Part, piece: Cells) -> Readings:
+    if not isinstance(piece.values, Labels):
+        return {"." if separator(part) else piece.spelled or NUMBER: piece.values}
+    cells, dates = piece.values.names, source.spelling.dates
+    usual = source.fitted.spellings.get(fold(want.name)) if source.fitted else None
+    filled = next((text for cell in cells if (text := cell.as_py()).lower() not in numbers.GAPS), "0")
+    if want.kind == "time":
+        if "%" in (dates or "") or not numbers.is_number(filled):
+            return times.readings(source.connection, cells, want.name, dates, usual)
+    elif want.flag in ("--state", "--next-state") and _are_dates(pa.array([filled])):
+        gaps = pc.is_in(pc.utf8_lower(cells), pa.array(numbers.GAPS))
+        if _are_dates(cells.filter(pc.invert(gaps))):
+            order = dates if dates in times.ORDERS else None
+            found = times.readings(
+                source.connection, pc.if_else(gaps, filled, cells), want.name, order, usual
+            )
+            return {spelled: np.where(gaps, np.nan, values) for spelled, values in found.items()}
+    elif want.kind == "number" and filled.lower() in TRUE + FALSE:
+        lower = pc.utf8_lower(cells)
+        cells = pc.if_else(pc.is_in(lower, pa.array(FALSE)), "0", cells)
+        cells = pc.if_else(pc.is_in(lower, pa.array(TRUE)), "1", cells)
+    return numbers.readings(cells, source.spelling.decimal or numbers.MARKS)
+
+
+def _are_dates(cells: pa.Array) -> bool:
+    return bool(pc.all(pc.match_substring_regex(cells, times.WHOLE_DATE)).as_py())
+
+
+def _holds_numbers(pieces: list[Cells], found: list[Readings]) -> bool:
+    texts = [
+        (p.values.names, each) for p, each in zip(pieces, found, strict=True) if isinstance(p.values, Labels)
+    ]
+    if not texts:
+        return True
+    numeric = np.concatenate([np.isfinite(list(each.values())).any(axis=0) for _, each in texts])
+    words = np.concatenate([np.isinf(list(each.values())).all(axis=0) for _, each in texts])
+    dated = any(spelled not in numbers.MARKS for _, each in texts for spelled in each)
+    if not words.any() and (dated or len(texts) < len(pieces)):
+        return True
+    cells = pa.concat_arrays([names for names, _ in texts])
+    return numbers.holds_numbers(cells, numeric, words, all(piece.typed for piece in pieces))
+
+
+def _valid(want: Wanted, part: Part, piece: Cells, readings: Readings) -> Readings:
+    """The readings that suit every cell."""
+    faults = {s: ~np.isfinite(x) if want.kind == "time" else np.isinf(x) for s, x in readings.items()}
+    if valid := {spelled: readings[spelled] for spelled in faults if not faults[spelled].any()}:
+        return valid
+    cell, place = _first(part, piece, min(faults.values(), key=np.count_nonzero))
     if want.kind == "time":
         what, remedy = "a time like the others", "give the format, as in --dates '%d.%m.%Y %H:%M'"
     else:
@@ -86,168 +152,67 @@ def _fault(want: Wanted, cell: str, place: str) -> InputError:
         if want.flag == "--state":
             remedy = f"fit with --categorical {want.name!r} if the column holds labels"
     found = f"has {cell[:60]!r}, which is not {what}," if cell else "is empty"
-    return InputError(f"Column {want.name!r} {found} on {place}. Mend the cell, or {remedy}.")
+    raise InputError(f"Column {want.name!r} {found} on {place}. Mend the cell, or {remedy}.")
 
 
-def _place(want: Wanted, part: Part) -> int:
-    return names.position(want.name, part.header, want.flag)
+def _first(part: Part, piece: Cells, marked: Bools) -> tuple[str, str]:
+    """The text and the place of the first cell among those that are marked in a reading."""
+    if isinstance(values := piece.values, Labels):
+        row = int(marked[values.codes].argmax())
+        return values.names[values.codes[row]].as_py(), part.locate(row)
+    row = int(marked.argmax())
+    return "" if np.isnan(values[row]) else str(values[row]), part.locate(row)
 
 
-def _type(want: Wanted, part: Part) -> str:
-    kind = part.types[_place(want, part)]
-    if re.search(r"\]$|^(STRUCT|MAP)", kind):
-        raise InputError(f"Column {want.name!r} holds {kind}. Give each of its values a column of its own.")
-    return "VARCHAR" if kind.startswith("ENUM") else kind
+def _hints(
+    source: Source, valid: dict[Wanted, list[Readings]], want: Wanted, index: int
+) -> Iterator[set[str]]:
+    """What may settle a piece that can be read in several ways, with the strongest evidence first.
 
+    That is the rest of its file, the other files, and the fitted model's log. A decimal mark carries over
+    only between files with one separator, since another separator means that another program saved it.
+    """
+    part, dated = source.parts[index], "." not in valid[want][index]
 
-def _first_cells(source: Source, wanted: list[Wanted]) -> dict[Wanted, list[str]]:
-    rows: list[tuple[str, ...]] = []
-    for part in source.parts:
-        cells = ", ".join(f"coalesce(trim(c{_place(want, part)}::VARCHAR), '')" for want in wanted)
-        while len(rows) < _SAMPLE_ROWS:
-            try:
-                rows += source.connection.sql(
-                    f"SELECT {cells} FROM {part.query()} LIMIT {_SAMPLE_ROWS}"
-                ).fetchall()
-                break
-            except duckdb.Error as error:
-                source.mend(part, error)
-    return {want: list(dict.fromkeys(row[i] for row in rows)) for i, want in enumerate(wanted)}
+    def shown(pieces: Any) -> set[str]:
+        return {spelled for readings in pieces if len(readings) == 1 for spelled in readings}
 
+    def alike(other: str | None) -> bool:
+        return dated or other == separator(part) or len(part.titles) == 1
 
-def _cells_at(table: Table, want: Wanted, rows: Any) -> list[str]:
-    """The text in some of these rows, beginning with the first."""
-    start = 0
-    for part, size in zip(table.source.parts, table.sizes, strict=True):
-        if rows[0] < start + size:
-            cell = f"c{_place(want, part)}::VARCHAR"
-            cells = f"SELECT {cell} AS cell, row_number() OVER () - 1 AS n FROM {part.query()}"
-            places = ", ".join(str(row - start) for row in rows[:_SAMPLE_ROWS])
-            query = f"SELECT coalesce(trim(cell), '') FROM ({cells}) WHERE n IN ({places}) ORDER BY n"
-            return [cell for (cell,) in table.source.connection.sql(query).fetchall()]
-        start += size
-    raise IndexError(rows[0])
-
-
-def _plan(source: Source, samples: dict[Wanted, list[str]]) -> dict[Wanted, _Plan]:
-    part, spelling = source.parts[0], source.spelling
-    texts = [want for want in samples if want.kind != "text" and _type(want, part) in (UNTYPED, "VARCHAR")]
-    shown = {mark for want in texts for mark in numbers.marks_shown(samples[want])}
-
-    def plan(want: Wanted, cells: list[str]) -> _Plan:
-        kind = _type(want, part)
-        if want.kind == "text" or (want.kind == "either" and kind == "BOOLEAN"):
-            return _Plan((_TEXT,))
-        if want not in texts:
-            return _Plan(("dates" if _CLOCK.fullmatch(kind) else times.NUMBER,))
-        if (
-            want.kind == "either"
-            and numbers.filled(cells)
-            and not numbers.holds_numbers(cells, kind != UNTYPED)
-        ):
-            return _Plan((_TEXT,))
-        if want.kind == "time" and (spellings := _date_spellings(source, cells)):
-            return _Plan(spellings)
-        mark = spelling.decimal or numbers.decimal_mark(want.name, cells, shown)
-        unpadded = want.kind == "either" and all(cell.isdecimal() for cell in numbers.filled(cells))
-        padded = any(re.match(r"0\d", cell) for cell in cells)
-        plain = mark == "." and not unpadded and numbers.is_plain(cells)
-        return _Plan((times.NUMBER,), mark, plain, unpadded and not padded)
-
-    return {want: plan(want, cells) for want, cells in samples.items()}
-
-
-def _date_spellings(source: Source, cells: list[str]) -> tuple[str, ...]:
-    """The spellings that read the most cells, or none if the cells are numbers."""
-    dates = source.spelling.dates
-    options = times.spellings("cell", dates)
-    if "%" not in (dates or "") and 2 * sum(map(numbers.is_number, cells)) >= len(cells):
-        return ()
-    query = (
-        f"SELECT {', '.join(f'count({sql})' for sql in options.values())} FROM unnest(?::VARCHAR[]) t(cell)"
+    yield shown(pieces[index] for pieces in valid.values())
+    if isinstance(part, Delimited) and part.sep in _LOCAL:
+        yield numbers.marks_shown(cell for row in part.head for cell in row)
+    yield shown(
+        each for other, each in zip(source.parts, valid[want], strict=True) if alike(separator(other))
     )
-    try:
-        (counts,) = source.connection.execute(query, [cells]).fetchall()
-    except duckdb.Error as error:
-        raise InputError(f"Bad value {dates!r} for --dates: {str(error).splitlines()[0]}") from error
-    return tuple(name for name, count in zip(options, counts, strict=True) if count == max(counts))
+    if source.fitted and alike(source.fitted.sep):
+        yield {source.fitted.spellings.get(fold(want.name), "")}
+        yield set(source.fitted.spellings.values())
 
 
-def _sql(source: Source, part: Part, want: Wanted, plan: _Plan, spelled: str, parsed: set[int]) -> str:
-    place, kind = _place(want, part), _type(want, part)
-    cell = f"c{place}"
-    if spelled == _TEXT:
-        if kind in ("FLOAT", "DOUBLE"):
-            return rf"regexp_replace(nullif({cell}, 'nan')::VARCHAR, '\.0$', '')"
-        return cell if _WHOLE.fullmatch(kind) else f"{cell}::VARCHAR"
-    if place in parsed or _QUANTITY.fullmatch(kind) or kind == "BOOLEAN":
-        return f"{cell}::DOUBLE"
-    if _CLOCK.fullmatch(kind):
-        return f"epoch({cell})"
-    if spelled == times.NUMBER:
-        return numbers.number_sql(f"{cell}::VARCHAR", plan.mark, plan.unpadded)
-    options = times.spellings(f"{cell}::VARCHAR", source.spelling.dates)
-    return options.get(spelled) or options["year-first"]
+def separator(part: Part) -> str | None:
+    return part.sep if isinstance(part, Delimited) else None
 
 
-def _read(source: Source, plans: dict[Wanted, _Plan]) -> tuple[Table, dict[Wanted, dict[str, Floats]]]:
-    """A table of the text columns, and each other column under each of its spellings."""
-    outputs = [(want, spelled) for want, plan in plans.items() for spelled in plan.spellings]
-    hasty = True
-    while True:
-        table = Table(source)
-        sinks: list[Any] = [LabelCollector() if spelled == _TEXT else bytearray() for _, spelled in outputs]
-        for part in source.parts:
-            careful = {_place(want, part) for want, plan in plans.items() if not plan.plain}
-            parsed = {_place(want, part) for want in plans} - careful if hasty and part.layout else set()
-            cells = [_sql(source, part, want, plans[want], spelled, parsed) for want, spelled in outputs]
-            try:
-                table.sizes.append(
-                    _stream(source, f"SELECT {', '.join(cells)} FROM {part.query(parsed)}", sinks)
-                )
-            except (duckdb.Error, OSError) as error:
-                if parsed:
-                    hasty = False
-                else:
-                    source.mend(part, error)
-                break
-        else:
-            break
-    readings: dict[Wanted, dict[str, Floats]] = {}
-    for (want, spelled), sink in zip(outputs, sinks, strict=True):
-        if spelled == _TEXT:
-            table.columns[want] = sink.finish()
-        else:
-            readings.setdefault(want, {})[spelled] = np.frombuffer(sink)
-    return table, readings
-
-
-def _stream(source: Source, query: str, sinks: list[Any]) -> int:
-    rows = 0
-    for batch in source.connection.sql(query).to_arrow_reader(_BATCH_ROWS):
-        rows += len(batch)
-        for sink, cells in zip(sinks, batch.columns, strict=True):
-            if isinstance(sink, bytearray):
-                sink.extend(cells.to_numpy(zero_copy_only=False).data)
-            else:
-                sink.add(cells)
-    return rows
-
-
-def _settle(table: Table, want: Wanted, readings: dict[str, Floats]) -> Any:
-    """Keep the reading that suits the whole column, and return the rows that even it cannot read."""
-    faults = {
-        spelled: np.flatnonzero(~np.isfinite(values) if want.kind == "time" else np.isinf(values))
-        for spelled, values in readings.items()
-    }
-    best = min(faults, key=lambda spelled: len(faults[spelled]))
-    for other, values in readings.items():
-        if other != best and not len(faults[other]) and len(rows := np.flatnonzero(values != readings[best])):
-            cell, place = _cells_at(table, want, rows[:1])[0], table.locate(rows[0])
-            raise InputError(
-                f"In column {want.name!r}, {cell!r} on {place} "
-                "could have the day or the month first, and no other row settles it. "
-                "Pass --dates day-first or --dates month-first."
-            )
-    table.columns[want], table.spelled[want] = readings[best], best
-    return faults[best]
+def _settle(want: Wanted, part: Part, piece: Cells, valid: Readings, hints: Iterator[set[str]]) -> str:
+    """The spelling of a piece."""
+    spelled = next(iter(valid))
+    if len(valid) == 1 or not (differing := _differing(valid)).any():
+        return spelled
+    for hint in hints:
+        if len(agreed := hint & valid.keys()) == 1:
+            return agreed.pop()
+    cell, place = _first(part, piece, differing)
+    if spelled not in numbers.MARKS:
+        flags = " or ".join(f"--dates {each}" for each in sorted(valid, key=lambda each: "%" in each))
+        raise InputError(
+            f"In column {want.name!r}, {cell!r} on {place} could have the day or the month first, "
+            f"and no other row settles it. Pass {flags}."
+        )
+    if "," not in cell and (separator(part) not in _LOCAL or len(part.titles) == 1):
+        return "."
+    raise InputError(
+        f"In column {want.name!r}, the mark in {cell!r} on {place} could stand for decimals or thousands. "
+        "Pass --decimal . or --decimal , to say which mark the decimals have."
+    )

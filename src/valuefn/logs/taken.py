@@ -8,7 +8,7 @@ import numpy as np
 
 from valuefn.arrays import Floats, Ints
 from valuefn.errors import InputError
-from valuefn.logs.labels import Labels
+from valuefn.logs.labels import Labels, Vocabulary
 from valuefn.logs.rows import Rows
 from valuefn.logs.settings import Columns
 
@@ -38,15 +38,14 @@ class Taken:
         if rounded and not isinstance(self.actions[0], str):
             amounts = np.array(self.actions)[self.codes] if self.amounts is None else self.amounts
             return type(self)(tuple(known), _nearest(np.array(known), amounts), None, amounts)
-        places = {str(action): place for place, action in enumerate(known)}
-        new = [action for action in self.actions if str(action) not in places]
-        places |= {str(action): place for place, action in enumerate(new, len(known))}
-        recoded = np.array([*(places[str(action)] for action in self.actions), -1])
+        recoded = np.array([*map(Vocabulary(list(map(str, known))).code, map(str, self.actions)), -1])
+        new = [action for action, place in zip(self.actions, recoded, strict=False) if place < 0]
+        recoded[np.flatnonzero(recoded[:-1] < 0)] = len(known) + np.arange(len(new))
         return replace(self, actions=(*known, *new), codes=recoded[self.codes])
 
 
-def read_taken(rows: Rows, columns: Columns, steps: Ints) -> Taken:
-    """`steps` are the rows that have a reward, and so need an action."""
+def read_taken(rows: Rows, columns: Columns, steps: Ints, named: bool) -> Taken:
+    """`steps` are the rows that have a reward, and so need an action. `named`: --propensity was given."""
     column, codes = rows.actions, np.full(len(rows.order), -1)
     assert column is not None
     if isinstance(column, Labels):
@@ -63,7 +62,7 @@ def read_taken(rows: Rows, columns: Columns, steps: Ints) -> Taken:
             "Every step needs its --action. If doing nothing is one, give it a name."
         )
     if not isinstance(column, Labels) and sum(isinstance(a, float) for a in actions) > _MOST_FRACTIONS:
-        if columns.propensity:
+        if named:
             raise InputError(
                 f"Column {columns.action!r} is continuous, so an action has no probability. "
                 "Leave out --propensity."
@@ -93,7 +92,7 @@ def _check_propensities(rows: Rows, columns: Columns, steps: Ints) -> None:
         raise InputError(
             f"Column {columns.propensity!r} {found} on {rows.table.locate(int(bad.min()))}. A --propensity "
             "is the probability of the action taken: above 0 and at most 1, not a percentage or a logarithm. "
-            "Mend it, or leave out --propensity to have it estimated."
+            "Mend it, or pass --propensity none to have it estimated."
         )
 
 
@@ -108,5 +107,5 @@ def _check_shares(columns: Columns, actions: Sequence[Action], codes: Ints, chan
         raise InputError(
             f"The action {actions[bad[0]]!r} is taken {means[bad[0]]:.2g} times as often as column "
             f"{columns.propensity!r} allows. A --propensity is the probability of the action that was "
-            "taken, not of one fixed action. Mend it, or leave out --propensity to have it estimated."
+            "taken, not of one fixed action. Mend it, or pass --propensity none to have it estimated."
         )

@@ -1,150 +1,196 @@
-"""The layout of a delimited text file: its separator, its header, and the line that each row is on."""
+"""Delimited text: its encoding, its separator, and the line that each row is on."""
 
 import codecs
 import csv
 import io
 import itertools
 import re
-from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+import shutil
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
+from typing import Any
 
+import chardet
+import duckdb
 import pyarrow as pa
 
 from valuefn.errors import InputError
-from valuefn.logs.names import fold
+from valuefn.logs import numbers
+from valuefn.logs.header import HEAD_ROWS, find_header
+from valuefn.logs.parts import Part, file_literal, literal, unreadable
 from valuefn.logs.settings import Spelling
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
 _SEPARATOR_NAMES = {"tab": "\t", "\\t": "\t", "space": " "}
-_HEAD_LINES = 200
-LONGEST_LINE = 2**21
-_NUMBER = re.compile(r"[-+]?[\d.,]*\d[\d.,]*([eE][-+]?\d+)?")
+_LONGEST_LINE = 2**21
+_VECTOR = re.compile(r"\[(?=.*\.)[-+\d.eE,\s]+\]")
 
 Record = tuple[int, list[str]]
 """The cells of a row, after the number of the line on which it ends."""
 
 
-@dataclass(frozen=True)
-class Layout:
+def encoding_of(path: Path, legacy: str) -> str:
+    """UTF-8, UTF-16 or the `legacy` code page, as chardet finds from the first bytes that tell them apart."""
+    with io.BufferedReader(pa.input_stream(path)) as file:
+        blocks = iter(lambda: file.read(2**16), b"")
+        telling = next((block + file.readline(2**16) for block in blocks if not block.isascii()), b"")
+    found = chardet.detect(telling, include_encodings=["utf-8", "utf-8-sig", "utf-16", legacy])
+    return codecs.lookup(found["encoding"] or "utf-8").name
+
+
+def transcode(name: str, path: Path, encoding: str, copy: Path) -> None:
+    """Copy a file, uncompressed and in UTF-8."""
+    try:
+        with (
+            io.TextIOWrapper(pa.input_stream(path), encoding, newline="") as file,
+            copy.open("w", encoding="utf-8", newline="") as target,
+        ):
+            shutil.copyfileobj(file, target, 2**20)
+    except UnicodeError as error:
+        raise _wrong_encoding(name, f"is not {encoding} text") from error
+
+
+@dataclass
+class Delimited(Part):
+    """A file in UTF-8. One that DuckDB cannot read as it is gets written again as standard CSV."""
+
     path: Path
-    encoding: str
     sep: str
-    header: list[str]
-    """Positions from 1, if the file has no header."""
     skip: int
     """How many lines come before the data."""
-    regular: bool
-    """Whether DuckDB can be expected to read the file as it is."""
+    head: list[list[str]]
+    """The first rows of the data."""
+    copy: Path
+    regular: bool = field(default=False, init=False)
+    """Whether `copy` has been written."""
+    careful: bool = field(default=False, init=False)
+    """Whether every column must be scanned as text."""
 
-    def rows(self) -> Iterator[Record]:
+    def scan(self, places: Collection[int], numeric: Collection[int] = ()) -> str:
+        path, sep, skip = (self.copy, ",", 0) if self.regular else (self.path, self.sep, self.skip)
+        parsed = set() if self.careful else {i for i in numeric if numbers.is_plain(self._cells(i))}
+        columns = range(len(self.titles))
+        types = ", ".join(f"c{i}: '{'DOUBLE' if i in parsed else 'VARCHAR'}'" for i in columns)
+        kept = f"({' OR '.join(f'c{i} IS NOT NULL' for i in columns)})"
+        if not parsed and not self.regular and self._repeatable:
+            header = (f"c{i} IS DISTINCT FROM {literal(self.titles[i])}" for i in self._repeatable)
+            kept += f" AND ({' OR '.join(header)})"
+        return (
+            f"(FROM read_csv({file_literal(path)}, auto_detect=false, header=false, hive_partitioning=false, "
+            f"delim={literal(sep)}, quote='\"', escape='\"', skip={skip}, max_line_size={_LONGEST_LINE}, "
+            f"columns={{{types}}}) WHERE {kept})"
+        )
+
+    def nested(self) -> Mapping[int, tuple[str, Any]]:
+        """Vectors as Python and NumPy print them, such as `[0.5, 1.2]`."""
+        firsts = {i: cell.strip() for i, cell in enumerate(self.head[0] if self.head else ())}
+        lists = (i for i, cell in firsts.items() if cell.startswith("[") and i < len(self.titles))
+        return {
+            i: (rf"regexp_extract_all(c{i}, '[^\[\],\s]+')", re.findall(r"[^\[\],\s]+", firsts[i]))
+            for i in lists
+            if any(map(_VECTOR.fullmatch, self._cells(i)))
+        }
+
+    def mend(self, error: Exception) -> None:
+        if self.regular and self.careful:
+            unreadable(self.name, error)
+        if self.careful:
+            self.regularise()
+        self.careful = True
+
+    def locate(self, row: int) -> str:
+        return f"line {next(itertools.islice(self._rows(), row, None))[0]} of {self.name}"
+
+    def regularise(self) -> None:
+        with self.copy.open("w", encoding="utf-8", newline="") as file:
+            csv.writer(file).writerows(cells for _, cells in self._rows())
+        self.regular = True
+
+    @cached_property
+    def _repeatable(self) -> list[int]:
+        """Some named columns, by which a repeated header is known, as in files that were joined."""
+        return [i for i, title in enumerate(self.titles) if not title.isdecimal()][1:4]
+
+    def _cells(self, place: int) -> list[str]:
+        return [row[place].strip() for row in self.head if place < len(row)]
+
+    def _rows(self) -> Iterator[Record]:
         """The data rows, each checked to be as wide as the header."""
-        width = len(self.header)
-        lines = itertools.islice(_lines(self.path, self.encoding), self.skip, None)
-        line = 0
+        width, line = len(self.titles), 0
+        lines = itertools.islice(_lines(self.name, self.path), self.skip, None)
         try:
             for line, cells in _records(lines, self.sep, strict=True):
                 if len(cells) < width or any(cell.strip() for cell in cells[width:]):
                     raise InputError(
-                        f"Line {self.skip + line} of {self.path} has {len(cells)} fields, where {width} are "
+                        f"Line {self.skip + line} of {self.name} has {len(cells)} fields, where {width} are "
                         f"expected. Mend that line, or pass --sep if the separator is not {self.sep!r}."
                     )
-                yield self.skip + line, cells[:width]
+                if not self._repeatable or any(cells[i].strip() != self.titles[i] for i in self._repeatable):
+                    yield self.skip + line, cells[:width]
         except csv.Error as error:
             raise InputError(
-                f"Cannot read the row after line {self.skip + line} of {self.path}: {error}. "
+                f"Cannot read the row after line {self.skip + line} of {self.name}: {error}. "
                 "Look there for a quotation mark that is not closed."
             ) from error
 
-    def line_of(self, row: int) -> int:
-        return next(itertools.islice(self.rows(), row, None))[0]
 
-    def write_regular(self, path: Path) -> None:
-        """Copy the data rows alone, as standard CSV in UTF-8."""
-        with path.open("w", encoding="utf-8", newline="") as file:
-            csv.writer(file).writerows(cells for _, cells in self.rows())
-
-
-def find_layout(path: Path, spelling: Spelling, expected: Sequence[str]) -> Layout:
-    """The reading of a file's first lines that shows most of the expected names in a steady table."""
-    head = list(itertools.islice(_lines(path, spelling.encoding), _HEAD_LINES))
+def open_text(
+    connection: duckdb.DuckDBPyConnection,
+    name: str,
+    path: Path,
+    spelling: Spelling,
+    expected: Sequence[str],
+    copy: Path,
+) -> Delimited:
+    """Take the separator under which the first lines show most of the expected names in a steady table."""
+    lines = list(itertools.islice(_lines(name, path), HEAD_ROWS))
     given = _SEPARATOR_NAMES.get(spelling.sep or "", spelling.sep)
     if given and (len(given) != 1 or given in '"\r\n'):
         raise InputError(f"--sep takes one character, or tab or space, not {given!r}.")
-    names = {fold(name) for name in expected if not name.isdecimal()}
     try:
-        readings = {sep: list(_records(head, sep, strict=False)) for sep in given or _SEPARATORS}
+        readings = {sep: list(_records(lines, sep, strict=False)) for sep in given or _SEPARATORS}
     except csv.Error as error:
-        raise InputError(f"Cannot read {path} as a table: {error}.") from error
-    starts = {sep: _start(records, names) for sep, records in readings.items() if records}
-    if not starts:
-        raise InputError(f"{path} is empty.")
-    sep = max(starts, key=lambda sep: starts[sep][0])
-    (named, _), first = starts[sep]
-    (line, cells), *rest = readings[sep][first:]
-    has_header = spelling.header
-    if has_header is None:
-        has_header = bool(named) or _is_header(cells, [cells for _, cells in rest])
-    header = [cell.strip() if has_header else "" for cell in cells]
-    if not header[-1] and rest and all(len(cells) < len(header) for _, cells in rest):
-        header.pop()
-    skip = line if has_header else line - 1
-    regular = (
-        codecs.lookup(spelling.encoding).name == "utf-8"
-        and sep != " "
-        and not any(f'{sep} "' in text for text in head)
-        and not any(text.count('"') % 2 for text in head[:skip])
+        raise InputError(f"Cannot read {name} as a table: {error}.") from error
+    headers = {
+        sep: find_header([cells for _, cells in records], expected, spelling.header)
+        for sep, records in readings.items()
+        if records
+    }
+    if not headers:
+        raise InputError(f"{name} is empty.")
+    sep = max(headers, key=lambda sep: (headers[sep].named, headers[sep].steady))
+    header, records = headers[sep], readings[sep]
+    skip = records[header.data - 1][0] if header.data else 0
+    head = [cells for _, cells in records[header.data :]]
+    part = Delimited(connection, name, header.titles, path, sep, skip, head, copy)
+    odd_quotes = any(f'{sep} "' in line for line in lines) or any(
+        line.count('"') % 2 for line in lines[:skip]
     )
-    titles = [title or str(i + 1) for i, title in enumerate(header)]
-    return Layout(path, spelling.encoding, sep, titles, skip, regular)
-
-
-def _start(records: list[Record], names: set[str]) -> tuple[tuple[int, bool], int]:
-    """How well these records make a table, and which of them is its first."""
-    width, count = Counter(len(cells) for _, cells in reversed(records)).most_common(1)[0]
-    filled = [sum(bool(cell.strip()) for cell in cells) for _, cells in records]
-    named = [len(names & set(map(fold, cells))) for _, cells in records]
-    first = max(range(len(records)), key=lambda i: (named[i], named[i] and filled[i]))
-    if not named[first] or (named[first] == 1 and filled[first] < width / 2):
-        most = max(n for n, (_, cells) in zip(filled, records, strict=True) if len(cells) == width)
-        first = next(
-            i for i, (_, cells) in enumerate(records) if len(cells) >= width and filled[i] > most / 2
-        )
-    return (named[first], width > 1 and count >= 0.8 * (len(records) - first)), first
-
-
-def _is_header(cells: list[str], below: list[list[str]]) -> bool:
-    """Whether a row has no numbers, has a word above a column of numbers, or counts the columns."""
-    numbers = [bool(_NUMBER.fullmatch(cell.strip())) for cell in cells]
-    if not any(numbers) or (len(cells) > 3 and cells == [str(i) for i in range(len(cells))]):
-        return True
-    rows = [row for row in below if len(row) >= len(cells)]
-    words = [i for i, cell in enumerate(cells) if not numbers[i] and fold(cell) not in ("", "na", "nan")]
-    return bool(rows) and any(all(_NUMBER.fullmatch(row[i].strip()) for row in rows) for i in words)
+    if sep == " " or odd_quotes:
+        part.regularise()
+    return part
 
 
 def _records(lines: Iterable[str], sep: str, strict: bool) -> Iterator[Record]:
-    csv.field_size_limit(max(csv.field_size_limit(), LONGEST_LINE))
+    csv.field_size_limit(max(csv.field_size_limit(), _LONGEST_LINE))
     if sep == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     reader = csv.reader(lines, delimiter=sep, skipinitialspace=True, strict=strict)
     return ((reader.line_num, cells) for cells in reader if "".join(cells).strip())
 
 
-def _lines(path: Path, encoding: str) -> Iterator[str]:
-    try:
-        with io.TextIOWrapper(pa.input_stream(path), encoding, "surrogateescape", newline="") as file:
-            for number, line in enumerate(file, 1):
-                if (not line.isascii() and re.search("[\udc80-\udcff]", line)) or "\0" in line:
-                    raise UnicodeError(f"see line {number}")
-                yield line.removeprefix("\ufeff")
-    except UnicodeError as error:
-        raise InputError(
-            f"{path} is not {encoding} text ({error}). Name its encoding, as in --encoding cp1252 or "
-            "--encoding utf-16, or save it as CSV in UTF-8."
-        ) from error
-    except LookupError as error:
-        raise InputError(f"Unknown --encoding {encoding!r}. Try utf-8, cp1252 or utf-16.") from error
-    except OSError as error:
-        raise InputError(f"Cannot read {path}: {error}.") from error
+def _lines(name: str, path: Path) -> Iterator[str]:
+    with io.TextIOWrapper(pa.input_stream(path), "utf-8", "surrogateescape", newline="") as file:
+        for number, line in enumerate(file, 1):
+            if (not line.isascii() and re.search("[\udc80-\udcff]", line)) or "\0" in line:
+                raise _wrong_encoding(name, f"has bytes on line {number} that are not text")
+            yield line.removeprefix("\ufeff")
+
+
+def _wrong_encoding(name: str, fault: str) -> InputError:
+    return InputError(
+        f"{name} {fault}. Name its encoding, as in --encoding cp1250 or --encoding utf-16-le, "
+        "or save it as CSV in UTF-8."
+    )

@@ -1,14 +1,18 @@
 """Writing a log's own rows again, with further columns."""
 
+from collections.abc import Sequence
+from itertools import accumulate
 from pathlib import Path
 
 import duckdb
+import numpy as np
 import pyarrow as pa
 
 from valuefn.arrays import Arrays
 from valuefn.errors import InputError
 from valuefn.logs.names import fold
-from valuefn.logs.sources import UNTYPED, Part, Source, file_kind, literal
+from valuefn.logs.parts import Part, literal
+from valuefn.logs.sources import Source, file_kind
 from valuefn.store import files
 
 _FORMATS = {
@@ -18,6 +22,8 @@ _FORMATS = {
     ".parquet": "parquet",
     ".jsonl": "json",
 }
+_PLACE = "@place"
+"""A column that keeps the rows of several parts in order, which a union alone does not."""
 _FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"
 _NUMBER = r"\s*[-+]([0-9][0-9., ]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*"
 
@@ -27,37 +33,43 @@ def check_format(path: Path) -> None:
         raise InputError(f"Cannot write {path}. End --out in one of {', '.join(_FORMATS)}, or .csv.gz.")
 
 
-def write_rows(source: Source, added: Arrays, path: Path) -> None:
-    """A column of the log that has the name of an added one gets `_logged` after it."""
-    form = _FORMATS[file_kind(path)]
-    for_spreadsheet = form.startswith("csv")
-    spellings = {fold(title): title for part in reversed(source.parts) for title in part.header}
-    taken = [name.lower() for name in added]
+def write_rows(source: Source, added: Arrays, path: Path, sizes: Sequence[int]) -> None:
+    """Write each part's rows, of which there are `sizes`, with the added columns.
 
-    def select(part: Part) -> str:
-        cells, used = [], list(taken)
-        for i, (title, kind) in enumerate(zip(part.header, part.types, strict=True)):
+    A column of the log that has the name of an added one gets `_logged` after it.
+    """
+    form = _FORMATS[file_kind(path)]
+    spellings = {fold(title): title for part in reversed(source.parts) for title in part.titles}
+    last = [*added, _PLACE]
+    taken = [name.lower() for name in last]
+    answers = {f"a{i}": pa.array(values, from_pandas=True) for i, values in enumerate(added.values())}
+    numbered = pa.table({**answers, "place": np.arange(sum(sizes))})
+
+    def select(part: Part, start: int, size: int) -> str:
+        titles, used = [], set(taken)
+        for title in part.titles:
             title = title if part is source.parts[0] else spellings[fold(title)]
             title += "_logged" if title.lower() in taken else ""
-            if for_spreadsheet and title.lstrip()[:1] in tuple("=+-@"):
+            if form.startswith("csv") and title.lstrip()[:1] in tuple("=+-@"):
                 title = f"'{title}"
             while title.lower() in used:
                 title += "_again"
-            used.append(title.lower())
-            is_text = kind in (UNTYPED, "VARCHAR", "BLOB", "JSON") or kind.startswith("ENUM")
-            cell = _defused(f"c{i}::VARCHAR") if for_spreadsheet and is_text else f"c{i}"
-            cells.append(f"{cell} AS {_quoted(title)}")
-        return f"SELECT {', '.join(cells)} FROM {part.query()}"
+            used.add(title.lower())
+            titles.append(title)
+        source.connection.register(name := f"added{id(part)}", numbered.slice(start, size))
+        rows = f"FROM (FROM {part.scan(range(len(titles)))} LIMIT {size}) POSITIONAL JOIN {name}"
+        found, cells = source.connection.sql(rows), []
+        for cell, kind, title in zip(found.columns, map(str, found.types), [*titles, *last], strict=True):
+            is_text = kind in ("VARCHAR", "BLOB", "JSON") or kind.startswith("ENUM")
+            safe = _defused(f"{cell}::VARCHAR") if form.startswith("csv") and is_text else cell
+            cells.append(f"{safe} AS {_quoted(title)}")
+        return f"(SELECT {', '.join(cells)} {rows})"
 
-    rows = " UNION ALL BY NAME ".join(map(select, source.parts))
-    if added:
-        columns = {name: pa.array(values, from_pandas=True) for name, values in added.items()}
-        source.connection.register("added", pa.table(columns))
-        cells = [
-            f"{_defused(name) if for_spreadsheet and column.type == pa.string() else name} AS {name}"
-            for name, column in zip(map(_quoted, columns), columns.values(), strict=True)
-        ]
-        rows = f"FROM ({rows}) POSITIONAL JOIN (SELECT {', '.join(cells)} FROM added)"
+    selects = list(map(select, source.parts, accumulate(sizes, initial=0), sizes))
+    while len(selects) > 1:  # in pairs, since a long chain of unions is too deep to plan
+        selects = [f"({' UNION ALL BY NAME '.join(selects[i : i + 2])})" for i in range(0, len(selects), 2)]
+    cells = ", ".join([f"* EXCLUDE ({', '.join(map(_quoted, last))})", *map(_quoted, added)])
+    rows = f"SELECT {cells} FROM {selects[0]}" + (f" ORDER BY {_quoted(_PLACE)}" if sizes[1:] else "")
     with files.replacing(path) as scratch:
         try:
             source.connection.execute(

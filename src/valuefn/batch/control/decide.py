@@ -88,8 +88,7 @@ def decide(
     if (used := choosers.episodes + judges.episodes * bool(held)) < steps.episodes:
         notes.append(f"There is room for the features of {used:,} episodes, which were drawn at random.")
     model = PolicyModel(
-        log.columns,
-        episodes.variables,
+        log.schema,
         taken.actions,
         taken.amounts is not None,
         gamma,
@@ -97,7 +96,6 @@ def decide(
         policy,
         Rater.of(judging, problem, weights, np.zeros(()), gamma),
         np.array(steps.bounds(gamma)),
-        log.ends,
         np.stack([choosers.keys, choosers.contents()]),
     )
     used_settings = {

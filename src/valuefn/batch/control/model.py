@@ -1,6 +1,5 @@
 """What `fit` learned from logged actions: a policy, and its values by other episodes than chose it."""
 
-from collections.abc import Iterator, Mapping
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from typing import Any
@@ -13,10 +12,10 @@ from valuefn.batch.control.bumps import Scaler
 from valuefn.batch.control.improve import Caution, best
 from valuefn.batch.model import inner, named
 from valuefn.errors import InputError, require
-from valuefn.logs.ends import Ends
-from valuefn.logs.episodes import Variable, chunks, gather
-from valuefn.logs.queries import Queries, read_queries
-from valuefn.logs.settings import Columns, Spelling
+from valuefn.logs.episodes import chunks, gather
+from valuefn.logs.labels import Vocabulary, as_label
+from valuefn.logs.queries import Queries, RowReader, leaves
+from valuefn.logs.schema import Schema
 from valuefn.logs.taken import Action
 from valuefn.store.files import Bundle
 
@@ -48,9 +47,7 @@ class Policy:
 
 
 @dataclass(frozen=True)
-class PolicyModel:
-    columns: Columns
-    variables: tuple[Variable, ...]
+class PolicyModel(RowReader):
     actions: tuple[Action, ...]
     continuous: bool
     """Whether `actions` are candidates, to which the logged ones were rounded."""
@@ -61,11 +58,9 @@ class PolicyModel:
     """The policy's action values, fitted to the held-out episodes."""
     bounds: Floats
     """The least and the most that a value can be."""
-    ends: Ends
     chosen_by: Array
     """The hashed key and the hashed contents of each episode that chose the policy, in two rows."""
     control = True
-    remembers = False
 
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Action:
         """The action for one state: its columns in order, or a mapping from their names."""
@@ -104,35 +99,36 @@ class PolicyModel:
             | {f"support_{name}": column for name, column in zip(names, support.T, strict=True)}
         )
 
-    def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
-        return read_queries(observations, self.columns, self.variables, Spelling(**spelling))
-
     def _rate(self, queries: Queries) -> tuple[Ints, Floats, Floats]:
         choices, (q, support) = np.empty(len(queries), int), np.empty((2, len(queries), len(self.actions)))
         for part in chunks(len(queries)):
             states = gather(queries.states, part)
             choices[part], support[part] = self.policy(states)
             values, seen, _ = self.critic(states)
-            chance = self.ends.going_on(states, None if queries.terminal is None else queries.terminal[part])
+            chance = self.schema.ends.going_on(
+                states, None if queries.terminal is None else queries.terminal[part]
+            )
             known = (seen > 0.01) | (np.arange(len(self.actions)) == choices[part, None])
             q[part] = np.where(known, chance[:, None] * values.clip(*self.bounds) + 0.0, np.nan)
         return choices, q, support.round(1)
 
     @cached_property
-    def _codes(self) -> list[dict[str, int]]:
-        return [{label: code for code, label in enumerate(each.labels or ())} for each in self.variables]
+    def _codes(self) -> list[Vocabulary | None]:
+        return [Vocabulary(each.labels) if each.labels else None for each in self.variables]
 
     def _coded(self, observation: Any) -> Floats:
         names = [each.name for each in self.variables]
         if hasattr(observation, "keys") and all(name in observation for name in names):
             observation = [observation[name] for name in names]
         try:
-            pairs = zip(_leaves(observation), self._codes, strict=True)
-            return np.array([[codes.get(_label(x), -1) if codes else x for x, codes in pairs]], float)
+            pairs = zip(leaves(observation), self._codes, strict=True)
+            state = np.array([[known.code(as_label(x)) if known else x] for x, known in pairs], float)
         except (TypeError, ValueError):
             raise InputError(
                 f"Expected a state that gives {', '.join(names)}, not {observation!r}."
             ) from None
+        self._warn_of(columns := self.schema.familiar(list(state)))
+        return np.column_stack(columns)
 
     def bundle(self) -> Bundle:
         policy = self.policy
@@ -141,11 +137,9 @@ class PolicyModel:
             parts |= {"scaler": Bundle({}, vars(policy.network[0])), "network": policy.network[1].bundle()}
         data = {
             "kind": "policy",
-            "columns": self.columns.to_json(),
-            "variables": [[variable.name, variable.labels] for variable in self.variables],
+            **self.schema.to_json(),
             **{name: getattr(self, name) for name in ("actions", "continuous", "gamma", "goal")},
             "caution": asdict(policy.caution),
-            "ends": asdict(self.ends),
         }
         arrays = {"usual": policy.usual, "bounds": self.bounds, "chosen_by": self.chosen_by}
         for name, part in parts.items():
@@ -153,38 +147,17 @@ class PolicyModel:
         return Bundle(data, arrays)
 
 
-def _leaves(observation: Any) -> Iterator[Any]:
-    if isinstance(observation, np.ndarray):
-        yield from observation.ravel().tolist()
-    elif isinstance(observation, Mapping | list | tuple):
-        for part in observation.values() if isinstance(observation, Mapping) else observation:
-            yield from _leaves(part)
-    else:
-        yield observation
-
-
-def _label(value: Any) -> str:
-    """As a log's reader spells it."""
-    if isinstance(value, bool | np.bool_):
-        return str(value).lower()
-    if value is None or value != value:
-        return ""
-    return value.strip() if isinstance(value, str) else str(value).removesuffix(".0")
-
-
 def open_model(bundle: Bundle, features: Any = None) -> PolicyModel:
     data, actions = bundle.data, tuple(bundle.data["actions"])
-    variables = tuple(Variable(name, labels and tuple(labels)) for name, labels in data["variables"])
+    schema = Schema.from_json(data)
     labels = actions if isinstance(actions[0], str) else None
     rater, critic = (
-        Rater.open(inner(bundle, name), variables, labels, features) for name in ("rater", "critic")
+        Rater.open(inner(bundle, name), schema.variables, labels, features) for name in ("rater", "critic")
     )
     network = None
     if "network" in data:
         layers = require("valuefn.neural.fitted", "neural").Fitted.open(inner(bundle, "network"))
         network = Scaler.open(inner(bundle, "scaler")), layers
     policy = Policy(rater, Caution(**data["caution"]), bundle.arrays["usual"], network)
-    said = Columns(**data["columns"]), variables, actions, data["continuous"], data["gamma"], data["goal"]
-    return PolicyModel(
-        *said, policy, critic, bundle.arrays["bounds"], Ends(**data["ends"]), bundle.arrays["chosen_by"]
-    )
+    said = schema, actions, data["continuous"], data["gamma"], data["goal"]
+    return PolicyModel(*said, policy, critic, bundle.arrays["bounds"], bundle.arrays["chosen_by"])

@@ -145,8 +145,13 @@ class Steps:
 
     def contents(self) -> Array:
         """A hash of what happened in each episode."""
+        return self.beginnings()[self.starts[1:] - 1]
+
+    def beginnings(self) -> Array:
+        """For each step, a hash of what has happened in its episode so far."""
         happened = fingerprints(np.column_stack([self.times, self.actions, self.rewards]))
-        return np.add.reduceat(happened ^ fingerprints(self.states)[self.here], self.starts[:-1])
+        sums = np.append(np.uint64(0), np.cumsum(happened ^ fingerprints(self.states)[self.here]))
+        return sums[1:] - np.repeat(sums[self.starts[:-1]], self.lengths)
 
     def without_actions(self) -> Self:
         """As if there were a single action: to do as the logged policy does."""

@@ -7,7 +7,7 @@ from valuefn.cli import flags, log_flags
 from valuefn.cli.output import finish, working
 from valuefn.errors import InputError
 
-_FOR_LOGS = {"sep", "decimal", "dates", "encoding", "header", "gamma", "goal"}
+_FOR_LOGS = {"sep", "decimal", "dates", "encoding", "header", "sheet", "repeats", "case", "gamma", "goal"}
 _FOR_LOGS |= {"episode", "time", "state", "reward", "time_to_go", "terminal", "action", "propensity"}
 
 
@@ -42,6 +42,9 @@ def command(
     dates: log_flags.Dates = None,
     encoding: log_flags.Encoding = None,
     header: log_flags.Header = None,
+    sheet: log_flags.Sheet = None,
+    repeats: log_flags.Repeats = None,
+    case: log_flags.Case = None,
     trust: flags.Trust = None,
     as_json: flags.Json = False,
 ) -> None:

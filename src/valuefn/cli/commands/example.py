@@ -22,5 +22,5 @@ def command(
     check_format(out)
     path, log = claim_file(out, overwrite), example_log()
     with open_source(log, Spelling(), ()) as source:
-        write_rows(source, {}, path)
+        write_rows(source, {}, path, [len(log)])
     finish({"rows": len(log)}, f"Wrote {len(log):,} events of made-up tickets to {out}.", as_json)

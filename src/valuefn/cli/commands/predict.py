@@ -16,6 +16,9 @@ def command(
     dates: log_flags.Dates = None,
     encoding: log_flags.Encoding = None,
     header: log_flags.Header = None,
+    sheet: log_flags.Sheet = None,
+    repeats: log_flags.Repeats = None,
+    case: log_flags.Case = None,
     overwrite: flags.Overwrite = False,
     as_json: flags.Json = False,
 ) -> None:
@@ -25,8 +28,5 @@ def command(
         from valuefn.api.predict import predict
 
         result = predict(**given)
-    lines = [f"Wrote {result['rows']:,} rows with their values to {out}."]
-    lines += [
-        f"{rows:,} rows have a {name} that the fit never saw." for name, rows in result["unseen"].items()
-    ]
+    lines = [f"Wrote {result['rows']:,} rows with their values to {out}.", *result["notes"]]
     finish(result, "\n".join(lines), as_json)

@@ -1,0 +1,123 @@
+"""Reading the wanted columns of one part, as numbers where their type says so, and otherwise as text."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import duckdb
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from valuefn.arrays import Floats
+from valuefn.errors import InputError
+from valuefn.logs import names
+from valuefn.logs.clock import NUMBER, TYPED
+from valuefn.logs.labels import LabelCollector, Labels
+from valuefn.logs.parts import LONGEST_VECTOR, Field, Part, literal
+from valuefn.logs.scanned import NESTED
+from valuefn.logs.settings import FILE
+
+_BATCH_CELLS, _BATCH_ROWS = 2**22, 2**17
+_WHOLE = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?")
+_QUANTITY = re.compile(rf"{_WHOLE.pattern}|U?HUGEINT|FLOAT|DOUBLE|DECIMAL\(.*\)")
+_CLOCK = re.compile(r"DATE|TIME.*|INTERVAL")
+_TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt(summe|ergebnis)?|totale?|totaal|suma) ?:?", re.I)
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A column, the flag that named it, and what it must hold. `either` is text or numbers."""
+
+    name: str
+    flag: str
+    kind: Literal["text", "number", "time", "either"]
+    case: str | None = "keep"
+    """For text, what `merged` is to make of letter case."""
+
+
+@dataclass(frozen=True)
+class Cells:
+    """One column of one part."""
+
+    values: Labels | Floats
+    spelled: str | None
+    """None for text, which has yet to be understood."""
+    typed: bool
+
+    def __len__(self) -> int:
+        return len(self.values.codes if isinstance(self.values, Labels) else self.values)
+
+    def less_last(self) -> "Cells":
+        values = self.values
+        if isinstance(values, Labels):
+            used, codes = np.unique(values.codes[:-1], return_inverse=True)
+            return Cells(Labels(codes.astype(np.int32), values.names.take(used)), None, self.typed)
+        return Cells(values[:-1], self.spelled, self.typed)
+
+
+def read_cells(part: Part, wanted: Sequence[Wanted]) -> dict[Wanted, Cells]:
+    fields = [
+        Field(FILE, 0, literal(part.name))
+        if want.name == FILE
+        else part.fields[names.position(want.name, part.header, want.flag)]
+        for want in wanted
+    ]
+    while True:
+        try:
+            found = _stream(part, wanted, fields)
+            break
+        except (duckdb.Error, pa.ArrowException, OSError) as error:
+            part.mend(error)
+    if not part.typed and any(map(_ends_in_total, found)):
+        part.notes.append(f"The total on {part.locate(len(found[0]) - 1)} is left out.")
+        found = [cells.less_last() for cells in found]
+    return dict(zip(wanted, found, strict=True))
+
+
+def _stream(part: Part, wanted: Sequence[Wanted], fields: list[Field]) -> list[Cells]:
+    places = {field.place for field in fields}
+    texts = {field.place for want, field in zip(wanted, fields, strict=True) if want.kind == "text"}
+    scan = part.scan(places, numeric=places - texts)
+    types = part.connection.sql(f"SELECT {', '.join(field.sql for field in fields)} FROM {scan}").types
+    queries, spellings = zip(*map(_query, wanted, fields, map(str, types)), strict=True)
+    sinks: list[Any] = [bytearray() if spelled else LabelCollector() for spelled in spellings]
+    relation = part.connection.sql(f"SELECT {', '.join(queries)} FROM {scan}")
+    for batch in relation.to_arrow_reader(min(_BATCH_ROWS, 1 + _BATCH_CELLS // len(fields))):
+        for sink, cells in zip(sinks, batch.columns, strict=True):
+            if isinstance(sink, bytearray):
+                sink.extend(cells.to_numpy(zero_copy_only=False).data)
+            else:
+                sink.add(cells)
+    return [
+        Cells(np.frombuffer(sink) if spelled else sink.finish(), spelled, field.place in part.typed)
+        for sink, spelled, field in zip(sinks, spellings, fields, strict=True)
+    ]
+
+
+def _query(want: Wanted, field: Field, kind: str) -> tuple[str, str | None]:
+    """The SQL for a column of this type, and its spelling if it gives numbers."""
+    cell = f"({field.sql})"
+    if NESTED.fullmatch(kind):
+        raise InputError(
+            f"Column {want.name!r} holds {kind}. Give {want.flag} single values, or vectors of one length "
+            f"with 1 to {LONGEST_VECTOR:,} numbers."
+        )
+    if want.kind == "text" and kind in ("FLOAT", "DOUBLE"):
+        return rf"regexp_replace(nullif({cell}, 'nan')::VARCHAR, '\.0$', '')", None
+    if want.kind == "text":
+        return cell if _WHOLE.fullmatch(kind) else f"{cell}::VARCHAR", None
+    if _QUANTITY.fullmatch(kind) or (kind == "BOOLEAN" and want.kind != "either"):
+        return f"{cell}::DOUBLE", NUMBER
+    return (f"epoch({cell})", TYPED) if _CLOCK.fullmatch(kind) else (f"{cell}::VARCHAR", None)
+
+
+def _ends_in_total(cells: Cells) -> bool:
+    """Whether the last cell, and no other, is a word such as `Total`."""
+    if not isinstance(labels := cells.values, Labels) or len(cells) < 3:
+        return False
+    last = labels.names[labels.codes[-1]]
+    if not _TOTAL.fullmatch(last.as_py()):
+        return False
+    return np.asarray(pc.equal(labels.names, last))[labels.codes].sum() == 1

@@ -1,0 +1,41 @@
+"""The columns that say where episodes end."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from valuefn.arrays import Bools
+from valuefn.errors import InputError, unknown
+from valuefn.logs.cells import Wanted
+from valuefn.logs.labels import Labels, meaning
+from valuefn.logs.table import Table
+
+_YES, _NO = ("1", "t", "y", "x"), ("0", "f", "n", "")
+_MOST_SHOWN = 30
+
+
+def read_flags(table: Table, want: Wanted, value: str | None) -> Bools:
+    """Which rows have one of the values in `VALUE[,VALUE]` or, without any, are true."""
+    column: Labels = table.columns[want]
+    labels = column.names.to_pylist()
+    chosen = _YES if value is None else list(map(meaning, _values(value, labels)))
+    for code, label in enumerate(labels if value is None else ()):
+        if meaning(label) not in _YES + _NO:
+            place = table.locate(int(np.argmax(column.codes == code)))
+            raise InputError(
+                f"Column {want.name!r} has {label!r} on {place}, which is neither true nor false. "
+                f"Say which value ends an episode: --terminal '{want.name}=VALUE'."
+            )
+    return np.array([meaning(label) in chosen for label in labels], bool)[column.codes]
+
+
+def check_values(value: str | None, labels: Sequence[str]) -> None:
+    """Refuse a terminal value that none of a column's labels has, since it must be mistyped."""
+    meanings = set(map(meaning, labels))
+    for each in _values(value, labels) if value is not None and labels else ():
+        if meaning(each) not in meanings:
+            raise unknown("--terminal value", each, labels[:_MOST_SHOWN])
+
+
+def _values(value: str, labels: Sequence[str]) -> list[str]:
+    return [value] if value.casefold() in map(str.casefold, labels) else value.split(",")
