@@ -62,8 +62,11 @@ def test_a_run_learns_and_is_scored_in_one_draw(maker, method):
     assert run.score.mean_return == run.curve["evaluation"][-1] == vf.evaluate(run).mean_return == 1
 
 
-def test_bookkeeping_and_the_state_of_an_episode_are_no_draw():
-    assert not Source(Untidy).single
+@pytest.mark.parametrize(
+    "maker", [Untidy, lambda: gym.wrappers.NormalizeObservation(gym.make("CartPole-v1"))], ids=["own", "made"]
+)
+def test_bookkeeping_and_the_state_of_an_episode_are_no_draw(maker):
+    assert not Source(maker).single
 
 
 def test_the_seed_draws_a_random_lake_which_is_stored_with_the_run():

@@ -15,7 +15,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.envs.twins import layers
+from valuefn.envs.twins import HARMLESS, layers
 
 _COPIES = 12
 """So many copies miss a draw between two things once in 2,000 times."""
@@ -59,7 +59,7 @@ def _after_reset(env: gym.Env[Any, Any], seed: int) -> _Digests:
     """A digest of each attribute of each wrapper and of the environment, but for handles such as sockets."""
     env.reset(seed=seed)
     found = {}
-    for depth, layer in enumerate(layers(env)):
+    for depth, layer in enumerate(each for each in layers(env) if type(each) not in HARMLESS):
         for name, value in vars(layer).items():
             digest = hashlib.blake2b()
             with contextlib.suppress(Exception):  # pickling fails in whatever way a class chooses

@@ -12,7 +12,7 @@ from valuefn.envs.finite import FiniteEnv
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import World, percept
 
-_HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 # fmt: off
 _CLASSIC: dict[str, tuple[Any, int, dict[str, Any]]] = {
     "classic_control.mountain_car.MountainCarEnv": (classic.MountainCar, 2, {
@@ -45,7 +45,7 @@ def layers(env: gym.Env[Any, Any]) -> list[Any]:
 def _bare(env: gym.Env[Any, Any]) -> tuple[Any, str]:
     """The inner environment and the name of its exact class, or no name if anything may alter its steps."""
     *wrappers, inner = stack = layers(env)
-    plain = all(type(wrapper) in _HARMLESS for wrapper in wrappers) and inner.render_mode != "human"
+    plain = all(type(wrapper) in HARMLESS for wrapper in wrappers) and inner.render_mode != "human"
     patched = any(callable(v) and hasattr(type(each), k) for each in stack for k, v in vars(each).items())
     name = f"{type(inner).__module__}.{type(inner).__name__}".removeprefix("gymnasium.envs.")
     return inner, name if plain and not patched else ""
