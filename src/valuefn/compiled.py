@@ -3,27 +3,22 @@
 A *part* (an environment, a feature map, an update rule) is a `NamedTuple` of arrays, numbers and other
 parts, whose methods are compiled into whichever *kernel* calls them. Parts and `inline` functions
 allocate nothing, which spares the inner loops all reference counting.
-
-Numba's own disk cache notices changes only in the file that defines a kernel. Ours is kept in a folder
-named after every file that imports this module, so compiled code may read constants from those files alone.
 """
 
 import functools
-import hashlib
 import inspect
 import itertools
-import os
 import weakref
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-import platformdirs
-from numba.extending import overload_method, register_jitable
+from numba.core.typing.templates import AttributeTemplate
+from numba.extending import infer_getattr, overload_method, register_jitable
 
 from valuefn.arrays import Array, Arrays
+from valuefn.compile_cache import enable_caching
 from valuefn.pipeline import PIECE, SHORT_LOOPS
 
 F = TypeVar("F", bound=Callable[..., Any])
@@ -32,7 +27,7 @@ T = TypeVar("T", bound=type)
 _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
 _INLINE = {**_OPTIONS, "_nrt": False, "forceinline": True, "pipeline_class": PIECE}
 _foreign_parts: set[type] = set()
-_methods: dict[str, Any] = {}
+_methods: set[str] = set()
 
 
 def inline(function: F) -> F:
@@ -46,10 +41,7 @@ def vectorised(function: F) -> F:
 
 
 def part(cls: T) -> T:
-    """Let compiled code call the methods of this `NamedTuple`, with positional arguments.
-
-    A method's name means one thing: every part that has it gives it the same number of arguments.
-    """
+    """Let compiled code call the methods of this `NamedTuple`, with positional arguments."""
     if not cls.__module__.startswith("valuefn."):
         _foreign_parts.add(cls)
     for name, member in vars(cls).items():
@@ -58,16 +50,32 @@ def part(cls: T) -> T:
     return cls
 
 
+def _overload_name(name: str, method: Any) -> str:
+    """Numba gives a method's name one signature, so each number of arguments has a name of its own."""
+    return f"{name}/{method.__code__.co_argcount}"
+
+
 def _declare_method(name: str, method: Any) -> None:
-    first = _methods.setdefault(name, method)
-    if first.__code__.co_argcount != method.__code__.co_argcount:
-        raise TypeError(f"{method.__qualname__} must take as many arguments as {first.__qualname__}")
-    if first is method:
-        # Declared on all tuples, so that a named tuple's own field of this name comes first.
-        @overload_method(numba.types.BaseTuple, name, jit_options=_INLINE, strict=False)
+    if (overload := _overload_name(name, method)) not in _methods:
+        _methods.add(overload)
+
+        @overload_method(numba.types.BaseTuple, overload, jit_options=_INLINE, strict=False)
         @functools.wraps(method)
         def choose(self: Any, *args: Any) -> Any:
-            return getattr(getattr(self, "instance_class", None), name, None)
+            return getattr(self.instance_class, name)
+
+
+@infer_getattr
+class _Methods(AttributeTemplate):
+    """Finds a part's method among the overloads."""
+
+    key = numba.types.BaseTuple
+
+    def generic_resolve(self, part: Any, name: str) -> Any:
+        method = getattr(getattr(part, "instance_class", None), name, None)
+        if inspect.isfunction(method):
+            return self.context.resolve_getattr(part, _overload_name(name, method))
+        return None
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -76,12 +84,8 @@ def kernel(function: F, **options: Any) -> F:
     @functools.cache
     def dispatcher(cached: bool) -> Any:
         compiled = numba.njit(**_OPTIONS, **options)(function)
-        if cached and (folder := _cache_folder()):
-            theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-            try:
-                compiled.enable_caching()
-            finally:
-                numba.config.CACHE_DIR = theirs
+        if cached:
+            enable_caching(compiled)
         return compiled
 
     @functools.wraps(function)
@@ -104,20 +108,6 @@ def stepping_kernel(function: F) -> F:
 
 def _is_foreign(value: Any) -> bool:
     return isinstance(value, tuple) and (type(value) in _foreign_parts or any(map(_is_foreign, value)))
-
-
-@functools.cache
-def _cache_folder() -> Path | None:
-    """Where this exact compiled source keeps its machine code, or None if nothing can be written."""
-    sources = [path.read_bytes() for path in sorted(Path(__file__).parent.rglob("*.py"))]
-    digest = hashlib.sha256(b"".join(text for text in sources if b"valuefn.compiled" in text))
-    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("valuefn")
-    folder = Path(root, digest.hexdigest()[:16])
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError:
-        return None
-    return folder if os.access(folder, os.W_OK) else None
 
 
 _hosts: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()

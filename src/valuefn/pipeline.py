@@ -2,7 +2,7 @@
 
 Left alone, Numba optimises each function and makes machine code for it, and then does so again inside each of
 its callers. It also unrolls and vectorises loops that run a handful of times. Undoing both makes compiling
-and running each about twice as fast. This is the only file that leans on Numba's internals.
+and running each about twice as fast.
 """
 
 from types import SimpleNamespace

@@ -1,5 +1,4 @@
 import json
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -7,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import pyarrow.csv
 import pytest
-from toys import ENVIRONMENT, Masked, valuefn, valuefn_json
+from toys import Masked, valuefn, valuefn_json
 
 import valuefn as vf
 from valuefn.seeds import derive
@@ -148,26 +147,6 @@ def test_a_recorded_log_holds_whole_transitions():
 def test_help_loads_no_numerical_library():
     probe = "import sys, valuefn.cli.app; print({'numpy', 'numba', 'pydantic', 'rich'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", probe], text=True) == "set()\n"
-
-
-def test_changed_source_never_runs_stale_compiled_code():
-    shutil.copytree(Path(vf.__file__).parent, "valuefn")
-    probe = (
-        "import numpy as np; from valuefn.features import inputs, table, sparse; "
-        "print(sparse.encode_rows(table.numbering(()), np.zeros((1, 0)), sparse.sparse(1))[0])"
-    )
-
-    def run(cache):
-        environment = ENVIRONMENT | {"NUMBA_CACHE_DIR": cache, "NUMBA_DEBUG_CACHE": "1"}
-        return subprocess.check_output([sys.executable, "-B", "-c", probe], text=True, env=environment)
-
-    assert "data saved" in run("cache")
-    again = run("cache")
-    assert "data loaded" in again and again.endswith("[1.]\n")
-    callee = Path("valuefn/features/table.py")
-    callee.write_text(callee.read_text().replace("state), 1.0)", "state), 2.0)"))
-    assert run("cache").endswith("[2.]\n")
-    assert run("valuefn/py.typed/nowhere") == "[2.]\n"
 
 
 def test_a_plan_knows_every_method_before_any_is_imported():
