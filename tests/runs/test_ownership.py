@@ -76,6 +76,12 @@ def test_an_input_is_kept_even_if_the_folder_wrote_it():
     assert Path("run/curve.csv").read_bytes() == curve
 
 
+def test_an_analysis_does_not_replace_the_fit_that_it_is_of():
+    vf.fit("log.csv", "certainty-equivalence", out="run")
+    with pytest.raises(vf.InputError, match="this job's input"):
+        vf.analyze("run", out="run", overwrite=True)
+
+
 @pytest.mark.parametrize("name", ["td", "sweep", "fit"])
 def test_a_folder_with_no_list_of_its_files_is_overwritten_whole(name):
     shutil.copytree(STORED / name, "run")

@@ -74,6 +74,7 @@ PROBLEMS = {
     "arrow": lambda k: (pa.table(columns(k)), {}),
     "mdp": lambda k: (random_mdp(k), {"steps": 50}),
     "maker": lambda k: (lambda: gym.make("FrozenLake-v1", is_slippery=k == 1), {"steps": 200}),
+    "instance": lambda k: (gym.make("FrozenLake-v1", is_slippery=k == 1), {"steps": 200}),
     "partial": lambda k: (partial(gym.make, "FrozenLake-v1", is_slippery=k == 1), {"steps": 200}),
     "features": lambda k: (WALK, {"steps": 50, "features": lambda state: [1, state**k]}),
     "log file": log_file,

@@ -42,7 +42,8 @@ def analyze(
     """
     with writing(out) as writer:
         if writer:
-            writer.claim("analyze", overwrite)
+            counted = [Path(problem, MODEL)] if isinstance(problem, str | Path) else []
+            writer.claim("analyze", overwrite, inputs=counted)
         source = Source(_counted(problem), env_args)
         if source.mdp is None:
             raise InputError(
