@@ -12,7 +12,7 @@ _OWN_MODULES = ("valuefn", "ale_py")
 
 def code_named(envs: Iterable[Any] = (), policies: Iterable[Any] = ()) -> list[str]:
     """The environments that are `module:Id`, and the policies that are `module:function`."""
-    ids = [env for env in filter(_names_module, envs) if env.partition(":")[0] not in _OWN_MODULES]
+    ids = [env for env in filter(_names_module, envs) if env.rpartition(":")[0] not in _OWN_MODULES]
     return ids + [policy for policy in filter(_names_module, policies) if not Path(policy).is_dir()]
 
 
