@@ -119,6 +119,15 @@ def test_a_learner_finds_the_mask_in_the_observation():
     assert learner.predict([env.reset()[0]]) == pytest.approx([-3], abs=0.01)
 
 
+@pytest.mark.parametrize("place", [spaces.Discrete(50), spaces.Box(0, 49, ())], ids=["label", "number"])
+def test_a_wide_mask_in_the_observation_is_no_part_of_the_default_features(place):
+    seen = spaces.Dict(action_mask=spaces.MultiBinary(30), place=place)
+    learner = vf.Learner(seen, spaces.Discrete(30), "q", alpha=1)
+    learner.update({"action_mask": np.arange(30) < 9, "place": 7}, 0, 5.0, None, terminated=True)
+    asked = [{"action_mask": np.arange(30) % 2 == 0, "place": place} for place in (7, 40)]
+    assert learner.predict(asked) == pytest.approx([5, 0])
+
+
 def test_lspi_knows_the_mask_of_a_state_where_episodes_are_cut():
     class Brief(gym.Env):
         """Each episode is cut on reaching state 1, where only the action that it never tries is allowed."""

@@ -13,7 +13,7 @@ from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.compiled import part
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, count_states
-from valuefn.features.spaces import axes_of, size_of
+from valuefn.features.spaces import axes_of, leaves, size_of
 from valuefn.features.table import Numbering, numbering
 
 MASK_KEYS = ("action_mask", "action_masks")
@@ -76,6 +76,13 @@ def mask_key(observations: Space[Any], actions: Space[Any]) -> str | None:
     if plain is not None and isinstance(actions, spaces.Discrete) and size_of(plain) == actions.n:
         keys += ["mask"] * all((axis.low, axis.high) == (0, 1) for axis in axes_of(plain))
     return keys[0] if keys else None
+
+
+def mask_inputs(observations: Space[Any], actions: Space[Any]) -> list[int]:
+    """The positions in a flat observation that hold its action mask."""
+    key = mask_key(observations, actions)
+    held = [keys[:1] == (key,) for keys, leaf in leaves(observations) for _ in range(size_of(leaf))]
+    return np.flatnonzero(held).tolist()
 
 
 def masks_for(key: str | None, observations: Sequence[Any], masks: Any) -> list[Any]:

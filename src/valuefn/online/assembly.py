@@ -16,7 +16,7 @@ from valuefn.features.actions import Actions
 from valuefn.features.base import as_features
 from valuefn.features.custom import Matrix
 from valuefn.features.inputs import Axes, count_states, measure
-from valuefn.features.masks import seen_masks
+from valuefn.features.masks import mask_inputs, seen_masks
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
@@ -67,7 +67,9 @@ def make_design(
         axes = measure(axes, seen)
         sample = np.ascontiguousarray(seen[:: -(-len(seen) // _KEPT)])
     design = Design(space, actions, memory, form, axes, sample, Table())
-    features = plan.features or defaults.features(design.inputs, plan.method, mdp)
+    features = plan.features or defaults.features(
+        design.inputs, plan.method, mdp, mask_inputs(space, actions.space)
+    )
     if mdp and mdp.features:
         own = Matrix(mdp.features, own=True)
         features = as_features([own if isinstance(k, Matrix) and not k.rows else k for k in features.parts])

@@ -3,7 +3,7 @@
 No choice depends on the run's length, so a longer run extends a shorter one.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import dataclass
 from typing import Any
 
@@ -26,15 +26,35 @@ _LARGEST_TABLE = 20_000
 _LONGEST_HORIZON = 200
 
 
-def features(inputs: Inputs, method: Method | None, mdp: FiniteMDP | None) -> Features:
-    """The problem's own features, a table where the states are few, and otherwise tiles."""
+def features(
+    inputs: Inputs, method: Method | None, mdp: FiniteMDP | None, mask: Collection[int] = ()
+) -> Features:
+    """The problem's own features, a table where the states are few, and otherwise tiles.
+
+    Tiles leave out the inputs that hold an action `mask`, whose combinations would swamp the others.
+    """
     if mdp and mdp.features and len(inputs.axes) == 1:
         return Matrix(mdp.features, own=True)
     states, recursive = count_states(inputs.axes), isinstance(method, methods.LSTD)
     labels = len(inputs.axes) == 1 and inputs.axes[0].category
     if states and (labels or states <= (methods.MOST_RECURSIVE if recursive else _LARGEST_TABLE)):
         return Table()
+    if mask and (rest := [j for j in range(len(inputs.axes)) if j not in mask]):
+        return _tiles_over(rest, inputs, method)
     return Tiles(tilings=4, size=512) if recursive else Tiles()
+
+
+def _tiles_over(chosen: list[int], inputs: Inputs, method: Method | None) -> Tiles:
+    """The features that these inputs would get alone, as tiles. A table is a single tiling."""
+    alone = Inputs(tuple(inputs.axes[j] for j in chosen), inputs.sample[:, chosen])
+    tiles = features(alone, method, None).resolve(alone)
+    if not isinstance(tiles, Tiles):
+        tiles = Tiles(tilings=1, tiles=tuple(axis.levels for axis in alone.axes))
+    counts = dict(zip(chosen, tiles.tiles or (), strict=True))
+    return tiles.replace(
+        tiles=tuple(counts.get(j, 1) for j in range(len(inputs.axes))),
+        over=[[chosen[k] for k in group] for group in tiles.over or [range(len(chosen))]],
+    )
 
 
 def control_method(design: Design) -> Method:
