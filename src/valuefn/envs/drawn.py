@@ -6,6 +6,7 @@ import hashlib
 import os
 import pickle
 import random
+import secrets
 import time
 import types
 import uuid
@@ -36,17 +37,18 @@ _Digests = dict[tuple[int, str], bytes]
 def drawn_attribute(make: Callable[[], gym.Env[Any, Any]]) -> str | None:
     """An attribute that differs between copies of an environment and that `reset` leaves alone, if any."""
     began, first, episodic = time.monotonic(), None, set[tuple[int, str]]()
-    for seed in range(_COPIES):
+    seed = secrets.randbits(31)  # the answer does not depend on it, and no run's episodes are replayed
+    for copy in range(_COPIES):
         with contextlib.closing(make()) as env:
-            own = _after_reset(env, seed)
+            own = _after_reset(env, seed + copy)
             first = own if first is None else first
             for again in range(_RESETS):
                 if not _differing(own, first) - episodic:
                     break
-                episodic |= _differing(own, _after_reset(env, again))
+                episodic |= _differing(own, _after_reset(env, seed + again))
             else:
                 return min(_differing(own, first) - episodic, default=(0, None))[1]
-        if seed and time.monotonic() > began + _SECONDS:
+        if copy and time.monotonic() > began + _SECONDS:
             break
     return None
 
