@@ -8,7 +8,7 @@ import tempfile
 import time
 from pathlib import Path
 
-from valuefn.cluster import open_pool
+from valuefn.parallel.pool import open_pool
 
 STUDY = (
     "sweep MountainCar-v0 --method sarsa --features tiles:tilings=8,tiles=8 --epsilon 0 --gamma 1 "

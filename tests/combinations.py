@@ -18,7 +18,7 @@ from gymnasium import spaces
 
 import valuefn as vf
 from valuefn.api import planning  # noqa: F401 (every method joins the family)
-from valuefn.settings import Method
+from valuefn.methods.base import Method
 
 PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
 METHODS = [name for name, kind in Method.members.items() if kind.__module__.startswith("valuefn.")]

@@ -13,10 +13,11 @@ from .batch.methods import (
     FittedQ as FittedQ,
     Replay as Replay,
 )
+from .core.schedules import Schedule as Schedule
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .errors import Diverged as Diverged, InputError as InputError, UnfamiliarRows as UnfamiliarRows
-from .exact.planning import (
+from .exact.dynamic_programming import (
     policy_iteration as policy_iteration,
     policy_values as policy_values,
     value_iteration as value_iteration,
@@ -28,6 +29,7 @@ from .features.memory import Memory as Memory
 from .features.table import Table as Table
 from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
 from .logs.example import example_log as example_log
+from .methods.plan import Plan as Plan
 from .neural.methods import (
     CNN as CNN,
     DQN as DQN,
@@ -54,9 +56,7 @@ from .online.methods import (
     ResidualGradient as ResidualGradient,
     Sarsa as Sarsa,
 )
-from .plan import Plan as Plan
 from .report.build import write_report as write_report
-from .schedules import Schedule as Schedule
 from .study.reproduce import reproduce as reproduce
 from .study.results import Study as Study
 from .study.sweep import resume_sweep as resume_sweep, sweep as sweep

@@ -6,10 +6,10 @@ from gymnasium import spaces
 
 import valuefn.online.methods  # noqa: F401 (these methods join the family)
 from valuefn.envs.source import Source
+from valuefn.methods.base import Method
+from valuefn.methods.plan import Plan
 from valuefn.neural.methods import DQN
 from valuefn.neural.setup import prepare
-from valuefn.plan import Plan
-from valuefn.settings import Method
 from valuefn.store import files
 
 FOR_EVER = 10**15

@@ -6,13 +6,13 @@ from neural.problems import Cut
 
 import valuefn as vf
 from valuefn.api.video import save_video
+from valuefn.core.bundle import under
 from valuefn.envs import atari
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
+from valuefn.methods.plan import Plan
 from valuefn.neural.methods import DQN
 from valuefn.neural.setup import prepare
-from valuefn.plan import Plan
-from valuefn.store.names import under
 
 
 def test_an_id_keeps_its_meaning():

@@ -5,8 +5,8 @@ import numpy as np
 import pytest
 from neural.problems import FOR_EVER, assert_same, through_a_file, trainer
 
+from valuefn.core.bundle import under
 from valuefn.store import files
-from valuefn.store.names import under
 
 METHOD = {"replay": 300, "epsilon": "1..0.2@500", "alpha": "1e-2..1e-3@900"}
 

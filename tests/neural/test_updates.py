@@ -9,6 +9,7 @@ import pytest
 from gymnasium import spaces
 from neural.problems import FOR_EVER, Cut, trainer
 
+from valuefn.core.bundle import under
 from valuefn.neural import dqn
 from valuefn.neural.convolution import convolve
 from valuefn.neural.descent import Descent
@@ -16,7 +17,6 @@ from valuefn.neural.function import Function, to_host
 from valuefn.neural.inputs import Inputs
 from valuefn.neural.methods import DQN, MLP
 from valuefn.neural.replay import Transitions
-from valuefn.store.names import under
 
 NAMES = ("hidden.0.weight", "hidden.0.bias", "head.weight", "head.bias")
 

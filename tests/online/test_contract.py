@@ -5,9 +5,9 @@ import pytest
 from toys import Masked, Steady, random_mdp
 
 import valuefn as vf
-from valuefn.api import planning
+from valuefn.api import build as planning
 from valuefn.envs.source import Source
-from valuefn.settings import Method
+from valuefn.methods.base import Method
 
 RULES = [name for name, method in Method.members.items() if hasattr(method, "rule")]
 VARIANTS = ["td:n=3", "td:lam=0.5,trace=replacing", "sarsa:n=3", "q:lam=0.5", "mc:first_visit=true"]

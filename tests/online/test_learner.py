@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 import valuefn as vf
-from valuefn.seeds import derive
+from valuefn.core.seeds import derive
 
 SQUARE, ONE = gym.spaces.Box(0, 1, (2,)), gym.spaces.Discrete(1)
 

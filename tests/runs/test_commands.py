@@ -9,7 +9,7 @@ import pytest
 from toys import Masked, valuefn, valuefn_json
 
 import valuefn as vf
-from valuefn.seeds import derive
+from valuefn.core.seeds import derive
 from valuefn.store import files
 
 

@@ -11,8 +11,8 @@ import pytest
 from toys import ENVIRONMENT, command
 
 import valuefn as vf
-from valuefn import cluster
 from valuefn.cli.commands.train import _free_folder
+from valuefn.parallel import pool as cluster
 
 WALK = "valuefn/RandomWalk5-v0"
 

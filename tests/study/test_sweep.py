@@ -11,9 +11,9 @@ import pytest
 from toys import ENVIRONMENT, command, random_mdp, valuefn_json
 
 import valuefn as vf
-from valuefn.cluster import loopback_only
-from valuefn.intervals import resampled
-from valuefn.seeds import derive
+from valuefn.core.intervals import resampled
+from valuefn.core.seeds import derive
+from valuefn.parallel.pool import loopback_only
 from valuefn.study.grid import apply, values_of
 
 WALK = "valuefn/RandomWalk19-v0"

@@ -5,17 +5,17 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.api.build import read_policy
 from valuefn.api.load import load
-from valuefn.api.planning import read_policy
+from valuefn.core.settings import Share, convert
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.exact.analysis import Analysis, analyse
 from valuefn.exact.truth import feature_matrix
 from valuefn.exact.verdict import paragraphs
+from valuefn.methods.plan import Plan
 from valuefn.online import assembly
 from valuefn.online.experience import Experience
-from valuefn.plan import Plan
-from valuefn.settings import Share, convert
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
 from valuefn.store.writer import writing

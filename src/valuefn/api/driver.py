@@ -9,11 +9,10 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import asdict, dataclass, field, replace
 from typing import Any
 
-from valuefn.arrays import Arrays
-from valuefn.plan import Plan
-from valuefn.store.files import Bundle
-from valuefn.store.names import nest, under
-from valuefn.training import Tally, Trainer
+from valuefn.core.arrays import Arrays
+from valuefn.core.bundle import Bundle, nest, under
+from valuefn.methods.plan import Plan
+from valuefn.methods.training import Tally, Trainer
 
 Row = dict[str, float]
 _NEVER = 2**62

@@ -7,19 +7,19 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.api.build import check_fits
 from valuefn.api.load import load
-from valuefn.api.planning import check_fits
 from valuefn.api.trust import code_named
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
+from valuefn.core.intervals import of_mean
+from valuefn.core.seeds import derive
+from valuefn.core.settings import Count, Natural, convert
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import LONGEST_EPISODE, Source
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
-from valuefn.intervals import of_mean
-from valuefn.plan import OWN
-from valuefn.seeds import derive
-from valuefn.settings import Count, Natural, convert
+from valuefn.methods.plan import OWN
 from valuefn.store.files import claim_file
 from valuefn.store.folder import Folder
 

@@ -9,10 +9,9 @@ from typing import Any
 import numpy as np
 from scipy.special import pdtrc
 
+from valuefn.api.build import open_policy
 from valuefn.api.fit import taken_from
 from valuefn.api.fit_text import laid_out, worth
-from valuefn.api.planning import open_policy
-from valuefn.arrays import Floats
 from valuefn.batch.control.basis import Basis
 from valuefn.batch.control.decide import LEAST_JUDGES, policy_discount, prepared
 from valuefn.batch.control.judge import judge
@@ -20,13 +19,14 @@ from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.control.problem import certain
 from valuefn.batch.control.steps import Steps
 from valuefn.batch.methods import Choosing
+from valuefn.core.arrays import Floats
+from valuefn.core.settings import Share, convert
 from valuefn.errors import InputError, unknown
 from valuefn.features import spaces
 from valuefn.logs.episodes import Variable
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.taken import Action
-from valuefn.settings import Share, convert
 
 _SAME_LOG, _BY_CHANCE = 0.9, 1e-3
 

@@ -7,22 +7,23 @@ from pathlib import Path
 from typing import Any
 
 from valuefn.api.fit_text import describe
-from valuefn.arrays import Floats
 from valuefn.batch.control.decide import decide
 from valuefn.batch.control.model import PolicyModel
 from valuefn.batch.learn import discount, learn
 from valuefn.batch.methods import LSPI, Choosing, FittedQ, Replay
 from valuefn.batch.model import LogModel
 from valuefn.batch.summary import profiles, summarise
+from valuefn.core.arrays import Floats
+from valuefn.core.settings import Count, Natural, Share, convert
 from valuefn.errors import InputError, require, unknown
 from valuefn.features.base import as_features
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
+from valuefn.methods.base import Method
 from valuefn.neural import methods as networks  # noqa: F401 (they join the family)
 from valuefn.online.learner import Diverged
 from valuefn.online.methods import LSTD, Q
-from valuefn.settings import Count, Method, Natural, Share, convert
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
 from valuefn.store.writer import writing

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from valuefn import seeds
 from valuefn.api.neural_log_model import NeuralLogModel, Opinions
-from valuefn.arrays import Floats
 from valuefn.batch.equations import FOLDS, Shuffled
 from valuefn.batch.learn import Learned, learn
 from valuefn.batch.least_squares import LEAST_EPISODES, Solution
 from valuefn.batch.returns import Bounds, lambda_returns, range_of
 from valuefn.batch.validation import compare
+from valuefn.core import seeds
+from valuefn.core.arrays import Floats
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.logs.episodes import Episodes

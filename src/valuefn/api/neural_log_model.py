@@ -5,15 +5,15 @@ from typing import Any, Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Arrays, Floats, Ints
 from valuefn.batch.model import LogModel, inner, margin, stored_bounds
 from valuefn.batch.returns import Bounds
+from valuefn.core.arrays import Array, Arrays, Floats, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.logs.episodes import Episodes, gather
 from valuefn.logs.queries import Queries
 from valuefn.logs.schema import Schema
 from valuefn.neural.committee import Committee
 from valuefn.neural.fitting import firsts
-from valuefn.store.files import Bundle
 
 _CHUNK = 2**16
 

@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Arrays
+from valuefn.core.arrays import Arrays
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.logs.episodes import Variable, chunks, gather

@@ -12,15 +12,15 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from valuefn.api.planning import read_policy
+from valuefn.api.build import read_policy
+from valuefn.core.seeds import derive
+from valuefn.core.settings import Count, Natural, Share, convert
 from valuefn.envs.acting import Actor, Transition, episode
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
-from valuefn.seeds import derive
-from valuefn.settings import Count, Natural, Share, convert
 from valuefn.store.files import claim_file, replacing
 
 _MOST_COLUMNS = 2_000

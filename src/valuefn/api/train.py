@@ -7,19 +7,19 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
+from valuefn.api.build import make_plan, make_trainer
 from valuefn.api.driver import Abandoned, Driver, History, trainer_part, uninterrupted
 from valuefn.api.evaluate import Score, play, stored_source
-from valuefn.api.planning import make_plan, make_trainer
 from valuefn.api.trust import code_named
+from valuefn.core.seeds import derive
 from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
-from valuefn.online.design import with_own
-from valuefn.plan import OWN, Plan
-from valuefn.seeds import derive
+from valuefn.features.base import with_own
+from valuefn.methods.plan import OWN, Plan
+from valuefn.methods.training import Tally
 from valuefn.store import curve as curves, files, inventory
 from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, Folder
 from valuefn.store.writer import Writer, resuming, writing
-from valuefn.training import Tally
 
 Watcher = Callable[[Plan, Tally, History], None]
 """Called several times a second with how the run stands."""

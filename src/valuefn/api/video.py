@@ -8,7 +8,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.arrays import Array
+from valuefn.core.arrays import Array
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.source import LONGEST_EPISODE, Source
 from valuefn.errors import InputError, require

@@ -10,16 +10,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Array, Floats, Ints
 from valuefn.batch.equations import Shuffled, check_size
 from valuefn.batch.splines import Splines
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
-from valuefn.features.base import FeatureMap, Features, Inputs, as_features
+from valuefn.features.base import FeatureMap, Features, Inputs, as_features, with_own
 from valuefn.features.inputs import Axes, Axis
 from valuefn.logs.episodes import Variable, chunks
 from valuefn.logs.settings import ACTION
-from valuefn.online.design import with_own
-from valuefn.store.files import Bundle
 
 _SAMPLE_VISITS = 200_000
 

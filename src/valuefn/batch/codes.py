@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
 from valuefn.batch import least_squares
 from valuefn.batch.equations import FOLDS, Shuffled
 from valuefn.batch.splines import LEVELS_IN_ALL, Splines
 from valuefn.batch.validation import Probe, evaluate
+from valuefn.core.arrays import Floats, Ints
 
 _SAMPLE_VISITS = 100_000
 _CLEAR = 4.0

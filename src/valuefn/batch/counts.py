@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Bools, Floats, Ints
 from valuefn.batch.table import StateTable
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.logs.episodes import GOES_ON, Episodes
 
 

@@ -5,8 +5,8 @@ from typing import Any, Protocol
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Array, Floats
-from valuefn.store.files import Bundle
+from valuefn.core.arrays import Array, Floats
+from valuefn.core.bundle import Bundle
 
 
 class Encoder(Protocol):

@@ -12,10 +12,10 @@ import numpy as np
 import psutil
 from scipy import sparse
 
-from valuefn.arrays import Floats, Ints
 from valuefn.batch.encoding import Encoder, chunk_size, design
 from valuefn.batch.sums import Target, sums_of
 from valuefn.batch.systems import Dense, Iterative
+from valuefn.core.arrays import Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs.episodes import Episodes, chunks
 

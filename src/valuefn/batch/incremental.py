@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats
 from valuefn.batch.encoding import Encoder, chunk_size
 from valuefn.batch.equations import FOLDS, Equations, Shuffled, check_size
 from valuefn.batch.least_squares import LEAST_EPISODES, Solution
@@ -14,16 +13,17 @@ from valuefn.batch.methods import Replay
 from valuefn.batch.sums import Target
 from valuefn.batch.validation import Probe, evaluate
 from valuefn.compiled import inline, stepping_kernel
+from valuefn.core.arrays import Array, Floats
+from valuefn.core.schedules import Schedule
+from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 from valuefn.features.sparse import Sparse, sparse
 from valuefn.logs.episodes import GOES_ON, STOPS, Episodes, chunks
+from valuefn.methods.base import Method
 from valuefn.online.learner import Diverged
 from valuefn.online.methods import TD, Incremental, LambdaReturn
 from valuefn.online.rule import Rule, Step, Task
 from valuefn.online.weights import Weights, weights
-from valuefn.schedules import Schedule
-from valuefn.seeds import generator
-from valuefn.settings import Method
 
 _DRAWS = 2**16
 _WILD = 1e3

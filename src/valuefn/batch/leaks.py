@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from valuefn.arrays import Floats
 from valuefn.batch.returns import observed_returns
+from valuefn.core.arrays import Floats
+from valuefn.core.seeds import generator
 from valuefn.logs.episodes import Episodes
-from valuefn.seeds import generator
 
 _SAMPLE_VISITS, _SAMPLE_EPISODES = 200_000, 2000
 _LEAST_VARIED = 10

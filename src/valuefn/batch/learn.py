@@ -15,13 +15,13 @@ from valuefn.batch.returns import range_of
 from valuefn.batch.splines import Splines
 from valuefn.batch.sums import Target
 from valuefn.batch.table import StateTable
+from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.logs.episodes import TERMINATES, Episodes
 from valuefn.logs.read import Log
+from valuefn.methods.base import Method
 from valuefn.online.methods import LSTD, MC
-from valuefn.seeds import generator
-from valuefn.settings import Method
 
 CONTINUING_GAMMA = 0.99
 _FALLBACK_CELLS = 50_000

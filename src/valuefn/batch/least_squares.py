@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from valuefn.arrays import Bools, Floats
 from valuefn.batch.encoding import Encoder
 from valuefn.batch.equations import FOLDS, Equations, Shuffled, check_size, in_threads, is_dense
 from valuefn.batch.sums import Target
 from valuefn.batch.validation import Probe, evaluate
+from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import InputError
 
 LAMBDAS = (0.0, 0.5, 0.8, 0.9, 0.97, 1.0)

@@ -4,15 +4,16 @@ from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
 
 from pydantic import Field
 
+from valuefn.core.schedules import ScheduledShare
+from valuefn.core.settings import Count, NonNegative, Positive, Settings, Share
+from valuefn.methods.base import Method
 from valuefn.online.rule import Alpha
-from valuefn.schedules import ScheduledShare
-from valuefn.settings import Count, Method, NonNegative, Positive, Settings, Share
 
 if TYPE_CHECKING:
+    from valuefn.core.bundle import Bundle
     from valuefn.envs.source import Source
-    from valuefn.plan import Plan
-    from valuefn.store.files import Bundle
-    from valuefn.training import Trainer
+    from valuefn.methods.plan import Plan
+    from valuefn.methods.training import Trainer
 
 
 class BatchTD(Method):

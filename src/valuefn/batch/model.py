@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from scipy.special import stdtrit
 
-from valuefn.arrays import Arrays, Bools, Floats
 from valuefn.batch.counts import Counts
 from valuefn.batch.encoding import Encoder
 from valuefn.batch.returns import Bounds
 from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
 from valuefn.batch.validation import evaluate
+from valuefn.core.arrays import Arrays, Bools, Floats
+from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.logs.episodes import Episodes, Variable, chunks, gather
 from valuefn.logs.queries import Queries, RowReader
 from valuefn.logs.schema import Schema
-from valuefn.store.files import Bundle
 
 if TYPE_CHECKING:
     from valuefn.envs.mdp import FiniteMDP

@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats
 from valuefn.compiled import threaded_kernel
+from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.logs.episodes import STOPS, TERMINATES, Episodes
 
 Bounds = tuple[float, float]

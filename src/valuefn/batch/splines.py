@@ -8,10 +8,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Array, Floats, Ints
 from valuefn.compiled import threaded_kernel
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.logs.episodes import Variable
-from valuefn.store.files import Bundle
 
 LEVELS_IN_ALL = 800
 _LEVELS_IN_PAIRS = 12

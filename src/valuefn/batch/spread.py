@@ -12,7 +12,6 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats
 from valuefn.batch.equations import FOLDS, is_dense
 from valuefn.batch.learn import Learned, learn
 from valuefn.batch.methods import BatchTD
@@ -21,7 +20,9 @@ from valuefn.batch.returns import Bounds, range_of
 from valuefn.batch.sums import Sums, Target, sums_of
 from valuefn.batch.systems import Dense
 from valuefn.batch.table import StateTable
-from valuefn.cluster import Lost, Pool, open_pool
+from valuefn.core.arrays import Array, Floats
+from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.logs.episodes import Episodes, Variable
@@ -30,10 +31,9 @@ from valuefn.logs.read import Log, read_log
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of
+from valuefn.methods.base import Method
 from valuefn.online.methods import LSTD, MC
-from valuefn.seeds import generator
-from valuefn.settings import Method
-from valuefn.store.files import Bundle
+from valuefn.parallel.pool import Lost, Pool, open_pool
 
 _SAMPLE_VISITS = 300_000
 _MOST_CELLS = 2000

@@ -11,7 +11,7 @@ from valuefn.batch.splines import Splines
 from valuefn.batch.table import StateTable
 from valuefn.logs.episodes import Episodes
 from valuefn.logs.read import Log
-from valuefn.settings import Method
+from valuefn.methods.base import Method
 
 _LISTED_STATES = 1000
 _NAMED_STATES = 5

@@ -5,11 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats
 from valuefn.batch.encoding import Encoder, chunk_size
-from valuefn.batch.strips import STRIP, add_strip, aligned_zeros
 from valuefn.batch.table import fingerprints
 from valuefn.compiled import threaded_kernel
+from valuefn.compiled.simd import STRIP, add_strip, aligned_zeros
+from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.logs.episodes import GOES_ON, STOPS, Episodes, chunks
 
 _BLOCK = 256

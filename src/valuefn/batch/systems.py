@@ -9,10 +9,10 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import LinearOperator, bicgstab, gmres, splu
 
-from valuefn.arrays import Bools, Floats
 from valuefn.batch.encoding import Encoder
 from valuefn.batch.returns import lambda_returns, observed_returns
 from valuefn.batch.sums import Sums, Target
+from valuefn.core.arrays import Bools, Floats
 from valuefn.logs.episodes import STOPS, TERMINATES, Episodes
 
 _ROUNDING = 1e-7

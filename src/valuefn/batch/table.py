@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Array, Floats, Ints
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.logs.episodes import Episodes, chunks
-from valuefn.store.files import Bundle
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats, Ints
 from valuefn.batch.encoding import Encoder, chunk_size, design
 from valuefn.batch.equations import FOLDS, Shuffled
 from valuefn.batch.returns import Bounds, observed_returns, range_of
+from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.logs.episodes import chunks
 
 _SCORED_VISITS = 100_000

@@ -57,7 +57,7 @@ def given(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
 
 def gather(config: Path | None, pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
     """Keyword arguments for the Python API: the file's, then those of --set, then the flags given."""
-    from valuefn.settings import parse_pairs, parse_value
+    from valuefn.core.settings import parse_pairs, parse_value
 
     try:
         stored = tomllib.loads(config.read_text(encoding="utf-8-sig")) if config else {}

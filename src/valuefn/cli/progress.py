@@ -13,10 +13,10 @@ from valuefn.cli.output import finish, working
 if TYPE_CHECKING:
     from valuefn.api.driver import History
     from valuefn.api.train import Run, Watcher
-    from valuefn.plan import Plan
+    from valuefn.methods.plan import Plan
+    from valuefn.methods.training import Tally
     from valuefn.study.results import Study
     from valuefn.study.sweep import Progress
-    from valuefn.training import Tally
 
 
 @contextmanager

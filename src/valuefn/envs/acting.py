@@ -7,7 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
+from valuefn.core.seeds import derive, generator
 from valuefn.envs.checks import distributions, policy_table
 from valuefn.envs.protocol import as_reward, kept, mask_in
 from valuefn.envs.source import LONGEST_EPISODE, begin
@@ -17,7 +18,6 @@ from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import count_states
 from valuefn.features.table import numbering
-from valuefn.seeds import derive, generator
 
 
 def runs_in_python(policy: Any) -> bool:

@@ -8,15 +8,15 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from valuefn.arrays import Bools, Floats
 from valuefn.compiled import call_host, constant, host, part
+from valuefn.core.arrays import Bools, Floats
+from valuefn.core.seeds import derive
 from valuefn.envs.protocol import as_reward, mask_in
 from valuefn.envs.source import begin
 from valuefn.envs.world import RATIO, Percept, percept
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
-from valuefn.seeds import derive
 
 _COMPLAIN = -1
 """A call to an `Adapter` carries this, an action's position, or an episode's number counted down from −2."""

@@ -9,12 +9,12 @@ from typing import Any, ClassVar
 import gymnasium
 import numpy as np
 
-from valuefn import seeds
-from valuefn.arrays import Array, Arrays, Bools, Ints
+from valuefn.core import seeds
+from valuefn.core.arrays import Array, Arrays, Bools, Ints
+from valuefn.core.settings import Count, Natural, Settings, Share
 from valuefn.envs.registry import registered
 from valuefn.envs.vector import Seen, Step
 from valuefn.errors import InputError, require
-from valuefn.settings import Count, Natural, Settings, Share
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
 _INHERITED = {

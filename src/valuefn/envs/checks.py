@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 
 ROUNDING = 1e-6

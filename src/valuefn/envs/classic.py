@@ -8,9 +8,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Floats
-from valuefn.chance import Chance
 from valuefn.compiled import inline, part
+from valuefn.compiled.rng import Chance
+from valuefn.core.arrays import Floats
 from valuefn.envs.world import Percept
 
 _TILT = 12 * 2 * math.pi / 360

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from valuefn.arrays import Bools, Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.checks import ROUNDING
 
 if TYPE_CHECKING:

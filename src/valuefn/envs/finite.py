@@ -5,9 +5,9 @@ from typing import Any, NamedTuple
 import gymnasium as gym
 import numpy as np
 
-from valuefn.arrays import Bools, Floats, Ints
-from valuefn.chance import Chance, chance
 from valuefn.compiled import constant, part
+from valuefn.compiled.rng import Chance, chance
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Percept, percept
 from valuefn.errors import InputError

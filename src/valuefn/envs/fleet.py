@@ -5,12 +5,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space
 
-from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
-from valuefn.chance import Chance, chance
 from valuefn.compiled import arrays_of, part, stepping_kernel
+from valuefn.compiled.rng import Chance, chance
+from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.core.seeds import derive
 from valuefn.envs.vector import Seen, Step
 from valuefn.envs.world import Percept
-from valuefn.seeds import derive
 
 
 @part

@@ -6,7 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from valuefn.arrays import Bools, Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints
+from valuefn.core.settings import Share, convert
 from valuefn.envs.checks import (
     ROUNDING,
     distributions,
@@ -19,7 +20,6 @@ from valuefn.envs.checks import (
 from valuefn.envs.endings import goals, shortfall
 from valuefn.errors import InputError
 from valuefn.features.custom import Rows, as_rows
-from valuefn.settings import Share, convert
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
+from valuefn.core.settings import Natural, convert
 from valuefn.envs import textbook, twins
 from valuefn.envs.drawn import drawn_attribute
 from valuefn.envs.finite import FiniteEnv, finite_twin
@@ -16,7 +17,6 @@ from valuefn.envs.protocol import with_masks
 from valuefn.envs.registry import ATARI, make, registered
 from valuefn.envs.world import World
 from valuefn.errors import InputError
-from valuefn.settings import Natural, convert
 
 LONGEST_EPISODE = 10_000
 """Where an episode is cut when it is played for a score or a log, and has no time limit of its own."""

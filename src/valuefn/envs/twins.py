@@ -6,7 +6,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.chance import chance
+from valuefn.compiled.rng import chance
 from valuefn.envs import classic
 from valuefn.envs.finite import FiniteEnv
 from valuefn.envs.mdp import FiniteMDP

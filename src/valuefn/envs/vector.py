@@ -6,8 +6,8 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 from gymnasium import Env
 
-from valuefn import seeds
-from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.core import seeds
+from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.envs.protocol import as_reward, mask_in
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.world import RATIO

@@ -4,7 +4,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from valuefn.arrays import Bools, Floats
+from valuefn.core.arrays import Bools, Floats
 
 RATIO = "valuefn.ratio"
 """The `info` key under which an environment that chooses its own actions gives their importance ratio."""

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact import verdict
 from valuefn.exact.chains import NeverEnds
-from valuefn.exact.planning import policy_iteration
+from valuefn.exact.dynamic_programming import policy_iteration
 from valuefn.exact.solutions import Solutions, largest_step, table_weights
 from valuefn.exact.truth import MOST_FEATURES, Truth
 

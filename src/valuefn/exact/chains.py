@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
-from valuefn.arrays import Array, Bools, Floats
+from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact.solver import solver

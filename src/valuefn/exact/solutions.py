@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.exact.solver import solver
 from valuefn.exact.system import TDSystem, gram, limit, span
 from valuefn.exact.truth import Truth

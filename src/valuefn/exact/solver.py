@@ -10,7 +10,7 @@ from scipy import linalg, sparse
 from scipy.sparse.csgraph import reverse_cuthill_mckee
 from scipy.sparse.linalg import lgmres, splu
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.errors import InputError
 
 _DENSE = 1500

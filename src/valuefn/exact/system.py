@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import linalg, sparse
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.exact.chains import Chain
 from valuefn.exact.solver import solver
 

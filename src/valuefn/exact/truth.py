@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import linalg, sparse
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.exact.chains import Chain, weighting
 from valuefn.exact.system import gram, span

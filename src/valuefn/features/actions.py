@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from valuefn.arrays import Bools
+from valuefn.core.arrays import Bools
 from valuefn.errors import InputError
 from valuefn.features.masks import joint_mask
 from valuefn.features.spaces import axes_of, flatten, unflatten

@@ -8,11 +8,11 @@ from typing import Annotated, Any, ClassVar, TypeVar
 import numpy as np
 from pydantic import BeforeValidator
 
-from valuefn.arrays import Floats, Ints
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.settings import Choice
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes
 from valuefn.features.sparse import Beside, Encoder, encode_rows, sparse
-from valuefn.settings import Choice
 
 T = TypeVar("T")
 MOST_FEATURES = 50_000_000
@@ -107,6 +107,16 @@ def as_features(given: Any) -> Features:
         parts = tuple(Features.parse(each) if isinstance(each, str) else as_features(each) for each in given)
         return parts[0] if len(parts) == 1 else Joined(parts)
     return custom.Matrix(given)
+
+
+def with_own(stored: Features, given: Any) -> Features:
+    """Stored features, with the user's functions and matrices put back in their places."""
+    own = [kind for kind in as_features(given).parts if kind.holds] if given is not None else []
+    kinds = list(stored.parts)
+    for k, kind in enumerate(kinds):
+        if own and type(own[0]) is type(kind):
+            kinds[k] = kind.fill(**{kind.holds: getattr(own.pop(0), kind.holds)})
+    return as_features(kinds)
 
 
 AnyFeatures = Annotated[Any, BeforeValidator(as_features)]

@@ -6,13 +6,13 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
 from valuefn.compiled import constant, part
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.settings import Count
 from valuefn.features.base import FeatureMap, Inputs, check_size
 from valuefn.features.inputs import Axis
 from valuefn.features.ranges import Ranged, Ruler, ruler
 from valuefn.features.sparse import Sparse
-from valuefn.settings import Count
 
 _MOST_TERMS = 100_000
 

@@ -5,13 +5,13 @@ from typing import Annotated, ClassVar, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
 from valuefn.compiled import constant, part
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.settings import Positive, Several
 from valuefn.features.base import FeatureMap, Inputs, check_size, per_axis
 from valuefn.features.ranges import Ranged, Ruler, ruler
 from valuefn.features.sparse import Sparse
 from valuefn.features.tiles import Counts
-from valuefn.settings import Positive, Several
 
 Widths = Annotated[tuple[Positive, ...], Several]
 _MOST_ACTIVE = 100_000

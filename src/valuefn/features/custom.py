@@ -6,14 +6,14 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator
 
-from valuefn.arrays import Floats, Ints
 from valuefn.compiled import call_host, constant, host, part
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.settings import Count
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.features.base import FeatureMap, Features, Inputs
 from valuefn.features.inputs import count_states
 from valuefn.features.sparse import Sparse
 from valuefn.features.table import Numbering, numbering
-from valuefn.settings import Count
 
 _NEEDED = "This was built on your own {0}. Give the same features again, as `features=` in Python."
 

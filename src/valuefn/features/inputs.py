@@ -7,7 +7,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 
 _HUGE = 1e30
 _LEAST_COVERAGE = 0.05

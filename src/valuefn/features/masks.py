@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from gymnasium import Space, spaces
 
-from valuefn.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.compiled import part
+from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.spaces import axes_of, leaves, size_of

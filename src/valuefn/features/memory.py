@@ -6,10 +6,10 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from valuefn.arrays import Floats
 from valuefn.compiled import constant, part
+from valuefn.core.arrays import Floats
+from valuefn.core.settings import Settings, Several, parse_pairs
 from valuefn.features.inputs import Axes, Axis
-from valuefn.settings import Settings, Several, parse_pairs
 
 Depth = Annotated[int, Field(ge=0, le=1000)]
 

@@ -4,11 +4,11 @@ from typing import Annotated, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Bools, Floats
 from valuefn.compiled import constant, part
+from valuefn.core.arrays import Bools, Floats
+from valuefn.core.settings import Several
 from valuefn.features.base import Features, Inputs, with_ranges
 from valuefn.features.inputs import Axes
-from valuefn.settings import Several
 
 
 class Ranged(Features, kw_only=True):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, Axis
 

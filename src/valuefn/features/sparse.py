@@ -4,8 +4,8 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats, Ints
 from valuefn.compiled import part, stepping_kernel
+from valuefn.core.arrays import Array, Floats, Ints
 
 
 @part

@@ -5,8 +5,8 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
 from valuefn.compiled import constant, part
+from valuefn.core.arrays import Floats, Ints
 from valuefn.errors import InputError
 from valuefn.features.base import MOST_FEATURES, FeatureMap, Features, Inputs, check_size
 from valuefn.features.inputs import Axes, count_states

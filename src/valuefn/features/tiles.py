@@ -8,16 +8,16 @@ from typing import Annotated, ClassVar, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator, Field
 
-from valuefn.arrays import Array, Floats, Ints
-from valuefn.chance import scramble
 from valuefn.compiled import constant, part
+from valuefn.compiled.rng import scramble
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.seeds import generator
+from valuefn.core.settings import Count, Natural, Several
 from valuefn.errors import InputError
 from valuefn.features.base import MOST_FEATURES, FeatureMap, Inputs, check_size, per_axis
 from valuefn.features.inputs import Axes
 from valuefn.features.ranges import Ranged, Ruler, ruler
 from valuefn.features.sparse import Sparse
-from valuefn.seeds import generator
-from valuefn.settings import Count, Natural, Several
 
 Counts = Annotated[tuple[Count, ...], Several]
 Group = Annotated[tuple[Natural, ...], Several, Field(min_length=1)]

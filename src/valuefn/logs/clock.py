@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.errors import InputError, unknown
 from valuefn.logs.settings import Reading
 from valuefn.logs.times import ORDERS

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 
 _NEARLY_ALWAYS = 0.95
 _LEAST_SHARE = 0.05

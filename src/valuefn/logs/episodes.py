@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 
 GOES_ON, TERMINATES, STOPS = 0, 1, 2
 """What follows a visit: the next visit, nothing, or no one knows.

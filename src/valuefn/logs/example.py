@@ -6,7 +6,7 @@ from typing import Any
 
 import pyarrow as pa
 
-from valuefn.seeds import generator
+from valuefn.core.seeds import generator
 
 STAGES = {
     "new": (1.0, {"triaged": 0.9, "closed": 0.1}),

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from valuefn.arrays import Bools
+from valuefn.core.arrays import Bools
 from valuefn.errors import InputError, unknown
 from valuefn.logs.cells import Wanted
 from valuefn.logs.labels import Labels, meaning

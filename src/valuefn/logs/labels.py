@@ -12,7 +12,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.arrays import Array
+from valuefn.core.arrays import Array
 from valuefn.errors import InputError
 from valuefn.logs.episodes import chunks
 from valuefn.logs.numbers import GAPS

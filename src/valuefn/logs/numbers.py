@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.arrays import Bools, Floats
+from valuefn.core.arrays import Bools, Floats
 
 MARKS = ".,"
 GAPS = ("", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "nat", "null", "none", "\\n", "-", "–", "—", "?", ".")

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats, Ints
 from valuefn.compiled import kernel
+from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.logs.labels import Labels
 
 _SHORT = 100

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from valuefn.arrays import Array
+from valuefn.core.arrays import Array
 from valuefn.errors import InputError
 from valuefn.logs.ends import Ends
 from valuefn.logs.episodes import Episodes, Variable

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Ints
+from valuefn.core.arrays import Array, Bools, Ints
 from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs import names
 from valuefn.logs.episodes import Variable

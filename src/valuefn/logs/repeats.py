@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs.episodes import chunks
 from valuefn.logs.names import fold

@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.cells import Wanted

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats
+from valuefn.core.arrays import Array, Floats
 from valuefn.logs.ends import Ends
 from valuefn.logs.episodes import Variable
 from valuefn.logs.settings import Columns, Reading

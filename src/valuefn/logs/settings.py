@@ -6,8 +6,8 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BeforeValidator
 
+from valuefn.core.settings import Settings
 from valuefn.errors import InputError
-from valuefn.settings import Settings
 
 STEP, ELAPSED = "@step", "@elapsed"
 FILE = "@file"

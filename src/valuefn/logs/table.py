@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.arrays import Bools, Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs import numbers, times
 from valuefn.logs.cells import Cells, Wanted, read_cells

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Floats, Ints
+from valuefn.core.arrays import Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs.labels import Labels, Vocabulary
 from valuefn.logs.rows import Rows

@@ -7,7 +7,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.errors import InputError
 from valuefn.logs.parts import literal
 

@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from valuefn.arrays import Arrays
+from valuefn.core.arrays import Arrays
 from valuefn.errors import InputError
 from valuefn.logs.names import fold
 from valuefn.logs.parts import Part, literal

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Arrays, Bools
+from valuefn.core.arrays import Arrays, Bools
 from valuefn.neural.returns import lam_of, returns
 
 _MOST_STEPS = 100_000

@@ -5,14 +5,13 @@ from typing import Any, Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats
+from valuefn.core.arrays import Array, Bools, Floats
+from valuefn.core.bundle import Bundle, nest, under
 from valuefn.logs.episodes import chunks
 from valuefn.neural.function import Function, Weights, stored_network, to_host
 from valuefn.neural.inputs import VECTOR
 from valuefn.neural.layers import FIRST, HIDDEN
 from valuefn.neural.tabular import Coding
-from valuefn.store.files import Bundle
-from valuefn.store.names import nest, under
 
 _CHUNK = 1024
 

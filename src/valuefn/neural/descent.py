@@ -12,9 +12,9 @@ import numpy as np
 import optax
 from jax import Array
 
-from valuefn.arrays import Arrays
+from valuefn.core.arrays import Arrays
+from valuefn.core.bundle import nest, under
 from valuefn.neural.function import Weights, to_host
-from valuefn.store.names import nest, under
 
 Loss = Callable[[Weights, Any, Any], tuple[Array, Array]]
 """From the weights, whatever is held fixed and a batch, to the loss and the largest value predicted."""

@@ -8,15 +8,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from valuefn import seeds
-from valuefn.arrays import Arrays, Bools, Ints
+from valuefn.core import seeds
+from valuefn.core.arrays import Arrays, Bools, Ints
+from valuefn.core.bundle import nest, under
 from valuefn.envs.vector import Step
 from valuefn.neural.descent import Descent, copy, penalty
 from valuefn.neural.function import Function, Weights, to_host
 from valuefn.neural.methods import DQN
 from valuefn.neural.replay import Replay, Transitions
 from valuefn.neural.returns import of
-from valuefn.store.names import nest, under
 
 
 def targets(q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions) -> Array:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Ints
+from valuefn.core.arrays import Array, Bools, Ints
 
 
 class Explorer:

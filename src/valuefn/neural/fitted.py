@@ -8,12 +8,12 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
+from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import generator
 from valuefn.neural.inputs import VECTOR
 from valuefn.neural.layers import Layers
 from valuefn.neural.methods import MLP
-from valuefn.seeds import generator
-from valuefn.store.files import Bundle
 
 _BATCH, _UPDATES, _STEP = 128, 30_000, 2e-3
 _DECAY = 0.5

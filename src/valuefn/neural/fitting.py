@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Arrays, Bools, Floats
+from valuefn.core.arrays import Arrays, Bools, Floats
 from valuefn.errors import Diverged
 from valuefn.logs.episodes import GOES_ON, STOPS, Episodes
 from valuefn.neural import forward

@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from valuefn.arrays import Arrays
+from valuefn.core.arrays import Arrays
+from valuefn.core.bundle import under
 from valuefn.neural.descent import Descent, penalty
 from valuefn.neural.function import Function, Weights
 from valuefn.neural.layers import FIRST, HIDDEN
-from valuefn.store.names import under
 
 
 def loss(function: Function, kind: str, weights: Weights, _: None, batch: Arrays) -> tuple[Array, Array]:

@@ -5,7 +5,7 @@ from array import array
 import numpy as np
 import pyarrow
 
-from valuefn.arrays import Array, Arrays, Ints
+from valuefn.core.arrays import Array, Arrays, Ints
 from valuefn.neural.inputs import Picture
 
 _BLOCK = 4096

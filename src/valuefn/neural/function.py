@@ -10,8 +10,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
-from valuefn import seeds
-from valuefn.arrays import Arrays
+from valuefn.core import seeds
+from valuefn.core.arrays import Arrays
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.features.actions import Actions
 from valuefn.neural.inputs import VECTOR, Inputs

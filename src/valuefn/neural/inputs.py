@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
-from valuefn.arrays import Array, Arrays, Floats
+from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.errors import InputError
 from valuefn.features import spaces
 

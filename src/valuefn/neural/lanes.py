@@ -14,8 +14,8 @@ from valuefn.envs.source import Source
 from valuefn.envs.vector import GymLanes, Lanes
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
+from valuefn.methods.plan import Plan
 from valuefn.online.experience import Experience
-from valuefn.plan import Plan
 
 
 class Opener:

@@ -3,10 +3,10 @@
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
+from valuefn.core.schedules import Scheduled, ScheduledShare
+from valuefn.core.settings import Count, Natural, Several
 from valuefn.features.base import Features
-from valuefn.networked import NetworkedControl
-from valuefn.schedules import Scheduled, ScheduledShare
-from valuefn.settings import Count, Natural, Several
+from valuefn.methods.networks import NetworkedControl
 
 
 class _Deep(NetworkedControl):

@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Arrays, Floats, Ints
+from valuefn.core.arrays import Array, Arrays, Floats, Ints
+from valuefn.core.bundle import Bundle, nest, under
 from valuefn.envs.recall import Recall
 from valuefn.envs.vector import Seen
 from valuefn.errors import InputError
@@ -18,8 +19,6 @@ from valuefn.features.memory import Memory
 from valuefn.neural.function import Function, stored_network, to_host
 from valuefn.neural.inputs import Inputs
 from valuefn.neural.layers import HIDDEN
-from valuefn.store.files import Bundle
-from valuefn.store.names import nest, under
 
 _CHUNK = 256
 """States are valued this many at a time, which bounds both the memory and the number of compiled shapes."""

@@ -6,10 +6,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Arrays, Bools, Ints
+from valuefn.core.arrays import Array, Arrays, Bools, Ints
+from valuefn.core.bundle import nest, under
 from valuefn.neural.frames import Frames, bytes_a_step
 from valuefn.neural.inputs import VECTOR, Inputs
-from valuefn.store.names import nest, under
 
 _LARGEST_RAW = 1024
 """Images of up to this many bytes are not worth compressing."""

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 
 
 def of(values: Any, actions: Any) -> Any:

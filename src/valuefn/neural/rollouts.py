@@ -4,8 +4,9 @@ from typing import Any
 
 import numpy as np
 
-from valuefn import seeds
-from valuefn.arrays import Arrays, Bools, Ints
+from valuefn.core import seeds
+from valuefn.core.arrays import Arrays, Bools, Ints
+from valuefn.core.bundle import nest, under
 from valuefn.envs.vector import Step
 from valuefn.neural import forward
 from valuefn.neural.backlog import Backlog
@@ -13,7 +14,6 @@ from valuefn.neural.function import Function
 from valuefn.neural.replay import Transitions
 from valuefn.neural.returns import lam_of, worth
 from valuefn.neural.traces import Tracing
-from valuefn.store.names import nest, under
 
 
 class Learner:

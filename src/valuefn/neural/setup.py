@@ -7,13 +7,15 @@ from typing import Any
 import numpy as np
 import psutil
 
-from valuefn import seeds
-from valuefn.arrays import Array, Arrays, Floats
+from valuefn.core import seeds
+from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.envs.vector import Lanes, Step
 from valuefn.errors import InputError
+from valuefn.methods.plan import Plan
+from valuefn.methods.training import Trainer
 from valuefn.neural import defaults, dqn, rollouts, support
 from valuefn.neural.function import Function, Weights
 from valuefn.neural.inputs import Inputs
@@ -23,8 +25,6 @@ from valuefn.neural.model import Blueprint
 from valuefn.neural.replay import bytes_a_transition
 from valuefn.neural.returns import fold
 from valuefn.neural.trainer import ControlTrainer, Learner, PredictionTrainer, Trial
-from valuefn.plan import Plan
-from valuefn.training import Trainer
 
 _PROBE_STEPS = 2_000
 _PROBE_BYTES = 50e6

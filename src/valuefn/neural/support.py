@@ -4,7 +4,7 @@ from typing import Any
 
 from valuefn.errors import InputError
 from valuefn.features.base import Features
-from valuefn.networked import Networked
+from valuefn.methods.networks import Networked
 from valuefn.neural.methods import GRU, MLP, Network
 
 _MOST_PAIRED = 4096

@@ -7,10 +7,10 @@ from typing import Self
 import numpy as np
 from gymnasium.spaces import Box
 
-from valuefn.arrays import Array, Arrays, Floats
+from valuefn.core.arrays import Array, Arrays, Floats
+from valuefn.core.bundle import nest, under
 from valuefn.logs.episodes import Variable
 from valuefn.neural.inputs import Inputs
-from valuefn.store.names import nest, under
 
 _KNOTS = 65
 _MOST_LEVELS = 500

@@ -5,10 +5,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from valuefn.core.bundle import under
 from valuefn.neural.descent import Descent, penalty
 from valuefn.neural.function import Function, Weights
 from valuefn.neural.returns import worth
-from valuefn.store.names import under
 
 
 class Tracing(Descent):

@@ -7,20 +7,19 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from valuefn import seeds
-from valuefn.arrays import Array, Arrays, Bools, Ints
+from valuefn.core import seeds
+from valuefn.core.arrays import Array, Arrays, Bools, Ints
+from valuefn.core.bundle import Bundle, nest, under
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.vector import Lanes, Seen, Step, play
 from valuefn.errors import InputError
+from valuefn.methods.training import Tally
 from valuefn.neural.descent import Descent
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.function import to_host
 from valuefn.neural.layers import HIDDEN
 from valuefn.neural.model import Blueprint, NeuralModel, make_model
 from valuefn.neural.replay import Transitions
-from valuefn.store.files import Bundle
-from valuefn.store.names import nest, under
-from valuefn.training import Tally
 
 _BLOWN_UP = 1000
 """Values have diverged when they are this many times what the rewards could add up to."""

@@ -4,9 +4,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats
-from valuefn.chance import Chance
 from valuefn.compiled import part, scalars
+from valuefn.compiled.rng import Chance
+from valuefn.core.arrays import Array, Floats
 from valuefn.envs.world import Percept
 from valuefn.features.masks import SeenMasks
 from valuefn.features.memory import Recent

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from valuefn.arrays import Floats
-from valuefn.chance import chance
+from valuefn.compiled.rng import chance
+from valuefn.core.arrays import Floats
+from valuefn.core.schedules import as_schedule
+from valuefn.core.seeds import generator
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Percept
 from valuefn.errors import InputError
@@ -21,15 +23,13 @@ from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
 from valuefn.features.table import Table, all_states
+from valuefn.methods.plan import Plan
 from valuefn.online import defaults
 from valuefn.online.agent import Agent, Senses, clock
 from valuefn.online.design import Design, check_inputs
 from valuefn.online.policies import TARGETS, EpsilonGreedy, Given
 from valuefn.online.rule import Task
 from valuefn.online.weights import weights
-from valuefn.plan import Plan
-from valuefn.schedules import as_schedule
-from valuefn.seeds import generator
 
 _KEPT = 2000
 """How many typical states a model keeps."""

@@ -9,17 +9,17 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.features.base import Features, Inputs
 from valuefn.features.custom import Matrix
 from valuefn.features.inputs import count_states
 from valuefn.features.table import Table
 from valuefn.features.tiles import Tiles
+from valuefn.methods.base import Method
 from valuefn.online import methods
 from valuefn.online.design import Design
 from valuefn.online.rule import Task
-from valuefn.schedules import Schedule, as_schedule
-from valuefn.settings import Method
 
 GAMMA = 0.99
 _LARGEST_TABLE = 20_000

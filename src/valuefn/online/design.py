@@ -7,17 +7,17 @@ from typing import Any, Self
 import numpy as np
 from gymnasium import Space
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
+from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
-from valuefn.features.base import FeatureMap, Features, Inputs, as_features
+from valuefn.features.base import FeatureMap, Features, Inputs, as_features, with_own
 from valuefn.features.custom import Matrix, Rows
 from valuefn.features.inputs import Axes, Axis
 from valuefn.features.memory import Memory, Recent
 from valuefn.features.sparse import sparse
 from valuefn.online.function import ActionIn, ActionOut
-from valuefn.store.files import Bundle
 
 MOST_WEIGHTS = 100_000_000
 MOST_INPUTS = 5_000
@@ -121,16 +121,6 @@ class Design:
             bundle.arrays["sample"],
             with_own(as_features(kinds), features),
         )
-
-
-def with_own(stored: Features, given: Any) -> Features:
-    """Stored features, with the user's functions and matrices put back in their places."""
-    own = [kind for kind in as_features(given).parts if kind.holds] if given is not None else []
-    kinds = list(stored.parts)
-    for k, kind in enumerate(kinds):
-        if own and type(own[0]) is type(kind):
-            kinds[k] = kind.fill(**{kind.holds: getattr(own.pop(0), kind.holds)})
-    return as_features(kinds)
 
 
 def check_inputs(space: Space[Any]) -> None:

@@ -5,8 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Floats
 from valuefn.compiled import constant
+from valuefn.core.arrays import Floats
 from valuefn.envs.acting import Actor, Following, as_table, runs_in_python
 from valuefn.envs.adapter import Adapter
 from valuefn.envs.checks import importance_ratios
@@ -18,8 +18,8 @@ from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
 from valuefn.features.spaces import axes_of
 from valuefn.features.table import numbering
+from valuefn.methods.plan import Plan
 from valuefn.online.policies import Given
-from valuefn.plan import Plan
 
 
 @dataclass(frozen=True)

@@ -4,8 +4,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Floats
 from valuefn.compiled import part
+from valuefn.core.arrays import Floats
 from valuefn.features.sparse import Encoder, Sparse
 
 

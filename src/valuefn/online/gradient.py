@@ -2,8 +2,8 @@
 
 from typing import Any, NamedTuple
 
-from valuefn.arrays import Floats
 from valuefn.compiled import part
+from valuefn.core.arrays import Floats
 from valuefn.features.sparse import Sparse
 from valuefn.online.rule import Step, StepSize
 from valuefn.online.traces import td_error

@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from valuefn.arrays import Floats
 from valuefn.compiled import stepping_kernel
+from valuefn.core.arrays import Floats
 from valuefn.envs.protocol import as_reward
 from valuefn.envs.world import percept
 from valuefn.errors import Diverged, InputError
@@ -15,13 +15,13 @@ from valuefn.features.actions import Actions
 from valuefn.features.masks import mask_key
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener, size_of
+from valuefn.methods.base import Method
+from valuefn.methods.plan import Plan
 from valuefn.online import assembly, defaults
 from valuefn.online.agent import Agent
 from valuefn.online.experience import given_policy
 from valuefn.online.loop import cut
 from valuefn.online.model import LinearModel, recall
-from valuefn.plan import Plan
-from valuefn.settings import Method
 
 _NOTHING: Any = object()
 

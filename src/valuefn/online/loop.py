@@ -2,9 +2,9 @@
 
 from typing import Any, NamedTuple
 
-from valuefn.arrays import Floats
-from valuefn.chance import Chance
 from valuefn.compiled import part, stepping_kernel
+from valuefn.compiled.rng import Chance
+from valuefn.core.arrays import Floats
 from valuefn.envs.world import Percept, World
 from valuefn.features.memory import Recent
 from valuefn.online.agent import Agent

@@ -5,15 +5,16 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator
 
+from valuefn.core.schedules import Schedule, Scheduled, ScheduledShare, as_schedule
+from valuefn.core.settings import Count, NonNegative, Positive, parse_pairs
 from valuefn.errors import InputError
 from valuefn.features.sparse import sparse
-from valuefn.networked import AnyFunction, NetworkedControl
+from valuefn.methods.base import Method
+from valuefn.methods.networks import AnyFunction, NetworkedControl
 from valuefn.online import gradient, returns, traces
 from valuefn.online.double import Double, StepSizes
 from valuefn.online.recursive import Recursive
 from valuefn.online.rule import Alpha, Rule, Task, step_size
-from valuefn.schedules import Schedule, Scheduled, ScheduledShare, as_schedule
-from valuefn.settings import Count, Method, NonNegative, Positive, parse_pairs
 
 MOST_RECURSIVE = 4096
 _ONE = as_schedule(1).ramp()

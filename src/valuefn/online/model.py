@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Arrays, Floats, Ints
 from valuefn.compiled import kernel, stepping_kernel
+from valuefn.core.arrays import Arrays, Floats, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes
 from valuefn.features.masks import SeenMasks, mask_key, masks_for
@@ -15,7 +16,6 @@ from valuefn.features.spaces import flattener
 from valuefn.features.table import numbering
 from valuefn.online.design import Design
 from valuefn.online.weights import Fixed, Weights
-from valuefn.store.files import Bundle
 
 
 @stepping_kernel

@@ -4,12 +4,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Bools, Floats
-from valuefn.chance import Chance
 from valuefn.compiled import inline, part
+from valuefn.compiled.rng import Chance
+from valuefn.core.arrays import Bools, Floats
+from valuefn.core.schedules import Ramp
 from valuefn.envs.world import Percept
 from valuefn.features.table import Numbering
-from valuefn.schedules import Ramp
 
 TARGETS = ("sampled", "expected", "greedy")
 """What a state is worth in control: the action taken, the ε-greedy mean, or the best action."""

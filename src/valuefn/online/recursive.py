@@ -2,12 +2,12 @@
 
 from typing import NamedTuple
 
-from valuefn.arrays import Floats
 from valuefn.compiled import part, vectorised
+from valuefn.core.arrays import Floats
+from valuefn.core.schedules import Ramp
 from valuefn.online.rule import Step
 from valuefn.online.traces import td_error
 from valuefn.online.weights import Weights
-from valuefn.schedules import Ramp
 
 
 @vectorised

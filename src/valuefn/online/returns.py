@@ -4,13 +4,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats, Ints
-from valuefn.chance import scramble
 from valuefn.compiled import constant, part, scalars
+from valuefn.compiled.rng import scramble
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.schedules import Ramp
 from valuefn.features.sparse import Sparse, sparse
 from valuefn.online.rule import Step, StepSize, Task
 from valuefn.online.weights import Weights
-from valuefn.schedules import Ramp
 
 _MOST_STEPS = 100_000
 _MOST_ENTRIES = 2**24

@@ -7,12 +7,12 @@ from typing import Annotated, Any, NamedTuple, Protocol
 import numpy as np
 from pydantic import BeforeValidator
 
-from valuefn.arrays import Floats
 from valuefn.compiled import part
+from valuefn.core.arrays import Floats
+from valuefn.core.schedules import Ramp, Schedule, as_schedule
 from valuefn.errors import InputError
 from valuefn.features.sparse import Sparse
 from valuefn.online.weights import Weights
-from valuefn.schedules import Ramp, Schedule, as_schedule
 
 
 class Step(NamedTuple):

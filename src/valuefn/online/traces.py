@@ -6,11 +6,11 @@ step size that it had when it was visited, as it does in the forward view.
 
 from typing import NamedTuple
 
-from valuefn.arrays import Floats
 from valuefn.compiled import inline, part
+from valuefn.core.arrays import Floats
+from valuefn.core.schedules import Ramp
 from valuefn.online.rule import Step, StepSize
 from valuefn.online.weights import Weights
-from valuefn.schedules import Ramp
 
 
 @inline

@@ -6,24 +6,24 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Arrays, Floats
-from valuefn.chance import chance
 from valuefn.compiled import arrays_of
+from valuefn.compiled.rng import chance
+from valuefn.core.arrays import Arrays, Floats
+from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import derive
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
+from valuefn.methods.plan import Plan
+from valuefn.methods.training import Tally
 from valuefn.online import assembly, defaults, methods
 from valuefn.online.agent import clock
 from valuefn.online.experience import Experience, Stage
 from valuefn.online.loop import NEVER, Rewinding, cut, explore, play
 from valuefn.online.model import LinearModel
-from valuefn.plan import Plan
-from valuefn.seeds import derive
-from valuefn.store.files import Bundle
-from valuefn.training import Tally
 
 _EXPLORED = 5000
 """Random steps that find the inputs' ranges. They are the same for every seed."""

@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats
 from valuefn.compiled import part, scalars
+from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.features.sparse import Sparse
 
 _DRIFT = 1e4

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from valuefn.arrays import Arrays
+from valuefn.core.arrays import Arrays
 from valuefn.exact.verdict import ERRORS
 from valuefn.report.figures import BLUE, GREY, ORANGE, panels
 from valuefn.report.page import Section

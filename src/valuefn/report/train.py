@@ -7,12 +7,12 @@ from matplotlib.figure import Figure
 
 from valuefn.api import planning  # noqa: F401 (every method joins the family)
 from valuefn.api.load import load
-from valuefn.arrays import Bools, Floats
+from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import NeedsFeatures
+from valuefn.methods.base import Method
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section, png
 from valuefn.report.values import Portrait
-from valuefn.settings import Method
 from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
 

@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib import colormaps
 
-from valuefn.arrays import Floats, Ints
+from valuefn.core.arrays import Floats, Ints
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.table import all_states

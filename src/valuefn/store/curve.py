@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 
 Curve = dict[str, Floats]
 """Columns by name. What was not measured in a row is NaN."""

@@ -8,7 +8,6 @@ import time
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from valuefn.arrays import Arrays
+from valuefn.core.arrays import Arrays
+from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.store.lock import locked
 
@@ -24,14 +24,6 @@ FORMAT = 1
 _LOCK_SECONDS = 5.0
 _RETRY_SECONDS = (0.01, 0.04, 0.15)
 """On Windows, a reader or a virus scanner blocks a file's replacement for the moment that it has it open."""
-
-
-@dataclass(frozen=True)
-class Bundle:
-    """Named arrays, and the JSON data that explains them."""
-
-    data: dict[str, Any] = field(default_factory=dict)
-    arrays: Arrays = field(default_factory=dict)
 
 
 class InUse(InputError):

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.core.schedules import Schedule
+from valuefn.core.settings import Choice, parse_value
 from valuefn.errors import InputError
 from valuefn.features.base import Features, as_features
 from valuefn.features.memory import as_memory
-from valuefn.plan import OWN
-from valuefn.schedules import Schedule
-from valuefn.settings import Choice, Method, parse_value
+from valuefn.methods.base import Method
+from valuefn.methods.plan import OWN
 
 MOST_RUNS = 2_000_000
 _RANGE = re.compile(r"(?P<low>[-+.\deE]+?)\.\.(?P<high>[-+.\deE]+):(?P<count>\d+)(?P<log>:log)?")

@@ -8,7 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from valuefn.api.planning import open_policy
+from valuefn.api.build import open_policy
 from valuefn.api.trust import code_named
 from valuefn.envs import twins
 from valuefn.envs.mdp import FiniteMDP
@@ -17,7 +17,7 @@ from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
-from valuefn.plan import OWN
+from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
 from valuefn.study.fingerprint import fingerprint, is_users
 from valuefn.study.grid import apply, plain

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.intervals import resampled
+from valuefn.core.intervals import resampled
 from valuefn.study.trials import Trial
 
 _CURVE_POINTS = 100

@@ -9,11 +9,11 @@ from typing import Any
 import gymnasium as gym
 
 from valuefn.api.trust import code_named
-from valuefn.cluster import Lost, Pool, open_pool
+from valuefn.core.seeds import derive
+from valuefn.core.settings import Count, Natural, convert
 from valuefn.errors import InputError
-from valuefn.plan import OWN
-from valuefn.seeds import derive
-from valuefn.settings import Count, Natural, convert
+from valuefn.methods.plan import OWN
+from valuefn.parallel.pool import Lost, Pool, open_pool
 from valuefn.store import files, inventory
 from valuefn.store.folder import RESULT, SETTINGS, TABLE, Folder, path_of
 from valuefn.store.writer import Writer, writing

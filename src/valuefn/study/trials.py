@@ -11,18 +11,18 @@ from typing import Any, Literal
 import gymnasium as gym
 import numpy as np
 
+from valuefn.api.build import make_plan, trainers
 from valuefn.api.driver import Driver
-from valuefn.api.planning import make_plan, trainers
-from valuefn.arrays import Floats
-from valuefn.cluster import share_gpu
+from valuefn.core.arrays import Floats
 from valuefn.envs.registry import registrations
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
-from valuefn.plan import Plan
+from valuefn.methods.plan import Plan
+from valuefn.methods.training import Tally, Trainer
+from valuefn.parallel.pool import share_gpu
 from valuefn.store.curve import from_rows
 from valuefn.study.grid import apply
-from valuefn.training import Tally, Trainer
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Floats
 from valuefn.batch.control.bumps import Bumps
 from valuefn.batch.control.counted import Counted
 from valuefn.batch.control.linear import Blocks, Linear
@@ -17,12 +16,13 @@ from valuefn.batch.equations import Shuffled
 from valuefn.batch.learn import whole_table
 from valuefn.batch.model import open_encoder
 from valuefn.batch.table import StateTable
+from valuefn.core.arrays import Floats
+from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import generator
 from valuefn.features.base import Features
 from valuefn.logs.episodes import Episodes, Variable
 from valuefn.logs.settings import ACTION
 from valuefn.logs.taken import Taken
-from valuefn.seeds import generator
-from valuefn.store.files import Bundle
 
 _SMALL_TABLE = 64
 _ROWS_A_CELL, _ROWS_A_WEIGHT = 10, 30

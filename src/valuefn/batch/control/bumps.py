@@ -7,10 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Array, Floats, Ints
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import generator
 from valuefn.logs.episodes import Variable
-from valuefn.seeds import generator
-from valuefn.store.files import Bundle
 
 _SAMPLE = 20_000
 _LEVELS_IN_ALL = 100

@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Bools, Floats
 from valuefn.batch.control.problem import Estimate, expected, solver
 from valuefn.batch.control.steps import Steps
 from valuefn.batch.systems import undetermined
+from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import InputError
 
 MOST_PAIRS = 20_000_000

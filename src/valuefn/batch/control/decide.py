@@ -16,11 +16,11 @@ from valuefn.batch.leaks import find_leaks, leak_notes
 from valuefn.batch.learn import CONTINUING_GAMMA, discount
 from valuefn.batch.methods import Choosing
 from valuefn.batch.summary import understood
+from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.logs.read import Log
-from valuefn.seeds import generator
-from valuefn.settings import Method
+from valuefn.methods.base import Method
 
 LEAST_JUDGES = 4
 _HOLDOUT = 0.3

@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Floats
 from valuefn.batch.control.problem import Problem, certain, expected
+from valuefn.core.arrays import Floats
 from valuefn.errors import Diverged
 
 _SETTLED = 0.002

@@ -5,12 +5,12 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Floats
 from valuefn.batch.control.linear import Linear
 from valuefn.batch.control.problem import Estimate, Problem, expected
 from valuefn.batch.control.steps import Steps
 from valuefn.batch.control.weighting import Weights
 from valuefn.batch.returns import Bounds, return_range
+from valuefn.core.arrays import Floats
 
 _LEAST_EFFECTIVE = 30
 _SWEEPS, _MIXED = 200, 8

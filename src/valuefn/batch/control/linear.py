@@ -9,9 +9,9 @@ import numpy as np
 from scipy import optimize, sparse
 from scipy.special import log_softmax
 
-from valuefn.arrays import Floats, Ints
 from valuefn.batch.control.problem import Estimate, expected, solver
 from valuefn.batch.control.steps import Steps
+from valuefn.core.arrays import Floats, Ints
 from valuefn.errors import InputError
 
 _DENSE_WEIGHTS = 2000

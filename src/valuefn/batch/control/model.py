@@ -6,18 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.arrays import Array, Arrays, Floats, Ints
 from valuefn.batch.control.basis import Rater
 from valuefn.batch.control.bumps import Scaler
 from valuefn.batch.control.improve import Caution, best
 from valuefn.batch.model import inner, named
+from valuefn.core.arrays import Array, Arrays, Floats, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError, require
 from valuefn.logs.episodes import chunks, gather
 from valuefn.logs.labels import Vocabulary, as_label
 from valuefn.logs.queries import Queries, RowReader, leaves
 from valuefn.logs.schema import Schema
 from valuefn.logs.taken import Action
-from valuefn.store.files import Bundle
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ import numpy as np
 from scipy import linalg, sparse
 from scipy.sparse.linalg import bicgstab, spsolve
 
-from valuefn.arrays import Floats, Ints
 from valuefn.batch.control.steps import Steps
-from valuefn.intervals import resampled
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.intervals import resampled
 
 _GROUPS = 200
 _DENSE = 1000

@@ -5,11 +5,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Array, Bools, Floats, Ints
 from valuefn.batch.control.linear import Blocks
 from valuefn.batch.control.problem import Problem
 from valuefn.compiled import threaded_kernel
-from valuefn.seeds import generator
+from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.seeds import generator
 
 _FALL = 0.01
 

@@ -6,8 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Array, Bools, Floats, Ints
 from valuefn.batch.table import fingerprints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.logs.episodes import GOES_ON
 from valuefn.logs.read import Log
 from valuefn.logs.taken import Taken

@@ -7,12 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from valuefn.arrays import Arrays, Bools, Floats
 from valuefn.batch.control.counted import Counted
 from valuefn.batch.control.improve import Caution, improve, lspi_round
 from valuefn.batch.control.linear import Blocks, Linear
 from valuefn.batch.control.problem import Problem
 from valuefn.batch.control.steps import Steps
+from valuefn.core.arrays import Arrays, Bools, Floats
+from valuefn.core.bundle import Bundle
+from valuefn.core.schedules import Schedule
+from valuefn.core.seeds import derive
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
@@ -24,13 +27,10 @@ from valuefn.features.masks import seen_masks
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener
 from valuefn.features.table import Table
+from valuefn.methods.plan import Plan
+from valuefn.methods.training import Tally
 from valuefn.online import assembly, defaults
 from valuefn.online.model import LinearModel
-from valuefn.plan import Plan
-from valuefn.schedules import Schedule
-from valuefn.seeds import derive
-from valuefn.store.files import Bundle
-from valuefn.training import Tally
 
 _STEPS, _EVALUATIONS, _SCORED = 20_000, 10, 2000
 _LONGEST = 1000

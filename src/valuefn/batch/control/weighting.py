@@ -5,9 +5,9 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.arrays import Floats
 from valuefn.batch.control.problem import Estimate
 from valuefn.batch.control.steps import Steps
+from valuefn.core.arrays import Floats
 
 _FADED = 0.05
 """The sample's size is measured where episodes end, or where the discount has fallen to this."""

@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
-from valuefn.arrays import Arrays, Floats
-from valuefn.store.files import Bundle
+from valuefn.core.arrays import Arrays, Floats
+from valuefn.core.bundle import Bundle
 
 if TYPE_CHECKING:
     from valuefn.envs.scoring import Scoring

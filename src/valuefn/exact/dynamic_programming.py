@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact.chains import Chain, NeverEnds

@@ -154,16 +154,6 @@ def _text(value: Any) -> str:
     return f"{value:g}" if isinstance(value, float) else str(value)
 
 
-class Method(Choice):
-    """A way to learn values. A field left as None is chosen to suit the problem."""
-
-    family: ClassVar[str] = "method"
-    control: ClassVar[bool] = False
-    """Whether it improves a policy, as opposed to evaluating a given one."""
-    neural: ClassVar[bool] = False
-    """Whether it always uses a network."""
-
-
 def parse_pairs(pairs: list[str]) -> dict[str, Any]:
     """Read `key=value` texts into a mapping."""
     values = {}

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.arrays import Array, Floats
 from valuefn.compiled import inline, part
-from valuefn.seeds import derive
+from valuefn.core.arrays import Array, Floats
+from valuefn.core.seeds import derive
 
 
 @inline

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 import numpy as np
 from pydantic import BeforeValidator, Field
 
+from valuefn.core.settings import Natural, Settings, Share
 from valuefn.features.base import AnyFeatures
 from valuefn.features.memory import AnyMemory
-from valuefn.settings import Method, Natural, Settings, Share
+from valuefn.methods.base import Method
 
 Total = Annotated[int, Field(ge=1, le=10**15)]
 OWN = "<your own>"

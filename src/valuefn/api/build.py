@@ -9,16 +9,16 @@ from typing import Any
 import valuefn.batch.methods
 import valuefn.neural.methods  # noqa: F401 (these methods join the family)
 from valuefn.api.load import load
+from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.registry import search_working_folder
 from valuefn.envs.source import Source
 from valuefn.errors import InputError, require, unknown
 from valuefn.features.spaces import is_image, leaves, size_of
+from valuefn.methods.base import Method
+from valuefn.methods.plan import Plan
+from valuefn.methods.training import Trainer
 from valuefn.online.trainer import LinearTrainer
-from valuefn.plan import Plan
-from valuefn.settings import Method
-from valuefn.store.files import Bundle
-from valuefn.training import Trainer
 
 _PLAN = Plan().values().keys()
 

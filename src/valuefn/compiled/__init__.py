@@ -17,9 +17,9 @@ import numpy as np
 from numba.core.typing.templates import AttributeTemplate
 from numba.extending import infer_getattr, overload_method, register_jitable
 
-from valuefn.arrays import Array, Arrays
 from valuefn.compile_cache import enable_caching
-from valuefn.pipeline import PIECE, SHORT_LOOPS
+from valuefn.compiled.numba_internals import PIECE, SHORT_LOOPS
+from valuefn.core.arrays import Array, Arrays
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=type)

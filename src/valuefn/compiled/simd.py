@@ -12,7 +12,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from valuefn.arrays import Floats
+from valuefn.core.arrays import Floats
 
 STRIP = 32
 

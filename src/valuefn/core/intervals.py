@@ -3,8 +3,8 @@
 import numpy as np
 from scipy.special import stdtrit
 
-from valuefn.arrays import Floats
-from valuefn.seeds import generator
+from valuefn.core.arrays import Floats
+from valuefn.core.seeds import generator
 
 _RESAMPLES = 1000
 

@@ -2,8 +2,9 @@
 
 from typing import Any, ClassVar, Literal
 
+from valuefn.core.settings import Count, NonNegative, Positive, Share
 from valuefn.errors import InputError
-from valuefn.settings import Count, Method, NonNegative, Positive, Share
+from valuefn.methods.base import Method
 
 
 class Networked(Method, kw_only=True):

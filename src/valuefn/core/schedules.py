@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal, NamedTuple
 from pydantic import AfterValidator, BeforeValidator
 
 from valuefn.compiled import part
-from valuefn.settings import Count, NonNegative, Settings
+from valuefn.core.settings import Count, NonNegative, Settings
 
 _SPELLING = re.compile(r"(?P<start>.+?)\.\.(?P<end>[^@]+)@(?P<steps>[^@]+)(@(?P<shape>\w+))?")
 

@@ -1,0 +1,1 @@
+"""What every engine shares: settings, seeds, transitions, returns, fitted functions and intervals."""
