@@ -56,7 +56,7 @@ class Replayed:
 
     def random(self):
         with np.errstate(over="ignore"):
-            return self.twin.chance._replace(state=self.twin.chance.state.copy()).uniform()
+            return self.twin.rng._replace(state=self.twin.rng.state.copy()).uniform()
 
 
 @pytest.mark.parametrize(

@@ -157,5 +157,6 @@ def arrays_of(value: Any, path: str = "", *, writeable: bool = True) -> Arrays:
         return {f"{path}/{name}": value[name] for name in names} if names else {path: value}
     found: Arrays = {}
     for name in getattr(value, "_fields", ()):
-        found |= arrays_of(getattr(value, name), f"{path}/{name}", writeable=writeable)
+        stored = "chance" if name == "rng" else name  # as format 1 has it
+        found |= arrays_of(getattr(value, name), f"{path}/{stored}", writeable=writeable)
     return found

@@ -18,7 +18,7 @@ def scramble(bits: np.uint64) -> np.uint64:
 
 
 @part
-class Chance(NamedTuple):
+class Rng(NamedTuple):
     """The SplitMix64 generator."""
 
     state: Array
@@ -46,6 +46,6 @@ class Chance(NamedTuple):
         return low
 
 
-def chance(seed: int, *names: str | int) -> Chance:
+def make_rng(seed: int, *names: str | int) -> Rng:
     """A generator on the stream with these names."""
-    return Chance(np.array([derive(seed, *names)], np.uint64))
+    return Rng(np.array([derive(seed, *names)], np.uint64))

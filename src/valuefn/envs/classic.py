@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from valuefn.compiled import inline, part
-from valuefn.compiled.rng import Chance
+from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
 from valuefn.envs.world import Percept
 
@@ -32,12 +32,12 @@ def _clip(value: float, low: float, high: float) -> float:
 class MountainCar(NamedTuple):
     seen: Percept
     state: Floats
-    chance: Chance
+    rng: Rng
     seed: int
 
     def reset(self, episode: int) -> None:
-        self.chance.reseed(self.seed, episode)
-        self.state[0], self.state[1] = -0.6 + 0.2 * self.chance.uniform(), 0.0
+        self.rng.reseed(self.seed, episode)
+        self.state[0], self.state[1] = -0.6 + 0.2 * self.rng.uniform(), 0.0
         _show(self.state, self.seen)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
@@ -55,13 +55,13 @@ class MountainCar(NamedTuple):
 class CartPole(NamedTuple):
     seen: Percept
     state: Floats
-    chance: Chance
+    rng: Rng
     seed: int
 
     def reset(self, episode: int) -> None:
-        self.chance.reseed(self.seed, episode)
+        self.rng.reseed(self.seed, episode)
         for j in range(4):
-            self.state[j] = 0.1 * self.chance.uniform() - 0.05
+            self.state[j] = 0.1 * self.rng.uniform() - 0.05
         _show(self.state, self.seen)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
@@ -106,13 +106,13 @@ def _wrapped(angle: float) -> float:
 class Acrobot(NamedTuple):
     seen: Percept
     state: Floats
-    chance: Chance
+    rng: Rng
     seed: int
 
     def reset(self, episode: int) -> None:
-        self.chance.reseed(self.seed, episode)
+        self.rng.reseed(self.seed, episode)
         for j in range(4):
-            self.state[j] = np.float32(0.2 * self.chance.uniform() - 0.1)
+            self.state[j] = np.float32(0.2 * self.rng.uniform() - 0.1)
         self.show()
 
     def step(self, action: int) -> tuple[float, bool, bool]:

@@ -6,7 +6,7 @@ import gymnasium as gym
 import numpy as np
 
 from valuefn.compiled import constant, part
-from valuefn.compiled.rng import Chance, chance
+from valuefn.compiled.rng import Rng, make_rng
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Percept, percept
@@ -48,7 +48,7 @@ class Finite(NamedTuple):
 
     seen: Percept
     state: Ints
-    chance: Chance
+    rng: Rng
     seed: int
     start: Floats
     first: Ints
@@ -60,12 +60,12 @@ class Finite(NamedTuple):
     first_state: int
 
     def reset(self, episode: int) -> None:
-        self.chance.reseed(self.seed, episode)
-        self.arrive(self.chance.among(self.start, 0, len(self.start)))
+        self.rng.reseed(self.seed, episode)
+        self.arrive(self.rng.among(self.start, 0, len(self.start)))
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         pair = self.state[0] * self.allowed.shape[1] + action
-        k = self.chance.among(self.outcome, self.first[pair], self.first[pair + 1])
+        k = self.rng.among(self.outcome, self.first[pair], self.first[pair + 1])
         self.arrive(self.successor[k])
         return self.reward[k], self.terminal[k], False
 
@@ -82,4 +82,4 @@ def finite_twin(mdp: FiniteMDP, seed: int) -> Finite:
     steps[1:] -= np.diff(mdp.pair) > 0
     tables = mdp.start.cumsum(), mdp.first, steps.cumsum(), mdp.successor, mdp.reward, mdp.terminal
     fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state]
-    return Finite(percept(1, mdp.actions), np.zeros(1, np.int64), chance(seed), seed, *fields)
+    return Finite(percept(1, mdp.actions), np.zeros(1, np.int64), make_rng(seed), seed, *fields)

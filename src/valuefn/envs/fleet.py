@@ -6,7 +6,7 @@ import numpy as np
 from gymnasium import Space
 
 from valuefn.compiled import arrays_of, part, stepping_kernel
-from valuefn.compiled.rng import Chance, chance
+from valuefn.compiled.rng import Rng, make_rng
 from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.core.seeds import derive
 from valuefn.envs.vector import Seen, Step
@@ -40,18 +40,18 @@ class _Fleet(NamedTuple):
     sights: _Sights
     episodes: Ints
     lengths: Ints
-    choosing: Chance
+    choosing: Rng
 
     def enter_lane(self, lane: int, world: Any) -> None:
         for j in range(len(world.state)):
             world.state[j] = self.states[lane, j]
-        world.chance.state[0] = self.chances[lane]
+        world.rng.state[0] = self.chances[lane]
         self.sights.show_sight(lane, world.seen)
 
     def leave_lane(self, lane: int, world: Any) -> None:
         for j in range(len(world.state)):
             self.states[lane, j] = world.state[j]
-        self.chances[lane] = world.chance.state[0]
+        self.chances[lane] = world.rng.state[0]
         self.sights.keep_sight(lane, world.seen)
 
 
@@ -96,14 +96,14 @@ class TwinLanes:
             self._blank(count),
             np.zeros(count, np.int64),
             np.zeros(count, np.int64),
-            chance(0),
+            make_rng(0),
         )
         self.seen = self._as_seen(self._fleet.sights)
 
     def start(self, seed: int) -> None:
         self._twin = self._twin._replace(seed=derive(seed, "episodes"))
         fleet = self._fleet
-        fleet.episodes[:], fleet.lengths[:], fleet.choosing.state[:] = 0, -1, chance(seed, "actions").state
+        fleet.episodes[:], fleet.lengths[:], fleet.choosing.state[:] = 0, -1, make_rng(seed, "actions").state
         self.step(fleet.lengths.copy())
 
     def step(self, actions: Ints) -> Step:

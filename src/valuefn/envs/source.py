@@ -15,7 +15,7 @@ from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_mdp
 from valuefn.envs.protocol import with_masks
 from valuefn.envs.registry import ATARI, make, registered
-from valuefn.envs.world import World
+from valuefn.envs.world import Twin
 from valuefn.errors import InputError
 
 LONGEST_EPISODE = 10_000
@@ -115,7 +115,7 @@ class Source:
             return inner.mdp.gamma
         return inner.gamma if isinstance(inner, textbook.Pendulum) else None
 
-    def twin(self, seed: int) -> World | None:
+    def twin(self, seed: int) -> Twin | None:
         """A compiled copy, if there is an exact one."""
         return finite_twin(self.mdp, seed) if self.mdp else twins.classic_twin(self._probe, seed)
 

@@ -6,11 +6,11 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.compiled.rng import chance
+from valuefn.compiled.rng import make_rng
 from valuefn.envs import classic
 from valuefn.envs.finite import FiniteEnv
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.world import World, percept
+from valuefn.envs.world import Twin, percept
 
 HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 # fmt: off
@@ -51,7 +51,7 @@ def _bare(env: gym.Env[Any, Any]) -> tuple[Any, str]:
     return inner, name if plain and not patched else ""
 
 
-def classic_twin(env: gym.Env[Any, Any], seed: int) -> World | None:
+def classic_twin(env: gym.Env[Any, Any], seed: int) -> Twin | None:
     inner, name = _bare(env)
     if name not in _CLASSIC:
         return None
@@ -59,7 +59,7 @@ def classic_twin(env: gym.Env[Any, Any], seed: int) -> World | None:
     if not all(np.array_equal(getattr(inner, key, ()), value) for key, value in copied.items()):
         return None
     seen = percept(inner.observation_space.shape[0], int(inner.action_space.n))
-    world: World = twin(seen, np.zeros(size), chance(seed), seed)
+    world: Twin = twin(seen, np.zeros(size), make_rng(seed), seed)
     return world
 
 

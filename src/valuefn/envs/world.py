@@ -4,7 +4,8 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from valuefn.core.arrays import Bools, Floats
+from valuefn.compiled.rng import Rng
+from valuefn.core.arrays import Array, Bools, Floats
 
 RATIO = "valuefn.ratio"
 """The `info` key under which an environment that chooses its own actions gives their importance ratio."""
@@ -32,3 +33,16 @@ class World(Protocol):
 
     def step(self, action: int) -> tuple[float, bool, bool]:
         """The reward, and whether the episode terminated or was cut. Time limits are left to the caller."""
+
+
+class Twin(World, Protocol):
+    """A world that is compiled throughout. Copying `state`, `rng` and `seen` copies an episode under way."""
+
+    @property
+    def state(self) -> Array: ...
+
+    @property
+    def rng(self) -> Rng: ...
+
+    @property
+    def seed(self) -> int: ...

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from valuefn.compiled import part, scalars
-from valuefn.compiled.rng import Chance
+from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Array, Floats
 from valuefn.envs.world import Percept
 from valuefn.features.masks import SeenMasks
@@ -25,7 +25,7 @@ class Senses(NamedTuple):
     seen: Percept
     function: Any
     policy: Any
-    chance: Chance
+    rng: Rng
     spare: Any = None
     """A second simulator, in the state that the last step left from."""
 
@@ -69,7 +69,7 @@ class Agent(NamedTuple):
         if not self.learning:
             return best_action(self.q, senses.seen.mask, 0.0)
         self.offered.note(senses.seen.observation, senses.seen.mask)
-        return senses.policy.choose(senses.seen, self.q, self.clock[0]["steps"], senses.chance)
+        return senses.policy.choose(senses.seen, self.q, self.clock[0]["steps"], senses.rng)
 
     def take(self, action: int, x: Sparse) -> float:
         """Commit to an action in the present state and put its features in `x`. Gives the state's worth."""

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from valuefn.compiled.rng import chance
+from valuefn.compiled.rng import make_rng
 from valuefn.core.arrays import Floats
 from valuefn.core.schedules import as_schedule
 from valuefn.core.seeds import generator
@@ -109,7 +109,7 @@ def make_agent(
     policy: Any = given
     if method.control:
         policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.target))
-    senses = Senses(seen, design.function(), policy, chance(seed, "actions"), spare)
+    senses = Senses(seen, design.function(), policy, make_rng(seed, "actions"), spare)
     offered = seen_masks(design.observed if method.control else (), design.values)
     largest = np.abs(task.initial).max()
     if largest:

@@ -26,12 +26,12 @@ class Double(NamedTuple):
     q: Floats
 
     def update(self, w: Weights, step: Step) -> None:
-        turn = self.senses.chance.below(2)
+        turn = self.senses.rng.below(2)
         learner, judge = self.pair[turn], self.pair[1 - turn]
         target = step.reward
         if step.discount:
             self.senses.function.rate(Fixed(learner), self.q)
-            choice = best_action(self.q, self.senses.seen.mask, self.senses.chance.uniform())
+            choice = best_action(self.q, self.senses.seen.mask, self.senses.rng.uniform())
             self.senses.function.rate(Fixed(judge), self.q)
             target += step.discount * self.q[choice]
         delta = target - step.x.dot(learner)

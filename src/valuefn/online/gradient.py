@@ -38,7 +38,7 @@ class Resampled(NamedTuple):
         change = self.alpha.at(step.time) * step.ratio * step.interest * td_error(w, step)
         w.add(step.x, change)
         spare, function = self.senses.spare, self.senses.function
-        _, terminated, _ = spare.step(self.senses.policy.intend(spare.seen, self.senses.chance))
+        _, terminated, _ = spare.step(self.senses.policy.intend(spare.seen, self.senses.rng))
         if not terminated:
             function.look(spare.seen.observation)
             function.select(0, self.other)

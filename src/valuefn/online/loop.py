@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from valuefn.compiled import part, stepping_kernel
-from valuefn.compiled.rng import Chance
+from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
 from valuefn.envs.world import Percept, World
 from valuefn.features.memory import Recent
@@ -32,7 +32,7 @@ def cut(agent: Agent) -> None:
 
 
 @stepping_kernel
-def explore(world: World, memory: Recent, chance: Chance, limit: int, states: Floats) -> tuple[int, int]:
+def explore(world: World, memory: Recent, rng: Rng, limit: int, states: Floats) -> tuple[int, int]:
     """Fill `states` from random play, and count the episodes begun and those that terminated.
 
     Some episodes hold each action for a while, which reaches further.
@@ -41,8 +41,8 @@ def explore(world: World, memory: Recent, chance: Chance, limit: int, states: Fl
     over = True
     for t in range(len(states)):
         if not over:
-            if length == 0 or not world.seen.mask[action] or chance.below(4 ** (episode % 3)) == 0:
-                action = any_action(world.seen, chance)
+            if length == 0 or not world.seen.mask[action] or rng.below(4 ** (episode % 3)) == 0:
+                action = any_action(world.seen, rng)
             reward, terminated, truncated = world.step(action)
             length, endings = length + 1, endings + terminated
             over = terminated or truncated or length >= limit

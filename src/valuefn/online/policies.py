@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from valuefn.compiled import inline, part
-from valuefn.compiled.rng import Chance
+from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.schedules import Ramp
 from valuefn.envs.world import Percept
@@ -57,8 +57,8 @@ def best_action(q: Floats, mask: Bools, draw: float) -> int:
 
 
 @inline
-def any_action(seen: Percept, chance: Chance) -> int:
-    return _at_least(-np.inf, seen.ratio, seen.mask, chance.uniform())
+def any_action(seen: Percept, rng: Rng) -> int:
+    return _at_least(-np.inf, seen.ratio, seen.mask, rng.uniform())
 
 
 @part
@@ -67,10 +67,10 @@ class EpsilonGreedy(NamedTuple):
     target: int
     """A position in `TARGETS`."""
 
-    def choose(self, seen: Percept, q: Floats, time: int, chance: Chance) -> int:
-        if chance.uniform() < self.epsilon.at(time):
-            return any_action(seen, chance)
-        return best_action(q, seen.mask, chance.uniform())
+    def choose(self, seen: Percept, q: Floats, time: int, rng: Rng) -> int:
+        if rng.uniform() < self.epsilon.at(time):
+            return any_action(seen, rng)
+        return best_action(q, seen.mask, rng.uniform())
 
     def judge(self, seen: Percept, q: Floats, time: int, action: int) -> Verdict:
         if self.target == 0:
@@ -95,17 +95,17 @@ class Given(NamedTuple):
     ratio: Floats
     interest: Floats
 
-    def choose(self, seen: Percept, q: Floats, time: int, chance: Chance) -> int:
-        return self.draw(self.behaviour, seen, chance)
+    def choose(self, seen: Percept, q: Floats, time: int, rng: Rng) -> int:
+        return self.draw(self.behaviour, seen, rng)
 
-    def intend(self, seen: Percept, chance: Chance) -> int:
+    def intend(self, seen: Percept, rng: Rng) -> int:
         """An action of the policy itself."""
-        return self.draw(self.policy, seen, chance)
+        return self.draw(self.policy, seen, rng)
 
-    def draw(self, table: Floats, seen: Percept, chance: Chance) -> int:
+    def draw(self, table: Floats, seen: Percept, rng: Rng) -> int:
         if not len(table):
-            return any_action(seen, chance)
-        return chance.among(table[self.numbering.number(seen.observation)], 0, table.shape[1])
+            return any_action(seen, rng)
+        return rng.among(table[self.numbering.number(seen.observation)], 0, table.shape[1])
 
     def judge(self, seen: Percept, q: Floats, time: int, action: int) -> Verdict:
         if not len(self.ratio):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.compiled import arrays_of
-from valuefn.compiled.rng import chance
+from valuefn.compiled.rng import make_rng
 from valuefn.core.arrays import Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
@@ -105,7 +105,7 @@ class LinearTrainer:
         stage = self.experience.open(derive(0, "explore"))
         recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
         states, limit = np.zeros((steps, len(recent.state))), self.source.limit or _EXPLORED // 5
-        episodes, endings = explore(stage.world, recent, chance(0, "explore"), limit, states)
+        episodes, endings = explore(stage.world, recent, make_rng(0, "explore"), limit, states)
         self.experience.release(stage)
         return states, episodes, endings
 

@@ -1,14 +1,14 @@
 """The picture and the report of a training run."""
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from valuefn.api import planning  # noqa: F401 (every method joins the family)
 from valuefn.api.load import load
 from valuefn.core.arrays import Bools, Floats
-from valuefn.errors import NeedsFeatures
+from valuefn.errors import InputError, NeedsFeatures
 from valuefn.methods.base import Method
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section, png
@@ -86,7 +86,7 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     settings = {
         k: value for k, value in folder.settings.items() if value not in (None, {}) and value is not False
     }
-    if settings["method"]["name"] in Method.members:
+    with suppress(InputError):  # the user's own method may not be defined here
         settings["method"] = str(Method.parse(settings["method"])).replace(",", ", ")
     for name in settings.keys() & {"policy", "behaviour"}:
         settings[name] = settings[name] if isinstance(settings[name], str) else "a table"
