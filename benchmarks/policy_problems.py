@@ -124,7 +124,9 @@ class Drift:
 
     def true_value(self, model, episodes=20_000):
         """By simulation, with a far smaller error than a log's."""
-        steps = self.play(lambda state: (model.policy(state)[0], None), episodes, np.random.default_rng(0))
+        steps = self.play(
+            lambda state: (model.decisions.policy(state)[0], None), episodes, np.random.default_rng(0)
+        )
         return sum(model.gamma**t * step[3].sum() for t, step in enumerate(steps)) / episodes
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from gymnasium import spaces
 
 import valuefn as vf
-from valuefn.api import planning  # noqa: F401 (every method joins the family)
+from valuefn.api import build  # noqa: F401 (every method joins the family)
 from valuefn.methods.base import Method
 
 PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"

@@ -145,3 +145,28 @@ def own_features(name):
     if name.endswith("function"):
         return lambda state: np.array([1.0, state[0], state[0] * state[1]])
     return np.vander(np.linspace(0, 1, 5), 2) if name == "matrix" else None
+
+
+GOES_ON, TERMINATES, STOPS = range(3)
+
+
+def visits_of(log):
+    """For each episode of a log that was read, the state, the reward and the fate of each visit."""
+    data, path = log.data, log.data.path()
+    states = [tuple(log.schema.describe(state).values()) for state in data.states[path.rows]]
+    fates = np.full(len(states), STOPS)
+    fates[path.places] = np.where(data.discount > 0, GOES_ON, TERMINATES)
+    visits = list(zip(states, path.spread(data.reward).tolist(), fates.tolist(), strict=True))
+    starts = path.places[data.starts[:-1]].tolist()
+    return [visits[a:b] for a, b in zip(starts, [*starts[1:], None], strict=True)]
+
+
+def transitions(states, state, next_state, reward, discount, starts=None, **more):
+    """Steps among the rows of a matrix. Without `starts`, each is an episode."""
+    from valuefn.core.transitions import States, Transitions, Variable
+
+    starts = np.arange(len(state) + 1) if starts is None else np.asarray(starts)
+    columns = States(tuple(Variable(f"x{i}") for i in range(states.shape[1])), list(states.T))
+    numbers = (np.zeros(len(state)) + each for each in (reward, discount))
+    boundary, more = np.isin(np.arange(len(state)) + 1, starts), {"action": 0 * state} | more
+    return Transitions(columns, state, next_state, *numbers, boundary, starts, **more)

@@ -8,10 +8,8 @@ from gymnasium.spaces import Discrete
 from valuefn import Learner
 from valuefn.api.fit import fit
 from valuefn.batch import equations
-from valuefn.batch.encoding import design
-from valuefn.batch.splines import Splines
 from valuefn.batch.sums import Target, sums_of
-from valuefn.logs.episodes import GOES_ON, STOPS
+from valuefn.features.columns.splines import Splines
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 
@@ -67,19 +65,19 @@ def test_monte_carlo_is_regression_on_returns(engines, method):
 
 @pytest.mark.parametrize(("gamma", "lam"), [(1, 0), (0.9, 0.7), (1, 1)])
 def test_sums_equal_their_definition(engines, gamma, lam, monkeypatch):
-    monkeypatch.setattr("valuefn.batch.sums.chunk_size", lambda _: 300)
+    monkeypatch.setattr(Splines, "chunk", 300)
     columns = Columns(state="s0,s1,s2", reward="s0", terminal="failed")
-    episodes = read_log(engines(12).query("cycle < 70"), columns, Spelling()).episodes
-    splines = Splines.of(episodes.variables, episodes.states(), knots=12)
-    x = design(splines, episodes.states()).toarray()
+    data = read_log(engines(12).query("cycle < 70"), columns, Spelling()).data
+    data = data.discounted(np.random.default_rng(0).uniform(gamma, 1, len(data)))
+    splines = Splines.of(data.states.variables, data.states[:], knots=12)
+    x = splines.matrix(data.states[:]).toarray()
     a, b, z = 0, 0, 0
-    for t, fate in enumerate(episodes.fates):
-        if fate != STOPS:
-            z = gamma * lam * z + x[t]
-            a += np.outer(z, x[t] - (gamma * x[t + 1] if fate == GOES_ON else 0))
-            b += z * episodes.rewards[t]
-        z = z if fate == GOES_ON else 0
-    sums = sums_of(episodes, splines, Target(gamma, lam))
+    for t in range(len(data)):
+        z = z + x[data.state[t]]
+        a += np.outer(z, x[data.state[t]] - data.discount[t] * x[data.next_state[t]])
+        b += z * data.reward[t]
+        z = 0 if data.boundary[t] else data.discount[t] * lam * z
+    sums = sums_of(data, splines, Target(lam))
     np.testing.assert_allclose(sums.a, a, atol=1e-8)
     np.testing.assert_allclose(sums.b, b, atol=1e-8)
 
@@ -90,13 +88,13 @@ def test_iterative_equals_dense(walks, lam, features, monkeypatch):
     log = pd.concat(
         [
             walks(30, 12, cut=0.03),
-            pd.DataFrame([{"episode": 99, "state": 13, "reward": 0, "terminated": False}]),
+            pd.DataFrame({"episode": 99, "state": [6, 13], "reward": 0, "terminated": False}),
         ]
     )
     options = {"lam": lam, "ridge": 0 if features == "table" else 0.5, "features": features}
     dense = fit(log, **options)
     monkeypatch.setattr(equations, "_DENSE_CELLS", 0)
-    monkeypatch.setattr(equations, "_DENSE_FEATURES", 0)
+    monkeypatch.setattr(equations, "DENSE_FEATURES", 0)
     assert fit(log, **options).predict(log) == pytest.approx(dense.predict(log), abs=1e-5)
 
 

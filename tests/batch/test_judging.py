@@ -6,11 +6,7 @@ import pytest
 from decisions import Toy, bandit
 
 import valuefn as vf
-from valuefn.batch.control import linear
-from valuefn.batch.control.basis import Basis
-from valuefn.batch.control.steps import Steps
-from valuefn.logs.read import read_log
-from valuefn.logs.settings import Columns, Spelling
+from valuefn.ope import propensities
 
 POLICY = np.array([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8], [0.0, 1.0, 0.0], [0.3, 0.3, 0.4]])
 NEAR = 0.3 * POLICY + 0.7 * Toy().behaviour
@@ -207,10 +203,8 @@ def test_estimated_propensities_are_those_of_a_converged_regression(monkeypatch)
     rng, count = np.random.default_rng(0), 3000
     log = pd.DataFrame(x := rng.normal(size=(count, 4)), columns=list("abcd"))
     log = log.assign(episode=range(count), action=(x @ rng.normal(size=(4, 8))).argmax(axis=1), reward=1.0)
-    read = read_log(log, Columns(state="a,b,c,d", action="action"), Spelling())
-    steps = Steps.of(read, read.taken)
-    problem = Basis.default(read.episodes, steps).problem(steps)
-    assert problem.behaviour().sum(axis=0) == pytest.approx(np.bincount(log.action), abs=3)
-    monkeypatch.setattr(linear, "_MOST_ITERATIONS", 3)
+    x, counts = np.column_stack([np.ones(count), x]), np.eye(8)[log.action]
+    assert propensities.logistic_regression(x, counts).sum(axis=0) == pytest.approx(counts.sum(axis=0), abs=6)
+    monkeypatch.setattr(propensities, "_MOST_ITERATIONS", 3)
     with pytest.raises(vf.InputError, match=r"did not converge.*--propensity"):
-        problem.behaviour()
+        vf.evaluate_log("uniform", log, state="a,b,c,d")

@@ -4,11 +4,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from decisions import Toy, bandit, chain_log
-from scipy import sparse
+from toys import transitions
 
 import valuefn as vf
-from valuefn.batch.control.linear import Blocks, Linear
-from valuefn.batch.control.steps import Steps
+from valuefn.batch.lstdq import Ridge
+from valuefn.features.columns.basis import Basis
+from valuefn.features.columns.state_action import StateAction
 
 PLAIN = {"action": "action", "caution": 0, "holdout": 0}
 
@@ -32,11 +33,12 @@ def test_every_method_and_form_finds_the_optimum_of_the_counted_model(method, fe
     log = Toy(seed=3).log(300)
     fit = vf.fit(log, method, features, form=form, gamma=0.8, **PLAIN)
     q = counted_optimum(log, 0.8)
-    own = fit.model.policy.rater(np.arange(4.0)[:, None])[0]
+    own = fit.model.decisions.policy.q.values(np.arange(4.0)[:, None])
     assert own == pytest.approx(q, abs=0.15 if fit.method == "replay" else 1e-3)
     assert list(fit.model.best_actions(range(4))) == list(q.argmax(axis=1))
     assert fit.model.action_values(range(4)) == pytest.approx(q)
-    assert fit.converged or fit.method == "replay"
+    if fit.method != "replay":
+        assert fit.converged
 
 
 @pytest.mark.parametrize("joint", [False, True])
@@ -44,8 +46,12 @@ def test_lstdq_solves_its_equation(joint):
     rng = np.random.default_rng(0)
     here, there, actions = rng.integers(30, size=200), rng.integers(30, size=200), rng.integers(3, size=200)
     rewards, goes_on, states = rng.normal(size=200), rng.random(200) < 0.8, rng.normal(size=(30, 4))
-    steps = Steps(states, 3, here, actions, rewards, there, goes_on, None, np.array([0, 200]), np.zeros(1))
-    blocks = Blocks.of(np.tanh, states, np.arange(3.0)[:, None] if joint else 3)
+    data = transitions(states, here, there, rewards, 0.9 * goes_on, action=actions, actions=3)
+
+    class Tanh(Basis):
+        size, matrix = 4 + joint, staticmethod(np.tanh)
+
+    features = StateAction(Tanh(), 3, np.arange(3.0)[:, None] if joint else None)
     chances = rng.dirichlet(np.ones(3), 30)
 
     def phi(s, a):
@@ -54,9 +60,7 @@ def test_lstdq_solves_its_equation(joint):
     x = np.array([phi(s, a) for s, a in zip(here, actions, strict=True)])
     after = np.array([sum(chances[s, a] * phi(s, a) for a in range(3)) for s in there]) * goes_on[:, None]
     expected = np.linalg.solve(x.T @ (x - 0.9 * after) + 0.5 * np.eye(x.shape[1]), x.T @ rewards)
-    assert Linear(steps, blocks, 0.5, sparse.eye_array(blocks.width)).lstdq(chances, 0.9) == pytest.approx(
-        expected
-    )
+    assert Ridge(data, features, 0.5).solve(chances) == pytest.approx(expected)
 
 
 def test_the_default_policy_is_optimal_on_the_chain():

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 
 import valuefn as vf
-from valuefn.batch.returns import return_range
+from valuefn.core.returns import return_range
 
 INF = np.inf
 
@@ -24,7 +24,7 @@ INF = np.inf
 )
 def test_the_range_of_a_return(steps, lasts, gamma, expected):
     rewards = np.array(steps + lasts, float)
-    assert return_range(rewards, np.arange(len(rewards)) >= len(steps), gamma) == expected
+    assert return_range(rewards, gamma * (np.arange(len(rewards)) < len(steps))) == expected
 
 
 def one_long_wait(count, sign):

@@ -6,7 +6,7 @@ import pyarrow.csv
 import pytest
 
 import valuefn as vf
-from valuefn.batch import spread
+from valuefn.fitting import distributed
 
 TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}
 
@@ -29,10 +29,10 @@ def test_sums_over_files_equal_the_local_fit(monkeypatch, walks):
         assert widths[1] == pytest.approx(widths[0], rel=0.4)
         return there
 
-    with spread.open_pool(1, "local"):
+    with distributed.open_pool(1, "local"):
         assert [node["NodeManagerAddress"] for node in ray.nodes()] == ["127.0.0.1"]
         same("tickets-*.csv", **TICKETS, state="stage,priority,@elapsed", lam=0.5, ridge=1)
-        monkeypatch.setattr(spread, "_SAMPLE_VISITS", 200)
+        monkeypatch.setattr(distributed, "_SAMPLE_STEPS", 200)
         assert "from every row" in str(same("walk-*.parquet", lam=0.5, features="table"))
         with pytest.raises(vf.InputError, match="Did you mean 'closed'"):
             vf.fit("tickets-*.csv", **TICKETS | {"terminal": "stage=clsed"}, state="stage", ray="local")

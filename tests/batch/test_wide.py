@@ -2,20 +2,18 @@
 
 import numpy as np
 import pytest
+from toys import transitions
 
 from valuefn import InputError
 from valuefn.batch import defaults
-from valuefn.batch.equations import Shuffled, is_dense
+from valuefn.batch.equations import is_dense
 from valuefn.batch.sums import Target, sums_of
-from valuefn.batch.validation import evaluate
-from valuefn.logs.episodes import TERMINATES, Episodes, Variable
+from valuefn.core.validation import Folds
 
 
 def single_steps(states, rewards=0.0):
-    rows, columns = states.shape
-    variables = tuple(Variable(f"x{i}") for i in range(columns))
-    steps = np.arange(rows), np.zeros(rows) + rewards, np.full(rows, TERMINATES, np.int8)
-    return Shuffled(Episodes(variables, tuple(states.T), *steps, np.arange(rows + 1)), np.arange(rows))
+    rows = np.arange(len(states))
+    return Folds(transitions(states, rows, rows, rewards, 0.0), rows)
 
 
 def test_each_of_many_numbers_takes_one_feature_and_one_more_for_its_gaps():
@@ -24,11 +22,11 @@ def test_each_of_many_numbers_takes_one_feature_and_one_more_for_its_gaps():
     rewards = 3 + 2 * states[:, 0] + np.nan_to_num(-states[:, 1], nan=9.0)
     encoder = defaults.additive(log := single_steps(states, rewards))
     assert (encoder.size, encoder.width) == (302, 301)
-    sums = sums_of(log.episodes, encoder, Target(1.0, 0.0))
+    sums = sums_of(log.data, encoder, Target(0.0))
     weights = np.linalg.solve(sums.a + 1e-9 * encoder.penalty(), sums.b)
-    assert evaluate(encoder, weights, states) == pytest.approx(rewards, abs=1e-5)
+    assert encoder.times(states, weights) == pytest.approx(rewards, abs=1e-5)
     states[0, :2], states[1, :2] = [np.nan, 0], [(states[:, 0].min() + states[:, 0].max()) / 2, 0]
-    new_gap, middle = evaluate(encoder, weights, states[:2])
+    new_gap, middle = encoder.times(states[:2], weights)
     assert new_gap == pytest.approx(middle)
 
 
@@ -37,4 +35,4 @@ def test_the_most_columns_are_solved_directly_and_more_are_refused():
     states[0] = np.nan
     assert is_dense(defaults.additive(single_steps(states[:, 1:])))
     with pytest.raises(InputError, match=r"2,001 columns.*2,000"):
-        defaults.candidates(single_steps(states), plain=False, gamma=1.0)
+        defaults.candidates(single_steps(states), textbook=False)

@@ -11,6 +11,7 @@ import openpyxl
 import pandas as pd
 import polars as pl
 import pytest
+from toys import visits_of
 
 from valuefn import InputError
 from valuefn.logs.read import read_log
@@ -18,11 +19,8 @@ from valuefn.logs.settings import Columns, Spelling
 
 
 def rows(log, sheet=(), **columns):
-    read = read_log(log, Columns(**columns), Spelling(sheet=sheet)).episodes
-    return [
-        (*(each.show(x) for each, x in zip(read.variables, state, strict=True)), reward)
-        for state, reward in zip(read.states().tolist(), read.rewards.tolist(), strict=True)
-    ]
+    read = visits_of(read_log(log, Columns(**columns), Spelling(sheet=sheet)))
+    return [(*state, reward) for episode in read for state, reward, _ in episode]
 
 
 def workbook(**sheets):

@@ -2,9 +2,9 @@
 
 import numpy as np
 import pytest
+from toys import GOES_ON, STOPS, TERMINATES, visits_of
 
 from valuefn import InputError
-from valuefn.logs.episodes import GOES_ON, STOPS, TERMINATES
 from valuefn.logs.order import sort_rows
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
@@ -17,8 +17,7 @@ def read(log, **columns):
 
 
 def visits(log, **columns):
-    episodes = read(log, **columns).episodes
-    return list(zip(episodes.states()[:, 0], episodes.rewards, episodes.fates, strict=True))
+    return [(state[0], *rest) for episode in visits_of(read(log, **columns)) for state, *rest in episode]
 
 
 def test_a_reward_is_earned_on_leaving():
@@ -46,7 +45,7 @@ def test_next_states_are_bootstrapped_from():
     expected = [(0, 1, GOES_ON), (7, 0, STOPS), (1, 2, GOES_ON), (2, 3, TERMINATES)]
     expected += [(3, 4, GOES_ON), (4, 5, GOES_ON), (9, 0, STOPS)]
     assert visits(log, episode="id", terminal="end") == visits(log, terminal="end") == expected
-    assert list(read(log, episode="id", terminal="end").episodes.starts) == [0, 4, 7]
+    assert list(read(log, episode="id", terminal="end").data.starts) == [0, 3, 5]
 
 
 @pytest.mark.parametrize(
@@ -66,7 +65,7 @@ def test_usual_flags(flags, unfinished):
 
 def test_a_key_of_several_columns_keeps_them_apart():
     log = {"a": ["1", "11", "1"], "b": ["11", "1", "11"], "state": [0, 1, 2], "reward": [0, 0, 0]}
-    assert read(log, episode="a,b", state="@step").episodes.states().ravel().tolist() == [0, 1, 0]
+    assert [step for step, *_ in visits(log, episode="a,b", state="@step")] == [0, 1, 0]
 
 
 @pytest.mark.parametrize("episodes", [3, 300])

@@ -10,6 +10,7 @@ import pandas as pd
 import polars as pl
 import pyarrow as pa
 import pytest
+from toys import visits_of
 
 from valuefn import InputError
 from valuefn.logs.read import read_log
@@ -32,12 +33,8 @@ EXPECTED = [
 
 
 def episodes(log, columns=COLUMNS, **spelling):
-    read = read_log(log, columns, Spelling(**spelling)).episodes
-    rows = [
-        (*(each.show(x) for each, x in zip(read.variables, state, strict=True)), reward)
-        for state, reward in zip(read.states().tolist(), read.rewards.tolist(), strict=True)
-    ]
-    return [rows[a:b] for a, b in zip(read.starts, read.starts[1:], strict=False)]
+    read = visits_of(read_log(log, columns, Spelling(**spelling)))
+    return [[(*state, reward) for state, reward, _ in episode] for episode in read]
 
 
 def saved(tmp_path, text, name="log.csv"):

@@ -30,7 +30,7 @@ def steps(seed=0):
 
 def totals(log, columns=SHOP, **spelling):
     read = read_log(log, Columns(**columns), Spelling(**spelling))
-    return read.rows, read.count, read.unfinished, round(read.episodes.rewards.sum(), 6)
+    return read.rows, read.count, read.unfinished, round(read.data.reward.sum(), 6)
 
 
 def saved(*frames):

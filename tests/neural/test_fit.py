@@ -5,9 +5,8 @@ import pandas as pd
 import pytest
 
 import valuefn as vf
-from valuefn.logs.episodes import GOES_ON, STOPS, TERMINATES, Episodes, Variable
-from valuefn.neural import fitting
-from valuefn.neural.tabular import Coding
+from valuefn.core.transitions import Variable
+from valuefn.features.columns.scalers import Quantile
 
 COLUMNS = {"episode": "id", "time": "t", "state": "seen", "reward": "paid", "terminal": "over"}
 
@@ -64,24 +63,17 @@ def test_values_that_blow_up_are_reported():
 
 def test_gaps_extremes_and_unseen_labels_get_moderate_inputs():
     states = np.column_stack([[*range(98), 1e300, np.nan], np.arange(100) % 2, np.ones(100)])
-    coding = Coding.of([Variable("x"), Variable("kind", ("a", "b")), Variable("same")], states)
-    gap, far, edge = coding.encode(np.array([[np.nan, 0, 1], [-1e9, -1, 5], [0, 1, 1]]))
+    coding = Quantile.of([Variable("x"), Variable("kind", ("a", "b")), Variable("same")], states)
+    gap, far, edge = coding(np.array([[np.nan, 0, 1], [-1e9, -1, 5], [0, 1, 1]]))
     assert gap.tolist() == [0, 0, 1, 1, 0] and far.tolist() == [*edge[:2], 0, 0, 0]
-    assert np.abs(coding.encode(states)).max() < 5
+    assert np.abs(coding(states)).max() < 5
 
 
-def test_a_long_episode_is_cut_without_losing_a_step(monkeypatch):
-    monkeypatch.setattr(fitting, "_ROUND", 2)
-    fates = np.array([TERMINATES, *[GOES_ON] * 4, TERMINATES, TERMINATES])
-    cut = fitting._shortened(Episodes((), (), np.arange(7), np.ones(7), fates, np.array([0, 1, 6, 7])))
-    assert [each.tolist() for each in np.split(cut.rows, cut.starts[1:-1])] == [
-        [0],
-        [1, 2, 3],
-        [3, 4, 5],
-        [5],
-        [6],
-    ]
-    assert cut.rows[cut.fates == STOPS].tolist() == [3, 5] and cut.rewards.sum() == 7
+def test_batch_td_with_a_network_is_fitted_value_iteration():
+    fit = vf.fit(
+        cued(90).replace({"paid": {11: 10}}), "batch-td", "mlp:hidden=8", gamma=0.5, steps=1200, **COLUMNS
+    )
+    np.testing.assert_allclose(fit.predict(["a", "blank1", "blank2", "blank3"]), [1.25, 2.5, 5, 10], atol=0.7)
 
 
 @pytest.mark.parametrize(

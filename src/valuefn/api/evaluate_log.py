@@ -6,18 +6,16 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.api.fit import taken_from
+from valuefn.api.fit import pop_settings
 from valuefn.api.fit_text import errors
 from valuefn.api.predict import model_of
-from valuefn.batch.learn import learn
-from valuefn.batch.model import LogModel
-from valuefn.batch.returns import lambda_returns
-from valuefn.batch.validation import compare
+from valuefn.core.validation import along, compare, completed_returns
 from valuefn.errors import InputError
-from valuefn.logs.episodes import TERMINATES
+from valuefn.fitting.engine import Engine
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Spelling
-from valuefn.online.methods import LSTD
+from valuefn.methods.fitting import FitPlan
+from valuefn.models.log_model import LogModel
 from valuefn.store.folder import Folder
 
 
@@ -53,9 +51,9 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) ->
     that gives an action or their probabilities. It takes `gamma`, and the options of `fit` that name columns.
     """
     options = {name: value for name, value in options.items() if value is not None}
-    given, stored = taken_from(options, Spelling), isinstance(run, str | Path) and Path(run).is_dir()
+    given, stored = pop_settings(options, Spelling), isinstance(run, str | Path) and Path(run).is_dir()
     model = model_of(run, features) if stored else getattr(run, "model", run)
-    if not isinstance(model, LogModel):
+    if not isinstance(model, LogModel) or model.control:
         from valuefn.api.evaluate_policy import evaluate_policy
 
         gamma = (
@@ -69,19 +67,20 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) ->
             f"This model's values are judged with the columns and γ of its fit. Leave out {name}."
         )
     read = read_log(log, model.columns, given, model.schema).at_fixed_cut(even=True)
-    episodes, notes = read.episodes, list(read.notes)
-    values = model.along(episodes)
-    completions, steps = values.copy(), episodes.steps
-    if not steps.all() and (model.gamma < 1 or (episodes.fates == TERMINATES).any()):
-        completions[~steps] = learn(read, LSTD(), None, model.gamma, seed=0).model.values(
-            episodes.states(~steps)
-        )
-        notes.append("The returns of unfinished episodes are completed by a separate fit to this log.")
-    elif not steps.all():
+    data, notes, places = read.data.discounted(model.gamma), list(read.notes), read.data.path().places
+    values = along(model.function, read.data)[:, 0, 0].clip(*model.bounds)
+    if data.censored.any() and data.gamma == 1 and data.discount.all():
+        returns = data.returns(np.roll(values, -1)[places])
         notes.append(
             "No episode finishes, so the model completes the returns itself. "
             "That shows whether its values agree with each other, and not whether their level is right."
         )
-    returns = lambda_returns(episodes.rewards, episodes.fates, completions, model.gamma, 1.0)[steps]
-    scores = compare(values[steps], returns, float(returns.mean()), float(np.median(returns)))
+    else:
+        returns = completed_returns(
+            data, reference := Engine(FitPlan(gamma=model.gamma), lambda: read).reference()
+        )
+        notes += ["The returns of unfinished episodes are completed by a separate fit to this log."] * bool(
+            reference
+        )
+    scores = compare(values[places], returns, float(returns.mean()), float(np.median(returns)))
     return LogEvaluation(read.rows, read.count, read.unfinished, **scores, notes=notes)

@@ -10,23 +10,21 @@ import numpy as np
 from scipy.special import pdtrc
 
 from valuefn.api.build import open_policy
-from valuefn.api.fit import taken_from
+from valuefn.api.fit import pop_settings
 from valuefn.api.fit_text import laid_out, worth
-from valuefn.batch.control.basis import Basis
-from valuefn.batch.control.decide import LEAST_JUDGES, policy_discount, prepared
-from valuefn.batch.control.judge import judge
-from valuefn.batch.control.model import PolicyModel
-from valuefn.batch.control.problem import certain
-from valuefn.batch.control.steps import Steps
-from valuefn.batch.methods import Choosing
-from valuefn.core.arrays import Floats
+from valuefn.batch.action_values import ActionValues
+from valuefn.batch.pessimism import Policy
+from valuefn.core.arrays import Floats, Ints, one_hot
 from valuefn.core.settings import Share, convert
+from valuefn.core.transitions import Transitions, Variable
 from valuefn.errors import InputError, unknown
 from valuefn.features import spaces
-from valuefn.logs.episodes import Variable
+from valuefn.logs.actions import Action, beginnings
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
-from valuefn.logs.taken import Action
+from valuefn.methods.fitting import Choosing
+from valuefn.models.log_model import LogModel
+from valuefn.ope.evaluate import LEAST_EPISODES, evaluate
 
 _SAME_LOG, _BY_CHANCE = 0.9, 1e-3
 
@@ -71,78 +69,81 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
         raise InputError(
             "This model acts on whole episodes, so a log cannot judge it. Play it with --episodes."
         )
-    fitted, rounded = isinstance(policy, PolicyModel), _candidates(policy)
+    fitted, rounded = policy.decisions if isinstance(policy, LogModel) else None, _candidates(policy)
     gamma = convert("gamma", options.pop("gamma"), Share | None)
-    goal = Choosing(goal=options.pop("goal", getattr(policy, "goal", None))).goal
+    goal = Choosing(goal=options.pop("goal", fitted.goal if fitted else None)).goal
     options = (policy.columns.values() if fitted else {"action": "action"}) | options
     options |= {"propensity": "none"} if rounded and not options.get("propensity") else {}
-    columns = taken_from(options, Columns)
+    columns = pop_settings(options, Columns)
     for name in options:
         raise unknown("option", name, [*Columns().values(), *Spelling().values(), "gamma", "goal"])
     if columns.time_to_go and not goal:
         raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
     read = read_log(log, columns, spelling, policy.schema if fitted else None).at_fixed_cut(even=True)
-    assert read.taken
-    taken = read.taken.among(rounded or policy.actions, bool(rounded)) if fitted or rounded else read.taken
-    steps, notes = prepared(read, Steps.of(read, taken))
-    if fitted and len(new := taken.actions[len(policy.actions) :]):
-        notes.append(f"The fit never saw actions such as {new[0]!r}, so the policy does not take them.")
-    basis, fresh = (
-        Basis.default(read.episodes, steps),
-        _fresh(policy, steps) if fitted else np.arange(steps.episodes),
+    assert read.actions
+    logged = (
+        read.actions.among(rounded or policy.actions, bool(rounded)) if fitted or rounded else read.actions
     )
-    if len(fresh) < steps.episodes:
-        notes.append(f"{steps.episodes - len(fresh):,} of the episodes chose the policy, and are left out.")
-    if len(fresh) < LEAST_JUDGES:
+    gamma, (data, notes) = read.discount(gamma, few_ends=True), read.with_actions(logged)
+    if fitted and len(new := logged.actions[len(fitted.actions) :]):
+        notes.append(f"The fit never saw actions such as {new[0]!r}, so the policy does not take them.")
+    critic, fresh = (
+        ActionValues.default(data),
+        _fresh(fitted.policy, data) if fitted else np.arange(data.episodes),
+    )
+    if len(fresh) < data.episodes:
+        notes.append(f"{data.episodes - len(fresh):,} of the episodes chose the policy, and are left out.")
+    if len(fresh) < LEAST_EPISODES:
         raise InputError(
-            f"Judging a policy takes {LEAST_JUDGES} episodes that did not choose it, and the log has "
+            f"Judging a policy takes {LEAST_EPISODES} episodes that did not choose it, and the log has "
             f"{len(fresh)}. Give another log."
         )
-    problem = basis.problem(basis.within_memory(steps.take(fresh)))
-    states, variables = problem.steps.states, read.episodes.variables
+    data = data.discounted(gamma)
+    states = (lstdq := critic.regressor(critic.within_memory(data.take(fresh)))).data.states[:]
     if fitted:
-        chances = certain(policy.policy(states)[0], steps.choices)
+        pi = one_hot(fitted.policy(states)[0], data.actions)
     else:
-        wish = _wishes(policy, variables, taken.actions)
-        read_one = partial(_chances, actions=taken.actions, rounded=bool(rounded))
+        wish = _asker(policy, read.schema.variables, logged.actions)
+        read_one = partial(_probabilities, actions=logged.actions, rounded=bool(rounded))
         known = cache(read_one)
-        chances = np.array([(known if np.isscalar(each) else read_one)(each) for each in map(wish, states)])
-    wanted = chances[problem.steps.here].any(axis=0)
-    for place in np.flatnonzero(wanted & (np.bincount(steps.actions, minlength=steps.choices) == 0)):
-        raise _never_seen(taken.actions[place])
-    gamma = policy_discount(read, gamma)
-    found = judge(problem, chances, gamma, basis.numbered(steps), -1.0 if goal == "min" else 1.0)
+        pi = np.array([(known if np.isscalar(each) else read_one)(each) for each in map(wish, states)])
+    for place in np.flatnonzero(
+        pi[lstdq.data.state].any(axis=0) & (np.bincount(data.action, minlength=data.actions) == 0)
+    ):
+        raise _never_seen(logged.actions[place])
+    found = evaluate(lstdq, pi, critic.numbered(data), -1.0 if goal == "min" else 1.0)
     notes = read.notes + notes + found.notes
     return PolicyEvaluation(read.rows, read.count, read.unfinished, gamma, notes, **found.summary)
 
 
 def _candidates(policy: Any) -> tuple[Action, ...]:
     """The values among which a policy picks a continuous action."""
-    if isinstance(policy, PolicyModel):
-        return policy.actions if policy.continuous else ()
+    if isinstance(policy, LogModel):
+        return policy.actions if policy.decisions and policy.decisions.continuous else ()
     actions = getattr(policy, "actions", None)
     return tuple(np.unique(actions.coordinates).tolist()) if actions and actions.continuous else ()
 
 
-def _fresh(model: PolicyModel, steps: Steps) -> Any:
+def _fresh(policy: Policy, data: Transitions) -> Ints:
     """The episodes that did not choose the policy.
 
     One that chose it may have grown since, and another log may give its name to another episode. So namesakes
     are left out if more of them begin as the choosers did than would by chance.
     """
-    keys, contents = model.chosen_by
-    namesakes, beginnings = np.isin(steps.keys, keys), steps.beginnings()
-    matches = np.isin(np.repeat(steps.keys, steps.lengths) ^ beginnings, keys ^ contents)
-    same = np.count_nonzero(steps.totals(matches.astype(float)))
+    keys, contents = policy.chosen_by
+    assert data.keys is not None
+    namesakes, hashes = np.isin(data.keys, keys), beginnings(data)
+    matches = np.isin(np.repeat(data.keys, data.lengths) ^ hashes, keys ^ contents)
+    same = np.count_nonzero(data.totals(matches.astype(float)))
     kinds, counts = np.unique(contents, return_counts=True)
-    places = np.searchsorted(kinds, beginnings).clip(max=len(kinds) - 1)
-    others = np.where(kinds[places] == beginnings, counts[places], 0) - matches
-    chance = steps.totals(others / max(1, len(keys) - 1))[namesakes].sum()
+    places = np.searchsorted(kinds, hashes).clip(max=len(kinds) - 1)
+    others = np.where(kinds[places] == hashes, counts[places], 0) - matches
+    chance = data.totals(others / max(1, len(keys) - 1))[namesakes].sum()
     related = same > 0 and (same >= _SAME_LOG * namesakes.sum() or pdtrc(same - 1, chance) < _BY_CHANCE)
     return np.flatnonzero(~(namesakes & related))
 
 
-def _wishes(policy: Any, variables: Sequence[Variable], actions: Sequence[Action]) -> Callable[[Floats], Any]:
+def _asker(policy: Any, variables: Sequence[Variable], actions: Sequence[Action]) -> Callable[[Floats], Any]:
     """From a coded state to an action, or to the probabilities of actions."""
     if hasattr(policy, "observation_space"):
         space = policy.observation_space
@@ -174,7 +175,7 @@ def _wishes(policy: Any, variables: Sequence[Variable], actions: Sequence[Action
     return wish
 
 
-def _chances(wish: Any, actions: Sequence[Action], rounded: bool) -> Floats:
+def _probabilities(wish: Any, actions: Sequence[Action], rounded: bool) -> Floats:
     """A list of probabilities is for the actions 0, 1, 2 and so on or, if they have names, in their order."""
     if rounded:
         wish = actions[int(np.abs(np.array(actions) - wish).argmin())]

@@ -4,43 +4,40 @@ import itertools
 import time
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from valuefn.api.fit_text import describe
-from valuefn.batch.control.decide import decide
-from valuefn.batch.control.model import PolicyModel
-from valuefn.batch.learn import discount, learn
-from valuefn.batch.methods import LSPI, Choosing, FittedQ, Replay
-from valuefn.batch.model import LogModel
-from valuefn.batch.summary import profiles, summarise
 from valuefn.core.arrays import Floats
-from valuefn.core.settings import Count, Natural, Share, convert
-from valuefn.errors import InputError, require, unknown
-from valuefn.features.base import as_features
+from valuefn.core.settings import Count, Natural, Settings, Share, convert
+from valuefn.errors import Diverged, InputError, unknown
+from valuefn.features.base import Features, as_features
+from valuefn.fitting.engine import Engine
+from valuefn.fitting.summary import profiles, summarise
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
 from valuefn.methods.base import Method
-from valuefn.neural import methods as networks  # noqa: F401 (they join the family)
-from valuefn.online.learner import Diverged
-from valuefn.online.methods import LSTD, Q
+from valuefn.methods.fitting import Choosing, FitPlan
+from valuefn.models.log_model import LogModel
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
 from valuefn.store.writer import writing
+
+S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
 class Fit:
     """A model and the account of how it was fitted. The summary's keys are also attributes."""
 
-    learned: LogModel | PolicyModel | None
+    learned: LogModel | None
     """None if the method diverged."""
     summary: dict[str, Any]
     path: Path | None = None
     """The run folder, if it was stored."""
 
     @property
-    def model(self) -> Any:
+    def model(self) -> LogModel:
         if self.learned is None:
             raise Diverged(self.summary["message"])
         return self.learned
@@ -90,72 +87,75 @@ def fit(
     """
     began = time.perf_counter()
     options = {name: value for name, value in options.items() if value is not None}
-    columns, spelling, choosing = (taken_from(options, kind) for kind in (Columns, Spelling, Choosing))
+    columns, spelling = pop_settings(options, Columns), pop_settings(options, Spelling)
+    choosing = pop_settings(options, Choosing)
+    plan = _plan(features, gamma, steps, seed, columns, choosing)
+    usual = plan.features.fit_methods if plan.features else Features.fit_methods
+    chosen = _method(method or usual[bool(columns.action)], options)
+    with writing(out) as writer:
+        paths = [] if is_minari(log) or not (writer or ray) else files_of(log)
+        if writer:
+            writer.claim("fit", overwrite, inputs=paths)
+        if ray:
+            from valuefn.fitting.distributed import DistributedEngine
+
+            engine: Engine = DistributedEngine(plan, paths, columns, spelling, ray)
+        else:
+            engine = Engine(plan, lambda: read_log(log, columns, spelling))
+        try:
+            solution = chosen.solve(engine)
+        except Diverged as error:
+            counts = {
+                "rows": engine.log.rows,
+                "episodes": engine.log.count,
+                "unfinished": engine.log.unfinished,
+            }
+            return Fit(None, {"status": "diverged", "message": str(error), **counts})
+        summary = summarise(solution, chosen.name)
+        if writer:
+            settings = {
+                "log": [
+                    str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)
+                ],
+                **solution.log.columns.to_json(),
+                "spelling": spelling.to_json(),
+                "method": chosen.to_json(),
+                **{name: summary[name] for name in ("features", "gamma", *solution.settings)},
+                "seed": plan.seed,
+            }
+            writer.draft(settings)
+            files.write_bundle(writer / MODEL, solution.model.bundle())
+            files.write_json(writer / RESULT, summary | {"by_column": profiles(solution)})
+            writer.publish()
+    seconds = time.perf_counter() - began
+    return Fit(solution.model, summary | {"seconds": seconds}, writer.path if writer else None)
+
+
+def _plan(
+    features: Any, gamma: float | None, steps: int | None, seed: int, columns: Columns, choosing: Choosing
+) -> FitPlan:
     features = (
         None
         if features is None or (isinstance(features, str) and features == "auto")
         else as_features(features)
     )
-    neural = features is not None and any(kind.neural for kind in features.parts)
-    gamma, seed = convert("gamma", gamma, Share | None), convert("seed", seed, Natural)
-    steps = convert("steps", steps, Count | None)
-    if columns.action:
-        chosen = _for_actions(_method(method or ("fitted-q" if neural else "lspi"), options), features, steps)
-        if columns.time_to_go and not choosing.goal:
-            raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
-    else:
-        chosen = _method(method or ("td" if neural else "lstd"), options)
-        if chosen.control:
-            raise InputError(
-                f"{chosen.name} learns to act, so it needs --action. For values, use lstd, mc or td."
-            )
-        for name in (name for name, value in choosing.values().items() if value is not None):
-            raise InputError(f"{name} says how actions are chosen, so it needs --action.")
-    with writing(out) as writer:
-        if writer:
-            writer.claim("fit", overwrite, inputs=[] if is_minari(log) else files_of(log))
-        even = neural or bool(columns.action) or (isinstance(chosen, LSTD) and chosen.lam is None)
-        if ray:
-            from valuefn.batch.spread import learn_spread
-
-            read, learned = learn_spread(
-                log, columns, spelling, even, chosen, features, gamma, seed, steps, ray
-            )
-        else:
-            read = read_log(log, columns, spelling).at_fixed_cut(even)
-        model: LogModel | PolicyModel
-        try:
-            if columns.action:
-                model, summary = decide(read, chosen, features, choosing, gamma, seed, steps)
-            else:
-                if not ray:
-                    learner = require("valuefn.api.fit_neural", "neural").fit_network if neural else learn
-                    learned = learner(read, chosen, features, discount(read, gamma), seed, steps)
-                model, summary = learned.model, summarise(read, chosen, learned)
-        except Diverged as error:
-            counts = {"rows": read.rows, "episodes": read.count, "unfinished": read.unfinished}
-            return Fit(None, {"status": "diverged", "message": str(error), **counts})
-        if writer:
-            used = choosing.values() if columns.action else learned.solution.chosen
-            settings = {
-                "log": [
-                    str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)
-                ],
-                **read.columns.to_json(),
-                "spelling": spelling.to_json(),
-                "method": chosen.to_json(),
-                **{name: summary[name] for name in ("features", "gamma", "lam", "ridge", *used)},
-                "seed": seed,
-            }
-            by_column = [] if columns.action else profiles(learned)
-            writer.draft(settings)
-            files.write_bundle(writer / MODEL, model.bundle())
-            files.write_json(writer / RESULT, summary | {"by_column": by_column})
-            writer.publish()
-    return Fit(model, summary | {"seconds": time.perf_counter() - began}, writer.path if writer else None)
+    if features and len(features.parts) > 1 and not all(part.linear for part in features.parts):
+        raise InputError("A network learns its own features, so it cannot be joined with others.")
+    if columns.action and columns.time_to_go and not choosing.goal:
+        raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
+    for name in (
+        name for name, value in choosing.values().items() if value is not None and not columns.action
+    ):
+        raise InputError(f"{name} says how actions are chosen, so it needs --action.")
+    numbers = (
+        convert("gamma", gamma, Share | None),
+        convert("steps", steps, Count | None),
+        convert("seed", seed, Natural),
+    )
+    return FitPlan(features, *numbers, choosing if columns.action else None)
 
 
-def taken_from(options: dict[str, Any], kind: Any) -> Any:
+def pop_settings(options: dict[str, Any], kind: type[S]) -> S:
     """Settings of this kind, from those of the options that belong to it. They are removed."""
     return kind(**{name: options.pop(name) for name in kind().values() if name in options})
 
@@ -170,25 +170,3 @@ def _method(given: Any, settings: dict[str, Any]) -> Method:
         known = (each.values() for each in (Columns(), Spelling(), Choosing(), method))
         raise unknown("option", name, itertools.chain(*known))
     return method.replace(**settings)
-
-
-def _for_actions(method: Any, features: Any, steps: int | None) -> Method:
-    """The method, checked. Over a log, `q` is Q-learning with replay."""
-    if isinstance(method, Q) and method == Q(alpha=method.alpha):
-        method = Replay(alpha=method.alpha)
-    if not isinstance(method, LSPI | FittedQ | Replay):
-        raise InputError(f"With --action, the --method is lspi, fitted-q or replay, and not {method}.")
-    neural = bool(features) and any(kind.neural for kind in features.parts)
-    if neural and not (isinstance(method, FittedQ) and features.name == "mlp"):
-        raise InputError("With --action, a network needs --method fitted-q and --features mlp.")
-    if isinstance(method, Replay):
-        constant = method.alpha is None or (
-            not isinstance(method.alpha, str) and method.alpha.start == method.alpha.end
-        )
-        if method.lam or method.draw == "episodes" or not constant:
-            raise InputError("With --action, replay draws single transitions, and --alpha is one number.")
-    elif getattr(method, "epsilon", None) or (not neural and (steps or getattr(method, "alpha", None))):
-        raise InputError(
-            f"{method.name} solves for the whole log at once, so it takes no --steps, --alpha or epsilon."
-        )
-    return method

@@ -3,7 +3,7 @@
 import math
 from typing import Any
 
-from valuefn.batch.summary import state_name
+from valuefn.fitting.summary import state_name
 
 _SHOWN_STATES = 30
 ESTIMATORS = {

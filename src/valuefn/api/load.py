@@ -10,10 +10,7 @@ from valuefn.store.folder import MODEL, Folder, read
 
 _KINDS = {
     "linear": "valuefn.online.model",
-    "log": "valuefn.batch.model",
-    "policy": "valuefn.batch.control.model",
     "neural": "valuefn.neural.model",
-    "neural-log": "valuefn.api.neural_log_model",
 }
 """The module whose `open_model(bundle, features)` opens each kind. A file never names a module."""
 
@@ -30,6 +27,10 @@ def load(run: str | Path, *, features: Any = None) -> Any:
     if bundle.data.get("diverged"):
         warnings.warn(f"The weights in {run} diverged, so its values mean nothing.", stacklevel=2)
     kind = str(bundle.data.get("kind"))
+    if kind == "log":
+        from valuefn.models.log_model import LogModel
+
+        return LogModel.open(bundle, features)
     if kind not in _KINDS:
         raise unknown("kind of model", kind, _KINDS)
     return require(_KINDS[kind], "neural").open_model(bundle, features)

@@ -5,13 +5,12 @@ from pathlib import Path
 from typing import Any
 
 from valuefn.api.load import load
-from valuefn.batch.control.model import PolicyModel
-from valuefn.batch.model import LogModel
 from valuefn.logs.queries import queries_in
 from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
 from valuefn.logs.sources import open_source
 from valuefn.logs.write import check_format, write_rows
+from valuefn.models.log_model import LogModel
 from valuefn.store import files
 
 
@@ -34,12 +33,12 @@ def predict(
     check_format(Path(out))
     path = files.claim_file(out, overwrite)
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
-    fitted = model.schema if isinstance(model, LogModel | PolicyModel) else None
+    fitted = model.schema if isinstance(model, LogModel) else None
     expected = fitted.columns.mentioned() if fitted else ()
     with open_source(log, given, expected, fitted.reading if fitted else None) as source:
         if fitted:
             queries = queries_in(source, fitted, model.remembers)
-            added, unfamiliar = model.answer(queries), fitted.unfamiliar(queries.states)
+            added, unfamiliar = model.answer(queries), fitted.unfamiliar(queries.states.columns)
         else:
             from valuefn.api.predict_trained import answer
 

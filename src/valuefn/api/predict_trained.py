@@ -4,10 +4,10 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.core.arrays import Arrays
+from valuefn.core.arrays import Arrays, chunks
+from valuefn.core.transitions import Variable
 from valuefn.errors import InputError
 from valuefn.features import spaces
-from valuefn.logs.episodes import Variable, chunks, gather
 from valuefn.logs.names import usual_state
 from valuefn.logs.queries import Queries, queries_in
 from valuefn.logs.schema import Schema
@@ -31,7 +31,7 @@ def answer(model: Any, source: Source) -> tuple[Arrays, Queries]:
     queries = queries_in(source, Schema(Columns(state=tuple(state)), tuple(map(Variable, state))))
     values, actions = np.empty(len(queries)), list[Any]()
     for part in chunks(len(queries)):
-        rows = gather(queries.states, part)
+        rows = queries.states[part]
         if np.isnan(rows).any():
             row = part.start + int(np.isnan(rows).any(axis=1).argmax())
             raise InputError(f"The state has a gap in row {row + 1}, and this model needs every number.")

@@ -5,11 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.batch import least_squares
-from valuefn.batch.equations import FOLDS, Shuffled
-from valuefn.batch.splines import LEVELS_IN_ALL, Splines
-from valuefn.batch.validation import Probe, evaluate
+from valuefn.batch import lstd
+from valuefn.batch.predictors import Linear
 from valuefn.core.arrays import Floats, Ints
+from valuefn.core.validation import FOLDS, Folds, ValidationSet
+from valuefn.features.columns.splines import LEVELS_IN_ALL, Splines
 
 _SAMPLE_VISITS = 100_000
 _CLEAR = 4.0
@@ -29,41 +29,47 @@ class Codes:
     """Those of them that need no spline beside the levels."""
 
 
-def find_codes(log: Shuffled, build: Callable[[Codes], Splines], gamma: float) -> Codes:
+def find_codes(folds: Folds, build: Callable[[Codes], Splines]) -> Codes:
     """The columns whose levels lower the held-out error of the features that `build` makes.
 
     Those are tried in which what a spline misses at each value is missed again in held-out episodes.
     """
-    log = log.sample(_SAMPLE_VISITS)
-    episodes = log.episodes
+    folds = folds.sample(_SAMPLE_VISITS)
+    data, variables = folds.data, folds.data.states.variables
     repeating = [
         place
-        for place, variable in enumerate(episodes.variables)
-        if variable.labels is None and _repeats(episodes.columns[place][episodes.rows[:_SAMPLE_VISITS]])
+        for place, variable in enumerate(variables)
+        if variable.labels is None and _repeats(data.states.columns[place][data.state[:_SAMPLE_VISITS]])
     ]
-    if not repeating or len(episodes) < FOLDS:
+    if not repeating or data.episodes < FOLDS:
         return Codes()
-    probe, splines = Probe.of(log, gamma), build(Codes())
-    weights = least_squares.pilot(log, probe, splines, gamma)
-    returns = probe.returns(values := probe.held_out(splines, weights[:, None])[0])
-    residuals = returns - evaluate(splines, weights.T, probe.states[: len(returns)]).T
+    validation, splines = ValidationSet.of(folds), build(Codes())
+    weights = lstd.pilot(folds, validation, splines)
+    returns = validation.returns(values := _held_out(validation, splines, weights))
+    residuals = returns - splines.times(validation.states[: len(returns)], weights.T).T
     columns, unordered = [], []
     for place in repeating:
         points, codes, counts = np.unique(
-            probe.states[: len(returns), place], return_inverse=True, return_counts=True
+            validation.states[: len(returns), place], return_inverse=True, return_counts=True
         )
-        if _score(probe, codes, residuals) > _CLEAR:
+        if _score(validation, codes, residuals) > _CLEAR:
             columns.append(place)
-            states = np.where(np.arange(len(episodes.variables)) == place, points[:, None], probe.states[0])
-            effects = evaluate(splines, weights[0], states) + np.bincount(codes, residuals[0]) / counts
+            states = np.where(np.arange(len(variables)) == place, points[:, None], validation.states[0])
+            effects = splines.times(states, weights[0]) + np.bincount(codes, residuals[0]) / counts
             gaps = np.isnan(points).any()  # only a spline tells a gap from an unseen code
             if not gaps and np.mean(np.diff(effects) ** 2) > _UNORDERED * effects.var():
                 unordered.append(place)
     if not columns:
         return Codes()
     levels = build(found := Codes(columns, unordered))
-    (tried,) = probe.held_out(levels, least_squares.pilot(log, probe, levels, gamma)[:, None])
-    return found if probe.error(tried, returns) < _BETTER * probe.error(values, returns) else Codes()
+    tried = _held_out(validation, levels, lstd.pilot(folds, validation, levels))
+    return (
+        found if validation.error(tried, returns) < _BETTER * validation.error(values, returns) else Codes()
+    )
+
+
+def _held_out(validation: ValidationSet, splines: Splines, weights: Floats) -> Floats:
+    return validation.cross_validate(lambda fold: Linear.of(splines, weights[fold]))[1][0]
 
 
 def _repeats(column: Floats) -> bool:
@@ -72,15 +78,15 @@ def _repeats(column: Floats) -> bool:
     return 2 < len(points) <= len(column) / 2 and (len(points) <= LEVELS_IN_ALL or not (points % 1).any())
 
 
-def _score(probe: Probe, codes: Ints, residuals: Floats) -> float:
+def _score(validation: ValidationSet, codes: Ints, residuals: Floats) -> float:
     """The z-score, over episodes, of each held-out residual times its code's mean residual in training.
 
     `residuals` has a row for each fold left out.
     """
     products = np.zeros(len(codes))
     for fold, own in enumerate(residuals):
-        held = probe.folds[: len(codes)] == fold
+        held = validation.folds[: len(codes)] == fold
         means = np.bincount(codes, own * ~held) / np.bincount(codes, ~held).clip(min=1)
         products[held] = (own * means[codes])[held]
-    products = np.bincount(probe.ends, products).astype(float)
+    products = np.bincount(validation.ends, products).astype(float)
     return float(products.sum() / (np.linalg.norm(products) or np.inf))

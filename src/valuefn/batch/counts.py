@@ -1,14 +1,19 @@
 """Certainty equivalence: the model that makes a log most likely."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import TYPE_CHECKING, Self
 
 import numpy as np
 from scipy import sparse
 
-from valuefn.batch.table import StateTable
 from valuefn.core.arrays import Bools, Floats, Ints
-from valuefn.logs.episodes import GOES_ON, Episodes
+from valuefn.core.bundle import Bundle
+from valuefn.core.transitions import Transitions
+
+if TYPE_CHECKING:
+    from valuefn.envs.mdp import FiniteMDP
+
+_STORED = ("state", "next_state", "count", "reward", "starts")
 
 
 @dataclass(frozen=True)
@@ -23,23 +28,34 @@ class Counts:
     """How many episodes begin in each state."""
 
     @classmethod
-    def of(cls, episodes: Episodes, table: StateTable) -> Self:
-        cells, steps = table.cells_of(episodes), episodes.steps
-        following = np.where(episodes.fates == GOES_ON, np.roll(cells, -1), -1)
-        pairs = (cells * (table.size + 1) + following + 1)[steps]
+    def of(cls, data: Transitions) -> Self:
+        """From steps whose states are a table's cells."""
+        size = len(data.states)
+        pairs = data.state * (size + 1) + np.where(data.discount > 0, data.next_state + 1, 0)
         kinds, which, count = np.unique(pairs, return_inverse=True, return_counts=True)
-        state, after = np.divmod(kinds, table.size + 1)
-        reward = np.bincount(which, episodes.rewards[steps]) / count
+        state, after = np.divmod(kinds, size + 1)
         return cls(
-            state, after - 1, count, reward, np.bincount(cells[episodes.starts[:-1]], minlength=table.size)
+            state,
+            after - 1,
+            count,
+            np.bincount(which, data.reward) / count,
+            np.bincount(data.first, minlength=size),
         )
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(*(bundle.arrays[name] for name in _STORED))
+
+    def bundle(self) -> Bundle:
+        arrays = (self.state, self.next_state, self.count, self.reward, self.starts)
+        return Bundle({}, dict(zip(_STORED, arrays, strict=True)))
 
     @property
     def probability(self) -> Floats:
         return self.count / np.bincount(self.state, self.count)[self.state]
 
     @property
-    def transitions(self) -> Any:
+    def transitions(self) -> sparse.csr_array:
         """P[s, s'], as a sparse matrix. What a row lacks of 1 is the chance of termination."""
         on, size = self.next_state >= 0, len(self.starts)
         return sparse.csr_array(
@@ -51,11 +67,11 @@ class Counts:
         """The mean reward on leaving each state."""
         return np.bincount(self.state, self.probability * self.reward, len(self.starts)).astype(float)
 
-    def mdp(self, gamma: float, lost: Bools, values: Floats) -> Any:
+    def mdp(self, gamma: float, undetermined: Bools, values: Floats) -> "FiniteMDP":
         """As a `FiniteMDP`, in which each undetermined state ends at once with its given value."""
         from valuefn.envs.mdp import FiniteMDP
 
-        kept, ending = ~lost[self.state], np.flatnonzero(lost)
+        kept, ending = ~undetermined[self.state], np.flatnonzero(undetermined)
         state = np.concatenate([self.state[kept], ending])
         after = np.concatenate([self.next_state[kept], np.full(len(ending), -1)])
         probability = np.concatenate([self.probability[kept], np.ones(len(ending))])

@@ -1,12 +1,13 @@
 """The settings of the methods that only make sense over a whole log."""
 
-from typing import TYPE_CHECKING, Annotated, ClassVar, Literal
-
-from pydantic import Field
+from typing import TYPE_CHECKING, ClassVar
 
 from valuefn.core.schedules import ScheduledShare
-from valuefn.core.settings import Count, NonNegative, Positive, Settings, Share
-from valuefn.methods.base import Method
+from valuefn.core.settings import Count, NonNegative, Positive, Share
+from valuefn.errors import InputError
+from valuefn.methods.base import Method, S
+from valuefn.methods.fitting import BatchEngine, Draw, LeastSquares, PolicyIteration
+from valuefn.online.methods import TD, LambdaReturn, constant_step
 from valuefn.online.rule import Alpha
 
 if TYPE_CHECKING:
@@ -17,15 +18,21 @@ if TYPE_CHECKING:
 
 
 class BatchTD(Method):
-    """Where TD(0) settles when the log is replayed for ever. It is solved for, and so equals LSTD(0)."""
+    """Where TD(0) settles when the log is replayed for ever. It equals LSTD(0), or fitted value iteration."""
 
     name: ClassVar[str] = "batch-td"
+
+    def solve_values(self, engine: BatchEngine[S]) -> S:
+        return engine.least_squares(self.name, LeastSquares([0.0]))
 
 
 class CertaintyEquivalence(Method):
     """The values of the model made of counted transitions and mean rewards."""
 
     name: ClassVar[str] = "certainty-equivalence"
+
+    def solve_values(self, engine: BatchEngine[S]) -> S:
+        return engine.least_squares(self.name, LeastSquares([0.0], counted=True))
 
 
 class Replay(Method):
@@ -36,13 +43,25 @@ class Replay(Method):
     """
 
     name: ClassVar[str] = "replay"
-    draw: Literal["transitions", "episodes"] | None = None
+    draw: Draw = None
     lam: Share | None = None
     alpha: Alpha | None = None
 
     def __post_init__(self) -> None:
         if self.lam and self.draw == "transitions":
             raise ValueError("Single transitions have no λ-return. Leave out lam, or draw episodes")
+
+    def solve(self, engine: BatchEngine[S]) -> S:
+        episodes = self.draw == "episodes" or bool(self.lam)
+        if engine.plan.choosing:
+            if episodes:
+                raise InputError("With --action, replay draws single transitions, and --alpha is one number.")
+            return engine.policy(PolicyIteration("replay", alpha=constant_step(self.alpha)))
+        if episodes:
+            return engine.incremental(
+                LambdaReturn(1.0 if self.lam is None else self.lam, alpha=self.alpha), "episodes"
+            )
+        return engine.incremental(TD(0.0, alpha=self.alpha), "transitions")
 
 
 class LSPI(Method):
@@ -56,8 +75,15 @@ class LSPI(Method):
     epsilon: ScheduledShare | None = None
     """Under `train`, how often experience is gathered with a random action."""
 
+    def solve(self, engine: BatchEngine[S]) -> S:
+        if not engine.plan.choosing:
+            return super().solve(engine)
+        if self.epsilon:
+            raise InputError("lspi solves for the whole log at once, so it takes no epsilon.")
+        return engine.policy(PolicyIteration("lspi", self.ridge, self.iterations))
+
     def trainer(self, plan: "Plan", source: "Source", stored: "Bundle | None") -> "tuple[Plan, Trainer]":
-        from valuefn.batch.control.trainer import LSPITrainer
+        from valuefn.batch.lspi_trainer import LSPITrainer
 
         trainer = LSPITrainer(plan, source)
         return trainer.plan, trainer
@@ -74,18 +100,7 @@ class FittedQ(Method):
     alpha: Positive | None = None
     """A network's step size."""
 
-
-class Choosing(Settings):
-    """How a policy is chosen from a log, whatever the method."""
-
-    goal: Literal["max", "min"] | None = None
-    """Whether more is better, or less."""
-    form: Literal["action-out", "action-in"] | None = None
-    caution: NonNegative | None = None
-    """How many standard errors count against each action's value."""
-    least_support: NonNegative | None = None
-    """An action needs so many rows like the state at hand, or half as many as the commonest there."""
-    lookahead: Share | None = None
-    """The discount under which actions are chosen. The policy is still judged under γ."""
-    holdout: Annotated[float, Field(ge=0, le=0.9)] | None = None
-    """The share of the episodes that only judge the policy."""
+    def solve(self, engine: BatchEngine[S]) -> S:
+        if not engine.plan.choosing:
+            return super().solve(engine)
+        return engine.policy(PolicyIteration("fitted-q", self.ridge, self.iterations, self.alpha))

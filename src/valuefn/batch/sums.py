@@ -5,12 +5,11 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.batch.encoding import Encoder, chunk_size
-from valuefn.batch.table import fingerprints
 from valuefn.compiled import threaded_kernel
 from valuefn.compiled.simd import STRIP, add_strip, aligned_zeros
-from valuefn.core.arrays import Array, Bools, Floats
-from valuefn.logs.episodes import GOES_ON, STOPS, Episodes, chunks
+from valuefn.core.arrays import Array, Bools, Floats, chunks, fingerprints
+from valuefn.core.transitions import Transitions
+from valuefn.features.columns.basis import Basis
 
 _BLOCK = 256
 _FADED = 1e-150
@@ -21,19 +20,18 @@ _FADED = 1e-150
 class Target:
     """The return whose expectation is learned."""
 
-    gamma: float
     lam: float
     first_visit: bool = False
 
-    def counted(self, episodes: Episodes) -> Bools:
-        """The visits whose returns count."""
+    def counted(self, data: Transitions) -> Bools:
+        """The steps whose returns count."""
         if not self.first_visit:
-            return episodes.steps
-        keys = np.concatenate([fingerprints(episodes.states(part)) for part in chunks(len(episodes.rows))])
-        keys += np.repeat(np.arange(len(episodes), dtype=np.uint64), np.diff(episodes.starts))
+            return np.ones(len(data), bool)
+        keys = np.concatenate([fingerprints(data.states[data.state[part]]) for part in chunks(len(data))])
+        keys += np.repeat(np.arange(data.episodes, dtype=np.uint64), data.lengths)
         first = np.zeros(len(keys), bool)
         first[np.unique(keys, return_index=True)[1]] = True
-        return first & episodes.steps
+        return first
 
 
 @dataclass(frozen=True)
@@ -48,15 +46,19 @@ class Sums:
         return type(self)(self.a - other.a, self.b - other.b)
 
 
-def sums_of(episodes: Episodes, encoder: Encoder, target: Target) -> Sums:
-    size, counted = encoder.size, target.counted(episodes)
+def sums_of(data: Transitions, basis: Basis, target: Target) -> Sums:
+    size, path = basis.size, data.path()
     strips = -(-size // STRIP)
     a, block = aligned_zeros(strips, size, STRIP), aligned_zeros(_BLOCK, strips * STRIP)
     b, trace = aligned_zeros(2, strips * STRIP)
-    for part in chunks(len(episodes.rows), chunk_size(encoder)):
-        indices, values = encoder.encode(episodes.states(part))
-        steps = (episodes.rewards[part], episodes.fates[part], counted[part])
-        _accumulate(indices, values, *steps, target.gamma, target.lam, trace, a, b, block)
+    arriving = np.roll(path.spread(data.discount), 1)
+    decay = arriving * path.spread(np.full(len(data), target.lam))
+    reward, counted = path.spread(data.reward), path.spread(target.counted(data))
+    for part in chunks(len(path.rows), basis.chunk):
+        indices, values = basis.encode(data.states[path.rows[part]])
+        _accumulate(
+            indices, values, reward[part], arriving[part], decay[part], counted[part], trace, a, b, block
+        )
     return Sums(a.transpose(0, 2, 1).reshape(-1, size)[:size], b[:size])
 
 
@@ -65,25 +67,24 @@ def _accumulate(
     indices: Array,
     values: Floats,
     rewards: Floats,
-    fates: Array,
+    arriving: Floats,
+    decays: Floats,
     counted: Bools,
-    gamma: float,
-    lam: float,
     z: Floats,
     a: Floats,
     b: Floats,
     block: Floats,
 ) -> None:
-    """Regrouped by state, A = Σ uₜxₜᵀ with uₜ = zₜ − γzₜ₋₁, which is half the work.
+    """Regrouped by visit, A = Σ uₜxₜᵀ with uₜ = zₜ − γₜzₜ₋₁, which is half the work.
 
+    γₜ is the discount of the step that arrives at visit t, and zₜ = γₜλzₜ₋₁ + xₜ, or 0 where no step leaves.
     `a[s, j]` is strip `s` of column `j` of A. One strip of every column fits the processor's fastest cache.
     """
     width = indices.shape[1]
     for first in range(0, len(rewards), _BLOCK):
         stop = min(first + _BLOCK, len(rewards))
         for t in range(first, stop):
-            u, reward = block[t - first], rewards[t]
-            decay = 0.0 if fates[t] == STOPS else gamma * lam
+            u, reward, gamma, decay = block[t - first], rewards[t], arriving[t], decays[t]
             for i in range(len(z)):
                 u[i] = (decay - gamma) * z[i]
                 z[i] = decay * z[i] if abs(z[i]) > _FADED else 0.0
@@ -92,8 +93,6 @@ def _accumulate(
                 z[indices[t, k]] += values[t, k]
             for i in range(len(z)):
                 b[i] += reward * z[i]
-            if fates[t] != GOES_ON:
-                z[:] = 0.0
         for strip in range(len(a)):
             for t in range(first, stop):
                 u_at = (t - first) * len(z) + strip * STRIP

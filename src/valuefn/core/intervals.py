@@ -1,12 +1,15 @@
 """95% intervals."""
 
+from dataclasses import dataclass, replace
+from typing import Self
+
 import numpy as np
 from scipy.special import stdtrit
 
 from valuefn.core.arrays import Floats
 from valuefn.core.seeds import generator
 
-_RESAMPLES = 1000
+_RESAMPLES, _GROUPS = 1000, 200
 
 
 def of_mean(values: Floats) -> tuple[float, float]:
@@ -26,3 +29,55 @@ def resampled(values: Floats) -> tuple[Floats, Floats]:
     mean, widening = values.mean(axis=0), stdtrit(count - 1, 0.975) / 1.96 * np.sqrt(count / (count - 1))
     low, high = mean + widening * np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)
     return low, high
+
+
+def jackknife_margin(replicates: Floats) -> Floats:
+    """Half the width of the jackknife interval, from estimates that each leave out one group."""
+    groups = replicates.shape[-1]
+    if groups < 2:
+        return np.full(replicates.shape[:-1], np.nan)
+    return stdtrit(groups - 1, 0.975) * np.sqrt(groups - 1) * replicates.std(axis=-1)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    """A number from a log, with its influence function: to first order, how it depends on each episode."""
+
+    value: float
+    influences: Floats
+    """What each episode adds to it. They sum to about 0."""
+    hidden: float = 0.0
+    """The variance that residuals cannot show, as where an action was seen only once."""
+    bias: float = 0.0
+    """An allowance for bias, which widens the interval at both ends."""
+    unsupported: float = 0.0
+    """The share of a policy's steps that the log says nothing about."""
+
+    def __add__(self, other: Self) -> Self:
+        widths = (self.hidden + other.hidden, self.bias + other.bias)
+        return type(self)(self.value + other.value, self.influences + other.influences, *widths)
+
+    def __sub__(self, other: Self) -> Self:
+        return self + type(self)(-other.value, -other.influences, other.hidden, other.bias)
+
+    @classmethod
+    def of_mean(cls, values: Floats) -> Self:
+        """The mean of one value an episode."""
+        return cls(float(values.mean()), (values - values.mean()) / len(values))
+
+    @property
+    def variance(self) -> float:
+        return float(self.influences @ self.influences + self.hidden)
+
+    def widened(self, variance: float = 0.0, bias: float = 0.0) -> Self:
+        return replace(self, hidden=self.hidden + variance, bias=self.bias + bias)
+
+    def interval(self) -> list[float]:
+        """The bootstrap interval over the episodes, or over groups of them where they are many."""
+        groups = min(len(self.influences), _GROUPS)
+        sums = np.bincount(np.arange(len(self.influences)) % groups, self.influences).astype(float)
+        sums -= sums.mean()
+        sums *= np.linalg.norm(self.influences) / (np.linalg.norm(sums) or 1.0)  # grouping adds no noise
+        below, above = np.hypot(resampled(groups * sums), 1.96 * np.sqrt(self.hidden))
+        reach = np.nan_to_num([below + self.bias, above + self.bias], nan=np.inf, posinf=np.inf)
+        return [self.value - float(reach[0]), self.value + float(reach[1])]

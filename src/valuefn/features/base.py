@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Annotated, Any, ClassVar, TypeVar
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import BeforeValidator
@@ -13,6 +13,10 @@ from valuefn.core.settings import Choice
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes
 from valuefn.features.sparse import Beside, Encoder, encode_rows, sparse
+
+if TYPE_CHECKING:
+    from valuefn.core.predictor import Regressor
+    from valuefn.core.transitions import Transitions
 
 T = TypeVar("T")
 MOST_FEATURES = 50_000_000
@@ -74,6 +78,10 @@ class Features(Choice):
 
     family: ClassVar[str] = "kind of features"
     neural: ClassVar[bool] = False
+    linear: ClassVar[bool] = True
+    """Whether `build` gives a feature map. Otherwise `regressor` fits the function."""
+    fit_methods: ClassVar[tuple[str, str]] = ("lstd", "lspi")
+    """The default methods for a log without actions, and for one with them."""
     holds: ClassVar[str] = ""
     """The field, if any, that holds an object of the user's, which JSON cannot."""
 
@@ -84,6 +92,12 @@ class Features(Choice):
     def build(self, inputs: Inputs) -> FeatureMap:
         """The feature map of resolved settings."""
         raise InputError(f"{self.name} features are not linear, and this method needs linear ones.")
+
+    def regressor(
+        self, data: "Transitions", fits: int, updates: int | None, alpha: float | None, seed: int
+    ) -> "Regressor[Any]":
+        """What fits this kind of function to a log, `fits` times over, if it is not linear."""
+        raise InputError(f"Fitted iteration takes --features mlp, and not {self.name}.")
 
     @property
     def parts(self) -> "tuple[Features, ...]":

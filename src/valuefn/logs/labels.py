@@ -12,9 +12,8 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.core.arrays import Array
+from valuefn.core.arrays import Array, chunks
 from valuefn.errors import InputError
-from valuefn.logs.episodes import chunks
 from valuefn.logs.numbers import GAPS
 
 TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "ja", "oui")

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import reduce
+from itertools import accumulate
 from operator import or_
 from pathlib import Path
 from typing import Any
@@ -11,11 +12,11 @@ import numpy as np
 import pyarrow as pa
 
 from valuefn.core.arrays import Array
+from valuefn.core.transitions import States, Transitions, Variable, no_actions
 from valuefn.errors import InputError
 from valuefn.logs.ends import Ends
-from valuefn.logs.episodes import Episodes, Variable
 from valuefn.logs.labels import Labels, merged
-from valuefn.logs.read import Log
+from valuefn.logs.log import Log
 
 _MOST_NOTES = 10
 
@@ -30,13 +31,13 @@ def recoded(columns: Iterable[Array], own: Sequence[Variable], common: Sequence[
 
 
 def joined(pieces: Sequence[Log], paths: Sequence[Path]) -> Log:
-    parts, first = [piece.episodes for piece in pieces], pieces[0]
+    first = pieces[0]
     for path, piece in zip(paths, pieces, strict=True):
         if piece.columns != first.columns:
             raise InputError(
                 f"{path} and {paths[0]} differ in their columns. Name them, with --state and so on."
             )
-        for ours, theirs in zip(piece.episodes.variables, parts[0].variables, strict=True):
+        for ours, theirs in zip(piece.schema.variables, first.schema.variables, strict=True):
             if (ours.labels is None) != (theirs.labels is None):
                 raise InputError(
                     f"Column {ours.name!r} holds numbers in one of {paths[0]} and {path}, and words in the "
@@ -44,16 +45,9 @@ def joined(pieces: Sequence[Log], paths: Sequence[Path]) -> Log:
                 )
     variables = tuple(
         _common_variable(alike, first.schema.reading.given.case)
-        for alike in zip(*(p.variables for p in parts), strict=True)
+        for alike in zip(*(piece.schema.variables for piece in pieces), strict=True)
     )
-    columns = [
-        recoded((column[part.rows] for column in part.columns), part.variables, variables) for part in parts
-    ]
-    starts = np.cumsum(np.concatenate([[0], *(np.diff(part.starts) for part in parts)]))
-    rewards, fates = (
-        np.concatenate([getattr(part, name) for part in parts]) for name in ("rewards", "fates")
-    )
-    states = tuple(map(np.concatenate, zip(*columns, strict=True)))
+    data = _concatenated([piece.data for piece in pieces], variables)
     counts: dict[str, Any] = {
         name: sum(getattr(piece, name) for piece in pieces)
         for name in ("rows", "count", "unfinished", "reward_left_out")
@@ -68,10 +62,34 @@ def joined(pieces: Sequence[Log], paths: Sequence[Path]) -> Log:
         first,
         schema=replace(first.schema, variables=variables, ends=ends, ranges=ranges),
         terminal_labels=sorted({label for piece in pieces for label in piece.terminal_labels}),
-        episodes=Episodes(variables, states, np.arange(starts[-1]), rewards, fates, starts, parts[0].dated),
+        data=data,
+        openings=_stacked([piece.openings for piece in pieces], variables),
         notes=list(notes)[:_MOST_NOTES],
         **counts,
     )
+
+
+def _stacked(parts: Sequence[States], variables: tuple[Variable, ...]) -> States:
+    columns = [recoded(part.columns, part.variables, variables) for part in parts]
+    return States(variables, list(map(np.concatenate, zip(*columns, strict=True))))
+
+
+def _concatenated(parts: Sequence[Transitions], variables: tuple[Variable, ...]) -> Transitions:
+    offsets = accumulate((len(part.states) for part in parts), initial=0)
+    columns = [
+        (
+            part.state + offset,
+            part.next_state + offset,
+            part.reward,
+            part.discount,
+            part.boundary,
+            part.lengths,
+        )
+        for part, offset in zip(parts, offsets, strict=False)
+    ]
+    state, next_state, reward, discount, boundary, lengths = map(np.concatenate, zip(*columns, strict=True))
+    states, starts = _stacked([part.states for part in parts], variables), np.append(0, np.cumsum(lengths))
+    return Transitions(states, state, next_state, reward, discount, boundary, starts, no_actions(len(state)))
 
 
 def _common_variable(alike: Sequence[Variable], case: str | None) -> Variable:
@@ -86,7 +104,7 @@ def _common_ends(pieces: Sequence[Log], variables: Sequence[Variable]) -> Ends:
     """What marks the end in every piece."""
 
     def marks(piece: Log) -> set[tuple[int, float]]:
-        own = piece.episodes.variables
+        own = piece.schema.variables
         return {
             (i, float(recoded([np.array([x])], [own[i]], [variables[i]])[0][0]))
             for i, x in piece.schema.ends.marks

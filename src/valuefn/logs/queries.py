@@ -4,14 +4,17 @@ import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Bools, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.transitions import States, Variable
 from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs import names
-from valuefn.logs.episodes import Variable
+from valuefn.logs.labels import Vocabulary, as_label
 from valuefn.logs.rows import read_rows
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns, Spelling
@@ -22,19 +25,27 @@ from valuefn.logs.sources import Source, is_path, open_source
 class Queries:
     """Arrays have one entry a row, unless they say otherwise."""
 
-    states: tuple[Array, ...]
+    states: States
     terminal: Bools | None = None
+    sizes: Sequence[int] = ()
+    """How many rows each part of the log has."""
     order: Ints | None = None
     """The rows by episode and time, if they were read in order. Repeated ones come once."""
     starts: Ints | None = None
     """Where each episode begins in `order`, with the length of that as a last entry."""
-    places: Ints | None = None
-    """Where each row is in `order`, or the one that stands for it."""
-    sizes: Sequence[int] = ()
-    """How many rows each part of the log has."""
+    stand_ins: Ints | None = None
+    """If some rows are not in `order`, the one that stands for each row."""
 
     def __len__(self) -> int:
-        return len(self.states[0])
+        return len(self.states)
+
+    def episodes(self) -> Iterator[tuple[Ints, Bools]]:
+        """The rows in order, some whole episodes at a time, and which of them begin one."""
+        if self.order is not None and self.starts is not None:
+            starts = self.starts
+            edges = np.union1d(starts[starts.searchsorted(np.arange(0, starts[-1], 2**16))], starts[-1])
+            for start, stop in pairwise(edges):
+                yield self.order[start:stop], np.isin(np.arange(start, stop), starts)
 
 
 @dataclass(frozen=True)
@@ -59,12 +70,31 @@ class RowReader:
     def unfamiliar(self, observations: Any, **spelling: Any) -> dict[str, dict[str, int]]:
         """How many rows have `unseen` labels, `new_gaps` and numbers `out_of_range`, by column."""
         queries = read_queries(observations, self.schema, Spelling(**spelling))
-        return asdict(self.schema.unfamiliar(queries.states))
+        return asdict(self.schema.unfamiliar(queries.states.columns))
 
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
         queries = read_queries(observations, self.schema, Spelling(**spelling), self.remembers)
-        self._warn_of(queries.states)
+        self._warn_of(queries.states.columns)
         return queries
+
+    def _coded(self, observation: Any) -> Floats:
+        """One state, as a matrix of one row, without opening a database."""
+        titles = [each.name for each in self.variables]
+        if hasattr(observation, "keys") and all(name in observation for name in titles):
+            observation = [observation[name] for name in titles]
+        try:
+            pairs = zip(leaves(observation), self._vocabularies, strict=True)
+            state = np.array([[known.code(as_label(x)) if known else x] for x, known in pairs], float)
+        except (TypeError, ValueError):
+            raise InputError(
+                f"Expected a state that gives {', '.join(titles)}, not {observation!r}."
+            ) from None
+        self._warn_of(columns := self.schema.familiar(list(state)))
+        return np.column_stack(columns)
+
+    @cached_property
+    def _vocabularies(self) -> list[Vocabulary | None]:
+        return [Vocabulary(each.labels) if each.labels else None for each in self.variables]
 
     def _warn_of(self, states: Sequence[Array]) -> None:
         if notes := self.schema.unfamiliar(states).notes():
@@ -77,7 +107,7 @@ def read_queries(given: Any, schema: Schema, spelling: Spelling, ordered: bool =
         variables = tuple(Variable(each.name.replace("@", "at "), each.labels) for each in schema.variables)
         schema = replace(schema, columns=Columns(state=tuple(v.name for v in variables)), variables=variables)
         if not len(given):
-            return Queries(tuple(np.empty(0) for _ in variables))
+            return Queries(States(variables, [np.empty(0)] * len(variables)))
         given = _as_table(given, variables)
     with open_source(given, spelling, schema.columns.mentioned(), schema.reading) as source:
         return queries_in(source, schema, ordered)
@@ -106,13 +136,11 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False) -> Queries
     rows = read_rows(source, needed, schema.variables)
     each = slice(None) if rows.stand_ins is None else rows.stand_ins
     states = schema.familiar([column[each] for column in rows.states.values()])
-    queries = Queries(states, None if rows.terminal is None else rows.terminal[each], sizes=rows.table.sizes)
-    if not ordered:
-        return queries
-    places = np.empty_like(rows.order)
-    places[rows.order] = np.arange(len(places))
-    order = rows.order if rows.table.kept is None else rows.table.kept[rows.order]
-    return replace(queries, order=order, starts=rows.starts, places=places[each])
+    terminal, kept = None if rows.terminal is None else rows.terminal[each], rows.table.kept
+    queries = Queries(States(schema.variables, states), terminal, rows.table.sizes)
+    if ordered and kept is not None:
+        return replace(queries, order=kept[rows.order], starts=rows.starts, stand_ins=kept[each])
+    return replace(queries, order=rows.order, starts=rows.starts) if ordered else queries
 
 
 def _lists_rows_or_files(given: Any) -> bool:

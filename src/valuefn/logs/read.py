@@ -1,95 +1,27 @@
-"""From a table to episodes, with an account of how it was understood."""
+"""From a table to transitions, with an account of how it was understood."""
 
-from dataclasses import dataclass, replace
-from hashlib import blake2b
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.seeds import generator
+from valuefn.core.transitions import States, Transitions, Variable, no_actions
 from valuefn.errors import InputError
 from valuefn.logs import names
+from valuefn.logs.actions import read_actions
 from valuefn.logs.clock import DAY, NUMBER, TYPED
 from valuefn.logs.ends import Ends, find_ends
-from valuefn.logs.episodes import GOES_ON, STOPS, TERMINATES, Episodes, Variable
-from valuefn.logs.flags import check_values
+from valuefn.logs.log import Log
 from valuefn.logs.order import joint_key, sort_rows
 from valuefn.logs.rows import Rows, counts_rows, read_rows
 from valuefn.logs.schema import Range, Schema
 from valuefn.logs.settings import STEP, Columns, Spelling
 from valuefn.logs.sources import open_source
-from valuefn.logs.taken import Taken, read_taken
 from valuefn.logs.times import TIME_OF_DAY, YEAR_FIRST
 
-_LEAST_CUT = 20
-
-
-@dataclass(frozen=True)
-class Log:
-    episodes: Episodes
-    schema: Schema
-    rows: int
-    count: int
-    """How many episodes there are, including any that is nothing but its end."""
-    unfinished: int
-    reward_left_out: float
-    notes: list[str]
-    keys: list[pa.Array]
-    """The labels of each of `episodes`, in each column of its key."""
-    taken: Taken | None
-    terminal_labels: list[str]
-    """What the column of `--terminal` holds."""
-
-    @property
-    def columns(self) -> Columns:
-        return self.schema.columns
-
-    def check_terminal(self) -> None:
-        """Refuse a `--terminal` value that no row has."""
-        _, equals, value = (self.columns.terminal or "").partition("=")
-        check_values(value if equals else None, self.terminal_labels)
-
-    def hashed_keys(self) -> Array:
-        """A 64-bit hash of each episode's key or, without keys, its position."""
-        if not self.keys:
-            return np.arange(len(self.episodes), dtype=np.uint64)
-        joined = pc.binary_join_element_wise(*self.keys, "\0").cast(pa.binary()).to_pylist()
-        return np.frombuffer(b"".join(blake2b(key, digest_size=8).digest() for key in joined), np.uint64)
-
-    def at_fixed_cut(self, even: bool) -> Self:
-        """Deal with a log in which every episode that reached a certain row was cut there.
-
-        The step from that row is then known only where it finished, so the end looks nearer than it is.
-        With `even`, no step from that row counts. Otherwise the notes warn of the bias.
-        """
-        episodes, lengths = self.episodes, np.diff(self.episodes.starts)
-        last, longest = episodes.starts[1:] - 1, lengths == lengths.max()
-        finished = episodes.fates[last] == TERMINATES
-        cut, lucky = (longest & ~finished).sum(), last[longest & finished]
-        seen_whole = self.columns.ends_on_row or self.columns.next_state
-        if (
-            seen_whole
-            or cut < max(_LEAST_CUT, self.unfinished / 2)
-            or not 0 < len(lucky) < 0.8 * finished.sum()
-        ):
-            return self
-        note = f"Episodes are cut at row {lengths.max()}, so a step from it is seen only if it finishes. "
-        if not even:
-            note += (
-                "That makes the end look nearer than it is, and the log cannot determine states seen only "
-                "there. The default method, with λ left open, leaves those steps out."
-            )
-            return replace(self, notes=[*self.notes, note])
-        fates, rewards = episodes.fates.copy(), episodes.rewards.copy()
-        fates[lucky], rewards[lucky] = STOPS, 0.0
-        note += (
-            f"Those {len(lucky):,} steps are left out, since they would make the end look nearer than it is."
-        )
-        return replace(
-            self, episodes=replace(episodes, fates=fates, rewards=rewards), notes=[*self.notes, note]
-        )
+_OPENINGS = 50_000
 
 
 def read_log(
@@ -145,37 +77,38 @@ def _check_rows(rows: Rows, columns: Columns) -> None:
 
 
 def _assemble(rows: Rows, columns: Columns, named_propensity: bool) -> Log:
-    order, starts = rows.order, rows.starts
-    last = starts[1:] - 1
-    finished = _finished(rows, columns, order[last])
-    fates = np.full(len(order), GOES_ON, np.int8)
-    fates[last] = np.where(finished, TERMINATES, GOES_ON if rows.next_states else STOPS)
-    rewards, left_out = _rewards(rows, columns, fates)
-    notes = _notes(rows, columns, finished)
-    states, ends, keys = list(rows.states.values()), Ends(), rows.episode_names()
+    order, starts, last = rows.order, rows.starts, rows.starts[1:] - 1
+    finished, states, keys = (
+        _finished(rows, columns, order[last]),
+        list(rows.states.values()),
+        rows.episode_names(),
+    )
+    notes, stepless = (
+        _notes(rows, columns, finished),
+        last[(~finished | columns.ends_on_row) & (not rows.next_states)],
+    )
     rows.keys.clear()
-    if columns.ends_on_row:
-        ends = find_ends(states, order[last[finished]], rows.terminal)
-        fates[last[finished & (last > starts[:-1])] - 1] = TERMINATES
-        keys = [key.filter(~finished | (last > starts[:-1])) for key in keys]
-        kept = np.ones(len(order), bool)
-        kept[last[finished]] = False
-        order, rewards, fates = order[kept], rewards[kept], fates[kept]
-        starts = np.unique(starts - np.concatenate([[0], np.cumsum(finished)]))
-    elif rows.next_states:
-        broken = np.append(rows.gaps(np.arange(len(order) - 1)), False)
-        broken[last] = False
+    rewards, left_out = _rewards(rows, columns, stepless)
+    steps, boundary, ending = (
+        np.ones(len(order), bool),
+        np.zeros(len(order), bool),
+        np.zeros(len(order), bool),
+    )
+    steps[stepless], final = False, last - np.isin(last, stepless)
+    stepping, following = final >= starts[:-1], np.roll(order, -1)
+    boundary[final[stepping]], ending[final[stepping & finished]] = True, True
+    if rows.next_states:
+        broken = np.append(rows.gaps(np.arange(len(order) - 1)), False) & ~boundary
         if broken.any():
             notes.append(
                 f"In {broken.sum():,} rows the next state is not the following row's. The next state is used."
             )
-        broken[last] = ~finished
-        places = np.flatnonzero(broken)
-        states = _with_next_states(rows, order[places])
-        order = np.insert(order, places + 1, len(order) + np.arange(len(places)))
-        rewards, fates = np.insert(rewards, places + 1, 0.0), np.insert(fates, places + 1, STOPS)
-        starts = starts + np.searchsorted(places, starts)
-    if (fates == STOPS).all():
+        places = np.flatnonzero((boundary := boundary | broken) & ~ending)
+        states, following[places] = (
+            _with_next_states(rows, order[places]),
+            len(order) + np.arange(len(places)),
+        )
+    if not steps.any():
         raise InputError(
             "No episode has a step to learn from: each is a single row. Check that --episode names "
             "the column that the rows of one episode share."
@@ -184,15 +117,23 @@ def _assemble(rows: Rows, columns: Columns, named_propensity: bool) -> Log:
         notes.append(
             f"A reward of {left_out:,.6g} in all, on the last rows of unfinished episodes, is left out."
         )
-    dated = bool(rows.clock and rows.clock.dated)
-    episodes = Episodes(rows.variables, tuple(states), order, rewards, fates, starts, dated)
-    taken = read_taken(rows, columns, order[fates != STOPS], named_propensity) if columns.action else None
-    if taken and taken.propensities is None:
+    following[ending], kept = order[ending], steps if len(stepless) else slice(None)
+    own = order[kept], following[kept], rewards[kept], 1.0 - ending[kept], boundary[kept]
+    edges = np.append(0, np.cumsum((final + 1 - starts[:-1])[stepping]))
+    data = Transitions(States(rows.variables, states), *own, edges, no_actions(edges[-1]))
+    actions = read_actions(rows, columns, data.state, named_propensity) if columns.action else None
+    if actions and actions.propensities is None:
         columns = columns.replace(propensity=None)
+    ends = find_ends(states, order[last[finished]], rows.terminal) if columns.ends_on_row else Ends()
     ranges = {i: Range.of(states[i]) for i, each in enumerate(rows.variables) if each.labels is None}
-    schema = Schema(columns, rows.variables, ends, rows.reading, ranges)
-    counts = len(rows.order), len(last), int((~finished).sum())
-    return Log(episodes, schema, *counts, left_out, notes, keys, taken, rows.terminal_labels)
+    schema, firsts = (
+        Schema(columns, rows.variables, ends, rows.reading, ranges),
+        order[starts[:-1][stepping | ~finished]],
+    )
+    openings = data.states.take(np.sort(generator(0, "openings").permutation(firsts)[:_OPENINGS]))
+    counts, dated = (len(order), len(last), int((~finished).sum())), bool(rows.clock and rows.clock.dated)
+    log = Log(data, schema, *counts, left_out, notes, keys, openings, actions, rows.terminal_labels, dated)
+    return replace(log, data=replace(data, keys=log.hashed_keys()[stepping])) if actions else log
 
 
 def _finished(rows: Rows, columns: Columns, last: Ints) -> Bools:
@@ -202,9 +143,9 @@ def _finished(rows: Rows, columns: Columns, last: Ints) -> Bools:
     return ~cut & bool(columns.episode or not rows.next_states)
 
 
-def _rewards(rows: Rows, columns: Columns, fates: Array) -> tuple[Floats, float]:
+def _rewards(rows: Rows, columns: Columns, unused: Ints) -> tuple[Floats, float]:
     """What was earned on leaving each row, in order, and the sum of the rewards that cannot be used."""
-    order, last = rows.order, rows.starts[1:] - 1
+    order = rows.order
     if rows.rewards is not None:
         logged = np.roll(order, -1) if columns.reward_on == "arrival" else order
         rewards = rows.rewards[logged]
@@ -212,7 +153,6 @@ def _rewards(rows: Rows, columns: Columns, fates: Array) -> tuple[Floats, float]
         logged, rewards = order, np.ones(len(order))
     else:
         logged, rewards = order, np.diff(rows.clock.times[order], append=0.0) / rows.clock.ticks
-    unused = last if columns.ends_on_row else np.flatnonzero(fates == STOPS)
     left_out = 0.0 if columns.ends_on_row else float(np.nansum(rewards[unused]))
     rewards[unused] = 0.0
     if len(gaps := logged[np.isnan(rewards)]):

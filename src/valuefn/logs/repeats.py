@@ -11,9 +11,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints, chunks
 from valuefn.errors import InputError
-from valuefn.logs.episodes import chunks
 from valuefn.logs.names import fold
 from valuefn.logs.settings import Columns
 from valuefn.logs.table import Table

@@ -9,11 +9,11 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.transitions import Variable
 from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.cells import Wanted
 from valuefn.logs.clock import NUMBER, Clock, read_clock
-from valuefn.logs.episodes import Variable
 from valuefn.logs.flags import read_flags
 from valuefn.logs.labels import Labels, merged
 from valuefn.logs.order import joint_key, sort_rows

@@ -7,8 +7,8 @@ from typing import Any, Self
 import numpy as np
 
 from valuefn.core.arrays import Array, Floats
+from valuefn.core.transitions import Variable
 from valuefn.logs.ends import Ends
-from valuefn.logs.episodes import Variable
 from valuefn.logs.settings import Columns, Reading
 
 _MOST_LEVELS = 1000
@@ -86,6 +86,9 @@ class Schema:
     reading: Reading = field(default_factory=Reading)
     ranges: Mapping[int, Range] = field(default_factory=dict)
     """By the position of each column of numbers in the state."""
+
+    def describe(self, state: Floats) -> dict[str, str | float | None]:
+        return {each.name: each.show(x) for each, x in zip(self.variables, state.tolist(), strict=True)}
 
     def familiar(self, states: Sequence[Array]) -> tuple[Array, ...]:
         """These state columns, with numbers that differ from the fit's only by their type made the same."""

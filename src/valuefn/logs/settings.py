@@ -12,8 +12,6 @@ from valuefn.errors import InputError
 STEP, ELAPSED = "@step", "@elapsed"
 FILE = "@file"
 """A column that every log has: the file or sheet that a row is in."""
-ACTION = "@action"
-"""The last input of features in action-in form."""
 
 
 def _as_names(value: Any) -> Any:

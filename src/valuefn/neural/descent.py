@@ -61,8 +61,11 @@ class Descent:
     Unless `fused`, each update is a call of its own. XLA's CPU convolutions are ten times slower in a loop.
     """
 
-    def __init__(self, loss: Loss, weights: Weights, settings: Optimiser, fused: bool) -> None:
-        self._loss, self._direction, self._fused = loss, direction(settings), fused
+    def __init__(
+        self, loss: Loss, weights: Weights, settings: Optimiser, fused: bool, decay: float = 0.0
+    ) -> None:
+        """`decay` is the decoupled weight decay of AdamW."""
+        self._loss, self._direction, self._fused, self._decay = loss, direction(settings), fused, decay
         if not fused:
             _keep_scratch_memory()
         self._round = jax.jit(self._updates if fused else self._update, donate_argnums=(0, 1))
@@ -110,6 +113,8 @@ class Descent:
 
     def _move(self, weights: Weights, moments: Any, gradient: Weights, alpha: float) -> tuple[Weights, Any]:
         uphill, moments = self._direction.update(gradient, moments)
+        if self._decay:
+            uphill = jax.tree.map(lambda w, u: u + self._decay * w, weights, uphill)
         return jax.tree.map(lambda w, u: w - alpha * u, weights, uphill), moments
 
     def _updates(self, weights: Weights, moments: Any, fixed: Any, batches: Any, alpha: float) -> Any:

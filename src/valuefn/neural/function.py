@@ -62,7 +62,8 @@ class Function:
             jax.tree_util.keystr(path, simple=True, separator="."): w for path, w in named
         }
         size = sum(w.size for w in self.initial.values())
-        self._small = isinstance(spec, MLP) and not inputs.pictures and size <= _SMALL
+        self.small = isinstance(spec, MLP) and not inputs.pictures and size <= _SMALL
+        """Whether it runs faster in NumPy than through a call into JAX."""
         self.compiled, self.stepping = jax.jit(self.__call__), jax.jit(self.step)
 
     def __call__(self, weights: Mapping[str, Any], states: Mapping[str, Any]) -> Array:
@@ -83,7 +84,7 @@ class Function:
 
         A small network then runs in NumPy, which is done before a call into JAX would have begun.
         """
-        if self._small:
+        if self.small:
             return partial(self._apply, self._module(to_host(weights)))
         return lambda states: jax.tree.map(np.asarray, self.stepping(weights, states))
 

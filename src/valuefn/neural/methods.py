@@ -1,12 +1,17 @@
 """The settings of the neural methods and of their networks. Importing this does not import JAX."""
 
 from collections.abc import Callable
-from typing import Annotated, Any, ClassVar, Literal
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
 
 from valuefn.core.schedules import Scheduled, ScheduledShare
 from valuefn.core.settings import Count, Natural, Several
+from valuefn.errors import require
 from valuefn.features.base import Features
 from valuefn.methods.networks import NetworkedControl
+
+if TYPE_CHECKING:
+    from valuefn.core.predictor import Regressor
+    from valuefn.core.transitions import Transitions
 
 
 class _Deep(NetworkedControl):
@@ -61,6 +66,8 @@ class Network(Features, kw_only=True):
     """A neural network as the function."""
 
     neural: ClassVar[bool] = True
+    linear: ClassVar[bool] = False
+    fit_methods: ClassVar[tuple[str, str]] = ("td", "fitted-q")
 
     standardise: bool | None = None
     """Scale the inputs by a random policy's experience. Otherwise bytes are just divided by 255."""
@@ -75,6 +82,15 @@ class MLP(Network):
     """The width of each hidden layer. With none, the network is linear."""
     units: Literal["relu", "tanh", "sigmoid"] = "relu"
     layer_norm: bool | None = None
+
+    def regressor(
+        self, data: "Transitions", fits: int, updates: int | None, alpha: float | None, seed: int
+    ) -> "Regressor[Any]":
+        if self.name != "mlp":
+            return super().regressor(data, fits, updates, alpha, seed)
+        return require("valuefn.neural.regressor", "neural").NetworkRegressor(
+            self, data, fits, updates, alpha, seed
+        )
 
     def __str__(self) -> str:
         """Equal widths are all spelled out, since their number is the depth."""

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.core.arrays import Floats
+from valuefn.core.returns import lambda_returns
 
 
 def of(values: Any, actions: Any) -> Any:
@@ -39,24 +40,15 @@ def returns(method: Any, time: int, reward: Floats, discount: Floats, after: Flo
 
     `after` is v'. `carry` is c, which is 0 where a step does not continue the one before it, and otherwise ρ.
     """
-    onward = discount * lam_of(method, time) * np.append(carry[1:], 0.0)
-    single = reward + discount * after
-    own = single - onward * after
-    if n := getattr(method, "n", None):
-        return _n_step(single, own, onward, round(n.at(time)))
-    if mixture := getattr(method, "mixture", None):
-        return np.sum([share * _n_step(single, own, onward, n) for n, share in mixture.items()], axis=0)
-    return fold(own, onward)
-
-
-def fold(own: Floats, onward: Floats) -> Floats:
-    """G = own + onward·G', solved by doubling the number of steps that each entry covers."""
-    own, onward, reach = own.astype(float), onward.astype(float), 1
-    while reach < len(own) and onward.any():
-        own[:-reach] += onward[:-reach] * own[reach:]
-        onward[:-reach] *= onward[reach:]
-        reach *= 2
-    return own
+    carry = lam_of(method, time) * np.append(carry[1:], 0.0)
+    n, mixture = getattr(method, "n", None), getattr(method, "mixture", None)
+    if not n and not mixture:
+        return lambda_returns(*(np.ascontiguousarray(x, float) for x in (reward, discount, after, carry)))
+    single, onward = reward + discount * after, discount * carry
+    shares = {round(n.at(time)): 1.0} if n else mixture or {}
+    return np.sum(
+        [share * _n_step(single, single - onward * after, onward, n) for n, share in shares.items()], axis=0
+    )
 
 
 def _n_step(single: Floats, own: Floats, onward: Floats, n: int) -> Floats:

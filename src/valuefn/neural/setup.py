@@ -9,6 +9,7 @@ import psutil
 
 from valuefn.core import seeds
 from valuefn.core.arrays import Array, Arrays, Floats
+from valuefn.core.returns import lambda_returns
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
@@ -23,7 +24,6 @@ from valuefn.neural.lanes import Opener
 from valuefn.neural.methods import DQN
 from valuefn.neural.model import Blueprint
 from valuefn.neural.replay import bytes_a_transition
-from valuefn.neural.returns import fold
 from valuefn.neural.trainer import ControlTrainer, Learner, PredictionTrainer, Trial
 
 _PROBE_STEPS = 2_000
@@ -132,7 +132,8 @@ def _unit(steps: list[Step], clip: float | None, gamma: Any) -> float:
     rewards = np.array([step.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf)
     onward = gamma * ~np.array([step.ended for step in steps])
     onward[-1] = 0
-    return float(f"{max(_typical(rewards), _typical(fold(rewards, onward))):.2g}")
+    returns = lambda_returns(1.0 * rewards, onward, 0 * onward, np.ones(len(steps)))
+    return float(f"{max(_typical(rewards), _typical(returns)):.2g}")
 
 
 def _typical(numbers: Floats) -> float:

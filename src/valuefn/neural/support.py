@@ -44,6 +44,18 @@ def check(method: Any, features: Features | None) -> None:
         )
 
 
+def check_for_log(method: Any, features: Features, draw: str | None) -> None:
+    """Refuse what a network cannot do with a log."""
+    if draw:
+        raise InputError("replay needs linear features. With a network, use td, mc or residual-gradient.")
+    check(method, features)
+    if features.name == "cnn":
+        raise InputError("A log's rows are no images, so cnn cannot read them. Use --features mlp or gru.")
+    for name in ("envs", "every", "clip_reward", "reward_unit"):
+        if method.values()[name] is not None:
+            raise InputError(f"{name} is a setting of train, and fit has no use for it. Leave it out.")
+
+
 def check_action_in(method: Any, network: Network, actions: int) -> None:
     if not method.control:
         raise InputError("--form is a form of action values, and this method learns state values.")

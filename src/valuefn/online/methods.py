@@ -9,7 +9,8 @@ from valuefn.core.schedules import Schedule, Scheduled, ScheduledShare, as_sched
 from valuefn.core.settings import Count, NonNegative, Positive, parse_pairs
 from valuefn.errors import InputError
 from valuefn.features.sparse import sparse
-from valuefn.methods.base import Method
+from valuefn.methods.base import Method, S
+from valuefn.methods.fitting import BatchEngine, LeastSquares, PolicyIteration
 from valuefn.methods.networks import AnyFunction, NetworkedControl
 from valuefn.online import gradient, returns, traces
 from valuefn.online.double import Double, StepSizes
@@ -24,6 +25,13 @@ def _at_least_one(n: Schedule) -> Schedule:
     if min(n.start, n.end) < 1 or n.start % 1 or n.end % 1:
         raise ValueError("it should be a whole number, at least 1")
     return n
+
+
+def constant_step(alpha: Alpha) -> float | None:
+    """The step size of Q-learning over a log."""
+    if alpha is not None and (isinstance(alpha, str) or alpha.start != alpha.end):
+        raise InputError("With --action, replay draws single transitions, and --alpha is one number.")
+    return alpha and alpha.start
 
 
 def _as_mixture(given: Any) -> Any:
@@ -44,6 +52,9 @@ class Incremental(Method, kw_only=True):
     def rule(self, task: Task) -> Rule:
         """The compiled rule, once every choice is made."""
         raise NotImplementedError
+
+    def solve_values(self, engine: BatchEngine[S]) -> S:
+        return engine.incremental(self)
 
 
 class Control(Incremental, kw_only=True):
@@ -98,6 +109,13 @@ class MC(_Returning):
 
     name: ClassVar[str] = "mc"
 
+    def solve_values(self, engine: BatchEngine[S]) -> S:
+        """The mean returns are solved for, unless a setting or a network asks for updates."""
+        features = engine.plan.features
+        if self != MC(self.first_visit) or (features and features.neural):
+            return engine.incremental(self)
+        return engine.least_squares(self.name, LeastSquares([1.0], first_visit=self.first_visit))
+
 
 class TD(_Bootstrapping):
     """TD(λ), or n-step TD."""
@@ -136,6 +154,14 @@ class LSTD(Method):
     name: ClassVar[str] = "lstd"
     lam: ScheduledShare | None = None
     ridge: NonNegative | None = None
+
+    def solve_values(self, engine: BatchEngine[S]) -> S:
+        if engine.plan.features and engine.plan.features.neural:
+            raise InputError("lstd needs linear features. With a network, use td, mc or residual-gradient.")
+        if self.lam and self.lam.start != self.lam.end:
+            raise InputError("lstd solves for the whole log at once, so it takes no schedule.")
+        settings = LeastSquares([self.lam.end], self.ridge) if self.lam else LeastSquares(ridge=self.ridge)
+        return engine.least_squares(self.name, settings)
 
     def rule(self, task: Task) -> Rule:
         assert self.lam
@@ -245,6 +271,12 @@ class Q(_Bootstrapping, Control, NetworkedControl):
     name: ClassVar[str] = "q"
     target: ClassVar[str] = "greedy"
     greedy_returns: ClassVar[bool] = True
+
+    def solve(self, engine: BatchEngine[S]) -> S:
+        """Over a log, it is Q-learning with replay."""
+        if not engine.plan.choosing or self != Q(alpha=self.alpha):
+            return super().solve(engine)
+        return engine.policy(PolicyIteration("replay", alpha=constant_step(self.alpha)))
 
 
 class DoubleQ(Control):

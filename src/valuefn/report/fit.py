@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from valuefn.api.fit_text import ESTIMATORS, facts
-from valuefn.batch.summary import state_name
+from valuefn.fitting.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panels
 from valuefn.report.page import Section
 from valuefn.store import files

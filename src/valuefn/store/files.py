@@ -19,8 +19,9 @@ from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.store.lock import locked
+from valuefn.store.migrate import migrated
 
-FORMAT = 1
+FORMAT = 2
 _LOCK_SECONDS = 5.0
 _RETRY_SECONDS = (0.01, 0.04, 0.15)
 """On Windows, a reader or a virus scanner blocks a file's replacement for the moment that it has it open."""
@@ -165,7 +166,7 @@ def read_bundle(path: Path) -> Bundle:
         arrays = {name: file.get_tensor(name) for name in names}
         if header["checksum"] != _checksum(header["data"], arrays):
             raise ValueError("it was altered: its checksum does not match")
-        return Bundle(json.loads(header["data"]), arrays)
+        return migrated(Bundle(json.loads(header["data"]), arrays), int(header["format"]))
 
 
 def _checksum(text: str, arrays: Arrays) -> str:

@@ -1,1 +1,0 @@
-"""Choosing actions from a log, and judging a policy on one."""

@@ -1,0 +1,164 @@
+"""Cross-validation over whole episodes, some of which are censored.
+
+A censored episode has no observed return, and scoring only the finished ones would favour models that
+think everything ends soon. So each return is completed with the held-out values of one reference model.
+"""
+
+import os
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any, Self, TypeVar
+
+import numpy as np
+
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.predictor import Predictor
+from valuefn.core.returns import Bounds
+from valuefn.core.seeds import generator
+from valuefn.core.transitions import Transitions
+
+T = TypeVar("T")
+FOLDS = 5
+LEAST_EPISODES = 3
+"""With fewer, nothing can be held out."""
+_SCORED_STEPS = 100_000
+_CALIBRATION_BINS = 10
+_MOST_THREADS = 4
+
+
+def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
+    with ThreadPoolExecutor(min(_MOST_THREADS, os.cpu_count() or 1)) as pool:
+        return list(pool.map(function, items))
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Episodes in a random order. The one in place p is in fold p mod 5."""
+
+    data: Transitions
+    order: Ints
+
+    @classmethod
+    def of(cls, data: Transitions, seed: int) -> Self:
+        return cls(data, generator(seed, "folds").permutation(data.episodes))
+
+    def __len__(self) -> int:
+        """0 if there are too few episodes to hold any out."""
+        return min(FOLDS, self.data.episodes) if self.data.episodes >= LEAST_EPISODES else 0
+
+    def sample(self, steps: int) -> "Folds":
+        """The first episodes, with about so many steps. Each stays in its fold."""
+        if len(self.data) <= steps:
+            return self
+        data = self.data.take_about(self.order, steps, least=FOLDS)
+        return Folds(data, np.arange(data.episodes))
+
+    def without(self, fold: int) -> Transitions:
+        return self.data.take(np.delete(self.order, np.s_[fold::FOLDS]))
+
+
+@dataclass(frozen=True)
+class ValidationSet:
+    """The steps on which models are scored."""
+
+    data: Transitions
+    """The episodes that they are drawn from."""
+    visits: Ints
+    """Places on the data's path: those of the steps, and then those at which their runs end."""
+    states: Floats
+    folds: Ints
+    """This and `states` have an entry for each of `visits`."""
+    ends: Ints
+    """For each step, where in `states` its run ends."""
+    earned: Floats
+    discounts: Floats
+    bounds: Bounds
+
+    @classmethod
+    def of(cls, folds: Folds) -> Self:
+        folds = folds.sample(5 * _SCORED_STEPS)
+        data, steps = folds.data, np.arange(len(folds.data))
+        if len(steps) > _SCORED_STEPS:
+            steps = np.sort(np.random.default_rng(0).choice(steps, _SCORED_STEPS, replace=False))
+        path, (earned, discounts) = data.path(), data.observed()
+        last, ends = np.unique(data.run_ends()[steps], return_inverse=True)
+        visits = np.concatenate([path.places[steps], path.places[last] + data.censored[last]])
+        episodes = np.searchsorted(data.starts, np.concatenate([steps, last]), side="right") - 1
+        own = data.states[path.rows[visits]], np.argsort(folds.order)[episodes] % FOLDS, len(steps) + ends
+        return cls(data, visits, *own, earned[steps], discounts[steps], data.bounds)
+
+    def cross_validate(
+        self, learn: Callable[[int], Predictor], threads: bool = False
+    ) -> tuple[Sequence[Predictor], Floats]:
+        """What `learn` makes without each fold, and their held-out values of `states`, one row an output."""
+        folds = range(min(FOLDS, self.data.episodes))
+        members, held = in_threads(learn, folds) if threads else list(map(learn, folds)), []
+        for fold, member in enumerate(members):
+            rows = np.flatnonzero(self.folds == fold)
+            whole = (
+                along(member, self.data)[self.visits[rows]] if member.remembers else member(self.states[rows])
+            )
+            held.append(whole[:, 0])
+        return members, np.concatenate(held)[np.argsort(np.argsort(self.folds, kind="stable"))].T
+
+    def returns(self, values: Floats) -> Floats:
+        """The steps' returns, completed with these values of `states`."""
+        return self.earned + self.discounts * values[self.ends]
+
+    def error(self, values: Floats, returns: Floats) -> float:
+        """The root mean square, which is infinite for a model that could not be solved."""
+        with np.errstate(over="ignore", invalid="ignore"):
+            return float(np.nan_to_num(np.sqrt(np.mean((values[: len(returns)] - returns) ** 2)), nan=np.inf))
+
+    def own_error(self, values: Floats) -> float:
+        """The error against returns that the model itself completes. Wild values cannot hide from it."""
+        with np.errstate(invalid="ignore"):
+            return self.error(values, self.returns(values))
+
+    def scores(self, values: Floats, returns: Floats) -> dict[str, Any]:
+        """The errors of held-out values, those of constants from the other folds, and calibration."""
+        folds = self.folds[: len(returns)]
+        mean, median = np.zeros(len(returns)), np.zeros(len(returns))
+        for fold in np.unique(folds):
+            others = returns[folds != fold] if (folds != fold).any() else returns
+            mean[folds == fold], median[folds == fold] = others.mean(), np.median(others)
+        return compare(values[: len(returns)].clip(*self.bounds), returns, mean, median)
+
+
+def along(function: Predictor, data: Transitions) -> Floats:
+    """What a function gives for each visit on the data's path. Whole episodes are read at a time."""
+    path = data.path()
+    starts, first = path.places[data.starts[:-1]], path.spread(data.times == 0)
+    edges = np.union1d(starts[starts.searchsorted(np.arange(0, starts[-1] + 1, 2**16))], len(path.rows))
+    parts = map(slice, edges, edges[1:])
+    return np.concatenate([function(data.states[path.rows[part]], first[part]) for part in parts])
+
+
+def completed_returns(data: Transitions, function: Predictor | None) -> Floats:
+    """Each step's return, with censored runs completed by this function's values."""
+    values, censored = np.zeros(len(data)), data.censored
+    if function and censored.any():
+        values[censored] = function.values(data.states[data.next_state[censored]])[:, 0].clip(*data.bounds)
+    return data.returns(values)
+
+
+def compare(values: Floats, returns: Floats, mean: Floats | float, median: Floats | float) -> dict[str, Any]:
+    """The errors of some values and of two constants, and the values' calibration."""
+    edges = np.unique(np.quantile(values, np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]))
+    bins = np.searchsorted(edges, values)
+    return {
+        "rmse": float(np.sqrt(np.mean((values - returns) ** 2))),
+        "mae": float(np.mean(np.abs(values - returns))),
+        "baseline_rmse": float(np.sqrt(np.mean((mean - returns) ** 2))),
+        "baseline_mae": float(np.mean(np.abs(median - returns))),
+        "scored_rows": len(returns),
+        "calibration": [
+            {
+                "predicted": float(values[own].mean()),
+                "observed": float(returns[own].mean()),
+                "rows": int(own.sum()),
+            }
+            for own in (bins == each for each in np.unique(bins))
+        ],
+    }

@@ -1,0 +1,1 @@
+"""Features over the state columns of a log, most of them fitted to its rows."""

@@ -1,0 +1,151 @@
+"""The batch engine: each way to learn from a log, from its rows to a `Solution`."""
+
+from collections.abc import Callable
+from functools import cached_property
+
+import numpy as np
+
+from valuefn.batch import defaults, lstd
+from valuefn.batch.counts import Counts
+from valuefn.batch.fitted import fitted_iteration
+from valuefn.batch.predictors import Linear, Table
+from valuefn.core.predictor import Ensemble, Predictor
+from valuefn.core.seeds import derive
+from valuefn.core.validation import Folds, ValidationSet
+from valuefn.errors import InputError, require
+from valuefn.features.columns.basis import Basis
+from valuefn.features.columns.named import NamedBasis
+from valuefn.features.columns.table import StateTable
+from valuefn.fitting.policy import fit_policy
+from valuefn.fitting.solution import Solution
+from valuefn.logs.log import Log
+from valuefn.methods.fitting import Draw, FitPlan, LeastSquares, PolicyIteration
+from valuefn.online.methods import Incremental
+
+_FALLBACK_CELLS = 50_000
+_SWEEPS = 60
+
+
+class Engine:
+    """The log is read only once the method's settings have been accepted."""
+
+    def __init__(self, plan: FitPlan, read: Callable[[], Log]) -> None:
+        self.plan, self._read = plan, read
+
+    @cached_property
+    def log(self) -> Log:
+        return self._read()
+
+    def least_squares(self, name: str, settings: LeastSquares) -> Solution:
+        features, tuned = self.plan.features, len(settings.lams) > 1
+        if settings.counted and features and features.name != "table":
+            raise InputError(f"{name} counts whole states. Leave out --features {features}, or use lstd.")
+        if features and not features.linear:
+            return self._fitted(settings.lams[len(settings.lams) // 2])
+        if self.plan.steps:
+            raise InputError(f"{name} solves for the whole log at once, so it takes no --steps.")
+        log, folds, gamma = self._prepared(even=tuned)
+        bases = self._bases(folds, settings.counted, textbook=settings != LeastSquares())
+        return self._linear(log, folds, gamma, lstd.solve(folds, bases, settings, log.dated), settings)
+
+    def incremental(self, method: Incremental, draw: Draw = None) -> Solution:
+        plan = self.plan
+        if plan.features and not plan.features.linear:
+            require("valuefn.neural.support", "neural").check_for_log(method, plan.features, draw)
+            log, folds, gamma = self._prepared(even=True)
+            reference = self.reference()
+            learner = require("valuefn.neural.fitting", "neural").LogLearner(method, plan, folds, reference)
+            return self._ensemble(log, folds, gamma, learner.learn, learner.settings, reference)
+        from valuefn.batch import incremental
+
+        log, folds, gamma = self._prepared(even=False)
+        basis = self._bases(folds, False, textbook=True)[0]
+        return self._linear(
+            log, folds, gamma, incremental.solve(folds, basis, method, draw, plan.steps, plan.seed)
+        )
+
+    def policy(self, settings: PolicyIteration) -> Solution:
+        plan, regressed = self.plan, self.plan.features and not self.plan.features.linear
+        if regressed and settings.evaluation != "fitted-q":
+            raise InputError("With --action, a network needs --method fitted-q and --features mlp.")
+        if not regressed and settings.evaluation != "replay" and (plan.steps or settings.alpha):
+            raise InputError(
+                f"{settings.evaluation} solves for the whole log at once, so it takes no --steps or --alpha."
+            )
+        return fit_policy(self.log.at_fixed_cut(even=True), plan, settings)
+
+    def reference(self) -> Predictor | None:
+        """The default fit, which completes the returns of censored episodes for scoring, if there are any."""
+        if not self.log.at_fixed_cut(even=True).data.censored.any():
+            return None
+        plain = Engine(FitPlan(gamma=self.plan.gamma, seed=self.plan.seed), lambda: self.log)
+        return plain.least_squares("lstd", LeastSquares()).function
+
+    def _prepared(self, even: bool) -> tuple[Log, Folds, float]:
+        log = self.log.at_fixed_cut(even)
+        gamma = log.discount(self.plan.gamma)
+        return log, Folds.of(log.data.discounted(gamma), self.plan.seed), gamma
+
+    def _bases(self, folds: Folds, counted: bool, textbook: bool) -> list[Basis]:
+        features = self.plan.features
+        if counted or (features and features.name == "table"):
+            return [StateTable.whole(folds.data)]
+        return [NamedBasis.of(features, folds)] if features else defaults.candidates(folds, textbook)
+
+    def _linear(
+        self, log: Log, folds: Folds, gamma: float, found: lstd.Weights, settings: LeastSquares | None = None
+    ) -> Solution:
+        function: Predictor = Linear.of(found.basis, found.weights, found.resampled)
+        if isinstance(cells := found.basis, StateTable):
+            counts = Counts.of(cells.numbered(log.data)) if settings and settings.counted else None
+            entries, fallback = np.append(found.weights, 0.0)[:, None, None], _fallback(folds, cells, found)
+            function = Table(cells, entries, found.resampled, found.undetermined, fallback, counts)
+        findings = {"held_out": found.scores, "by_lambda": found.by_lambda}
+        return Solution(log, folds, gamma, function, folds.data.bounds, found.settings, findings)
+
+    def _fitted(self, lam: float) -> Solution:
+        """Fitted value iteration on λ-returns, with the features' own regressor."""
+        (log, folds, gamma), plan = self._prepared(even=True), self.plan
+        bounds = folds.data.bounds
+
+        def learn(fold: int) -> Predictor:
+            assert plan.features
+            data = (folds.without(fold) if len(folds) else folds.data).compact()
+            regressor = plan.features.regressor(
+                data, _SWEEPS, plan.steps, None, derive(plan.seed, "member", fold)
+            )
+            start = np.full(len(data.states), data.pooled_value)
+            return regressor.predictor(
+                fitted_iteration(regressor, lambda q: q[:, 0].clip(*bounds), start, _SWEEPS, lam)
+            )
+
+        return self._ensemble(log, folds, gamma, learn, lambda: {"lam": lam}, self.reference())
+
+    def _ensemble(
+        self,
+        log: Log,
+        folds: Folds,
+        gamma: float,
+        learn: Callable[[int], Predictor],
+        settings: Callable[[], dict[str, object]],
+        reference: Predictor | None,
+    ) -> Solution:
+        """One function for each fold left out. `settings` gives those that they were learned with."""
+        scores, bounds = None, folds.data.bounds
+        if len(folds):
+            members, (values,) = (validation := ValidationSet.of(folds)).cross_validate(learn)
+            completions = reference.values(validation.states)[:, 0].clip(*bounds) if reference else 0 * values
+            scores = validation.scores(values, validation.returns(completions))
+        else:
+            members = [learn(0)]
+        findings: dict[str, object] = {"held_out": scores, "by_lambda": []}
+        return Solution(log, folds, gamma, Ensemble(members), bounds, {"ridge": None} | settings(), findings)
+
+
+def _fallback(folds: Folds, table: StateTable, found: lstd.Weights) -> Linear:
+    """Splines fitted to a table's values, so that a new mix of known parts gets a fair one."""
+    splines, cells = defaults.additive(folds), np.flatnonzero(~found.undetermined | found.undetermined.all())
+    x = splines.matrix(table.states[cells := cells[:: 1 + len(cells) // _FALLBACK_CELLS]])
+    return Linear.of(
+        splines, np.linalg.solve((x.T @ x + 0.01 * splines.penalty()).toarray(), x.T @ found.weights[cells])
+    )

@@ -1,0 +1,176 @@
+"""An account of a fit: how the log was understood, what was chosen, and how far to trust the values."""
+
+from typing import Any
+
+import numpy as np
+
+from valuefn.batch.predictors import Linear, Table
+from valuefn.core.arrays import Ints
+from valuefn.core.transitions import Transitions
+from valuefn.features.columns.splines import Splines
+from valuefn.fitting.leaks import find_leaks, leak_notes
+from valuefn.fitting.solution import Solution
+from valuefn.models.log_model import Decisions, LogModel
+
+_LISTED_STATES = 1000
+_NAMED_STATES = 5
+_PROFILED_COLUMNS, _PROFILE_POINTS, _PROFILE_ROWS = 30, 12, 200
+_FEW_EPISODES = 20
+
+
+def summarise(solution: Solution, method: str) -> dict[str, Any]:
+    log, decisions = solution.log, solution.decisions
+    function, leaks = (
+        decisions.policy.q if decisions else solution.function,
+        find_leaks(log.data, solution.gamma),
+    )
+    own = _policy(solution, decisions) if decisions else _values(solution)
+    return {
+        "status": "finished",
+        "rows": log.rows,
+        "episodes": log.count,
+        "unfinished": log.unfinished,
+        "reward_left_out": log.reward_left_out,
+        "columns": log.columns.to_json(),
+        "categories": {
+            each.name: len(each.labels) for each in log.schema.variables if each.labels is not None
+        },
+        "method": method,
+        "gamma": solution.gamma,
+        "features": str(function),
+        "size": function.size,
+        **solution.settings,
+        **solution.findings,
+        **own,
+        "leaks": leaks,
+        "notes": log.notes + leak_notes(leaks) + solution.notes + own.get("notes", []),
+    }
+
+
+def _values(solution: Solution) -> dict[str, Any]:
+    model, data, describe = solution.model, solution.log.data, solution.log.schema.describe
+    start, codes = model.mean(solution.log.openings[:]), _numbers_as_labels(model)
+    summary = {"start_value": start["value"], "start_interval": start["interval"], "numbers_as_labels": codes}
+    if isinstance(table := model.function, Table):
+        cells, visits = _commonest(table, data)
+        states = table.cells.states[cells]
+        rows = zip(states, *model.estimates(states), visits[cells].tolist(), strict=True)
+        summary["values"] = [
+            {"state": describe(s), "value": v, "interval": i, "rows": n} for s, v, i, n in rows
+        ]
+        undetermined = table.cells.states[table.undetermined]
+        lost, count = list(map(describe, undetermined[:_LISTED_STATES])), len(undetermined)
+    else:
+        count = len(lost := _never_left(data))
+    told = [
+        f"Each number in {name!r} has a level of its own, like a label, since held-out episodes show that "
+        "near numbers differ."
+        for name in codes
+    ]
+    return summary | {"undetermined": lost[:_LISTED_STATES], "notes": told + _warnings(solution, lost, count)}
+
+
+def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
+    """How often each action is logged and recommended and, in a table, what is recommended where."""
+    data = solution.folds.data
+    steps = slice(None, None, 1 + len(data) // 20_000)
+    choices = decisions.policy(data.states[data.state[steps]])[0]
+    shares = (np.bincount(each, minlength=data.actions) / len(each) for each in (data.action, choices))
+    summary: dict[str, Any] = {
+        "actions": [
+            {"action": action, "logged": float(before), "recommended": float(after)}
+            for action, before, after in zip(decisions.actions, *shares, strict=True)
+        ],
+        "agreement": float(np.mean(choices == data.action[steps])),
+    }
+    if isinstance(table := solution.function, Table):
+        cells, visits = _commonest(table, data)
+        states = table.cells.states[cells[visits[cells] > 0]]
+        summary["policy"] = [
+            {
+                "state": solution.log.schema.describe(state),
+                "action": decisions.actions[choice],
+                "value": float(q[choice]),
+                "support": round(float(counts[choice])),
+            }
+            for state, q, choice, counts in zip(
+                states, table.values(states), *decisions.policy(states), strict=True
+            )
+        ]
+    return summary
+
+
+def _commonest(table: Table, data: Transitions) -> tuple[Ints, Ints]:
+    """The cells to list, and how many steps leave each cell."""
+    visits = np.bincount(table.cells.numbered(data).state, minlength=table.size)
+    return np.sort(np.argsort(-visits, kind="stable")[:_LISTED_STATES]), visits
+
+
+def _numbers_as_labels(model: LogModel) -> list[str]:
+    linear = model.function.fallback if isinstance(model.function, Table) else model.function
+    splines = linear.features.basis if isinstance(linear, Linear) else None
+    variables = [model.variables[i] for i in splines.levelled] if isinstance(splines, Splines) else []
+    return [variable.name for variable in variables if variable.labels is None]
+
+
+def _never_left(data: Transitions) -> list[dict[str, Any]]:
+    """The labels that are seen only where episodes are censored."""
+    stops = data.next_state[data.censored]
+    return [
+        {variable.name: variable.labels[code]}
+        for variable, column in zip(data.states.variables, data.states.columns, strict=True)
+        if variable.labels is not None and len(stops)
+        for code in np.setdiff1d(column[stops], np.flatnonzero(np.bincount(column[data.state])))
+    ]
+
+
+def _warnings(solution: Solution, lost: list[dict[str, Any]], count: int) -> list[str]:
+    log, scores = solution.log, solution.findings["held_out"]
+    notes, finished = [], log.count - log.unfinished
+    if lost:
+        named = "; ".join(map(state_name, lost[:_NAMED_STATES])) + ("; ..." if count > _NAMED_STATES else "")
+        notes.append(
+            f"The log cannot determine {count:,} of the states, since no episode is seen to get "
+            f"from them to an end: {named}. They get an average value, "
+            "on which the states that lead to them partly rest."
+        )
+    if not finished:
+        notes.append(f"No episode finishes, so the values are discounted by {solution.gamma:g} a step.")
+    elif log.unfinished and solution.gamma == 1 and finished < min(_FEW_EPISODES, log.unfinished):
+        notes.append(f"Only {finished} of the episodes finish, and the level of all values rests on those.")
+    if not scores:
+        notes.append("There is no held-out error: too few episodes could be fitted without the others.")
+    elif scores["rmse"] > scores["baseline_rmse"]:
+        notes.append("On held-out episodes the values do no better than a constant.")
+    if scores and log.count < _FEW_EPISODES:
+        notes.append("With so few episodes, the held-out error and the intervals are rough.")
+    return notes
+
+
+def state_name(state: dict[str, Any]) -> str:
+    return ", ".join(f"{name}={'(empty)' if value in (None, '') else value}" for name, value in state.items())
+
+
+def profiles(solution: Solution) -> list[dict[str, Any]]:
+    """For each state column, the mean value of some of the log's rows as that column alone is changed."""
+    model, sample = solution.model, solution.folds.sample(20_000).data
+    if model.remembers or model.control:
+        return []
+    states = sample.states[sample.state[:: 1 + len(sample) // 20_000]]
+    rows = states[np.random.default_rng(0).permutation(len(states))[:_PROFILE_ROWS]]
+    found = []
+    for place, variable in enumerate(model.variables[:_PROFILED_COLUMNS]):
+        known = states[~np.isnan(states[:, place]), place]
+        points, counts = np.unique(known, return_counts=True)
+        if variable.labels is not None:
+            points = points[np.argsort(-counts, kind="stable")[:_PROFILE_POINTS]]
+        elif len(points) > _PROFILE_POINTS:
+            points = np.unique(np.quantile(known, np.linspace(0.01, 0.99, _PROFILE_POINTS), method="nearest"))
+        if len(points) > 1:
+            changed = (np.where(np.arange(rows.shape[1]) == place, point, rows) for point in points)
+            means = [
+                {"at": variable.show(x)} | model.mean(each)
+                for x, each in zip(points.tolist(), changed, strict=True)
+            ]
+            found.append({"column": variable.name, "points": means})
+    return found

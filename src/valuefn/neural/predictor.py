@@ -1,0 +1,100 @@
+"""A network that values the rows of a log."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from gymnasium.spaces import Box
+
+from valuefn.core.arrays import Array, Arrays, Bools, Floats, chunks
+from valuefn.core.bundle import Bundle
+from valuefn.core.predictor import Context, Predictor
+from valuefn.features.columns.scalers import Scaler, open_scaler
+from valuefn.neural.function import Function, Weights, stored_network, to_host
+from valuefn.neural.inputs import VECTOR, Inputs
+from valuefn.neural.layers import FIRST, HIDDEN
+from valuefn.neural.methods import Network
+
+_CHUNK = 1024
+
+
+def inputs_of(scaler: Scaler) -> Inputs:
+    return Inputs(Box(-np.inf, np.inf, (scaler.size,)))
+
+
+@dataclass(frozen=True)
+class FittedNetwork(Predictor):
+    """A value is `centre` plus `unit` times the network's output."""
+
+    kind: ClassVar[str] = "network"
+    function: Function
+    weights: Weights
+    scaler: Scaler
+    centre: float
+    unit: float
+
+    def __call__(self, states: Floats, first: Bools | None = None) -> Floats:
+        outputs, _ = self.read(self.scaler(states).astype(np.float32), first)
+        return self.centre + self.unit * outputs[..., None]
+
+    def read(self, inputs: Array, first: Bools | None = None) -> tuple[Floats, Array | None]:
+        """The network's own outputs along episodes, and what it remembers on coming to each row."""
+        function, outputs = self.function, np.empty((len(inputs), self.function.outputs))
+        if function.small and not self.remembers:
+            for part in chunks(len(inputs), 4 * _CHUNK):
+                outputs[part] = self._bound({VECTOR: inputs[part]})[0]
+            return outputs, None
+        first, memories = (
+            np.ones(len(inputs), bool) if first is None else first,
+            [*function.blank(1).values()],
+        )
+        for part in chunks(len(inputs), _CHUNK):  # padded to one compiled shape, and read as one sequence
+            rows, count = part.start + np.arange(_CHUNK) % (part.stop - part.start), part.stop - part.start
+            states = {VECTOR: inputs[rows], FIRST: first[rows]} | (
+                {HIDDEN: memories[-1][-1:]} if self.remembers else {}
+            )
+            found, kept = function.stepping(self.weights, states)
+            outputs[part] = np.asarray(found)[:count]
+            memories += [np.asarray(kept)[:count]] if self.remembers else []
+        return outputs, np.vstack(memories)[:-1] * ~first[:, None] if self.remembers else None
+
+    @cached_property
+    def _bound(self) -> Callable[[Arrays], Any]:
+        return self.function.bound(self.weights)
+
+    @property
+    def remembers(self) -> bool:
+        return bool(self.function.width)
+
+    @property
+    def size(self) -> int:
+        return sum(w.size for w in self.weights.values())
+
+    def bundle(self) -> Bundle:
+        function = self.function
+        data = {
+            "network": function.spec.to_json(),
+            "actions": function.outputs,
+            "centre": self.centre,
+            "unit": self.unit,
+        }
+        return Bundle(data).joined(scaler=self.scaler.bundle(), weights=Bundle({}, to_host(self.weights)))
+
+    @classmethod
+    def open(cls, bundle: Bundle, context: Context) -> Self:
+        data, scaler = bundle.data, open_scaler(bundle.part("scaler"))
+        function = _function(stored_network(data["network"], context.features), scaler.size, data["actions"])
+        return cls(
+            function, function.adopt(bundle.part("weights").arrays), scaler, data["centre"], data["unit"]
+        )
+
+    def __str__(self) -> str:
+        return str(self.function.spec)
+
+
+@lru_cache(maxsize=1)
+def _function(spec: Network, inputs: int, actions: int) -> Function:
+    """One for all members of an ensemble, so that it is compiled once."""
+    return Function(spec, Inputs(Box(-np.inf, np.inf, (inputs,))), actions, False, seed=0)

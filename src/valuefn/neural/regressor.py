@@ -1,0 +1,69 @@
+"""A network as the regressor of fitted iteration."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from valuefn.core.arrays import Floats
+from valuefn.core.predictor import Predictor, Regressor
+from valuefn.core.seeds import generator
+from valuefn.core.transitions import Transitions
+from valuefn.features.columns.scalers import Standard
+from valuefn.neural import forward
+from valuefn.neural.descent import Descent, copy
+from valuefn.neural.function import Function
+from valuefn.neural.inputs import VECTOR
+from valuefn.neural.methods import MLP
+from valuefn.neural.predictor import FittedNetwork, inputs_of
+
+_BATCH, _UPDATES, _STEP = 128, 30_000, 2e-3
+_DECAY = 0.5
+"""Of the weights. It keeps the network from reading differences between actions into noise."""
+
+
+class _Adam(NamedTuple):
+    optimiser: str = "adam"
+    optimiser_epsilon: None = None
+    momentum: None = None
+    clip_gradient: None = None
+
+
+class NetworkRegressor(Regressor[FittedNetwork]):
+    """Each fit goes on from the last. Over all `fits`, the step size falls along a cosine to a hundredth."""
+
+    def __init__(
+        self, spec: MLP, data: Transitions, fits: int, updates: int | None, alpha: float | None, seed: int
+    ) -> None:
+        self.data, self._scaler = data, Standard.of(data.states.variables, data.states[data.state])
+        self._inputs = self._scaler(data.states[:]).astype(np.float32)
+        self._unit = float(
+            data.totals(data.reward * data.discounting).std() or np.abs(data.reward).max() or 1
+        )
+        self._function = Function(
+            spec.fill(hidden=(64, 64)), inputs_of(self._scaler), data.actions, False, seed
+        )
+        loss = partial(forward.loss, self._function, "squared")
+        self._descent = Descent(loss, self._function.initial, _Adam(), fused=True, decay=_DECAY)
+        self._rng, self._shape = generator(seed, "batches"), (-(-(updates or _UPDATES) // fits), _BATCH)
+        self._alphas = iter(
+            (alpha or _STEP) * (0.505 + 0.495 * np.cos(np.pi * (np.arange(fits) + 0.5) / fits))
+        )
+
+    def fit(self, targets: Floats) -> FittedNetwork:
+        drawn = self._rng.integers(len(targets), size=self._shape)
+        batches = {
+            f"before/{VECTOR}": self._inputs[self.data.state[drawn]],
+            "first": np.zeros(self._shape, bool),
+            "action": self.data.action[drawn],
+            "target": targets[drawn] / self._unit,
+            "weight": np.ones(self._shape),
+        }
+        self._descent.descend(None, batches, float(next(self._alphas)))
+        return FittedNetwork(self._function, copy(self._descent.weights), self._scaler, 0.0, self._unit)
+
+    def predictor(self, fitted: FittedNetwork) -> Predictor:
+        return fitted
+
+    def q(self, fitted: FittedNetwork) -> Floats:
+        return self._unit * fitted.read(self._inputs)[0]
