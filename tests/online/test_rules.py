@@ -1,4 +1,7 @@
-"""Each compiled rule against its equation in plain NumPy, and the identities between rules."""
+"""Each compiled rule against its equation in plain NumPy, and the identities between rules.
+
+The discount varies from step to step.
+"""
 
 import numpy as np
 import pytest
@@ -6,16 +9,17 @@ from hypothesis import given, strategies as st
 
 import valuefn as vf
 from valuefn.compiled import stepping_kernel
+from valuefn.core.returns import lambda_returns
 from valuefn.features.sparse import sparse
 from valuefn.online.rule import Step, Task
 from valuefn.online.weights import weights
 
-SIZE, GAMMA, ALPHA = 6, 0.9, 0.05
+SIZE, ALPHA = 6, 0.05
 seeds, lams = st.integers(0, 10**6), st.sampled_from([0.0, 0.3, 0.9, 1.0])
 
 
 @stepping_kernel
-def _feed(rule, w, gamma, X, rewards, ends, ratios, interests, x, x_next):
+def _feed(rule, w, discounts, X, rewards, ends, ratios, interests, x, x_next):
     for t in range(len(rewards)):
         x.clear()
         x_next.clear()
@@ -25,10 +29,9 @@ def _feed(rule, w, gamma, X, rewards, ends, ratios, interests, x, x_next):
                 x.put(i, X[t, i])
             if going and X[t + 1, i]:
                 x_next.put(i, X[t + 1, i])
-        discount = gamma if going else 0.0
-        rule.update(
-            w, Step(x, rewards[t], discount, x_next, w.value(x_next), ratios[t], interests[t], 1.0, t)
-        )
+        discount = discounts[t] if going else 0.0
+        facts = ratios[t], interests[t], 1.0, t, discounts[t - 1]
+        rule.update(w, Step(x, rewards[t], discount, x_next, w.value(x_next), *facts))
     rule.conclude(w)
 
 
@@ -40,15 +43,17 @@ class Episode:
         self.X[-1] *= not self.ends
         self.ratios = rng.choice([0, 0.5, 1, 1.5], steps) if off_policy else np.ones(steps)
         self.interests = rng.random(steps) if off_policy else np.ones(steps)
+        self.discounts = rng.choice([0.2, 0.7, 0.9, 1.0], steps)
 
     def __iter__(self):
-        return zip(self.X, self.rewards, self.X[1:], self.ratios, self.interests, strict=False)
+        """x, r, γ'x', ρ, i, and the discount of the step before."""
+        onward, before = self.discounts[:, None] * self.X[1:], np.append(0, self.discounts)
+        return zip(self.X, self.rewards, onward, self.ratios, self.interests, before, strict=False)
 
     def n_step(self, t, n, w):
         rewards = self.rewards[t : t + n]
-        return rewards @ GAMMA ** np.arange(len(rewards)) + GAMMA ** len(rewards) * (
-            self.X[t + len(rewards)] @ w
-        )
+        terms = np.append(rewards, self.X[t + len(rewards)] @ w)
+        return terms @ np.append(1, self.discounts[t : t + len(rewards)]).cumprod()
 
 
 def problem(seed, **options):
@@ -56,11 +61,22 @@ def problem(seed, **options):
     return rng.normal(size=SIZE), [Episode(rng, **options) for _ in range(3)]
 
 
-def compiled(method, w0, episodes, off_policy=False, gamma=GAMMA):
-    rule = method.fill(alpha=ALPHA).rule(Task(w0, len(w0), gamma, longest=2000, off_policy=off_policy))
+def compiled(method, w0, episodes, off_policy=False):
+    rule = method.fill(alpha=ALPHA).rule(Task(w0, len(w0), 1.0, longest=2000, off_policy=off_policy))
     w = weights(w0)
     for e in episodes:
-        _feed(rule, w, gamma, e.X, e.rewards, e.ends, e.ratios, e.interests, sparse(len(w0)), sparse(len(w0)))
+        _feed(
+            rule,
+            w,
+            e.discounts,
+            e.X,
+            e.rewards,
+            e.ends,
+            e.ratios,
+            e.interests,
+            sparse(len(w0)),
+            sparse(len(w0)),
+        )
     return w.dense()
 
 
@@ -75,15 +91,15 @@ def test_traces(trace, seed, lam, longest):
     w = w0.copy()
     for episode in episodes:
         z, old = np.zeros(SIZE), 0.0
-        for x, r, after, _, _ in episode:
-            v, ahead = w @ x, w @ after
-            delta = r + GAMMA * ahead - v
+        for t, (x, r, after, _, _, gamma) in enumerate(episode):
+            v, ahead = w @ x, w @ episode.X[t + 1]
+            delta = r + w @ after - v
             if trace == "true-online":
-                z = GAMMA * lam * z + (1 - ALPHA * GAMMA * lam * (z @ x)) * x
+                z = gamma * lam * z + (1 - ALPHA * gamma * lam * (z @ x)) * x
                 w += ALPHA * (delta + v - old) * z - ALPHA * (v - old) * x
                 old = ahead
             else:
-                z = np.where(x != 0, x, GAMMA * lam * z) if trace == "replacing" else GAMMA * lam * z + x
+                z = np.where(x != 0, x, gamma * lam * z) if trace == "replacing" else gamma * lam * z + x
                 w += ALPHA * delta * z
     close(compiled(vf.TD(lam, trace=trace), w0, episodes), w)
 
@@ -95,10 +111,10 @@ def test_off_policy_traces(name, seed, lam):
     w = w0.copy()
     for episode in episodes:
         z, followon, previous = np.zeros(SIZE), 0.0, 0.0
-        for x, r, after, rho, i in episode:
-            followon, previous = GAMMA * previous * followon + i, rho
-            z = rho * (GAMMA * lam * z + (lam * i + (1 - lam) * followon if name == "emphatic" else i) * x)
-            w += ALPHA * (r + GAMMA * w @ after - w @ x) * z
+        for x, r, after, rho, i, gamma in episode:
+            followon, previous = gamma * previous * followon + i, rho
+            z = rho * (gamma * lam * z + (lam * i + (1 - lam) * followon if name == "emphatic" else i) * x)
+            w += ALPHA * (r + w @ after - w @ x) * z
     method = {"td": vf.TD(lam), "mc": vf.MC(), "emphatic": vf.Emphatic(lam)}[name]
     close(compiled(method, w0, episodes, off_policy=True), w)
 
@@ -108,14 +124,14 @@ def test_off_policy_traces(name, seed, lam):
 def test_gradient_rules(method, seed):
     w0, episodes = problem(seed, off_policy=True)
     w, h = w0.copy(), np.zeros(SIZE)
-    for x, r, after, rho, i in (step for episode in episodes for step in episode):
-        delta = r + GAMMA * w @ after - w @ x
+    for x, r, after, rho, i, _ in (step for episode in episodes for step in episode):
+        delta = r + w @ after - w @ x
         if method.name == "residual-gradient":
-            w += ALPHA * i * rho * delta * (x - GAMMA * after)
+            w += ALPHA * i * rho * delta * (x - after)
         elif method.name == "gtd2":
-            w += ALPHA * i * rho * (x - GAMMA * after) * (h @ x)
+            w += ALPHA * i * rho * (x - after) * (h @ x)
         else:
-            w += ALPHA * i * rho * (delta * x - GAMMA * after * (h @ x))
+            w += ALPHA * i * rho * (delta * x - after * (h @ x))
         change = i * (rho * delta - h @ x) * x
         h += ALPHA * (change - h) if method.name == "tdrc" else 0.1 * change
     close(compiled(method, w0, episodes, off_policy=True), w)
@@ -178,11 +194,15 @@ def test_the_ends_of_lambda_and_n(seed):
 
 
 @given(seeds, lams)
-def test_with_weights_held_fixed_the_backward_updates_sum_to_the_forward_ones(seed, lam):
+def test_with_weights_held_fixed_the_updates_sum_to_those_toward_the_lambda_returns(seed, lam):
     w0, episodes = problem(seed)
-    views = vf.TD(lam, trace="accumulating", alpha=1e-7), vf.LambdaReturn(lam, alpha=1e-7)
-    backward, forward = ((compiled(view, w0, episodes) - w0) / 1e-7 for view in views)
-    np.testing.assert_allclose(backward, forward, atol=1e-4 * np.abs(forward).max() + 1e-6)
+    forward = 0
+    for e in episodes:
+        carry = np.append(np.full(len(e.rewards) - 1, lam), 0)
+        forward += (lambda_returns(e.rewards, e.discounts, e.X[1:] @ w0, carry) - e.X[:-1] @ w0) @ e.X[:-1]
+    for method in (vf.TD(lam, trace="accumulating"), vf.TD(lam), vf.LambdaReturn(lam)):
+        total = (compiled(method.replace(alpha=1e-7), w0, episodes) - w0) / 1e-7
+        np.testing.assert_allclose(total, forward, atol=1e-4 * np.abs(forward).max() + 1e-6)
 
 
 @given(seeds, lams)
@@ -191,9 +211,9 @@ def test_recursive_lstd_equals_the_batch_solution(seed, lam):
     A, b = 0.5 * np.eye(SIZE), np.zeros(SIZE)
     for episode in episodes:
         z = np.zeros(SIZE)
-        for x, r, after, _, _ in episode:
-            z = GAMMA * lam * z + x
-            A, b = A + np.outer(z, x - GAMMA * after), b + z * r
+        for x, r, after, _, _, gamma in episode:
+            z = gamma * lam * z + x
+            A, b = A + np.outer(z, x - after), b + z * r
     np.testing.assert_allclose(
         compiled(vf.LSTD(lam, 0.5), np.zeros(SIZE), episodes), np.linalg.solve(A, b), 1e-6, 1e-9
     )
@@ -202,7 +222,8 @@ def test_recursive_lstd_equals_the_batch_solution(seed, lam):
 def tabular(states, rewards, size):
     episode = Episode(np.random.default_rng(0), ends=True)
     episode.X = np.vstack([np.eye(size)[states], np.zeros(size)])
-    episode.rewards, episode.ratios, episode.interests = np.array(rewards, float), *np.ones((2, len(rewards)))
+    episode.rewards = np.array(rewards, float)
+    episode.ratios, episode.interests, episode.discounts = np.ones((3, len(rewards)))
     return episode
 
 
@@ -211,7 +232,7 @@ def tabular(states, rewards, size):
 )
 def test_driving_home(method, changes):
     predicted, trip = np.array([30.0, 35, 15, 10, 3]), tabular(range(5), np.diff([0, 5, 20, 30, 40, 43]), 5)
-    close(compiled(method.replace(alpha=1), predicted, [trip], gamma=1.0) - predicted, changes)
+    close(compiled(method.replace(alpha=1), predicted, [trip]) - predicted, changes)
 
 
 @pytest.mark.parametrize(
@@ -219,16 +240,16 @@ def test_driving_home(method, changes):
 )
 def test_a_step_size_of_one_over_n_averages_the_returns(first_visit, means):
     episodes = [tabular([0, 1, 0], [1, 2, 4], 2), tabular([0], [10], 2)]
-    close(compiled(vf.MC(first_visit, alpha="1/N"), np.ones(2), episodes, gamma=1.0), means)
+    close(compiled(vf.MC(first_visit, alpha="1/N"), np.ones(2), episodes), means)
 
 
 def test_lambda_n_and_alpha_follow_their_schedules():
     episode, zeros = tabular(range(6), [0, 0, 0, 0, 0, 1], 6), np.zeros(6)
     close(
-        compiled(vf.TD("0..1@4", trace="accumulating", alpha=1), zeros, [episode], gamma=1.0),
+        compiled(vf.TD("0..1@4", trace="accumulating", alpha=1), zeros, [episode]),
         np.array([3, 12, 24, 32, 32, 32]) / 32,
     )
-    close(compiled(vf.TD(n="1..3@4", alpha=1), zeros, [episode], gamma=1.0), [0, 0, 0, 1, 1, 1])
+    close(compiled(vf.TD(n="1..3@4", alpha=1), zeros, [episode]), [0, 0, 0, 1, 1, 1])
     for shape, middle in (("linear", 0.625), ("geometric", 0.5), ("harmonic", 0.4)):
-        learned = compiled(vf.MC(alpha=f"1..0.25@4@{shape}"), zeros, [episode], gamma=1.0)
+        learned = compiled(vf.MC(alpha=f"1..0.25@4@{shape}"), zeros, [episode])
         close(learned[[0, 2, 4, 5]], [1, middle, 0.25, 0.25])

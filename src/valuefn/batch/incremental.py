@@ -101,7 +101,8 @@ def _drive(rule: Rule, w: Weights, basis: Basis, stream: Iterator[Transitions], 
         for part in chunks(min(len(data), steps - time), basis.chunk):
             own = places[part]
             indices, values = basis.encode(data.states[rows[own[0] : own[-1] + 2]])
-            log = own - own[0], data.reward[part], data.discount[part], data.boundary[part]
+            previous = data.discount[np.arange(part.start, part.stop) - 1]
+            log = own - own[0], data.reward[part], data.discount[part], previous, data.boundary[part]
             time = _learn(rule, w, x, x_next, indices, values, *log, time, steps)
 
 
@@ -123,6 +124,7 @@ def _learn(
     places: Ints,
     reward: Floats,
     discount: Floats,
+    previous: Floats,
     boundary: Bools,
     time: int,
     steps: int,
@@ -133,7 +135,7 @@ def _learn(
         _load(x, indices, values, places[t])
         if discount[t] > 0:
             _load(x_next, indices, values, places[t] + 1)
-        rule.update(w, Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time))
+        rule.update(w, Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time, previous[t]))
         time += 1
         if boundary[t] or time == steps:
             rule.conclude(w)

@@ -105,7 +105,9 @@ class Agent(NamedTuple):
                 self.take(chosen if next_action < 0 else next_action, self.x_next),
             )
         if self.learning:
-            step = Step(self.x, reward, discount, self.x_next, bootstrap, ratio, interest, carry, time)
+            step = Step(
+                self.x, reward, discount, self.x_next, bootstrap, ratio, interest, carry, time, self.gamma
+            )
             self.rule.update(self.w, step)
         else:
             now["weight"] *= self.gamma

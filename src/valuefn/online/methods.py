@@ -88,8 +88,8 @@ class _Bootstrapping(Incremental, AnyFunction):
         if corrected and self.trace not in (None, "accumulating"):
             raise InputError(f"Off-policy or weighted updates need trace=accumulating, not {self.trace}.")
         if corrected or self.trace in ("accumulating", "replacing"):
-            return traces.Trace(alpha, task.gamma, self.lam.ramp(), self.trace == "replacing")
-        return traces.TrueOnline(alpha, task.gamma, self.lam.ramp(), np.zeros(1))
+            return traces.Trace(alpha, self.lam.ramp(), self.trace == "replacing")
+        return traces.TrueOnline(alpha, self.lam.ramp(), np.zeros(1))
 
 
 class _Returning(Incremental, AnyFunction):
@@ -100,7 +100,7 @@ class _Returning(Incremental, AnyFunction):
         self.check_linear()
         alpha = step_size(self.alpha, task)
         if task.off_policy and not self.first_visit:
-            return traces.Trace(alpha, task.gamma, _ONE, False)
+            return traces.Trace(alpha, _ONE, False)
         return returns.episodic(alpha, task, _ONE, {}, self.first_visit)
 
 
@@ -171,9 +171,7 @@ class LSTD(Method):
             )
         if not self.ridge:
             raise InputError("Recursive lstd needs a positive ridge, such as 0.001.")
-        return Recursive(
-            task.gamma, self.lam.ramp(), np.eye(size) / self.ridge, np.zeros(size), np.zeros(size)
-        )
+        return Recursive(self.lam.ramp(), np.eye(size) / self.ridge, np.zeros(size), np.zeros(size))
 
 
 class ResidualGradient(Incremental, AnyFunction):
@@ -243,7 +241,7 @@ class Emphatic(Incremental):
 
     def rule(self, task: Task) -> Rule:
         assert self.lam
-        return traces.Emphasis(step_size(self.alpha, task), task.gamma, self.lam.ramp(), np.zeros(1))
+        return traces.Emphasis(step_size(self.alpha, task), self.lam.ramp(), np.zeros(1))
 
 
 class MCControl(_Returning, Control, NetworkedControl):

@@ -23,7 +23,6 @@ class Recursive(NamedTuple):
     `transposed` holds Bᵀ, so that the two O(n²) loops run along its rows.
     """
 
-    gamma: float
     lam: Ramp
     transposed: Floats
     z: Floats
@@ -31,7 +30,7 @@ class Recursive(NamedTuple):
 
     def update(self, w: Weights, step: Step) -> None:
         delta, size, z, gain = td_error(w, step), len(self.z), self.z, self.gain
-        fading = step.ratio * self.gamma * self.lam.at(step.time)
+        fading = step.ratio * step.previous_discount * self.lam.at(step.time)
         for i in range(size):
             z[i], gain[i] = fading * z[i] if abs(z[i]) > 1e-100 else 0.0, 0.0
         step.x.add_to(z, step.ratio * step.interest)

@@ -21,7 +21,7 @@ class Step(NamedTuple):
     x: Sparse
     reward: float
     discount: float
-    """γ, or 0 at termination."""
+    """γ', which may differ from step to step, and is 0 at termination."""
     x_next: Sparse
     """Empty at termination."""
     bootstrap: float
@@ -33,6 +33,8 @@ class Step(NamedTuple):
     """0 if the action breaks the chain of credit to earlier steps, and otherwise 1."""
     time: int
     """How many steps came before it, for schedules."""
+    previous_discount: float
+    """The discount of the step before, by which traces decay. Any number will do at an episode's start."""
 
 
 class Rule(Protocol):
@@ -50,6 +52,7 @@ class Task:
     """The starting weights."""
     most_active: int
     gamma: float
+    """The typical discount, for sizing buffers. Updates use each step's own."""
     norm: float = 1.0
     """The typical ‖x‖², by which step sizes are divided."""
     longest: int | None = None

@@ -1,5 +1,7 @@
 """The backward view: TD(λ) with each kind of eligibility trace.
 
+γ' is the step's own discount, and γ that of the step before.
+
 The trace holds αz, not z. With a constant α that changes nothing; with a changing one, each state keeps the
 step size that it had when it was visited, as it does in the forward view.
 """
@@ -24,13 +26,12 @@ class Trace(NamedTuple):
     """z = ρ(γλz + ix), or with `replacing` z = x where x is active; then w += αδz."""
 
     alpha: StepSize
-    gamma: float
     lam: Ramp
     replacing: bool
 
     def update(self, w: Weights, step: Step) -> None:
         delta = td_error(w, step)
-        w.fade(step.ratio * step.carry * self.gamma * self.lam.at(step.time))
+        w.fade(step.ratio * step.carry * step.previous_discount * self.lam.at(step.time))
         scaled = self.alpha.times(step.x, step.time)
         if self.replacing:
             w.replace(scaled)
@@ -47,7 +48,6 @@ class TrueOnline(NamedTuple):
     """z = γλz + (1 − αγλ z·x)x, then w += α(δ + v − v_old)z − α(v − v_old)x, then v_old = v'."""
 
     alpha: StepSize
-    gamma: float
     lam: Ramp
     old: Floats
 
@@ -55,7 +55,7 @@ class TrueOnline(NamedTuple):
         v, v_old = w.value(step.x), self.old[0]
         self.old[0] = w.value(step.x_next)
         delta = step.reward + step.discount * step.bootstrap - v
-        w.fade(step.carry * self.gamma * self.lam.at(step.time))
+        w.fade(step.carry * step.previous_discount * self.lam.at(step.time))
         scaled = self.alpha.times(step.x, step.time)
         w.mark(scaled, 1 - w.overlap(step.x))
         w.follow(delta + v - v_old)
@@ -71,16 +71,15 @@ class Emphasis(NamedTuple):
     """F = γρ_previous F + i, z = ρ(γλz + (λi + (1 − λ)F)x), w += αδz."""
 
     alpha: StepSize
-    gamma: float
     lam: Ramp
     inherited: Floats
-    """γρF of the previous step."""
+    """γ'ρF of the previous step."""
 
     def update(self, w: Weights, step: Step) -> None:
         delta, lam = td_error(w, step), self.lam.at(step.time)
         followon = self.inherited[0] + step.interest
-        self.inherited[0] = self.gamma * step.ratio * followon
-        w.fade(step.ratio * self.gamma * lam)
+        self.inherited[0] = step.discount * step.ratio * followon
+        w.fade(step.ratio * step.previous_discount * lam)
         w.mark(self.alpha.times(step.x, step.time), step.ratio * (lam * step.interest + (1 - lam) * followon))
         w.follow(delta)
 
