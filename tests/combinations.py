@@ -17,11 +17,10 @@ import numpy as np
 from gymnasium import spaces
 
 import valuefn as vf
-from valuefn.api import build  # noqa: F401 (every method joins the family)
 from valuefn.methods.base import Method
 
 PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
-METHODS = [name for name, kind in Method.members.items() if kind.__module__.startswith("valuefn.")]
+METHODS = list(Method.built_in)
 FUNCTIONS = "table", "tiles", "mlp", "cnn", "gru"
 GAMMA, STATES, LEARNS, FAILS = 0.9, range(3), "✓", "✗"
 PAYS, VALUES, RIGHT = (1, -2, 3), (1.63, 0.7, 3), [0, 1, 0]
@@ -121,7 +120,7 @@ SOURCES = {
 
 def attempt(source, method, function):
     """✓, or the reason for the refusal. A method that learns the wrong thing fails an assertion."""
-    control = Method.members[method].control
+    control = Method.parse(method).control
     try:
         model, states = SOURCES[source](method, function, control)
     except vf.InputError as error:

@@ -113,4 +113,4 @@ def test_a_new_kind_of_function_needs_only_its_regressor():
     log["reward"] = [1, 2, 3, 2] * 50
     assert vf.fit(log, features=Own()).predict([0, 1]) == pytest.approx([4, 2], abs=0.1)
     assert vf.fit(log, features=Own(), action="action", iterations=2).model.act(0) == 1
-    del Features.members["own-means"]
+    del Features.added["own-means"]

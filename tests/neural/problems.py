@@ -4,7 +4,6 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-import valuefn.online.methods  # noqa: F401 (these methods join the family)
 from valuefn.envs.source import Source
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan

@@ -7,9 +7,10 @@ from toys import Masked, Steady, random_mdp
 import valuefn as vf
 from valuefn.api import build as planning
 from valuefn.envs.source import Source
+from valuefn.features.base import Features
 from valuefn.methods.base import Method
 
-RULES = [name for name, method in Method.members.items() if hasattr(method, "rule")]
+RULES = [name for name, place in Method.built_in.items() if place.startswith("valuefn.online")]
 VARIANTS = ["td:n=3", "td:lam=0.5,trace=replacing", "sarsa:n=3", "q:lam=0.5", "mc:first_visit=true"]
 METHODS = [*RULES, *VARIANTS, "dqn"]
 CONTROL = [name for name in METHODS if Method.parse(name).control]
@@ -87,3 +88,9 @@ def test_double_q_resumes_with_its_visit_counts():
     run("double-q", alpha="1/N", steps=1000, out="run")
     resumed = vf.resume("run", steps=2000, env=random_mdp(0))
     np.testing.assert_array_equal(resumed.model.weights, whole.model.weights)
+
+
+@pytest.mark.parametrize("family", [Method, Features])
+def test_the_table_of_names_agrees_with_the_classes(family):
+    assert [family.named(name).name for name in family.built_in] == list(family.built_in)
+    assert not [kind for kind in family.added.values() if kind.__module__.startswith("valuefn.")]

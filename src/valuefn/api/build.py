@@ -3,11 +3,10 @@
 import pkgutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-import valuefn.batch.methods
-import valuefn.neural.methods  # noqa: F401 (these methods join the family)
 from valuefn.api.load import load
 from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
@@ -28,33 +27,57 @@ def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str,
     settings = {name: value for name, value in settings.items() if value is not None}
     rest = {name: value for name, value in settings.items() if name not in _PLAN}
     plan = Plan(**{name: settings[name] for name in settings.keys() & _PLAN})
-    plan = plan.replace(
-        env=source.id, env_args=source.args, **{name: _anchored(getattr(plan, name)) for name in _POLICIES}
-    )
-    if plan.method is None and _needs_network(plan, source):
-        plan = plan.replace(method=_neural_method(plan, source))
-    if plan.method:
-        return plan.replace(method=plan.method.replace(**rest)), {}
-    known = Method.every_setting()
-    for name in rest.keys() - known:
-        raise unknown("setting", name, {*_PLAN, *known})
-    return plan, rest
+    plan = plan.replace(policy=_absolute(plan.policy), behaviour=_absolute(plan.behaviour))
+    if plan.method is None:
+        for name in rest.keys() - (known := Method.every_setting()):
+            raise unknown("setting", name, {*_PLAN, *known})
+    plan = plan.replace(env=source.id, env_args=source.args).fill(method=_default_method(plan, source))
+    return (plan.replace(method=plan.method.replace(**rest)), {}) if plan.method else (plan, rest)
+
+
+def _default_method(plan: Plan, source: Source) -> str | None:
+    """None for linear control, whose method depends on the features that its trainer chooses."""
+    mdp, predicts = source.mdp, plan.policy is not None or plan.behaviour is not None
+    if predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None)):
+        return "td"
+    if plan.neural or (
+        not plan.features and any(is_image(leaf) for _, leaf in leaves(source.observation_space))
+    ):
+        return "pqn" if plan.features and plan.features.name == "gru" else "dqn"
+    return None
+
+
+@dataclass(frozen=True)
+class _Trainers:
+    """Builds each kind of trainer, and gives it with the plan that it completed."""
+
+    plan: Plan
+    source: Source
+    rest: dict[str, Any]
+    stored: Bundle | None
+
+    def linear(self) -> tuple[Plan, Trainer]:
+        trainer = LinearTrainer(self.plan, self.source, self.rest, self.stored)
+        return trainer.plan, trainer
+
+    def network(self) -> tuple[Plan, Trainer]:
+        return require("valuefn.neural.setup", "neural").prepare(self.plan, self.source)
+
+    def lspi(self) -> tuple[Plan, Trainer]:
+        from valuefn.batch.lspi_trainer import LSPITrainer  # SciPy loads slowly, and most runs do not need it
+
+        trainer = LSPITrainer(self.plan, self.source)
+        return trainer.plan, trainer
 
 
 def make_trainer(
     plan: Plan, source: Source, rest: dict[str, Any] | None = None, stored: Bundle | None = None
 ) -> tuple[Plan, Trainer]:
     """The plan with every choice made, and its trainer. `stored` is the trainer's part of a checkpoint."""
-    named = {name: getattr(plan, name) for name in _POLICIES}
+    named = {"policy": plan.policy, "behaviour": plan.behaviour}
     live = plan.replace(**{name: read_policy(policy, source) for name, policy in named.items()})
-    trainer: Trainer
-    if plan.method and hasattr(plan.method, "trainer"):
-        resolved, trainer = plan.method.trainer(live, source, stored)
-    elif _needs_network(plan, source):
-        resolved, trainer = require("valuefn.neural.setup", "neural").prepare(live, source)
-    else:
-        trainer = linear = LinearTrainer(live, source, rest or {}, stored)
-        resolved = linear.plan
+    engines = _Trainers(live, source, rest or {}, stored)
+    resolved, trainer = plan.method.trainer(engines, plan.neural) if plan.method else engines.linear()
     return resolved.replace(**named), trainer
 
 
@@ -75,27 +98,7 @@ def trainers(
             yield resolved, trainer
 
 
-def _needs_network(plan: Plan, source: Source) -> bool:
-    if plan.preset or (plan.method and plan.method.neural):
-        return True
-    if plan.features:
-        return any(kind.neural for kind in plan.features.parts)
-    return plan.method is None and any(is_image(leaf) for _, leaf in leaves(source.observation_space))
-
-
-def _neural_method(plan: Plan, source: Source) -> str:
-    mdp = source.mdp
-    if plan.policy is not None or plan.behaviour is not None:
-        return "td"
-    if mdp and (mdp.actions == 1 or mdp.policy is not None):
-        return "td"
-    return "pqn" if plan.features and plan.features.name == "gru" else "dqn"
-
-
-_POLICIES = ("policy", "behaviour")
-
-
-def _anchored(policy: Any) -> Any:
+def _absolute(policy: Any) -> Any:
     """A path in full, so that the run can be resumed from anywhere."""
     return str(Path(policy).resolve()) if isinstance(policy, str | Path) and Path(policy).exists() else policy
 

@@ -135,7 +135,9 @@ def _learn(
         _load(x, indices, values, places[t])
         if discount[t] > 0:
             _load(x_next, indices, values, places[t] + 1)
-        rule.update(w, Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time, previous[t]))
+        rule.update(
+            w, Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time, previous[t])
+        )
         time += 1
         if boundary[t] or time == steps:
             rule.conclude(w)

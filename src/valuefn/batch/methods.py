@@ -1,20 +1,14 @@
 """The settings of the methods that only make sense over a whole log."""
 
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
 from valuefn.core.schedules import ScheduledShare
 from valuefn.core.settings import Count, NonNegative, Positive, Share
 from valuefn.errors import InputError
-from valuefn.methods.base import Method, S
+from valuefn.methods.base import Method, S, Trainers
 from valuefn.methods.fitting import BatchEngine, Draw, LeastSquares, PolicyIteration
+from valuefn.methods.online import Alpha
 from valuefn.online.methods import TD, LambdaReturn, constant_step
-from valuefn.online.rule import Alpha
-
-if TYPE_CHECKING:
-    from valuefn.core.bundle import Bundle
-    from valuefn.envs.source import Source
-    from valuefn.methods.plan import Plan
-    from valuefn.methods.training import Trainer
 
 
 class BatchTD(Method):
@@ -82,11 +76,10 @@ class LSPI(Method):
             raise InputError("lspi solves for the whole log at once, so it takes no epsilon.")
         return engine.policy(PolicyIteration("lspi", self.ridge, self.iterations))
 
-    def trainer(self, plan: "Plan", source: "Source", stored: "Bundle | None") -> "tuple[Plan, Trainer]":
-        from valuefn.batch.lspi_trainer import LSPITrainer
-
-        trainer = LSPITrainer(plan, source)
-        return trainer.plan, trainer
+    def trainer(self, trainers: Trainers[S], network: bool) -> S:
+        if network:
+            self.check_network()
+        return trainers.lspi()
 
 
 class FittedQ(Method):

@@ -1,9 +1,9 @@
 """Frozen, validated settings that read the same from Python, a flag, a TOML file or a run folder."""
 
 import dataclasses
-import importlib
 import json
-from collections.abc import Mapping
+import pkgutil
+from collections.abc import Callable, Mapping
 from typing import Annotated, Any, ClassVar, Self, dataclass_transform
 
 import numpy as np
@@ -28,8 +28,6 @@ def _as_items(value: Any) -> Any:
 Several = BeforeValidator(_as_items)
 """Marks a tuple field that also takes one value, or text such as `8/8/4`."""
 
-_BUILT_IN = ("valuefn.online.methods", "valuefn.batch.methods", "valuefn.neural.methods")
-"""The modules that define methods and networks. They are imported when a name is first looked for."""
 _CONFIG = ConfigDict(extra="forbid", allow_inf_nan=False, arbitrary_types_allowed=True, defer_build=True)
 
 
@@ -99,18 +97,32 @@ def _plain(value: Any) -> Any:
 class Choice(Settings):
     """One of a family of alternatives, such as the methods, that users pick by `name`.
 
-    A family is a direct subclass that sets `family`. Defining a subclass with a `name` joins it.
+    A family is a direct subclass that sets `family` and `built_in`. A subclass with a new `name` joins it.
     """
 
     family: ClassVar[str]
     name: ClassVar[str]
-    members: ClassVar[dict[str, type]]
+    built_in: ClassVar[Mapping[str, str]]
+    """Each name's class, as `module:Class`. It is imported when it is first needed."""
+    added: ClassVar[dict[str, type]]
+    """The user's own members."""
 
     def __init_subclass__(cls) -> None:
         if "family" in vars(cls):
-            cls.members = {}
-        if "name" in vars(cls):
-            cls.members[cls.name] = cls
+            cls.added = {}
+        if "name" in vars(cls) and cls.built_in.get(cls.name) != f"{cls.__module__}:{cls.__name__}":
+            cls.added[cls.name] = cls
+
+    @classmethod
+    def names(cls) -> list[str]:
+        return list({**cls.built_in, **cls.added})
+
+    @classmethod
+    def named(cls, name: str) -> Callable[..., Self]:
+        """The member with this name."""
+        if name not in cls.names():
+            raise unknown(cls.family, name, cls.names())
+        return cls.added.get(name) or pkgutil.resolve_name(cls.built_in[name])
 
     @classmethod
     def parse(cls, given: "str | Mapping[str, Any] | Choice") -> Self:
@@ -125,18 +137,12 @@ class Choice(Settings):
             name = str(values.pop("name", ""))
         else:
             raise InputError(f"{given!r} is not a {cls.family}. Give a name or a settings object.")
-        name = name.strip().lower().replace("_", "-")
-        if name not in cls.members:
-            for module in _BUILT_IN:
-                importlib.import_module(module)
-        if name not in cls.members:
-            raise unknown(cls.family, name, cls.members)
-        return cls.members[name](**values)
+        return cls.named(name.strip().lower().replace("_", "-"))(**values)
 
     @classmethod
     def every_setting(cls) -> set[str]:
         """The names of the settings that any member of the family has."""
-        return {field.name for member in cls.members.values() for field in _fields(member)}
+        return {field.name for name in cls.names() for field in _fields(cls.named(name))}
 
     def to_json(self) -> dict[str, Any]:
         return {"name": self.name, **super().to_json()}

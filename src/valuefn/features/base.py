@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
-from pydantic import BeforeValidator
+from pydantic import PlainValidator
 
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Choice
@@ -77,6 +77,23 @@ class Features(Choice):
     """A way to turn a state into features. `a + b` puts two side by side."""
 
     family: ClassVar[str] = "kind of features"
+    built_in: ClassVar[Mapping[str, str]] = {
+        "table": "valuefn.features.table:Table",
+        "aggregate": "valuefn.features.tiles:Aggregate",
+        "tiles": "valuefn.features.tiles:Tiles",
+        "coarse": "valuefn.features.bumps:Coarse",
+        "rbf": "valuefn.features.bumps:RBF",
+        "fourier": "valuefn.features.bases:Fourier",
+        "polynomial": "valuefn.features.bases:Polynomial",
+        "raw": "valuefn.features.bases:Raw",
+        "function": "valuefn.features.custom:Function",
+        "matrix": "valuefn.features.custom:Matrix",
+        "joined": "valuefn.features.base:Joined",
+        "mlp": "valuefn.neural.methods:MLP",
+        "cnn": "valuefn.neural.methods:CNN",
+        "gru": "valuefn.neural.methods:GRU",
+        "own-network": "valuefn.neural.methods:OwnNetwork",
+    }
     neural: ClassVar[bool] = False
     linear: ClassVar[bool] = True
     """Whether `build` gives a feature map. Otherwise `regressor` fits the function."""
@@ -109,18 +126,16 @@ class Features(Choice):
 
 def as_features(given: Any) -> Features:
     """Read features from their text, their JSON form, a function, a matrix, or a list of any of these."""
-    from valuefn.features import custom
-
     if isinstance(given, str):
         given = re.split(r"\+(?=\s*[A-Za-z])", given)
     elif isinstance(given, Features | Mapping):
         return Features.parse(given)
     elif callable(given):
-        return custom.Function(given)
+        return Features.named("function")(given)
     if isinstance(given, list | tuple) and given and not any(isinstance(g, list | np.ndarray) for g in given):
         parts = tuple(Features.parse(each) if isinstance(each, str) else as_features(each) for each in given)
         return parts[0] if len(parts) == 1 else Joined(parts)
-    return custom.Matrix(given)
+    return Features.named("matrix")(given)
 
 
 def with_own(stored: Features, given: Any) -> Features:
@@ -133,7 +148,7 @@ def with_own(stored: Features, given: Any) -> Features:
     return as_features(kinds)
 
 
-AnyFeatures = Annotated[Any, BeforeValidator(as_features)]
+AnyFeatures = Annotated[Features, PlainValidator(as_features)]
 """A field that takes whatever `as_features` reads."""
 
 

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field, PlainValidator
 
 from valuefn.compiled import constant, part
 from valuefn.core.arrays import Floats
@@ -97,4 +97,4 @@ def as_memory(given: Any) -> Memory:
     return given if isinstance(given, Memory) else Memory(**given)
 
 
-AnyMemory = Annotated[Any, BeforeValidator(as_memory)]
+AnyMemory = Annotated[Memory, PlainValidator(as_memory)]

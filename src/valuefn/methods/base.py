@@ -1,22 +1,67 @@
 """A way to learn values, as users name and set it."""
 
-from typing import ClassVar, TypeVar
+from collections.abc import Mapping
+from typing import ClassVar, Protocol, TypeVar
 
 from valuefn.core.settings import Choice
 from valuefn.errors import InputError
 from valuefn.methods.fitting import BatchEngine
 
 S = TypeVar("S")
+S_co = TypeVar("S_co", covariant=True)
+
+
+class Trainers(Protocol[S_co]):
+    """The ways to learn from an environment. A method's `trainer` picks one."""
+
+    def linear(self) -> S_co: ...
+
+    def network(self) -> S_co: ...
+
+    def lspi(self) -> S_co: ...
 
 
 class Method(Choice):
     """A way to learn values. A field left as None is chosen to suit the problem."""
 
     family: ClassVar[str] = "method"
+    built_in: ClassVar[Mapping[str, str]] = {
+        "mc": "valuefn.online.methods:MC",
+        "td": "valuefn.online.methods:TD",
+        "lambda-return": "valuefn.online.methods:LambdaReturn",
+        "lstd": "valuefn.online.methods:LSTD",
+        "residual-gradient": "valuefn.online.methods:ResidualGradient",
+        "bellman-error": "valuefn.online.methods:BellmanError",
+        "gtd2": "valuefn.online.methods:GTD2",
+        "tdc": "valuefn.online.methods:TDC",
+        "tdrc": "valuefn.online.methods:TDRC",
+        "emphatic": "valuefn.online.methods:Emphatic",
+        "mc-control": "valuefn.online.methods:MCControl",
+        "sarsa": "valuefn.online.methods:Sarsa",
+        "expected-sarsa": "valuefn.online.methods:ExpectedSarsa",
+        "q": "valuefn.online.methods:Q",
+        "double-q": "valuefn.online.methods:DoubleQ",
+        "batch-td": "valuefn.batch.methods:BatchTD",
+        "certainty-equivalence": "valuefn.batch.methods:CertaintyEquivalence",
+        "replay": "valuefn.batch.methods:Replay",
+        "lspi": "valuefn.batch.methods:LSPI",
+        "fitted-q": "valuefn.batch.methods:FittedQ",
+        "dqn": "valuefn.neural.methods:DQN",
+        "pqn": "valuefn.neural.methods:PQN",
+    }
     control: ClassVar[bool] = False
     """Whether it improves a policy, as opposed to evaluating a given one."""
     neural: ClassVar[bool] = False
     """Whether it always uses a network."""
+
+    def trainer(self, trainers: Trainers[S], network: bool) -> S:
+        """What trains this method in an environment, with a `network` or else with linear features."""
+        raise InputError(f"{self.name} learns from a log. Use it with fit, or choose another method.")
+
+    def check_network(self) -> None:
+        """Refuse to train a network, unless this method can."""
+        others = "dqn, which has double=true, or q" if self.control else "td, mc or residual-gradient"
+        raise InputError(f"{self.name} needs linear features. With a network, use {others}.")
 
     def solve(self, engine: BatchEngine[S]) -> S:
         """What this method learns from a log, by whichever of the engine's ways is its own."""

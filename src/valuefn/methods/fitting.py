@@ -10,7 +10,7 @@ from valuefn.core.settings import NonNegative, Settings, Share
 from valuefn.features.base import Features
 
 if TYPE_CHECKING:
-    from valuefn.online.methods import Incremental
+    from valuefn.methods.online import Incremental
 
 S_co = TypeVar("S_co", covariant=True)
 Draw = Literal["transitions", "episodes"] | None

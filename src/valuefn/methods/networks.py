@@ -1,13 +1,14 @@
-"""The settings that a method has when its function is a network."""
+"""The base classes of the methods that can train a network, with the settings that a network adds."""
 
 from typing import Any, ClassVar, Literal
 
+from valuefn.core.schedules import ScheduledShare
 from valuefn.core.settings import Count, NonNegative, Positive, Share
 from valuefn.errors import InputError
-from valuefn.methods.base import Method
+from valuefn.methods.online import Bootstrap, Incremental
 
 
-class Networked(Method, kw_only=True):
+class NetworkMethod(Incremental, kw_only=True):
     """A method that can train a network. Periods count environment steps, over all copies."""
 
     episodic: ClassVar[bool] = False
@@ -19,6 +20,8 @@ class Networked(Method, kw_only=True):
     """How many steps an update learns from."""
     every: Count | None = None
     """Steps between rounds of updates."""
+    epochs: Count | None = None
+    """How many times a round goes over its steps."""
     envs: Count | None = None
     """How many copies of the environment are played at once."""
     loss: Literal["squared", "huber", "absolute"] | None = None
@@ -38,12 +41,34 @@ class Networked(Method, kw_only=True):
         if self.momentum and self.optimiser in (None, "adam"):
             raise ValueError("momentum needs optimiser=rmsprop or optimiser=sgd")
 
+    @property
+    def cuts_returns(self) -> bool:
+        """Whether an exploratory action ends the returns of the steps before it, as in Watkins's Q(λ)."""
+        return False
 
-class NetworkedControl(Networked, kw_only=True):
-    """One that also acts on the network's values."""
+    def check_network(self) -> None:
+        pass
+
+    def check_linear(self) -> None:
+        """Refuse the settings that only a network has."""
+        for name, value in self.values().items():
+            if name in _NETWORK_ONLY and value is not None:
+                raise InputError(f"{name} is a setting for networks. Leave it out, or use --features mlp.")
+
+    def to_json(self) -> dict[str, Any]:
+        """The settings that the function in use does not have are left out."""
+        unused = {"initial", "epochs"} if self.neural else _NETWORK_ONLY
+        return {name: v for name, v in super().to_json().items() if v is not None or name not in unused}
+
+
+class NetworkControl(NetworkMethod, kw_only=True):
+    """One that also acts ε-greedily on its own action values."""
 
     control: ClassVar[bool] = True
+    bootstrap: ClassVar[Bootstrap] = "sampled"
 
+    epsilon: ScheduledShare | None = None
+    """How often a random action is taken."""
     persist: Count | None = None
     """The most steps for which a random action is held. The chance of k steps falls as 1/k²."""
     dueling: bool | None = None
@@ -53,24 +78,9 @@ class NetworkedControl(Networked, kw_only=True):
     eval_epsilon: Share | None = None
     """How often a random action is taken in evaluation."""
 
+    @property
+    def cuts_returns(self) -> bool:
+        return self.bootstrap == "greedy"
 
-_NETWORK_ONLY = {*Networked.__annotations__, *NetworkedControl.__annotations__, "epochs"}
 
-
-class AnyFunction(Networked, kw_only=True):
-    """A method for linear features and networks alike."""
-
-    greedy_returns: ClassVar[bool] = False
-    """Whether an exploratory action cuts a return."""
-
-    epochs: Count | None = None
-    """How many times a round goes over its steps."""
-
-    def check_linear(self) -> None:
-        for name, value in self.values().items():
-            if name in _NETWORK_ONLY and value is not None:
-                raise InputError(f"{name} is a setting for networks. Leave it out, or use --features mlp.")
-
-    def to_json(self) -> dict[str, Any]:
-        stored = super().to_json()
-        return {name: v for name, v in stored.items() if v is not None or name not in _NETWORK_ONLY}
+_NETWORK_ONLY = {*NetworkMethod.__annotations__, *NetworkControl.__annotations__} - {"epsilon"}

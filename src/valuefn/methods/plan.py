@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import BeforeValidator, Field
+from pydantic import Field, PlainValidator
 
 from valuefn.core.settings import Natural, Settings, Share
 from valuefn.features.base import AnyFeatures
@@ -21,7 +21,7 @@ class Plan(Settings):
 
     env: str | None = None
     env_args: dict[str, Any] = Field(default_factory=dict)
-    method: Annotated[Any, BeforeValidator(Method.parse)] | None = None
+    method: Annotated[Method, PlainValidator(Method.parse)] | None = None
     features: AnyFeatures | None = None
     memory: AnyMemory | None = None
     form: Literal["action-out", "action-in"] | None = None
@@ -43,6 +43,12 @@ class Plan(Settings):
     twin: bool | None = None
     """Whether a compiled twin stands in for the environment."""
     tensorboard: bool = False
+
+    @property
+    def neural(self) -> bool:
+        """Whether the preset, the method or the features ask for a network."""
+        kinds = self.features.parts if self.features else ()
+        return bool(self.preset or (self.method and self.method.neural) or any(kind.neural for kind in kinds))
 
     def to_json(self) -> dict[str, Any]:
         stored = super().to_json()

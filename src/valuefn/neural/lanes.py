@@ -33,7 +33,9 @@ class Opener:
         self.experience = experience = Experience(plan, source, method.control)
         self.game = method.control and is_atari(source.id) and atari.from_pixels(str(source.id), source.args)
         self.actions = experience.actions if method.control else Actions(Discrete(1))
-        self.recall = plan.memory and Recall(plan.memory, source.observation_space, len(experience.actions))
+        self.recall = (
+            Recall(plan.memory, source.observation_space, len(experience.actions)) if plan.memory else None
+        )
         mdp = experience.mdp
         self._policy = mdp.target if mdp else plan.policy
         self._behaviour = mdp.behaviour if mdp else plan.behaviour

@@ -7,24 +7,29 @@ from valuefn.core.schedules import Scheduled, ScheduledShare
 from valuefn.core.settings import Count, Natural, Several
 from valuefn.errors import require
 from valuefn.features.base import Features
-from valuefn.methods.networks import NetworkedControl
+from valuefn.methods.networks import NetworkControl
+from valuefn.methods.online import Bootstrap
 
 if TYPE_CHECKING:
     from valuefn.core.predictor import Regressor
     from valuefn.core.transitions import Transitions
 
 
-class _Deep(NetworkedControl):
+class _Deep(NetworkControl):
     """Q-learning that always has a network."""
 
     neural: ClassVar[bool] = True
+    bootstrap: ClassVar[Bootstrap] = "greedy"
 
     alpha: Scheduled | None = None
     """The optimiser's step size."""
     epsilon: ScheduledShare | None = None
-    """How often a random action is taken."""
     greedy_returns: bool | None = None
     """Stop a return before an exploratory action, so that exploration does not bias the values."""
+
+    @property
+    def cuts_returns(self) -> bool:
+        return bool(self.greedy_returns)
 
 
 class DQN(_Deep):
@@ -49,17 +54,16 @@ class DQN(_Deep):
         super().__post_init__()
         if self.n is not None and min(self.n.start, self.n.end) < 1:
             raise ValueError("n should be at least 1")
+        if self.epochs:
+            raise ValueError("dqn has no epochs. Give updates, the number of batches in a round")
 
 
 class PQN(_Deep):
     """Q(λ) on many environments at once, with neither replay nor a target network (Gallici et al., 2024)."""
 
     name: ClassVar[str] = "pqn"
-    target: ClassVar[str] = "greedy"
 
     lam: ScheduledShare | None = None
-    epochs: Count | None = None
-    """How many times a round goes over its steps."""
 
 
 class Network(Features, kw_only=True):

@@ -24,10 +24,10 @@ def worth(method: Any, values: Any, steps: Mapping[str, Any], epsilon: Any) -> A
         return values[:, 0]
     xp, allowed, chosen = values.__array_namespace__(), steps["allowed"], steps["chosen"]
     best = xp.where(allowed, values, -xp.inf).max(axis=1)
-    if method.target == "greedy":
+    if method.bootstrap == "greedy":
         return best
     mean = best + epsilon * (xp.where(allowed, values, 0).sum(axis=1) / allowed.sum(axis=1) - best)
-    return mean if method.target == "expected" else xp.where(chosen < 0, mean, of(values, chosen))
+    return mean if method.bootstrap == "expected" else xp.where(chosen < 0, mean, of(values, chosen))
 
 
 def lam_of(method: Any, time: int) -> float:

@@ -31,7 +31,7 @@ class Learner:
         self._first = np.ones(method.envs, dtype=bool)
 
     def observe(self, step: Transitions, explored: Bools, outcome: Step) -> None:
-        carried = ~self._first & ~explored if self._method.greedy_returns else ~self._first
+        carried = ~self._first & ~explored if self._method.cuts_returns else ~self._first
         self._moments.append(
             {
                 **nest(before=step.before, after=step.after),

@@ -4,7 +4,6 @@ from typing import Any
 
 from valuefn.errors import InputError
 from valuefn.features.base import Features
-from valuefn.methods.networks import Networked
 from valuefn.neural.methods import GRU, MLP, Network
 
 _MOST_PAIRED = 4096
@@ -14,9 +13,7 @@ _MOST_PAIRED = 4096
 def check(method: Any, features: Features | None) -> None:
     """Refuse what no network can do."""
     name = method.name
-    if not isinstance(method, Networked):
-        others = "dqn, which has double=true, or q" if method.control else "td, mc or residual-gradient"
-        raise InputError(f"{name} needs linear features. With a network, use {others}.")
+    method.check_network()
     if features is not None and not isinstance(features, Network):
         if any(part.neural for part in features.parts):
             raise InputError("A network learns its own features, so it cannot be joined with others.")

@@ -23,8 +23,10 @@ from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
 from valuefn.features.table import Table, all_states
+from valuefn.methods.networks import NetworkControl
+from valuefn.methods.online import Control, Incremental, OnlineMethod
 from valuefn.methods.plan import Plan
-from valuefn.online import defaults
+from valuefn.online import defaults, methods
 from valuefn.online.agent import Agent, Senses, clock
 from valuefn.online.design import Design, check_inputs
 from valuefn.online.policies import TARGETS, EpsilonGreedy, Given
@@ -35,13 +37,13 @@ _KEPT = 2000
 """How many typical states a model keeps."""
 
 
-def check_incremental(plan: Plan) -> None:
-    """Refuse what has no compiled rule."""
-    method, parts = plan.method, plan.features.parts if plan.features else ()
-    if (method and (method.neural or hasattr(method, "trainer"))) or any(kind.neural for kind in parts):
-        raise InputError("Networks and lspi gather their own experience. Give train your environment.")
-    if method and not hasattr(method, "rule"):
-        raise InputError(f"{method.name} learns from a log. Use it with fit, or choose another method.")
+def linear_method(plan: Plan) -> OnlineMethod | None:
+    """The plan's method, if it names one. A method with no compiled rule is refused."""
+    if plan.neural or not isinstance(plan.method, OnlineMethod | None):
+        raise InputError(
+            "Only linear methods learn from single steps. Use train for networks and lspi, or fit."
+        )
+    return plan.method
 
 
 def make_design(
@@ -91,10 +93,11 @@ def _spread(axes: Axes) -> Floats:
 
 
 def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: Given, **facts: Any) -> Task:
-    value = getattr(plan.method, "initial", None)
+    value = plan.method.initial if isinstance(plan.method, Incremental) else None
     initial = np.repeat(design.map.flat(value or 0.0, design.inputs.sample), design.outputs)
     if mdp and mdp.initial_weights is not None and value is None and len(design.inputs.axes) == 1:
-        own = getattr(design.features, "own", False) if mdp.features else isinstance(design.features, Table)
+        kind = design.features
+        own = isinstance(kind, Matrix) and kind.own if mdp.features else isinstance(kind, Table)
         initial = np.repeat(mdp.initial_weights, design.outputs) if own else initial
     gamma = defaults.GAMMA if plan.gamma is None else plan.gamma
     norm = design.map.typical_norm(design.inputs.sample)
@@ -104,11 +107,17 @@ def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: Given, *
 
 
 def make_agent(
-    method: Any, design: Design, task: Task, seen: Percept, given: Given, seed: int, spare: Any = None
+    method: OnlineMethod,
+    design: Design,
+    task: Task,
+    seen: Percept,
+    given: Given,
+    seed: int,
+    spare: Any = None,
 ) -> Agent:
-    policy: Any = given
-    if method.control:
-        policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.target))
+    policy: Given | EpsilonGreedy = given
+    if isinstance(method, Control | NetworkControl):
+        policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.bootstrap))
     senses = Senses(seen, design.function(), policy, make_rng(seed, "actions"), spare)
     offered = seen_masks(design.observed if method.control else (), design.values)
     largest = np.abs(task.initial).max()
@@ -124,16 +133,18 @@ def make_model_arrays(agent: Agent, best: Floats | None) -> dict[str, Any]:
     return {"last": last, "best": last if best is None else best} | agent.offered.stored()
 
 
-def divergence(method: Any, task: Task, steps: int) -> str:
-    """What to change when the weights blow up."""
-    remedies = [f"a smaller --alpha than {method.alpha}" if hasattr(method, "alpha") else "a larger ridge"]
-    if getattr(method, "trace", None) == "accumulating" and not (task.off_policy or task.weighted):
+def divergence(method: OnlineMethod, task: Task, steps: int) -> str:
+    """The message for weights that have blown up, with what to change."""
+    remedies = [
+        f"a smaller --alpha than {method.alpha}" if isinstance(method, Incremental) else "a larger ridge"
+    ]
+    if defaults.accumulates(method) and not task.corrected:
         remedies.append("trace=true-online")
-    if method.name in ("td", "lambda-return") and (task.off_policy or task.weighted):
+    if isinstance(method, methods.TD | methods.LambdaReturn) and task.corrected:
         remedies += ["a higher --lam", "--features table", "--method gtd2, which is stable off-policy"]
         remedies[-1] += " (`valuefn analyze` tells which of these work)"
-    if method.name in ("tdc", "tdrc"):
+    if isinstance(method, methods.TDC | methods.TDRC):
         remedies.append("--method gtd2, which is stable whatever its two step sizes' ratio")
-    if getattr(method, "target", None) == "greedy":
+    if isinstance(method, Control | NetworkControl) and method.bootstrap == "greedy":
         remedies.append("--method sarsa, which learns on-policy")
     return f"The weights diverged at step {steps:,}. Try {', or '.join(remedies)}."

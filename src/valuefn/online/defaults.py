@@ -5,7 +5,6 @@ No choice depends on the run's length, so a longer run extends a shorter one.
 
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
@@ -17,6 +16,7 @@ from valuefn.features.inputs import count_states
 from valuefn.features.table import Table
 from valuefn.features.tiles import Tiles
 from valuefn.methods.base import Method
+from valuefn.methods.online import Incremental, OnlineMethod
 from valuefn.online import methods
 from valuefn.online.design import Design
 from valuefn.online.rule import Task
@@ -57,7 +57,7 @@ def _tiles_over(chosen: list[int], inputs: Inputs, method: Method | None) -> Til
     )
 
 
-def control_method(design: Design) -> Method:
+def control_method(design: Design) -> OnlineMethod:
     return methods.Q() if isinstance(design.features, Table) else methods.Sarsa()
 
 
@@ -89,30 +89,34 @@ class Pace:
 
 
 def method(
-    chosen: Method,
+    chosen: OnlineMethod,
     design: Design,
     task: Task,
     budget: int,
     largest_ratio: float | None = None,
     pace: Callable[[], Pace] = Pace,
-) -> Any:
+) -> OnlineMethod:
     """The method with each of its open settings filled. `pace` is asked only if a table needs a step size."""
     table, discrete = isinstance(design.features, Table), count_states(design.axes) > 0
-    corrected = task.off_policy or task.weighted
     lam = 0.0 if table or task.off_policy or (discrete and not chosen.control) else 0.9
-    if chosen.values().get("alpha", 0) is None:
+    if isinstance(chosen, Incremental) and chosen.alpha is None:
         averages = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
-        if table and averages and not corrected and getattr(chosen, "trace", None) != "accumulating":
+        if table and averages and not task.corrected and not accumulates(chosen):
             chosen = chosen.replace(alpha=_by_visits(chosen, task, pace()))
         else:
             ratio = largest_ratio or (4.0 if task.off_policy else 1.0)
             chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget, ratio))
     return chosen.fill(
         lam=0.9 if isinstance(chosen, methods.LambdaReturn) else lam,
-        trace="accumulating" if corrected else "true-online",
+        trace="accumulating" if task.corrected else "true-online",
         epsilon=_epsilon(chosen, table, budget),
         ridge=0.01,
     )
+
+
+def accumulates(chosen: Method) -> bool:
+    """Whether the method has an accumulating trace, which needs a smaller step size."""
+    return isinstance(chosen, methods.TD | methods.TDControl) and chosen.trace == "accumulating"
 
 
 def _epsilon(chosen: Method, table: bool, budget: int) -> Schedule:
@@ -123,7 +127,7 @@ def _epsilon(chosen: Method, table: bool, budget: int) -> Schedule:
     """
     if not table:
         return Schedule(0.1, 0, budget * 4 // 5)
-    optimistic = (getattr(chosen, "initial", None) or 0) > 0
+    optimistic = isinstance(chosen, Incremental) and (chosen.initial or 0) > 0
     return as_schedule(0.1) if optimistic else Schedule(1, 0.1, budget // 2)
 
 
@@ -140,7 +144,7 @@ def _by_steps(chosen: Method, design: Design, task: Task, budget: int, largest_r
     # Dense features all pull on the same few directions, and a problem's own are not rescaled.
     start = 0.3 if design.map.bias is None else 0.03
     start *= task.norm / max(_largest_norm(design), task.norm) / largest_ratio
-    if getattr(chosen, "trace", None) == "accumulating" or isinstance(chosen, methods.MC | methods.MCControl):
+    if accumulates(chosen) or isinstance(chosen, methods.MC | methods.MCControl):
         start /= 5
     if isinstance(chosen, methods.Emphatic):
         start *= max(1 - task.gamma, 0.03)

@@ -15,7 +15,6 @@ from valuefn.features.actions import Actions
 from valuefn.features.masks import mask_key
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener, size_of
-from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
 from valuefn.online import assembly, defaults
 from valuefn.online.agent import Agent
@@ -76,7 +75,7 @@ class Learner:
         **settings: Any,
     ) -> None:
         plan = Plan(method=method, features=features, gamma=gamma, seed=seed, memory=memory, form=form)
-        assembly.check_incremental(plan)
+        named = assembly.linear_method(plan)
         self._flatten, self._actions = flattener(observation_space), Actions(action_space, candidates)
 
         def explore(memory: Memory) -> Floats | None:
@@ -86,13 +85,13 @@ class Learner:
             taken = np.array([-1] + [0] * (len(sample) - 1))
             return recall(recent, self._flatten(sample), taken, np.zeros(len(sample)))
 
-        control = plan.method is None or plan.method.control
+        control = named is None or named.control
         if control and off_policy:
             raise InputError("Importance ratios are for prediction. For control from others' actions, use q.")
         self._design = design = assembly.make_design(
             plan, observation_space, self._actions, control, None, explore
         )
-        chosen: Method = (plan.method or defaults.control_method(design)).replace(**settings)
+        chosen = (named or defaults.control_method(design)).replace(**settings)
         given = given_policy()
         self._task = assembly.make_task(
             plan.replace(method=chosen), design, None, given, off_policy=off_policy

@@ -1,6 +1,6 @@
 """The incremental methods, as users name and set them. Each builds its compiled rule."""
 
-from typing import Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator
@@ -9,13 +9,14 @@ from valuefn.core.schedules import Schedule, Scheduled, ScheduledShare, as_sched
 from valuefn.core.settings import Count, NonNegative, Positive, parse_pairs
 from valuefn.errors import InputError
 from valuefn.features.sparse import sparse
-from valuefn.methods.base import Method, S
+from valuefn.methods.base import S
 from valuefn.methods.fitting import BatchEngine, LeastSquares, PolicyIteration
-from valuefn.methods.networks import AnyFunction, NetworkedControl
+from valuefn.methods.networks import NetworkControl, NetworkMethod
+from valuefn.methods.online import Alpha, Bootstrap, Control, Incremental, OnlineMethod
 from valuefn.online import gradient, returns, traces
 from valuefn.online.double import Double, StepSizes
 from valuefn.online.recursive import Recursive
-from valuefn.online.rule import Alpha, Rule, Task, step_size
+from valuefn.online.rule import Rule, Task, step_size
 
 MOST_RECURSIVE = 4096
 _ONE = as_schedule(1).ramp()
@@ -40,74 +41,49 @@ def _as_mixture(given: Any) -> Any:
 
 Length = Annotated[Scheduled, AfterValidator(_at_least_one)]
 Mixture = Annotated[dict[Count, Positive], BeforeValidator(_as_mixture)]
+TraceKind = Literal["true-online", "accumulating", "replacing"]
 
 
-class Incremental(Method, kw_only=True):
-    """A method that updates its weights as experience arrives. Subclass it to add one."""
-
-    alpha: Alpha | None = None
-    initial: float | None = None
-    """The value that every state starts with."""
-
-    def rule(self, task: Task) -> Rule:
-        """The compiled rule, once every choice is made."""
-        raise NotImplementedError
-
-    def solve_values(self, engine: BatchEngine[S]) -> S:
-        return engine.incremental(self)
+def _check_n_or_lam(method: "TD | TDControl") -> None:
+    if method.n is not None and (method.lam is not None or method.trace is not None):
+        raise ValueError("n-step returns have neither lam nor a trace. Give n or lam, not both")
 
 
-class Control(Incremental, kw_only=True):
-    """A method that acts ε-greedily on its own action values."""
-
-    control: ClassVar[bool] = True
-    target: ClassVar[str] = "sampled"
-    epsilon: ScheduledShare | None = None
-
-
-class _Bootstrapping(Incremental, AnyFunction):
-    lam: ScheduledShare | None = None
-    n: Length | None = None
-    trace: Literal["true-online", "accumulating", "replacing"] | None = None
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.n is not None and (self.lam is not None or self.trace is not None):
-            raise ValueError("n-step returns have neither lam nor a trace. Give n or lam, not both")
-
-    def fill(self, **defaults: Any) -> Any:
-        return super().fill(**defaults | ({"lam": None, "trace": None} if self.n else {}))
-
-    def rule(self, task: Task) -> Rule:
-        self.check_linear()
-        alpha = step_size(self.alpha, task)
-        if self.n:
-            return returns.NStep(returns.backlog(alpha, task, int(self.n.largest)), self.n.ramp())
-        assert self.lam
-        corrected = task.off_policy or task.weighted
-        if corrected and self.trace not in (None, "accumulating"):
-            raise InputError(f"Off-policy or weighted updates need trace=accumulating, not {self.trace}.")
-        if corrected or self.trace in ("accumulating", "replacing"):
-            return traces.Trace(alpha, self.lam.ramp(), self.trace == "replacing")
-        return traces.TrueOnline(alpha, self.lam.ramp(), np.zeros(1))
+def _td_rule(method: "TD | TDControl", task: Task) -> Rule:
+    method.check_linear()
+    alpha = step_size(method.alpha, task)
+    if method.n:
+        return returns.NStep(returns.backlog(alpha, task, int(method.n.largest)), method.n.ramp())
+    assert method.lam
+    if task.corrected and method.trace not in (None, "accumulating"):
+        raise InputError(f"Off-policy or weighted updates need trace=accumulating, not {method.trace}.")
+    if task.corrected or method.trace in ("accumulating", "replacing"):
+        return traces.Trace(alpha, method.lam.ramp(), method.trace == "replacing")
+    return traces.TrueOnline(alpha, method.lam.ramp(), np.zeros(1))
 
 
-class _Returning(Incremental, AnyFunction):
+def _mc_rule(method: "MC | MCControl", task: Task) -> Rule:
+    method.check_linear()
+    alpha = step_size(method.alpha, task)
+    if task.off_policy and not method.first_visit:
+        return traces.Trace(alpha, _ONE, False)
+    return returns.episodic(alpha, task, _ONE, {}, method.first_visit)
+
+
+def _gradient_td_rule(alpha: Alpha, beta: Alpha, task: Task, corrected: bool, regularised: bool) -> Rule:
+    alpha, beta = (step_size(size, task, by_visits=False) for size in (alpha, beta or alpha))
+    return gradient.TwoTimescale(alpha, beta, corrected, regularised, np.zeros(len(task.initial)), np.ones(1))
+
+
+class MC(NetworkMethod):
+    """Monte Carlo: move toward the return, on every visit or only the first."""
+
+    name: ClassVar[str] = "mc"
     episodic: ClassVar[bool] = True
     first_visit: bool = False
 
     def rule(self, task: Task) -> Rule:
-        self.check_linear()
-        alpha = step_size(self.alpha, task)
-        if task.off_policy and not self.first_visit:
-            return traces.Trace(alpha, _ONE, False)
-        return returns.episodic(alpha, task, _ONE, {}, self.first_visit)
-
-
-class MC(_Returning):
-    """Monte Carlo: move toward the return, on every visit or only the first."""
-
-    name: ClassVar[str] = "mc"
+        return _mc_rule(self, task)
 
     def solve_values(self, engine: BatchEngine[S]) -> S:
         """The mean returns are solved for, unless a setting or a network asks for updates."""
@@ -117,13 +93,26 @@ class MC(_Returning):
         return engine.least_squares(self.name, LeastSquares([1.0], first_visit=self.first_visit))
 
 
-class TD(_Bootstrapping):
+class TD(NetworkMethod):
     """TD(λ), or n-step TD."""
 
     name: ClassVar[str] = "td"
+    lam: ScheduledShare | None = None
+    n: Length | None = None
+    trace: TraceKind | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_n_or_lam(self)
+
+    def fill(self, **defaults: Any) -> Self:
+        return super().fill(**defaults | ({"lam": None, "trace": None} if self.n else {}))
+
+    def rule(self, task: Task) -> Rule:
+        return _td_rule(self, task)
 
 
-class LambdaReturn(Incremental, AnyFunction):
+class LambdaReturn(NetworkMethod):
     """The forward view, applied at each episode's end.
 
     `mixture` replaces the λ-return with shares of n-step returns: `{2: 0.5, 4: 0.5}`, or `2:0.5/4:0.5`.
@@ -139,7 +128,7 @@ class LambdaReturn(Incremental, AnyFunction):
         if self.mixture is not None and (self.lam is not None or abs(sum(self.mixture.values()) - 1) > 1e-6):
             raise ValueError("A mixture takes the place of lam, and its shares must sum to 1")
 
-    def fill(self, **defaults: Any) -> Any:
+    def fill(self, **defaults: Any) -> Self:
         return super().fill(**defaults | ({"lam": None} if self.mixture else {}))
 
     def rule(self, task: Task) -> Rule:
@@ -148,7 +137,7 @@ class LambdaReturn(Incremental, AnyFunction):
         return returns.episodic(step_size(self.alpha, task), task, lam, self.mixture or {}, False)
 
 
-class LSTD(Method):
+class LSTD(OnlineMethod):
     """Least-squares TD(λ). Under `train` it is recursive, and `ridge` must be positive."""
 
     name: ClassVar[str] = "lstd"
@@ -174,7 +163,7 @@ class LSTD(Method):
         return Recursive(self.lam.ramp(), np.eye(size) / self.ridge, np.zeros(size), np.zeros(size))
 
 
-class ResidualGradient(Incremental, AnyFunction):
+class ResidualGradient(NetworkMethod):
     """Descends the mean squared TD error."""
 
     name: ClassVar[str] = "residual-gradient"
@@ -200,37 +189,33 @@ class BellmanError(Incremental):
         return gradient.Resampled(alpha, task.gamma, task.senses, sparse(task.most_active))
 
 
-class _GradientTD(Incremental):
-    corrected: ClassVar[bool] = True
-    regularised: ClassVar[bool] = False
-
-    def rule(self, task: Task) -> Rule:
-        sizes = self.alpha, getattr(self, "beta", None) or self.alpha
-        alpha, beta = (step_size(size, task, by_visits=False) for size in sizes)
-        h = np.zeros(len(task.initial))
-        return gradient.TwoTimescale(alpha, beta, self.corrected, self.regularised, h, np.ones(1))
-
-
-class GTD2(_GradientTD):
+class GTD2(Incremental):
     """Descends the projected Bellman error. `beta`, the second step size, is `alpha` unless given."""
 
     name: ClassVar[str] = "gtd2"
-    corrected: ClassVar[bool] = False
     beta: Scheduled | None = None
 
+    def rule(self, task: Task) -> Rule:
+        return _gradient_td_rule(self.alpha, self.beta, task, corrected=False, regularised=False)
 
-class TDC(_GradientTD):
+
+class TDC(Incremental):
     """TD with a gradient correction. `beta`, the second step size, is `alpha` unless given."""
 
     name: ClassVar[str] = "tdc"
     beta: Scheduled | None = None
 
+    def rule(self, task: Task) -> Rule:
+        return _gradient_td_rule(self.alpha, self.beta, task, corrected=True, regularised=False)
 
-class TDRC(_GradientTD):
+
+class TDRC(Incremental):
     """TDC with a regularised correction, and a single step size."""
 
     name: ClassVar[str] = "tdrc"
-    regularised: ClassVar[bool] = True
+
+    def rule(self, task: Task) -> Rule:
+        return _gradient_td_rule(self.alpha, self.alpha, task, corrected=True, regularised=True)
 
 
 class Emphatic(Incremental):
@@ -244,31 +229,53 @@ class Emphatic(Incremental):
         return traces.Emphasis(step_size(self.alpha, task), self.lam.ramp(), np.zeros(1))
 
 
-class MCControl(_Returning, Control, NetworkedControl):
+class MCControl(NetworkControl):
     """Monte Carlo control."""
 
     name: ClassVar[str] = "mc-control"
+    episodic: ClassVar[bool] = True
+    first_visit: bool = False
+
+    def rule(self, task: Task) -> Rule:
+        return _mc_rule(self, task)
 
 
-class Sarsa(_Bootstrapping, Control, NetworkedControl):
+class TDControl(NetworkControl):
+    """TD(λ) or n-step TD on action values. Its subclasses differ only in their `bootstrap`."""
+
+    lam: ScheduledShare | None = None
+    n: Length | None = None
+    trace: TraceKind | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        _check_n_or_lam(self)
+
+    def fill(self, **defaults: Any) -> Self:
+        return super().fill(**defaults | ({"lam": None, "trace": None} if self.n else {}))
+
+    def rule(self, task: Task) -> Rule:
+        return _td_rule(self, task)
+
+
+class Sarsa(TDControl):
     """Sarsa(λ), or n-step Sarsa: learns the value of the policy that it follows."""
 
     name: ClassVar[str] = "sarsa"
 
 
-class ExpectedSarsa(_Bootstrapping, Control, NetworkedControl):
+class ExpectedSarsa(TDControl):
     """Sarsa that averages over the next action."""
 
     name: ClassVar[str] = "expected-sarsa"
-    target: ClassVar[str] = "expected"
+    bootstrap: ClassVar[Bootstrap] = "expected"
 
 
-class Q(_Bootstrapping, Control, NetworkedControl):
+class Q(TDControl):
     """Q-learning. As in Watkins's Q(λ), an exploratory action cuts the trace, or the n-step return."""
 
     name: ClassVar[str] = "q"
-    target: ClassVar[str] = "greedy"
-    greedy_returns: ClassVar[bool] = True
+    bootstrap: ClassVar[Bootstrap] = "greedy"
 
     def solve(self, engine: BatchEngine[S]) -> S:
         """Over a log, it is Q-learning with replay."""
@@ -281,7 +288,7 @@ class DoubleQ(Control):
     """Double Q-learning."""
 
     name: ClassVar[str] = "double-q"
-    target: ClassVar[str] = "greedy"
+    bootstrap: ClassVar[Bootstrap] = "greedy"
 
     def rule(self, task: Task) -> Rule:
         if task.senses is None:

@@ -1,17 +1,16 @@
 """What an update rule is given, and what it must do."""
 
-import re
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from pydantic import BeforeValidator
 
 from valuefn.compiled import part
 from valuefn.core.arrays import Floats
 from valuefn.core.schedules import Ramp, Schedule, as_schedule
 from valuefn.errors import InputError
 from valuefn.features.sparse import Sparse
+from valuefn.methods.online import Alpha
 from valuefn.online.weights import Weights
 
 
@@ -64,16 +63,10 @@ class Task:
     senses: Any = None
     """Under `train`, the `Senses` of the agent."""
 
-
-_BY_VISITS = re.compile(r"(\d+\.?\d*)/N(?:\^(1|1\.0*|0?\.\d+))?", re.IGNORECASE)
-
-
-def _as_step_size(given: Any) -> Schedule | str:
-    return given.upper() if isinstance(given, str) and _BY_VISITS.fullmatch(given) else as_schedule(given)
-
-
-Alpha = Annotated[Any, BeforeValidator(_as_step_size)]
-"""A schedule; or `1/N` or `5/N^0.7`, at most 1, where N counts the updates in which a feature was active."""
+    @property
+    def corrected(self) -> bool:
+        """Whether updates are reweighted, by a ratio or an interest."""
+        return self.off_policy or self.weighted
 
 
 @part

@@ -35,13 +35,10 @@ class LinearTrainer:
 
         `stored` is a checkpoint about to be restored.
         """
-        assembly.check_incremental(plan)
         self.source, mdp = source, source.mdp
-        predicts = plan.policy is not None or plan.behaviour is not None
-        if plan.method is None and (predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None))):
-            plan = plan.replace(method=methods.TD(**settings))
         plan = plan.fill(gamma=source.gamma)
-        control = plan.method is None or plan.method.control
+        named = assembly.linear_method(plan)
+        control = named is None or named.control
         self.experience = experience = Experience(plan, source, control)
         if experience.in_python and plan.memory and plan.memory.actions:
             raise InputError("Memory of actions needs a policy that is uniform or a table.")
@@ -50,7 +47,7 @@ class LinearTrainer:
         self.design = design = assembly.make_design(
             plan, space, experience.actions, control, mdp, self._typical
         )
-        method = plan.method or defaults.control_method(design).replace(**settings)
+        method = named or defaults.control_method(design).replace(**settings)
         self.task = task = assembly.make_task(
             plan.replace(method=method),
             design,
