@@ -1,71 +1,89 @@
-"""The flags that commands share, and how they combine with a settings file."""
+"""Every flag that commands share, under the name of its Python keyword, and the groups in which they go."""
 
-import tomllib
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Any
 
-from typer import Argument, Option
 
-from valuefn.errors import InputError
+@dataclass(frozen=True)
+class Flag:
+    metavar: str | None
+    help: str
+    kind: Any = str
+    default: Any = None
+    """None leaves the choice to the Python function, and `...` makes the flag required."""
+    spelling: str | None = None
+    """If it is not the keyword with hyphens."""
+
+
+@dataclass(frozen=True)
+class Positional(Flag):
+    default: Any = ...
+
+
+LEARNING = "method features steps episodes alpha gamma lam n epsilon trace form memory policy behaviour"
+COLUMNS = "episode time state reward time_to_go terminal action propensity"
+FILE_FORMAT = "sep decimal dates encoding header sheet repeats case"
+SETTINGS = "pairs config overwrite"
 
 _SCHEDULE = "or a schedule START..END@STEPS"
-
-Env = Annotated[str, Argument(metavar="ENV", help="A Gymnasium id, module:Id, or an MDP file.")]
-Run = Annotated[Path, Argument(metavar="DIR", help="A run folder.")]
-EnvArg = Annotated[list[str] | None, Option(metavar="KEY=VALUE", help="An option for the environment.")]
-Method = Annotated[
-    str | None, Option(metavar="NAME[:KEY=VALUE,...]", help="How to learn, such as sarsa or td.")
-]
-Features = Annotated[
-    str | None,
-    Option(metavar="KIND[:KEY=VALUE,...]", help="Such as tiles:tilings=8,tiles=8. Join kinds with +."),
-]
-Alpha = Annotated[str | None, Option(metavar="X", help=f"The step size: a number, 1/N, {_SCHEDULE}.")]
-Gamma = Annotated[float | None, Option(metavar="X", help="The discount, from 0 to 1.")]
-Lam = Annotated[str | None, Option(metavar="X", help="λ: 0 bootstraps after one step, and 1 is Monte Carlo.")]
-N = Annotated[str | None, Option("--n", metavar="N", help="Use n-step returns.")]
-Epsilon = Annotated[str | None, Option(metavar="X", help=f"The chance of a random action, {_SCHEDULE}.")]
-Steps = Annotated[str | None, Option(metavar="N", help="How many steps to learn from in all.")]
-Episodes = Annotated[int | None, Option(metavar="N", help="Stop after so many episodes in all.")]
-Trace = Annotated[str | None, Option(metavar="KIND", help="true-online, accumulating or replacing.")]
-Form = Annotated[str | None, Option(metavar="KIND", help="Of the action values: action-out or action-in.")]
-Memory = Annotated[
-    str | None, Option(metavar="KEY=VALUE,...", help="Of the past, such as stack=4,actions=1.")
-]
-_POLICY = "uniform, a run folder, a .json table, or module:function"
-Policy = Annotated[str | None, Option(metavar="WHICH", help=f"The policy: {_POLICY}.")]
-Behaviour = Annotated[str | None, Option(metavar="WHICH", help="The policy to follow, if it is another.")]
-OnPolicy = Annotated[bool | None, Option("--on-policy", help="Drop the problem's behaviour and weighting.")]
-CheckpointEvery = Annotated[str | None, Option(metavar="STEPS", help="How often to save. [default: 10 s]")]
-Workers = Annotated[int | None, Option(metavar="N", help="How many processes. [default: one a core]")]
-Ray = Annotated[str | None, Option(metavar="ADDRESS", help="Use this Ray cluster, or start a `local` one.")]
-Seed = Annotated[int | None, Option(metavar="N", help="The seed that decides everything random.")]
-Preset = Annotated[str | None, Option(metavar="NAME", help="A published set of settings, such as nature.")]
-Set = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Any other setting, by name.")]
-Config = Annotated[Path | None, Option(metavar="FILE.toml", help="Settings by name. Flags win over them.")]
-Overwrite = Annotated[bool, Option("--overwrite", help="Replace what --out already holds.")]
-Trust = Annotated[bool | None, Option("--trust", help="Import the modules that someone else's folder names.")]
-Json = Annotated[bool, Option("--json", help="Print the result as one JSON object.")]
-
-
-def given(arguments: dict[str, Any], *but: str) -> dict[str, Any]:
-    """What `gather` makes of a command's own `locals()`, but for the names that it handles itself."""
-    flags = {name: value for name, value in arguments.items() if name not in ("as_json", *but)}
-    flags |= {name: ",".join(flags[name]) for name in ("episode", "state") if flags.get(name)}  # they repeat
-    return gather(flags.pop("config", None), flags.pop("pairs", None), **flags)
-
-
-def gather(config: Path | None, pairs: list[str] | None, **flags: Any) -> dict[str, Any]:
-    """Keyword arguments for the Python API: the file's, then those of --set, then the flags given."""
-    from valuefn.core.settings import parse_pairs, parse_value
-
-    try:
-        stored = tomllib.loads(config.read_text(encoding="utf-8-sig")) if config else {}
-    except (OSError, ValueError) as error:
-        raise InputError(f"Cannot read {config} as TOML in UTF-8: {error}.") from error
-    named = {key.lower().replace("-", "_"): v for key, v in (stored | parse_pairs(pairs or [])).items()}
-    for name in flags.keys() & {"steps", "n", "checkpoint_every"}:  # so that 1e6 is a number
-        flags[name] = flags[name] and parse_value(flags[name])
-    if env_args := parse_pairs(flags.pop("env_arg", None) or []):
-        flags["env_args"] = named.get("env_args", {}) | env_args
-    return named | {name: value for name, value in flags.items() if value is not None}
+_LOGS = "CSV, Excel, Parquet, JSON Lines, XES or .npz files, a folder, a glob, or minari:ID."
+FLAGS = {
+    "env": Positional("ENV", "A Gymnasium id, module:Id, or an MDP file."),
+    "run": Positional("DIR", "A run folder.", Path),
+    "log": Positional("LOG", _LOGS, list[str]),
+    # How to learn
+    "env_arg": Flag("KEY=VALUE", "An option for the environment.", list[str]),
+    "method": Flag("NAME[:KEY=VALUE,...]", "How to learn, such as sarsa or td."),
+    "features": Flag("KIND[:KEY=VALUE,...]", "Such as tiles:tilings=8,tiles=8. Join kinds with +."),
+    "alpha": Flag("X", f"The step size: a number, 1/N, {_SCHEDULE}."),
+    "gamma": Flag("X", "The discount, from 0 to 1.", float),
+    "lam": Flag("X", "λ: 0 bootstraps after one step, and 1 is Monte Carlo."),
+    "n": Flag("N", "Use n-step returns."),
+    "epsilon": Flag("X", f"The chance of a random action, {_SCHEDULE}."),
+    "steps": Flag("N", "How many steps to learn from in all."),
+    "episodes": Flag("N", "Stop after so many episodes in all.", int),
+    "trace": Flag("KIND", "true-online, accumulating or replacing."),
+    "form": Flag("KIND", "Of the action values: action-out or action-in."),
+    "memory": Flag("KEY=VALUE,...", "Of the past, such as stack=4,actions=1."),
+    "policy": Flag("WHICH", "The policy: uniform, a run folder, a .json table, or module:function."),
+    "behaviour": Flag("WHICH", "The policy to follow, if it is another."),
+    "on_policy": Flag(None, "Drop the problem's behaviour and weighting.", bool),
+    "seed": Flag("N", "The seed that decides everything random.", int),
+    "preset": Flag("NAME", "A published set of settings, such as nature."),
+    "pairs": Flag("KEY=VALUE", "Any other setting, by name.", list[str], spelling="--set"),
+    "config": Flag("FILE.toml", "Settings by name. Flags win over them.", Path),
+    # What a log's columns mean
+    "episode": Flag("COL[,COL]", "The columns that the rows of one episode share.", list[str]),
+    "time": Flag("COL", "The column that orders the rows: dates or numbers."),
+    "state": Flag(
+        "COL[,COL]", "What is known at a row. Also @step, @elapsed, and positions such as 3-26.", list[str]
+    ),
+    "reward": Flag("COL", "Predict the sum of this column that is still to come."),
+    "time_to_go": Flag("UNIT", "Predict the time left, such as in days, hours or steps."),
+    "terminal": Flag("COL[=VALUE]", "An episode has finished if its last row matches."),
+    "end_at": Flag("last|first", "With first, the first match of --terminal ends an episode."),
+    "truncated": Flag("COL", "A flag that marks where an episode was cut short."),
+    "next_state": Flag("COL[,COL]", "The next state. Columns named next_* are found unasked."),
+    "reward_on": Flag("WHEN", "Whether a row's reward is earned on leaving it, or on arrival."),
+    "categorical": Flag("COL[,COL]", "State columns whose numbers are mere labels."),
+    "action": Flag("COL", "The action taken at a row."),
+    "propensity": Flag("COL", "The probability with which that action was taken."),
+    "goal": Flag("max|min", "Whether a policy should earn much or little. [default: max]"),
+    # How a log's file is written
+    "sep": Flag("CHAR", "The separator, or tab or space, if it is not found."),
+    "decimal": Flag("CHAR", "The decimal mark, . or , where the file leaves it open."),
+    "dates": Flag("HOW", "day-first, month-first, excel, epoch-seconds, number, or a strptime format."),
+    "encoding": Flag("NAME", "The file's encoding, if not UTF-8, UTF-16 or Windows-1252."),
+    "header": Flag(None, "Whether the file names its columns.", bool, spelling="--header/--no-header"),
+    "sheet": Flag("NAME[,NAME]", "The sheets of a workbook that hold the log."),
+    "repeats": Flag("keep|drop", "Whether rows that repeat others are separate events."),
+    "case": Flag("keep|ignore", "Whether letter case tells labels apart."),
+    # Where it runs, and what it writes
+    "workers": Flag("N", "How many processes. [default: one a core]", int),
+    "ray": Flag("ADDRESS", "Use this Ray cluster, or start a `local` one."),
+    "checkpoint_every": Flag("STEPS", "How often to save. [default: 10 s]"),
+    "overwrite": Flag(None, "Replace what --out already holds.", bool, False),
+    "trust": Flag(None, "Import the modules that someone else's folder names.", bool),
+    "json": Flag(None, "Print the result as one JSON object.", bool, False),
+}

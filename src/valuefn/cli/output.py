@@ -5,12 +5,12 @@ import io
 import json
 import sys
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 import typer
 
+Output = tuple[dict[str, Any], str]
+"""A command's result, for --json and in words."""
 EXIT_STATUS = {"finished": 0, "refuted": 1, "bad input": 2, "diverged": 3, "interrupted": 130}
 _SPELLINGS = {"α": "alpha", "γ": "gamma", "δ": "delta", "ε": "epsilon", "λ": "lambda", "–": "-", "−": "-"}
 
@@ -28,13 +28,6 @@ def _spell(error: UnicodeError) -> tuple[str, int]:
     assert isinstance(error, UnicodeEncodeError)
     lacking = error.object[error.start : error.end]
     return "".join(_SPELLINGS.get(char) or ascii(char)[1:-1] for char in lacking), error.end
-
-
-@contextmanager
-def working() -> Iterator[None]:
-    """Send to standard error whatever an environment or a library prints meanwhile."""
-    with redirect_stdout(sys.stderr):
-        yield
 
 
 def finish(result: dict[str, Any], text: str, as_json: bool) -> None:

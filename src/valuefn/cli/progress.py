@@ -8,7 +8,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from valuefn.cli.output import finish, working
+from valuefn.cli.output import Output
 
 if TYPE_CHECKING:
     from valuefn.api.driver import History
@@ -43,13 +43,13 @@ def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
 
 
-def run_training(start: "Callable[[Watcher], Run]", as_json: bool) -> None:
-    """Run `train` or `resume` with its progress shown, draw its picture, and print how it ended."""
+def run_training(start: "Callable[[Watcher], Run]") -> Output:
+    """Run `train` or `resume` with its progress shown, and draw its picture."""
     from valuefn.api.train import Interrupted
     from valuefn.store.folder import PICTURE
     from valuefn.store.inventory import offer
 
-    with working(), meter("Learning") as show:
+    with meter("Learning") as show:
         announced = False
 
         def watch(plan: "Plan", tally: "Tally", history: "History") -> None:
@@ -72,19 +72,17 @@ def run_training(start: "Callable[[Watcher], Run]", as_json: bool) -> None:
 
         drawn = offer(run.path / PICTURE, draw(run.model, run.curve))
         hint = f"The model{f', curve.csv and {PICTURE}' if drawn else ' and curve.csv'} are in {run.path}"
-    finish(run.to_json(), f"{run}\n{hint}", as_json)
+    return run.to_json(), f"{run}\n{hint}"
 
 
-def run_study(start: "Callable[[Progress], Study]", folder: Path, as_json: bool) -> None:
-    """Run or resume a study with its progress shown, write its report, and print its table."""
+def run_study(start: "Callable[[Progress], Study]", folder: Path) -> Output:
+    """Run or resume a study with its progress shown, and write its report."""
     try:
-        with working(), meter("Runs") as show:
+        with meter("Runs") as show:
             study = start(lambda done, total: show(done, total, ""))
     except KeyboardInterrupt:
-        finish({"status": "interrupted"}, f"Interrupted. {_how_to_resume(folder)}", as_json)
-    finish(
-        study.to_json(), f"{study}\nThe table is in {folder / 'results.csv'}. {add_report(folder)}", as_json
-    )
+        return {"status": "interrupted"}, f"Interrupted. {_how_to_resume(folder)}"
+    return study.to_json(), f"{study}\nThe table is in {folder / 'results.csv'}. {add_report(folder)}"
 
 
 def add_report(folder: Path) -> str:

@@ -1,1 +1,1 @@
-"""One module a command. Each defines `command` and imports the library inside it, so help is instant."""
+"""One module a command. Each defines `command`. The library is imported on first use, so help is instant."""

@@ -1,33 +1,21 @@
 from pathlib import Path
-from typing import Annotated
 
-from typer import Argument, Option
-
-from valuefn.cli import flags
-from valuefn.cli.output import finish, working
+import valuefn
+from valuefn.cli.command import Given, takes
+from valuefn.cli.flags import Flag, Positional
+from valuefn.cli.output import Output
 from valuefn.cli.progress import add_report
 
 _PROBLEM = "An MDP file, a toy-text or textbook id, or the folder of a certainty-equivalence fit."
 
 
-def command(
-    problem: Annotated[str, Argument(metavar="ENV", help=_PROBLEM)],
-    features: flags.Features = None,
-    gamma: flags.Gamma = None,
-    lam: Annotated[float | None, Option(metavar="X", help="The λ of TD(λ). [default: 0]")] = None,
-    policy: flags.Policy = None,
-    behaviour: flags.Behaviour = None,
-    on_policy: flags.OnPolicy = None,
-    env_arg: flags.EnvArg = None,
-    out: Annotated[Path | None, Option(metavar="DIR", help="Also write the result and its report.")] = None,
-    overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-) -> None:
+@takes(
+    "problem features gamma lam policy behaviour on_policy env_arg out overwrite",
+    problem=Positional("ENV", _PROBLEM),
+    lam=Flag("X", "The λ of TD(λ). [default: 0]", float),
+    out=Flag("DIR", "Also write the result and its report.", Path),
+)
+def command(given: Given) -> Output:
     """Find exact values, fixed points and stability."""
-    given = flags.given(locals())
-    from valuefn.api.analyze import analyze
-
-    with working():
-        analysis = analyze(**given)
-    text = f"{analysis}\n\n{add_report(out)}" if out else str(analysis)
-    finish(analysis.to_json(), text, as_json)
+    analysis = valuefn.analyze(**given)
+    return analysis.to_json(), str(analysis) + (f"\n\n{add_report(given['out'])}" if "out" in given else "")

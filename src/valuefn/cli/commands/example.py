@@ -1,26 +1,21 @@
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import valuefn
+from valuefn.cli.command import Given, takes
+from valuefn.cli.flags import Flag
+from valuefn.cli.output import Output
 
-from valuefn.cli import flags
-from valuefn.cli.output import finish
 
-
-def command(
-    out: Annotated[Path, Option(metavar="LOG", help="A .csv, .tsv, .parquet or .jsonl file to write.")],
-    overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-) -> None:
+@takes("out overwrite", out=Flag("LOG", "A .csv, .tsv, .parquet or .jsonl file to write.", Path, ...))
+def command(given: Given) -> Output:
     """Write a made-up log of support tickets, to try fit on."""
-    from valuefn.logs.example import example_log
     from valuefn.logs.settings import Spelling
     from valuefn.logs.sources import open_source
     from valuefn.logs.write import check_format, write_rows
     from valuefn.store.files import claim_file
 
-    check_format(out)
-    path, log = claim_file(out, overwrite), example_log()
+    check_format(given["out"])
+    path, log = claim_file(given["out"], given["overwrite"]), valuefn.example_log()
     with open_source(log, Spelling(), ()) as source:
         write_rows(source, {}, path, [len(log)])
-    finish({"rows": len(log)}, f"Wrote {len(log):,} events of made-up tickets to {out}.", as_json)
+    return {"rows": len(log)}, f"Wrote {len(log):,} events of made-up tickets to {path}."

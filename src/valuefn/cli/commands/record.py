@@ -1,31 +1,20 @@
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
+import valuefn
+from valuefn.cli.command import Given, takes
+from valuefn.cli.flags import Flag
+from valuefn.cli.output import Output
 
-from valuefn.cli import flags
-from valuefn.cli.output import finish, working
 
-
-def command(
-    env: flags.Env,
-    out: Annotated[Path, Option(metavar="LOG", help="The file to write: .csv, .tsv or .parquet.")],
-    episodes: Annotated[int | None, Option(metavar="N", help="How many to play. [default: 100]")] = None,
-    steps: Annotated[str | None, Option(metavar="N", help="Stop after so many rows.")] = None,
-    policy: flags.Policy = None,
-    epsilon: Annotated[
-        float | None, Option(metavar="X", help="The chance of a random action instead.")
-    ] = None,
-    seed: flags.Seed = None,
-    env_arg: flags.EnvArg = None,
-    overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-) -> None:
+@takes(
+    "env out episodes steps policy epsilon seed env_arg overwrite",
+    out=Flag("LOG", "The file to write: .csv, .tsv or .parquet.", Path, ...),
+    episodes=Flag("N", "How many to play. [default: 100]", int),
+    steps=Flag("N", "Stop after so many rows."),
+    epsilon=Flag("X", "The chance of a random action instead.", float),
+)
+def command(given: Given) -> Output:
     """Write a log of a policy's episodes."""
-    given = flags.given(locals())
-    from valuefn.api.record import record
-
-    with working():
-        log = record(**given)
+    log = valuefn.record(**given)
     text = f"Wrote {log.rows:,} rows of {log.episodes:,} episodes to {log.path}. State: {','.join(log.state)}"
-    finish(vars(log), text, as_json)
+    return vars(log), text

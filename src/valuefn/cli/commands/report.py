@@ -1,10 +1,10 @@
-from valuefn.cli import flags
-from valuefn.cli.output import finish
+import valuefn
+from valuefn.cli.command import Given, takes
+from valuefn.cli.output import Output
 
 
-def command(run: flags.Run, as_json: flags.Json = False) -> None:
+@takes("run")
+def command(given: Given) -> Output:
     """Write a run's report: one self-contained HTML page."""
-    from valuefn.report.build import write_report
-
-    path = write_report(run)
-    finish({"path": path}, f"Wrote {path}", as_json)
+    path = valuefn.write_report(**given)
+    return {"path": path}, f"Wrote {path}"

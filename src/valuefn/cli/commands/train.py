@@ -1,53 +1,26 @@
 import itertools
 import re
 from pathlib import Path
-from typing import Annotated
 
-from typer import Option
-
-from valuefn.cli import flags
+import valuefn
+from valuefn.cli.command import Given, takes
+from valuefn.cli.flags import LEARNING, SETTINGS, Flag
+from valuefn.cli.output import Output
 from valuefn.cli.progress import run_training
 
 
-def command(
-    env: flags.Env,
-    out: Annotated[Path | None, Option(metavar="DIR", help="The run folder. [default: runs/ENV]")] = None,
-    method: flags.Method = None,
-    features: flags.Features = None,
-    steps: flags.Steps = None,
-    episodes: flags.Episodes = None,
-    alpha: flags.Alpha = None,
-    gamma: flags.Gamma = None,
-    lam: flags.Lam = None,
-    n: flags.N = None,
-    epsilon: flags.Epsilon = None,
-    trace: flags.Trace = None,
-    form: flags.Form = None,
-    memory: flags.Memory = None,
-    policy: flags.Policy = None,
-    behaviour: flags.Behaviour = None,
-    on_policy: flags.OnPolicy = None,
-    seed: flags.Seed = None,
-    env_arg: flags.EnvArg = None,
-    preset: flags.Preset = None,
-    checkpoint_every: flags.CheckpointEvery = None,
-    tensorboard: Annotated[
-        bool | None, Option("--tensorboard", help="Log the curve for TensorBoard.")
-    ] = None,
-    pairs: flags.Set = None,
-    config: flags.Config = None,
-    overwrite: flags.Overwrite = False,
-    as_json: flags.Json = False,
-) -> None:
+@takes(
+    f"env out {LEARNING} on_policy seed env_arg preset checkpoint_every tensorboard {SETTINGS}",
+    out=Flag("DIR", "The run folder. [default: runs/ENV]", Path),
+    tensorboard=Flag(None, "Log the curve for TensorBoard.", bool),
+)
+def command(given: Given) -> Output:
     """Learn from an environment.
 
     Whatever is left out is chosen to suit it, printed, and stored with the run.
     """
-    given = flags.given(locals(), "env")
-    from valuefn.api.train import train
-
-    given.setdefault("out", _free_folder(env))
-    run_training(lambda watch: train(env, watch=watch, **given), as_json)
+    given.setdefault("out", _free_folder(given["env"]))
+    return run_training(lambda watch: valuefn.train(watch=watch, **given))
 
 
 def _free_folder(env: str) -> Path:
