@@ -13,7 +13,7 @@ from toys import ENVIRONMENT, command, random_mdp, valuefn_json
 import valuefn as vf
 from valuefn.core.intervals import resampled
 from valuefn.core.seeds import derive
-from valuefn.parallel.pool import loopback_only
+from valuefn.parallel.ray_internals import loopback_only
 from valuefn.study.grid import apply, values_of
 
 WALK = "valuefn/RandomWalk19-v0"

@@ -6,38 +6,37 @@ allocate nothing, which spares the inner loops all reference counting.
 """
 
 import functools
+import hashlib
 import inspect
 import itertools
+import os
 import weakref
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
 import numpy as np
-from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, overload_method, register_jitable
+import platformdirs
+from numba.extending import register_jitable
 
-from valuefn.compile_cache import enable_caching
-from valuefn.compiled.numba_internals import PIECE, SHORT_LOOPS
+from valuefn.compiled import numba_internals
 from valuefn.core.arrays import Array, Arrays
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=type)
 
-_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True}
-_INLINE = {**_OPTIONS, "_nrt": False, "forceinline": True, "pipeline_class": PIECE}
 _foreign_parts: set[type] = set()
-_methods: set[str] = set()
 
 
 def inline(function: F) -> F:
     """Let kernels and parts call this function. From Python it stays an ordinary one."""
-    return cast(F, register_jitable(**_INLINE)(function))
+    return cast(F, register_jitable(**numba_internals.INLINE)(function))
 
 
 def vectorised(function: F) -> F:
     """Like `inline`, for a long loop, which is optimised on its own."""
-    return cast(F, register_jitable(**_OPTIONS, _nrt=False)(function))
+    return cast(F, register_jitable(**numba_internals.NO_ALLOCATION)(function))
 
 
 def part(cls: T) -> T:
@@ -46,36 +45,8 @@ def part(cls: T) -> T:
         _foreign_parts.add(cls)
     for name, member in vars(cls).items():
         if inspect.isfunction(member) and not name.startswith("_"):
-            _declare_method(name, member)
+            numba_internals.declare_method(name, member)
     return cls
-
-
-def _overload_name(name: str, method: Any) -> str:
-    """Numba gives a method's name one signature, so each number of arguments has a name of its own."""
-    return f"{name}/{method.__code__.co_argcount}"
-
-
-def _declare_method(name: str, method: Any) -> None:
-    if (overload := _overload_name(name, method)) not in _methods:
-        _methods.add(overload)
-
-        @overload_method(numba.types.BaseTuple, overload, jit_options=_INLINE, strict=False)
-        @functools.wraps(method)
-        def choose(self: Any, *args: Any) -> Any:
-            return getattr(self.instance_class, name)
-
-
-@infer_getattr
-class _Methods(AttributeTemplate):
-    """Finds a part's method among the overloads."""
-
-    key = numba.types.BaseTuple
-
-    def generic_resolve(self, part: Any, name: str) -> Any:
-        method = getattr(getattr(part, "instance_class", None), name, None)
-        if inspect.isfunction(method):
-            return self.context.resolve_getattr(part, _overload_name(name, method))
-        return None
 
 
 def kernel(function: F, **options: Any) -> F:
@@ -83,9 +54,9 @@ def kernel(function: F, **options: Any) -> F:
 
     @functools.cache
     def dispatcher(cached: bool) -> Any:
-        compiled = numba.njit(**_OPTIONS, **options)(function)
-        if cached:
-            enable_caching(compiled)
+        compiled = numba.njit(**numba_internals.OPTIONS | options)(function)
+        if cached and (folder := _cache_folder()):
+            numba_internals.cache_in(folder, compiled)
         return compiled
 
     @functools.wraps(function)
@@ -103,7 +74,25 @@ def threaded_kernel(function: F) -> F:
 
 def stepping_kernel(function: F) -> F:
     """A kernel that allocates nothing, and whose inner loops are all short."""
-    return kernel(function, _nrt=False, pipeline_class=SHORT_LOOPS)
+    return kernel(function, **numba_internals.SHORT_LOOPS)
+
+
+@functools.cache
+def _cache_folder() -> Path | None:
+    """Where this exact source keeps its machine code, or None if nothing can be written.
+
+    Numba notices changes only in the file that defines a kernel, so the name is a hash of all the source.
+    """
+    digest = hashlib.sha256()
+    for path in sorted(Path(__file__).parents[1].rglob("*.py")):
+        digest.update(path.read_bytes())
+    root = os.environ.get("NUMBA_CACHE_DIR") or platformdirs.user_cache_dir("valuefn")
+    folder = Path(root, digest.hexdigest()[:16])
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError:
+        return None
+    return folder if os.access(folder, os.W_OK) else None
 
 
 def _is_foreign(value: Any) -> bool:

@@ -1,8 +1,7 @@
 """Adding a multiple of one short vector to another, in a few vector instructions.
 
 Numba vectorises long loops well. On short ones, its checks for overlap and remainders cost more than the
-work. This file is compiled into kernels, so it names `valuefn.compiled`, whose cache then follows its
-changes.
+work.
 """
 
 from typing import Any
@@ -29,8 +28,8 @@ def add_strip(_: Any, target: Any, at: Any, times: Any, source: Any, start: Any)
             return builder.bitcast(builder.gep(array.data, [arguments[argument + 1]]), vector.as_pointer())
 
         one = builder.insert_element(vector(ir.Undefined), arguments[2], ir.IntType(32)(0))
-        spread = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), STRIP)(None))
-        product = builder.fmul(spread, builder.load(place(3), align=8), flags=["contract"])
+        broadcast = builder.shuffle_vector(one, one, ir.VectorType(ir.IntType(32), STRIP)(None))
+        product = builder.fmul(broadcast, builder.load(place(3), align=8), flags=["contract"])
         total = builder.fadd(builder.load(place(0), align=8), product, flags=["contract"])
         builder.store(total, place(0), align=8)
 

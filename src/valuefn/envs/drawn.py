@@ -16,7 +16,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.envs.twins import HARMLESS, layers
+from valuefn.envs.gymnasium_internals import layers
+from valuefn.envs.twins import HARMLESS
 
 _COPIES = 12
 """So many copies miss a draw between two things once in 2,000 times."""

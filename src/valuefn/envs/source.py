@@ -11,6 +11,7 @@ from valuefn.core.settings import Natural, convert
 from valuefn.envs import textbook, twins
 from valuefn.envs.drawn import drawn_attribute
 from valuefn.envs.finite import FiniteEnv, finite_twin
+from valuefn.envs.gymnasium_internals import time_limit
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_mdp
 from valuefn.envs.protocol import with_masks
@@ -48,8 +49,7 @@ class Source:
         """An attribute that is drawn anew each time the environment is made. One instance is then kept."""
         self._probe = probe = self.open()
         self.observation_space, self.action_space = probe.observation_space, probe.action_space
-        timers = [layer for layer in twins.layers(probe) if isinstance(layer, gym.wrappers.TimeLimit)]
-        self.limit: int | None = min((timer._max_episode_steps for timer in timers), default=None)
+        self.limit = time_limit(probe)
         spec = probe.unwrapped.spec
         self.name: str = name or (spec.id if spec else type(probe.unwrapped).__name__)
         self.release(probe)

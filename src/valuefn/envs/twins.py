@@ -1,45 +1,17 @@
 """Recognising the environments that a compiled twin copies exactly."""
 
-import math
 from typing import Any
 
 import gymnasium as gym
 import numpy as np
 
 from valuefn.compiled.rng import make_rng
-from valuefn.envs import classic
 from valuefn.envs.finite import FiniteEnv
+from valuefn.envs.gymnasium_internals import CLASSIC, layers, toy_text_mdp
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Twin, percept
 
 HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
-# fmt: off
-_CLASSIC: dict[str, tuple[Any, int, dict[str, Any]]] = {
-    "classic_control.mountain_car.MountainCarEnv": (classic.MountainCar, 2, {
-        "min_position": -1.2, "max_position": 0.6, "max_speed": 0.07, "goal_position": 0.5,
-        "goal_velocity": 0, "force": 0.001, "gravity": 0.0025,
-    }),
-    "classic_control.cartpole.CartPoleEnv": (classic.CartPole, 4, {
-        "gravity": 9.8, "masspole": 0.1, "total_mass": 1.1, "length": 0.5, "polemass_length": 0.05,
-        "force_mag": 10.0, "tau": 0.02, "kinematics_integrator": "euler", "x_threshold": 2.4,
-        "theta_threshold_radians": 12 * 2 * math.pi / 360, "_sutton_barto_reward": False,
-    }),
-    "classic_control.acrobot.AcrobotEnv": (classic.Acrobot, 4, {
-        "dt": 0.2, "LINK_LENGTH_1": 1, "LINK_MASS_1": 1, "LINK_MASS_2": 1, "LINK_COM_POS_1": 0.5,
-        "LINK_COM_POS_2": 0.5, "LINK_MOI": 1, "MAX_VEL_1": 4 * math.pi, "MAX_VEL_2": 9 * math.pi,
-        "AVAIL_TORQUE": [-1, 0, 1], "torque_noise_max": 0, "book_or_nips": "book",
-    }),
-}
-"""For each class: its twin, the length of its state, and the attributes that the twin takes for granted."""
-_TOY_TEXT = (
-    "toy_text.frozen_lake.FrozenLakeEnv", "toy_text.cliffwalking.CliffWalkingEnv", "toy_text.taxi.TaxiEnv",
-)
-# fmt: on
-
-
-def layers(env: gym.Env[Any, Any]) -> list[Any]:
-    """The wrappers from the outside in, and then the environment itself."""
-    return [env, *layers(env.env)] if isinstance(env, gym.Wrapper) else [env]
 
 
 def _bare(env: gym.Env[Any, Any]) -> tuple[Any, str]:
@@ -53,9 +25,9 @@ def _bare(env: gym.Env[Any, Any]) -> tuple[Any, str]:
 
 def classic_twin(env: gym.Env[Any, Any], seed: int) -> Twin | None:
     inner, name = _bare(env)
-    if name not in _CLASSIC:
+    if name not in CLASSIC:
         return None
-    twin, size, copied = _CLASSIC[name]
+    twin, size, copied = CLASSIC[name]
     if not all(np.array_equal(getattr(inner, key, ()), value) for key, value in copied.items()):
         return None
     seen = percept(inner.observation_space.shape[0], int(inner.action_space.n))
@@ -68,9 +40,4 @@ def known_mdp(env: gym.Env[Any, Any]) -> FiniteMDP | None:
     inner, name = _bare(env)
     if name and type(inner) is FiniteEnv:
         return inner.mdp
-    if name not in _TOY_TEXT or getattr(inner, "fickle_passenger", False):
-        return None
-    outcomes = [(s, a, *outcome) for s, row in inner.P.items() for a, each in row.items() for outcome in each]
-    mask = [inner.action_mask(s) for s in range(len(inner.P))] if hasattr(inner, "action_mask") else None
-    columns: list[Any] = [*np.array(outcomes, float).T, inner.initial_state_distrib]
-    return FiniteMDP.from_outcomes(*columns, mask=mask)
+    return toy_text_mdp(inner, name)

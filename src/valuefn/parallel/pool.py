@@ -2,15 +2,21 @@
 
 import os
 import queue
+import signal
+import socket
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
+from urllib.parse import urlsplit
 
 from valuefn.errors import InputError, require
+from valuefn.parallel.ray_internals import LOOPBACK, loopback_only
 
 T = TypeVar("T")
+Work = Callable[[Any, Any], Any]
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
 _WAKE_SECONDS = 0.2
@@ -32,15 +38,13 @@ class Lost:
 class Pool(Protocol):
     cores: int
 
-    def map(
-        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
-    ) -> Iterator[tuple[int, Any]]:
+    def map(self, function: Work, shared: Any, tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         """Each task's position and its `function(shared, task)`, or `Lost`, as they finish."""
 
 
 @contextmanager
 def open_pool(workers: int | None = None, ray: str | None = None) -> Iterator[Pool]:
-    """So many processes, by default one a core; or the Ray cluster at this address, or a `local` one."""
+    """A pool of processes, by default one a core; or the Ray cluster at this address, or a `local` one."""
     share_gpu()
     if ray:
         with _connection(ray, workers) as module:
@@ -49,7 +53,7 @@ def open_pool(workers: int | None = None, ray: str | None = None) -> Iterator[Po
     import loky
 
     if (workers := workers or loky.cpu_count()) == 1:
-        yield _Here()
+        yield _InProcess()
         return
     processes = _Processes(workers)
     try:
@@ -59,17 +63,15 @@ def open_pool(workers: int | None = None, ray: str | None = None) -> Iterator[Po
             executor.shutdown(kill_workers=True)
 
 
-class _Here:
+class _InProcess:
     cores = 1
 
-    def map(
-        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
-    ) -> Iterator[tuple[int, Any]]:
+    def map(self, function: Work, shared: Any, tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         return ((position, function(shared, task)) for position, task in enumerate(tasks))
 
 
 class _Processes:
-    """One executor a process, so that a crash takes only its own task with it."""
+    """A pool with one executor a process, so that a crash takes only its own task with it."""
 
     def __init__(self, cores: int) -> None:
         self.cores = cores
@@ -83,9 +85,7 @@ class _Processes:
             1, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
         )
 
-    def map(
-        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
-    ) -> Iterator[tuple[int, Any]]:
+    def map(self, function: Work, shared: Any, tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         from loky import BrokenProcessPool
 
         waiting, finished = enumerate(tasks), queue.SimpleQueue[tuple[int, int, Future[Any]]]()
@@ -115,9 +115,6 @@ def _next_of(finished: "queue.SimpleQueue[T]") -> T:
 
 def _follow_parent(parent: int) -> None:
     """Leave Ctrl-C to the parent, and end if it is killed."""
-    import signal
-    import threading
-
     import psutil
 
     def wait() -> None:
@@ -143,7 +140,7 @@ def _connection(address: str, cores: int | None) -> Iterator[Any]:
         own: dict[str, Any] = {}
         if address == "local":
             stack.enter_context(loopback_only())
-            own = {"num_cpus": cores, "include_dashboard": False, "_node_ip_address": "127.0.0.1"}
+            own = {"num_cpus": cores, "include_dashboard": False, **LOOPBACK}
         elif address != "auto":
             _check_listening(address)
         try:
@@ -154,23 +151,8 @@ def _connection(address: str, cores: int | None) -> Iterator[Any]:
         yield ray
 
 
-@contextmanager
-def loopback_only() -> Iterator[None]:
-    """Meanwhile Ray keeps to loopback. It reads this switch on import, so it is set here and for children."""
-    from unittest.mock import patch
-
-    with (
-        patch("ray._private.ray_constants.ENABLE_RAY_CLUSTER", False),
-        patch.dict(os.environ, RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0"),
-    ):
-        yield
-
-
 def _check_listening(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
-    import socket
-    from urllib.parse import urlsplit
-
+    """Refuse an address at which nothing answers. Ray itself would keep trying for minutes."""
     try:
         place = urlsplit(address if "//" in address else f"//{address}")
         socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
@@ -181,14 +163,12 @@ def _check_listening(address: str) -> None:
 
 
 class _Cluster:
-    """Ray runs a task again if its node is lost."""
+    """A pool on a Ray cluster, which runs a task again if its node is lost."""
 
     def __init__(self, ray: Any) -> None:
         self.ray, self.cores = ray, max(int(ray.cluster_resources().get("CPU", 1)), 1)
 
-    def map(
-        self, function: Callable[[Any, Any], Any], shared: Any, tasks: Sequence[Any]
-    ) -> Iterator[tuple[int, Any]]:
+    def map(self, function: Work, shared: Any, tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
         ray, waiting = self.ray, enumerate(tasks)
         remote, stored, running = ray.remote(max_retries=5)(function), ray.put(shared), dict[Any, int]()
         for _ in tasks:

@@ -10,7 +10,7 @@ import gymnasium as gym
 
 from valuefn.api.build import open_policy
 from valuefn.api.trust import code_named
-from valuefn.envs import twins
+from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.source import Source
@@ -87,7 +87,7 @@ def _code(job: Job, grid: list[dict[str, Any]]) -> list[Any]:
     env = source.open()
     source.release(env)
     spec = env.unwrapped.spec
-    own = [type(layer) for layer in twins.layers(env) if is_users(type(layer))]
+    own = [type(layer) for layer in layers(env) if is_users(type(layer))]
     made = [own, source.limit, spec.entry_point, spec.kwargs] if spec else []
     return [*made, *policies]
 
