@@ -1,6 +1,7 @@
 """Run folders that earlier versions wrote must open whole, and damaged ones must be refused."""
 
 import json
+import re
 import shutil
 from pathlib import Path
 
@@ -9,9 +10,11 @@ import pytest
 from toys import Beacon, own_features
 
 import valuefn as vf
+from valuefn.store.migrate import FORMAT
 
 STORED = sorted(path.parent for path in Path(__file__).parents[1].glob("stored/*/*/settings.json"))
 NEWEST = STORED[-1].parent
+VERSION = re.compile(rb'"format": ?"?(\d)')
 
 
 def contents():
@@ -40,6 +43,9 @@ def test_a_stored_folder_gives_what_it_gave(folder):
     if "means" in expected:
         study = vf.resume_sweep("run", workers=1, progress=lambda *_: pytest.fail("a run was made again"))
         assert [setting.mean for setting in study.settings] == pytest.approx(expected["means"])
+    if "resumed" in expected or "means" in expected:
+        stated = {version for data in contents().values() for version in VERSION.findall(data)}
+        assert stated == {str(FORMAT).encode()}
 
 
 def altered(data):
@@ -49,7 +55,7 @@ def altered(data):
 
 
 def newer(data):
-    return data.replace(b'"format":"1"', b'"format":"9"').replace(b'"format": 1', b'"format": 9')
+    return VERSION.sub(lambda found: found[0][:-1] + b"9", data)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import numpy as np
 from toys import Beacon, own_features
 
 import valuefn as vf
-from valuefn.store.files import FORMAT
+from valuefn.store.migrate import FORMAT
 
 HERE = Path(__file__).parent / f"format-{FORMAT}"
 CAR, POLE = [[-0.5, 0.0], [-0.45, 0.01]], [[0.0, 0.0, 0.05, 0.1], [0.01, 0.2, -0.05, -0.3]]

@@ -112,7 +112,9 @@ def test_a_study_with_no_fingerprint_is_resumed_until_its_file_is_touched():
     vf.sweep("log.csv", {}, runs=1, workers=1, out="study")
     settings = Path("study/settings.json")
     files.write_json(settings, files.read_json(settings) | {"fingerprint": None})
-    vf.resume_sweep("study", workers=1)
+    shutil.copytree("study", "untouched")
+    vf.resume_sweep("untouched", workers=1)
+    assert files.read_json(Path("untouched/settings.json"))["fingerprint"]
     os.utime("log.csv", (0, settings.stat().st_mtime + 1))
     with pytest.raises(vf.InputError, match="has changed since"):
         vf.resume_sweep("study", workers=1)

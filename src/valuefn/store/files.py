@@ -19,9 +19,8 @@ from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.store.lock import locked
-from valuefn.store.migrate import migrated
+from valuefn.store.migrate import FORMAT, migrated
 
-FORMAT = 2
 _LOCK_SECONDS = 5.0
 _RETRY_SECONDS = (0.01, 0.04, 0.15)
 """On Windows, a reader or a virus scanner blocks a file's replacement for the moment that it has it open."""
@@ -128,7 +127,11 @@ def to_strict_json(value: Any) -> Any:
 
 
 def write_json(path: Path, data: dict[str, Any]) -> None:
-    write_text(path, sealed(to_strict_json(data), indent=1) + "\n")
+    write_text(path, json_text(data))
+
+
+def json_text(data: dict[str, Any]) -> str:
+    return sealed(to_strict_json(data), indent=1) + "\n"
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -142,12 +145,10 @@ def sealed(data: dict[str, Any], indent: int | None = None) -> str:
 
 
 def unsealed(path: Path, text: bytes) -> dict[str, Any]:
-    """What `sealed` was given. Call it while `reading`."""
+    """The data that `sealed` was given, in the present format. Call it while `reading`."""
     data = dict(json.loads(text))
-    _check_format(path, data.pop("format"))
-    if data.pop("checksum") != _checksum(json.dumps(data), {}):
-        raise ValueError("it was altered: its checksum does not match")
-    return data
+    _check_format(path, version := data.pop("format"))
+    return _verified(Bundle(data), data.pop("checksum"), json.dumps(data), version).data
 
 
 def write_bundle(path: Path, bundle: Bundle) -> None:
@@ -161,12 +162,17 @@ def write_bundle(path: Path, bundle: Bundle) -> None:
 def read_bundle(path: Path) -> Bundle:
     with reading(path), safetensors.safe_open(path, "numpy") as file:
         header = file.metadata()
-        _check_format(path, int(header["format"]))
+        _check_format(path, version := int(header["format"]))
         names = file.keys()
-        arrays = {name: file.get_tensor(name) for name in names}
-        if header["checksum"] != _checksum(header["data"], arrays):
-            raise ValueError("it was altered: its checksum does not match")
-        return migrated(Bundle(json.loads(header["data"]), arrays), int(header["format"]))
+        bundle = Bundle(json.loads(header["data"]), {name: file.get_tensor(name) for name in names})
+        return _verified(bundle, header["checksum"], header["data"], version)
+
+
+def _verified(bundle: Bundle, checksum: str, text: str, version: int) -> Bundle:
+    """The bundle in the present format, if its arrays and the `text` of its data have this checksum."""
+    if checksum != _checksum(text, bundle.arrays):
+        raise ValueError("it was altered: its checksum does not match")
+    return migrated(bundle, version)
 
 
 def _checksum(text: str, arrays: Arrays) -> str:
@@ -184,6 +190,7 @@ def _check_format(path: Path, version: int) -> None:
 
 @contextmanager
 def reading(path: Path) -> Iterator[None]:
+    """Explain a failure to read."""
     try:
         yield
     except InputError:

@@ -68,13 +68,14 @@ class Writer:
         if not inventory.records(self.path):
             self.publish()
 
-    def reopen(self, folder: Folder, settings: dict[str, Any]) -> None:
-        """Go on with a stored job, under these settings."""
+    def reopen(self, folder: Folder, settings: dict[str, Any], **more: Any) -> None:
+        """Go on with a stored job under these settings, which are from now on in the present format."""
         self.job, self.place = folder.job, folder.path
         if settings != folder.settings:
-            signature = trust.signature(settings) if folder.is_mine else None
-            stored = files.read_json(self / SETTINGS) | {"settings": settings, "signature": signature}
-            files.write_json(self / SETTINGS, stored)
+            more |= {"settings": settings, "signature": trust.signature(settings) if folder.is_mine else None}
+        text = files.json_text(files.read_json(self / SETTINGS) | more)
+        if text != (self / SETTINGS).read_text(encoding="utf-8"):
+            files.write_text(self / SETTINGS, text)
 
     def keep(self) -> None:
         """Work has been saved: if the job stops now, its draft stays, and `resume` goes on with it."""

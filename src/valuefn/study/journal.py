@@ -16,21 +16,23 @@ class Journal:
         self.writer, self.trials = writer, dict[Key, Trial]()
         if writer and os.path.lexists(path := writer / RUNS):
             with files.reading(path):
-                *lines, torn = path.read_bytes().split(b"\n")
+                stored = path.read_bytes()
+                found = [files.unsealed(path, line) for line in stored.split(b"\n")[:-1]]  # less a torn one
                 # A run that failed is tried again, since the cause may have been put right.
-                found = [(line, files.unsealed(path, line)) for line in lines]
-                kept = [(line, trial) for line, trial in found if trial["status"] != "failed"]
-                self.trials = {tuple(trial.pop("key")): trial for _, trial in kept}
-            if torn or len(kept) < len(lines):
+                self.trials = {tuple(each.pop("key")): each for each in found if each["status"] != "failed"}
+            if (kept := _lines(self.trials)) != stored:
                 with files.replacing(path) as scratch:
-                    scratch.write_bytes(b"".join(line + b"\n" for line, _ in kept))
+                    scratch.write_bytes(kept)
 
     def add(self, trials: dict[Key, Trial]) -> None:
         self.trials |= trials
         if self.writer:
             path = self.writer / RUNS
-            with files.writing(path), path.open("a", encoding="utf-8") as file:
-                for key, trial in trials.items():
-                    file.write(files.sealed({"key": key, **trial}) + "\n")
+            with files.writing(path), path.open("ab") as file:
+                file.write(_lines(trials))
             if any(trial["status"] != "failed" for trial in trials.values()):
                 self.writer.keep()
+
+
+def _lines(trials: dict[Key, Trial]) -> bytes:
+    return "".join(files.sealed({"key": key, **trial}) + "\n" for key, trial in trials.items()).encode()

@@ -121,7 +121,7 @@ def _open(
         alike = [folder for folder in held if folder.settings == stored]
         for folder in alike:
             if folder.fingerprint == fingerprint or (not folder.fingerprint and _unchanged(folder, inputs)):
-                writer.reopen(folder, stored)
+                writer.reopen(folder, stored, fingerprint=fingerprint)
                 return
         if alike:
             raise InputError(
