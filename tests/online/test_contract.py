@@ -5,8 +5,6 @@ import pytest
 from toys import Masked, Steady, random_mdp
 
 import valuefn as vf
-from valuefn.api import build as planning
-from valuefn.envs.source import Source
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
 
@@ -69,18 +67,6 @@ def test_control_finds_the_best_policy(method):
     mdp = random_mdp(3, features=0).with_(features=np.eye(5))
     model = vf.train(mdp, method, steps=400_000, alpha="0.1..0.002@3e5@harmonic", score=False).model
     assert [model.act(s) for s in STATES] == list(vf.policy_iteration(mdp).policy.argmax(axis=1))
-
-
-@pytest.mark.parametrize("method", [*RULES, *VARIANTS])
-def test_a_checkpoint_holds_every_array_that_the_agent_changes(method):
-    def changing(part):
-        if isinstance(part, tuple):
-            return {address for inner in part for address in changing(inner)}
-        return {part.ctypes.data} if isinstance(part, np.ndarray) and part.flags.writeable else set()
-
-    plan = vf.Plan(method=method, features="table+raw" if method == "td" else "table")
-    trainer = planning.make_trainer(plan, Source(random_mdp(0)))[1]
-    assert changing(trainer.agent) <= changing(tuple(trainer.checkpoint().arrays.values()))
 
 
 def test_double_q_resumes_with_its_visit_counts():

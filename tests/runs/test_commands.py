@@ -104,7 +104,7 @@ def test_a_run_acts_with_its_best_weights_and_predicts_with_its_last():
     scores = run.curve["evaluation"]
     assert run.best_step == run.curve["step"][scores == np.nanmax(scores)][-1] < run.steps
     then = vf.train("MountainCar-v0", alpha=0.5, epsilon=0.2, steps=run.best_step, score=False).model
-    states = run.model.design.sample[:200]
+    states = run.model.typical()[1][:200]
     assert [run.model.act(state) for state in states] == list(then.action_values(states).argmax(axis=1))
     np.testing.assert_array_equal(run.model.predict(states), run.model.action_values(states).max(axis=1))
 

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 from valuefn.core.arrays import Arrays
@@ -118,25 +118,18 @@ class Driver:
         return replace(history, rows=rows, noted=tally)
 
     def checkpoint(self) -> Bundle:
-        history, inner = self.history, self.trainer.checkpoint()
-        data = {
-            "trainer": inner.data,
-            "seconds": self.seconds,
-            "history": {**vars(history), "noted": asdict(history.noted), "best": None},
-        }
-        return Bundle(data, nest(trainer=inner.arrays, best=history.best or {}))
+        history = self.history
+        noted = {"rows": history.rows, "noted": history.noted.to_json()}
+        best = {"best_score": history.best_score, "best_step": history.best_step}
+        own = Bundle({"seconds": self.seconds, "history": noted | best}, nest(best=history.best or {}))
+        return own.joined(trainer=self.trainer.checkpoint())
 
     def restore(self, checkpoint: Bundle) -> None:
-        self.trainer.restore(trainer_part(checkpoint))
-        stored: dict[str, Any] = checkpoint.data["history"]
-        parts: dict[str, Any] = {"rows": tuple(stored["rows"]), "noted": Tally(**stored["noted"])}
-        parts["best"] = under("best", checkpoint.arrays) or None
-        self.history = History(**stored | parts)
+        self.trainer.restore(checkpoint.part("trainer"))
+        stored, best = checkpoint.data["history"], under("best", checkpoint.arrays) or None
+        noted = Tally.from_json(stored["noted"])
+        self.history = History(tuple(stored["rows"]), noted, best, stored["best_score"], stored["best_step"])
         self.seconds = checkpoint.data["seconds"]
-
-
-def trainer_part(checkpoint: Bundle) -> Bundle:
-    return Bundle(checkpoint.data["trainer"], under("trainer", checkpoint.arrays))
 
 
 class Abandoned(KeyboardInterrupt):

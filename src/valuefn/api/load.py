@@ -2,20 +2,18 @@
 
 import warnings
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from valuefn.errors import InputError, require, unknown
 from valuefn.store import files
 from valuefn.store.folder import MODEL, Folder, read
 
-_KINDS = {
-    "linear": "valuefn.online.model",
-    "neural": "valuefn.neural.model",
-}
-"""The module whose `open_model(bundle, features)` opens each kind. A file never names a module."""
+if TYPE_CHECKING:
+    from valuefn.models.env_model import EnvModel
+    from valuefn.models.log_model import LogModel
 
 
-def load(run: str | Path, *, features: Any = None) -> Any:
+def load(run: str | Path, *, features: Any = None) -> "EnvModel | LogModel":
     """Open the model that `train` or `fit` wrote. This runs no code from the folder.
 
     A model built on your own feature function or network needs it again, as `features`.
@@ -27,10 +25,14 @@ def load(run: str | Path, *, features: Any = None) -> Any:
     if bundle.data.get("diverged"):
         warnings.warn(f"The weights in {run} diverged, so its values mean nothing.", stacklevel=2)
     kind = str(bundle.data.get("kind"))
-    if kind == "log":
+    if kind == "log":  # each kind's imports take a while, and the other has no use for them
         from valuefn.models.log_model import LogModel
 
         return LogModel.open(bundle, features)
-    if kind not in _KINDS:
-        raise unknown("kind of model", kind, _KINDS)
-    return require(_KINDS[kind], "neural").open_model(bundle, features)
+    if kind == "env":
+        from valuefn.models.env_model import EnvModel
+
+        return EnvModel.open(bundle, features)
+    if kind == "neural":
+        return require("valuefn.neural.model", "neural").open_model(bundle, features)
+    raise unknown("kind of model", kind, ("env", "log"))

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from valuefn.api.build import make_plan, make_trainer
-from valuefn.api.driver import Abandoned, Driver, History, trainer_part, uninterrupted
+from valuefn.api.driver import Abandoned, Driver, History, uninterrupted
 from valuefn.api.evaluate import Score, play, stored_source
 from valuefn.api.trust import code_named
 from valuefn.core.seeds import derive
@@ -138,7 +138,7 @@ def resume(
         if steps or episodes:
             plan = plan.replace(steps=steps, episodes=episodes)
         checkpoint = _read_checkpoint(folder)
-        plan, trainer = make_trainer(plan, source, stored=checkpoint and trainer_part(checkpoint))
+        plan, trainer = make_trainer(plan, source, stored=checkpoint and checkpoint.part("trainer"))
         with closing(trainer):
             driver = Driver(trainer, plan)
             if checkpoint:

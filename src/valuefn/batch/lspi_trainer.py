@@ -1,7 +1,7 @@
 """LSPI under `train`: play ε-greedily, keep every transition, and now and then solve for all of them."""
 
 from collections.abc import Iterator
-from dataclasses import asdict, astuple, dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,14 +9,15 @@ from scipy import sparse
 
 from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.lstdq import LSTDQ, Ridge
+from valuefn.batch.methods import LSPI
 from valuefn.batch.pessimism import Pessimism
 from valuefn.batch.policy_iteration import improve, lspi_rounds
-from valuefn.core.arrays import Arrays, Bools, Floats
+from valuefn.core.arrays import Array, Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle
-from valuefn.core.schedules import Schedule
+from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import States, Transitions
-from valuefn.envs.acting import Actor, episode
+from valuefn.envs.acting import Actor, Transition, episode
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import Diverged, InputError
@@ -32,8 +33,10 @@ from valuefn.features.spaces import axes_of, flattener
 from valuefn.features.table import Table
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Tally
+from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults
-from valuefn.online.model import LinearModel
+from valuefn.online.predictor import linear_model
+from valuefn.online.weights import Frozen
 
 _STEPS, _EVALUATIONS, _SCORED = 20_000, 10, 2000
 _LONGEST = 1000
@@ -56,9 +59,9 @@ class _Mapped(Basis):
 
 
 class LSPITrainer:
-    """A row of experience is: action, reward, terminated, the state, the next state, and the mask of each."""
-
     def __init__(self, plan: Plan, source: Source) -> None:
+        method = plan.method
+        assert isinstance(method, LSPI)
         if plan.memory or plan.twin or plan.policy is not None or plan.behaviour is not None:
             raise InputError("lspi finds its own policy, with no --memory and no twin. Leave those out.")
         self.source, self.actions = source, Actions(source.action_space, plan.candidates)
@@ -75,7 +78,7 @@ class LSPITrainer:
             plan, source.observation_space, self.actions, True, source.mdp, self._explore
         )
         self._tabular = isinstance(design.features, Table) and design.form == "action-out"
-        self.method: Any = plan.method and plan.method.fill(
+        self.method = method.fill(
             ridge=0.0 if self._tabular else 0.001, iterations=20, epsilon=Schedule(1, 0.1, _STEPS)
         )
         self.plan = plan.replace(method=self.method, features=design.features).fill(
@@ -90,10 +93,14 @@ class LSPITrainer:
             design.map.most_active * len(self.actions) // design.outputs + len(self.actions)
         )
         self._check_room(self.plan.steps or 0)
-        self._rows, self._ended, self._solved_at = list[Floats](), Tally(), 0
+        pair = ("states", float, (2, len(design.axes))), ("masks", bool, (2, len(self.actions)))
+        self._room = np.zeros(1024, [("action", int), ("reward", float), ("terminated", bool), *pair])
+        """A record for each step, stored under these names. `states` and `masks` are before and after it."""
+        self._count, self._ended, self._solved_at = 0, Tally(), 0
         """`_ended` has the totals at the end of the last whole episode."""
-        self._acting = self._last = np.zeros(design.map.size * design.outputs)
-        self._last_at, self._diverged = 0, None
+        self._acting = self._last = np.zeros(design.size)
+        self._last_at = 0
+        self._diverged: str | None = None
         self._playing: Iterator[None] | None = None
 
     def _check_room(self, steps: int) -> None:
@@ -109,31 +116,26 @@ class LSPITrainer:
         return self._flatten(seen)
 
     def tally(self) -> Tally:
-        return replace(self._ended, steps=len(self._rows), diverged=self._diverged)
+        return replace(self._ended, steps=self._count, diverged=self._diverged)
 
     def advance(self, steps: int, episodes: int) -> None:
-        while len(self._rows) < steps and self._ended.episodes < episodes and not self._diverged:
-            self._check_room(len(self._rows) + 1)
+        while self._count < steps and self._ended.episodes < episodes and not self._diverged:
+            self._check_room(self._count + 1)
             self._playing = self._playing or self._play()
             next(self._playing)
 
     def _play(self) -> Iterator[None]:
         """One step a turn. An episode that was left unfinished is played again from its seed."""
-        reached = len(self._rows)
-        del self._rows[self._ended.steps :]
+        reached, self._count = self._count, self._ended.steps
         while True:
-            ended, player = self._ended, self._model(self._acting, self._acting)
-            epsilon = self.method.epsilon.ramp().at(ended.steps) if self._solved_at else 1.0
+            ended, player = self._ended, linear_model(self.design, Frozen(self._acting))
+            epsilon = as_schedule(self.method.epsilon).at(ended.steps) if self._solved_at else 1.0
             actor, earned = Actor(player, self.source.observation_space, self.actions, epsilon), 0.0
             for step in episode(
                 self._env, actor, derive(self.plan.seed, "episodes", ended.episodes), self._limit
             ):
-                states = self._flatten([step.observation, step.next_observation]).ravel()
-                outcome = self.actions.index(step.action), step.reward, step.terminated
-                allowed = self.actions.allowed(step.mask)
-                onward = 0 * allowed if step.terminated else self.actions.allowed(step.next_mask)
-                self._rows.append(np.concatenate([outcome, states, allowed, onward]))
-                earned, steps = earned + step.reward, len(self._rows)
+                self._keep(step)
+                earned, steps = earned + step.reward, self._count
                 if step.terminated or step.truncated:
                     self._ended = Tally(steps, ended.episodes + 1, ended.total_return + earned, steps)
                     if steps >= _GROWTH * self._solved_at + 200:
@@ -142,37 +144,53 @@ class LSPITrainer:
                     yield
 
     def weights(self) -> Arrays:
-        """Those for all the steps so far."""
-        if self._last_at != len(self._rows):
+        """The weights that LSPI finds from all the steps so far."""
+        if self._last_at != self._count:
             try:
-                self._last, self._last_at = self._solve(np.array(self._rows)), len(self._rows)
+                self._last, self._last_at = self._solve(), self._count
             except Diverged as error:
-                self._diverged = str(error).replace("--ridge", "lspi:ridge")  # type: ignore[assignment]
+                self._diverged = str(error).replace("--ridge", "lspi:ridge")
         return {"weights": self._last}
 
-    def _visits(self, rows: Floats) -> tuple[Floats, Bools]:
-        """Each step's state and then its next state, and their masks."""
-        width = len(self.design.axes)
-        states, masks = rows[:, 3 : 3 + 2 * width], rows[:, 3 + 2 * width :]
-        return states.reshape(-1, width), masks.reshape(-1, len(self.actions)) > 0
+    @property
+    def _steps(self) -> Array:
+        return self._room[: self._count]
 
-    def _solve(self, rows: Floats) -> Floats:
-        design, count, (pairs, masks) = self.design, len(rows), self._visits(rows)
+    def _keep(self, step: Transition) -> None:
+        if self._count == len(self._room):
+            self._room = np.resize(self._room, 2 * self._count + 1)
+        states, mask = (
+            self._flatten([step.observation, step.next_observation]),
+            self.actions.allowed(step.mask),
+        )
+        masks = mask, np.zeros_like(mask) if step.terminated else self.actions.allowed(step.next_mask)
+        self._room[self._count] = self.actions.index(step.action), step.reward, step.terminated, states, masks
+        self._count += 1
+
+    def _visits(self) -> tuple[Floats, Bools]:
+        """Each step's state and then its next state, and their masks."""
+        states, masks = self._steps["states"], self._steps["masks"]
+        return states.reshape(-1, states.shape[2]), masks.reshape(-1, masks.shape[2])
+
+    def _solve(self) -> Floats:
+        design, count, kept, (pairs, masks) = self.design, self._count, self._steps, self._visits()
         states, numbers = np.unique(pairs, axis=0, return_inverse=True)
-        here, there = numbers.reshape(-1, 2).T
+        state, next_state = numbers.reshape(-1, 2).T
         allowed = np.zeros((len(states), len(self.actions)), bool)
         np.logical_or.at(allowed, numbers.ravel(), masks)
         barred = np.where(allowed | ~allowed.any(axis=1, keepdims=True), 0.0, np.inf)
-        discount = min(self.plan.gamma or 0.0, 0.9999) * (rows[:, 2] == 0)
-        steps = here, there, rows[:, 1], discount, np.ones(count, bool), np.array([0, count])
-        data = Transitions(States((), list(states.T)), *steps, rows[:, 0].astype(int), len(self.actions))
+        discount = min(self.plan.gamma or 0.0, 0.9999) * ~kept["terminated"]
+        steps = state, next_state, kept["reward"].copy(), discount, np.ones(count, bool), np.array([0, count])
+        data = Transitions(States((), list(states.T)), *steps, kept["action"].copy(), len(self.actions))
         basis, coordinates = (
             _Mapped(design.map),
             self.actions.coordinates if design.form == "action-in" else None,
         )
         features = StateAction(basis, data.actions, coordinates)
-        lstdq: LSTDQ = EmpiricalMDP(data) if self._tabular else Ridge(data, features, self.method.ridge)
-        weights = improve(lstdq, lspi_rounds(lstdq, self.method.iterations), Pessimism(), barred).fitted
+        lstdq: LSTDQ = (
+            EmpiricalMDP(data) if self._tabular else Ridge(data, features, self.method.ridge or 0.0)
+        )
+        weights = improve(lstdq, lspi_rounds(lstdq, self.method.iterations or 1), Pessimism(), barred).fitted
         return np.ravel(
             basis.matrix(states).T @ weights if self._tabular else weights.reshape(design.outputs, -1).T
         )
@@ -182,7 +200,7 @@ class LSPITrainer:
         if self.source.single:
             self._playing = None
         weights, returns, steps = self.weights()["weights"], list[float](), 0
-        actor = Actor(self._model(weights, weights), self.source.observation_space, self.actions)
+        actor = Actor(linear_model(self.design, Frozen(weights)), self.source.observation_space, self.actions)
         env = self.source.open()
         while steps < _SCORED:
             seed = derive(self.plan.seed, "evaluation", len(returns))
@@ -195,27 +213,25 @@ class LSPITrainer:
     def measures(self) -> dict[str, float]:
         return {}
 
-    def model(self, best: Arrays | None) -> LinearModel:
-        last, masks = self.weights()["weights"], seen_masks(self.design.observed, len(self.actions))
-        if self._rows:
-            masks.note_each(*self._visits(np.array(self._rows)))
-        arrays = {"last": last, "best": best["weights"] if best else last}
-        return LinearModel(self.design, arrays | masks.stored())
-
-    def _model(self, last: Floats, best: Floats) -> LinearModel:
-        return LinearModel(self.design, {"last": last, "best": best})
+    def model(self, best: Arrays | None) -> EnvModel:
+        last, masks = Frozen(self.weights()["weights"]), seen_masks(self.design.observed, len(self.actions))
+        masks.note_each(*self._visits())
+        return linear_model(self.design, last, best["weights"] if best else None, masks.kept())
 
     def checkpoint(self) -> Bundle:
-        data = {"ended": asdict(self._ended), "solved_at": self._solved_at}
-        return Bundle(data, {"rows": np.array(self._rows), "acting": self._acting})
+        steps = {name: self._steps[name] for name in self._room.dtype.names or ()}
+        data = {"ended": self._ended.to_json(), "solved_at": self._solved_at}
+        return Bundle(data, steps | {"acting": self._acting})
 
     def restore(self, checkpoint: Bundle) -> None:
-        if checkpoint.arrays["acting"].shape != self._acting.shape:
+        data, arrays = checkpoint.data, checkpoint.arrays
+        if arrays["acting"].shape != self._acting.shape:
             raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
-        width = 3 + 2 * (len(self.design.axes) + len(self.actions))  # earlier rows lack the next mask
-        self._rows = [np.append(row, np.zeros(width - len(row))) for row in checkpoint.arrays["rows"]]
-        self._acting = checkpoint.arrays["acting"]
-        self._ended, self._solved_at = Tally(**checkpoint.data["ended"]), checkpoint.data["solved_at"]
+        self._count, self._acting = len(arrays["action"]), arrays["acting"]
+        self._ended, self._solved_at = Tally.from_json(data["ended"]), data["solved_at"]
+        self._room = np.zeros(self._count, self._room.dtype)
+        for name in self._room.dtype.names or ():
+            self._room[name] = arrays[name]
 
     def close(self) -> None:
         self.source.release(self._env)

@@ -15,6 +15,7 @@ from valuefn.errors import require, unknown
 W = TypeVar("W")
 _KINDS = {
     "ensemble": "valuefn.core.predictor:Ensemble",
+    "env-linear": "valuefn.online.predictor:LinearPredictor",
     "linear": "valuefn.batch.predictors:Linear",
     "support": "valuefn.batch.predictors:Support",
     "table": "valuefn.batch.predictors:Table",

@@ -11,7 +11,7 @@ from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Count
 from valuefn.features.base import FeatureMap, Inputs, check_size
 from valuefn.features.inputs import Axis
-from valuefn.features.ranges import Ranged, Ruler, ruler
+from valuefn.features.ranges import Ranged, RangeScaler, range_scaler
 from valuefn.features.sparse import Sparse
 
 _MOST_TERMS = 100_000
@@ -21,14 +21,14 @@ _MOST_TERMS = 100_000
 class Cosines(NamedTuple):
     """Feature `i` is cos(π c·s), where c is `multiple[i]` on the inputs `axis[i]`."""
 
-    ruler: Ruler
+    scaler: RangeScaler
     axis: Ints
     multiple: Floats
     scaled: Floats
 
     def encode(self, state: Floats, x: Sparse) -> None:
         for j in range(len(self.scaled)):
-            self.scaled[j] = min(max(self.ruler.share(state, j), 0.0), 1.0)
+            self.scaled[j] = min(max(self.scaler.share(state, j), 0.0), 1.0)
         for i in range(len(self.axis)):
             phase = 0.0
             for k in range(self.axis.shape[1]):
@@ -63,7 +63,7 @@ class Fourier(Ranged):
         ]
         axis, multiple = zip(*terms, strict=True)
         cosines = Cosines(
-            ruler(axes), constant(axis, np.int64), constant(multiple, float), np.zeros(len(axes))
+            range_scaler(axes), constant(axis, np.int64), constant(multiple, float), np.zeros(len(axes))
         )
         return FeatureMap(cosines, size, size, bias=0)
 
@@ -72,13 +72,13 @@ class Fourier(Ranged):
 class Products(NamedTuple):
     """Feature `i` multiplies the entries `factors[i]` of `scaled`, which is 1 followed by the inputs."""
 
-    ruler: Ruler
+    scaler: RangeScaler
     factors: Ints
     scaled: Floats
 
     def encode(self, state: Floats, x: Sparse) -> None:
         for j in range(len(self.scaled) - 1):
-            self.scaled[j + 1] = self.ruler.centred(state, j)
+            self.scaled[j + 1] = self.scaler.centred(state, j)
         for i in range(len(self.factors)):
             product = 1.0
             for k in range(self.factors.shape[1]):
@@ -86,7 +86,7 @@ class Products(NamedTuple):
             x.put(i, product)
 
 
-def _products(scale: Ruler, degree: int) -> FeatureMap:
+def _products(scale: RangeScaler, degree: int) -> FeatureMap:
     count = len(scale.middle)
     size = math.comb(count + degree, degree)
     check_size(size, _MOST_TERMS, "Lower the degree")
@@ -101,7 +101,7 @@ class Polynomial(Ranged):
     degree: Count = 3
 
     def build(self, inputs: Inputs) -> FeatureMap:
-        return _products(ruler(self.axes(inputs)), self.degree)
+        return _products(range_scaler(self.axes(inputs)), self.degree)
 
 
 class Raw(Ranged):
@@ -112,4 +112,4 @@ class Raw(Ranged):
 
     def build(self, inputs: Inputs) -> FeatureMap:
         as_they_are = tuple(Axis(axis.name, -1.0, 1.0) for axis in inputs.axes)
-        return _products(ruler(self.axes(inputs) if self.scaled else as_they_are), 1)
+        return _products(range_scaler(self.axes(inputs) if self.scaled else as_they_are), 1)

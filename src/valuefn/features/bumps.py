@@ -9,7 +9,7 @@ from valuefn.compiled import constant, part
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Positive, Several
 from valuefn.features.base import FeatureMap, Inputs, check_size, per_axis
-from valuefn.features.ranges import Ranged, Ruler, ruler
+from valuefn.features.ranges import Ranged, RangeScaler, range_scaler
 from valuefn.features.sparse import Sparse
 from valuefn.features.tiles import Counts
 
@@ -23,7 +23,7 @@ _GAUSSIAN_REACH = 6.0
 class Lattice(NamedTuple):
     """Visits only the centres near the state. Distances are in widths, which are in spacings."""
 
-    ruler: Ruler
+    scaler: RangeScaler
     centres: Ints
     width: Floats
     binary: bool
@@ -35,7 +35,7 @@ class Lattice(NamedTuple):
         x.put(0, 0.0)
         # Each input in turn multiplies the candidates, whose values are squared distances until the end.
         for j in range(len(self.centres)):
-            share, last = self.ruler.share(state, j), self.centres[j] - 1
+            share, last = self.scaler.share(state, j), self.centres[j] - 1
             here = last * (min(max(share, 0.0), 1.0) if self.binary else share)
             low = math.ceil(min(max(here - reach * self.width[j], 0.0), last + 1.0))
             high = math.floor(max(min(here + reach * self.width[j], last), -1.0))
@@ -79,7 +79,7 @@ class _Bumps(Ranged):
         check_size(active, _MOST_ACTIVE, "Use fewer centres, or tiles, which suit many inputs")
         size, bias = math.prod(centres), not self.binary
         lattice = Lattice(
-            ruler(axes),
+            range_scaler(axes),
             constant(centres, np.int64),
             constant(width, float),
             self.binary,

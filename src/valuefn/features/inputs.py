@@ -2,14 +2,16 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import astuple, dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
 from valuefn.core.arrays import Floats
 
+_STORED = ("name", "low", "high", "levels", "category", "open")
 _HUGE = 1e30
+"""A bound this large stands for infinity, as the largest float32 does in Gymnasium."""
 _LEAST_COVERAGE = 0.05
 
 
@@ -30,6 +32,13 @@ class Axis:
     @classmethod
     def discrete(cls, name: str, count: int, start: int = 0) -> Self:
         return cls(name, float(start), float(start + count - 1), int(count), category=True)
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(_STORED, astuple(self), strict=True))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(*(data[key] for key in _STORED))
 
     @property
     def bounded(self) -> bool:

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space, spaces
 
 from valuefn.compiled import part
-from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.spaces import axes_of, leaves, size_of
@@ -127,10 +127,10 @@ class SeenMasks(NamedTuple):
         rows = self.allowed[self._numbers(states)]
         return rows | ~rows.any(axis=1, keepdims=True)
 
-    def stored(self) -> Arrays:
-        """What a model keeps: nothing, if no action was ever forbidden."""
+    def kept(self) -> Bools | None:
+        """A copy of `allowed` for a model to keep, or None if no action was ever forbidden."""
         masked = (self.allowed.any(axis=1) & ~self.allowed.all(axis=1)).any()
-        return {"allowed": self.allowed.copy()} if masked else {}
+        return self.allowed.copy() if masked else None
 
     def _numbers(self, states: Floats) -> Ints:
         low, levels = self.numbering

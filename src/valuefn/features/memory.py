@@ -6,8 +6,8 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field, PlainValidator
 
-from valuefn.compiled import constant, part
-from valuefn.core.arrays import Floats
+from valuefn.compiled import constant, kernel, part
+from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Settings, Several, parse_pairs
 from valuefn.features.inputs import Axes, Axis
 
@@ -54,6 +54,20 @@ class Recent(NamedTuple):
         """Move a queue along. At the start of an episode, the first value fills it."""
         for k in range(depth - 1, -1, -1):
             self.state[first + k * gap] = value if fresh or k == 0 else self.state[first + (k - 1) * gap]
+
+
+@kernel
+def agent_states(memory: Recent, observations: Floats, actions: Ints, rewards: Floats) -> Floats:
+    """The agent's state after each observation. A negative action begins an episode."""
+    states = np.empty((len(observations), len(memory.state)))
+    for t in range(len(observations)):
+        if actions[t] < 0:
+            memory.restart(observations[t])
+        else:
+            memory.remember(observations[t], actions[t], rewards[t])
+        for j in range(len(memory.state)):
+            states[t, j] = memory.state[j]
+    return states
 
 
 class Memory(Settings):

@@ -22,7 +22,7 @@ class Ranged(Features, kw_only=True):
 
 
 @part
-class Ruler(NamedTuple):
+class RangeScaler(NamedTuple):
     middle: Floats
     scale: Floats
     open: Bools
@@ -41,10 +41,10 @@ class Ruler(NamedTuple):
         return 0.5 + 0.5 * (value / (1 + abs(value)) if self.open[axis] else value)
 
 
-def ruler(axes: Axes, margin: float = 0.0) -> Ruler:
+def range_scaler(axes: Axes, margin: float = 0.0) -> RangeScaler:
     """`margin` widens each discrete input's range at both ends."""
     half = np.array([(axis.high - axis.low) / 2 + (margin if axis.levels else 0) for axis in axes])
-    return Ruler(
+    return RangeScaler(
         constant([(axis.low + axis.high) / 2 for axis in axes], float),
         constant(1 / np.where(half > 0, half, 1)),
         constant([axis.open for axis in axes], bool),

@@ -16,7 +16,7 @@ from valuefn.core.settings import Count, Natural, Several
 from valuefn.errors import InputError
 from valuefn.features.base import MOST_FEATURES, FeatureMap, Inputs, check_size, per_axis
 from valuefn.features.inputs import Axes
-from valuefn.features.ranges import Ranged, Ruler, ruler
+from valuefn.features.ranges import Ranged, RangeScaler, range_scaler
 from valuefn.features.sparse import Sparse
 
 Counts = Annotated[tuple[Count, ...], Several]
@@ -32,7 +32,7 @@ _FEW_LEVELS = 32
 class Grids(NamedTuple):
     """Row `t` of `axis`, `offset` and `stride` describes grid `t`, whose cells count from `first[t]`."""
 
-    ruler: Ruler
+    scaler: RangeScaler
     cells: Floats
     axis: Array
     offset: Floats
@@ -43,7 +43,7 @@ class Grids(NamedTuple):
 
     def encode(self, state: Floats, x: Sparse) -> None:
         for j in range(len(self.cells)):
-            self.position[j] = min(max(self.ruler.share(state, j), 0.0), 1 - 1e-12) * self.cells[j]
+            self.position[j] = min(max(self.scaler.share(state, j), 0.0), 1 - 1e-12) * self.cells[j]
         for t in range(len(self.first)):
             cell = self.first[t]
             for k in range(self.axis.shape[1]):
@@ -77,7 +77,7 @@ def _grids(
         stride[stride > 0] = generator(0, "hash").integers(2**40, size=(stride > 0).sum()) | 1
     check_size(hash_size or size, MOST_FEATURES, "Use tiles, which are hashed to fit")
     tables = constant(axis, np.uint32), constant(offset), constant(stride), constant(first, np.int64)
-    grids = Grids(ruler(axes, 0.5), constant(cells, float), *tables, hash_size, np.zeros(len(axes)))
+    grids = Grids(range_scaler(axes, 0.5), constant(cells, float), *tables, hash_size, np.zeros(len(axes)))
     return FeatureMap(grids, hash_size or size, shape[0], norm=shape[0])
 
 

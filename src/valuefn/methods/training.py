@@ -1,13 +1,15 @@
 """What `train` asks of a learner, whether it is linear or neural."""
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from dataclasses import astuple, dataclass
+from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from valuefn.core.arrays import Arrays, Floats
 from valuefn.core.bundle import Bundle
 
 if TYPE_CHECKING:
     from valuefn.envs.scoring import Scoring
+
+_STORED = ("steps", "episodes", "total_return", "total_length", "diverged")
 
 
 class Model(Protocol):
@@ -42,6 +44,13 @@ class Tally:
     total_length: int = 0
     diverged: str | None = None
     """If the weights blew up, what to change."""
+
+    def to_json(self) -> dict[str, Any]:
+        return dict(zip(_STORED, astuple(self), strict=True))
+
+    @classmethod
+    def from_json(cls, data: dict[str, Any]) -> Self:
+        return cls(*(data[key] for key in _STORED))
 
 
 class Trainer(Protocol):

@@ -1,37 +1,27 @@
 """The agent: memory, a function, a policy and a rule, joined step by step."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from valuefn.compiled import part, scalars
-from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Array, Floats
-from valuefn.envs.world import Percept
 from valuefn.features.masks import SeenMasks
 from valuefn.features.memory import Recent
 from valuefn.features.sparse import Sparse
 from valuefn.online.policies import best_action
-from valuefn.online.rule import Rule, Step
+from valuefn.online.rule import AgentContext, Rule, Step
 from valuefn.online.weights import Weights
 
 _WILD = 1e4
 """A value this many times larger than any true value could be means that the weights have diverged."""
 
 
-class Senses(NamedTuple):
-    """The parts of an agent that a rule may use too."""
-
-    seen: Percept
-    function: Any
-    policy: Any
-    rng: Rng
-    spare: Any = None
-    """A second simulator, in the state that the last step left from."""
-
-
 def clock(largest: float = 0.0) -> Array:
-    """`largest` starts as the size of the starting values, and grows to what the rewards could add up to."""
+    """`largest` starts as the size of the starting values, and grows to what the rewards could add up to.
+
+    Checkpoints store these numbers under these names.
+    """
     counts = dict.fromkeys(("steps", "episodes", "length", "total_length", "action"), np.int64)
     sums = dict.fromkeys(("earned", "total_return", "weight", "largest", "ratio", "interest", "carry"), float)
     now = scalars(**counts, **sums, playing=np.bool_, diverged=np.bool_)
@@ -41,11 +31,11 @@ def clock(largest: float = 0.0) -> Array:
 
 @part
 class Agent(NamedTuple):
-    senses: Senses
+    context: AgentContext
     memory: Recent
     rule: Rule
     w: Weights
-    offered: SeenMasks
+    masks: SeenMasks
     gamma: float
     learning: bool
     """If false, it only plays greedily, and its returns are discounted by `gamma`."""
@@ -58,38 +48,34 @@ class Agent(NamedTuple):
         """An episode starts in the state just seen."""
         now = self.clock[0]
         now["playing"], now["length"], now["earned"], now["weight"] = True, 0, 0.0, 1.0
-        self.memory.restart(self.senses.seen.observation)
+        self.memory.restart(self.context.seen.observation)
         self.take(self.decide(), self.x)
 
     def decide(self) -> int:
         """Value the present state's actions, and pick one."""
-        senses = self.senses
-        senses.function.look(self.memory.state)
-        senses.function.rate(self.w, self.q)
+        context = self.context
+        context.function.encode(self.memory.state)
+        context.function.q_values(self.w, self.q)
         if not self.learning:
-            return best_action(self.q, senses.seen.mask, 0.0)
-        self.offered.note(senses.seen.observation, senses.seen.mask)
-        return senses.policy.choose(senses.seen, self.q, self.clock[0]["steps"], senses.rng)
+            return best_action(self.q, context.seen.mask, 0.0)
+        self.masks.note(context.seen.observation, context.seen.mask)
+        return context.policy.choose(context.seen, self.q, self.clock[0]["steps"], context.rng)
 
     def take(self, action: int, x: Sparse) -> float:
-        """Commit to an action in the present state and put its features in `x`. Gives the state's worth."""
-        senses, now = self.senses, self.clock[0]
-        verdict = senses.policy.judge(senses.seen, self.q, now["steps"], action)
-        now["action"], now["ratio"] = action, verdict.ratio
-        now["interest"], now["carry"] = verdict.interest, verdict.carry
-        now["diverged"] |= self.learning and not abs(verdict.bootstrap) <= _WILD * now["largest"]
-        senses.function.select(action, x)
-        return verdict.bootstrap
+        """Commit to an action in the present state and put its features in `x`. Gives the state's value."""
+        context, now = self.context, self.clock[0]
+        backup = context.policy.backup(context.seen, self.q, now["steps"], action)
+        now["action"], now["ratio"] = action, backup.ratio
+        now["interest"], now["carry"] = backup.interest, backup.carry
+        now["diverged"] |= self.learning and not abs(backup.bootstrap) <= _WILD * now["largest"]
+        context.function.select(action, x)
+        return backup.bootstrap
 
     def advance(self, reward: float, terminated: bool, cut: bool, next_action: int) -> None:
         """The action led to the state just seen. A negative `next_action` leaves the choice to the policy."""
-        now, seen = self.clock[0], self.senses.seen
-        time, ratio, interest, carry = (
-            now["steps"],
-            now["ratio"] * seen.ratio[0],
-            now["interest"],
-            now["carry"],
-        )
+        now, seen = self.clock[0], self.context.seen
+        time, ratio = now["steps"], now["ratio"] * seen.ratio[0]
+        interest, carry = now["interest"], now["carry"]
         now["steps"] += 1
         now["length"] += 1
         now["earned"] += now["weight"] * reward
@@ -100,10 +86,8 @@ class Agent(NamedTuple):
         else:
             self.memory.remember(seen.observation, now["action"], reward)
             chosen = self.decide()
-            discount, bootstrap = (
-                self.gamma,
-                self.take(chosen if next_action < 0 else next_action, self.x_next),
-            )
+            bootstrap = self.take(chosen if next_action < 0 else next_action, self.x_next)
+            discount = self.gamma
         if self.learning:
             step = Step(
                 self.x, reward, discount, self.x_next, bootstrap, ratio, interest, carry, time, self.gamma

@@ -9,7 +9,6 @@ from gymnasium import Space
 
 from valuefn.compiled.rng import make_rng
 from valuefn.core.arrays import Floats
-from valuefn.core.schedules import as_schedule
 from valuefn.core.seeds import generator
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Percept
@@ -27,10 +26,10 @@ from valuefn.methods.networks import NetworkControl
 from valuefn.methods.online import Control, Incremental, OnlineMethod
 from valuefn.methods.plan import Plan
 from valuefn.online import defaults, methods
-from valuefn.online.agent import Agent, Senses, clock
+from valuefn.online.agent import Agent, clock
 from valuefn.online.design import Design, check_inputs
-from valuefn.online.policies import TARGETS, EpsilonGreedy, Given
-from valuefn.online.rule import Task
+from valuefn.online.policies import EpsilonGreedy, FixedPolicy
+from valuefn.online.rule import AgentContext, Task
 from valuefn.online.weights import weights
 
 _KEPT = 2000
@@ -54,7 +53,10 @@ def make_design(
     mdp: FiniteMDP | None,
     explore: Callable[[Memory], Floats | None],
 ) -> Design:
-    """`explore` gives some states of an agent with this memory, if it can."""
+    """The plan's features, or the default ones, fitted to the ranges of the states.
+
+    `explore` gives some states of an agent with this memory, if it can.
+    """
     check_inputs(space)
     if plan.form and not control:
         raise InputError(f"{plan.form} is a form of action values, and this method learns state values.")
@@ -64,7 +66,7 @@ def make_design(
     small = all(axis.category for axis in axes) or 0 < count_states(axes) <= _KEPT
     seen = None if small or (count_states(axes) and isinstance(plan.features, Table)) else explore(memory)
     if seen is None:
-        sample = _spread(axes)
+        sample = _even_sample(axes)
     else:
         axes = measure(axes, seen)
         sample = np.ascontiguousarray(seen[:: -(-len(seen) // _KEPT)])
@@ -78,7 +80,7 @@ def make_design(
     return replace(design, features=features.resolve(design.inputs))
 
 
-def _spread(axes: Axes) -> Floats:
+def _even_sample(axes: Axes) -> Floats:
     """States spread evenly over the space."""
     if 0 < count_states(axes) <= _KEPT:
         return all_states(axes)
@@ -92,7 +94,8 @@ def _spread(axes: Axes) -> Floats:
     return np.column_stack(columns)
 
 
-def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: Given, **facts: Any) -> Task:
+def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: FixedPolicy, **facts: Any) -> Task:
+    """The starting weights and the scales that a rule needs. `facts` are further fields of `Task`."""
     value = plan.method.initial if isinstance(plan.method, Incremental) else None
     initial = np.repeat(design.map.flat(value or 0.0, design.inputs.sample), design.outputs)
     if mdp and mdp.initial_weights is not None and value is None and len(design.inputs.axes) == 1:
@@ -107,30 +110,23 @@ def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: Given, *
 
 
 def make_agent(
-    method: OnlineMethod,
-    design: Design,
-    task: Task,
-    seen: Percept,
-    given: Given,
-    seed: int,
-    spare: Any = None,
+    method: OnlineMethod, design: Design, task: Task, seen: Percept, given: FixedPolicy, seed: int
 ) -> Agent:
-    policy: Given | EpsilonGreedy = given
+    """An agent that reads its observations from `seen`. For prediction, it follows the `given` policy."""
+    policy: FixedPolicy | EpsilonGreedy = given
     if isinstance(method, Control | NetworkControl):
-        policy = EpsilonGreedy(as_schedule(method.epsilon).ramp(), TARGETS.index(method.bootstrap))
-    senses = Senses(seen, design.function(), policy, make_rng(seed, "actions"), spare)
-    offered = seen_masks(design.observed if method.control else (), design.values)
+        assert method.epsilon
+        policy = EpsilonGreedy(
+            method.epsilon.ramp(), method.bootstrap == "sampled", method.bootstrap == "greedy"
+        )
+    context = AgentContext(seen, design.function(), policy, make_rng(seed, "actions"))
+    masks = seen_masks(design.observed if method.control else (), design.values)
     largest = np.abs(task.initial).max()
     if largest:
         largest *= task.most_active * np.abs(design.map.rows(design.inputs.sample)[0]).max(initial=1)
-    rule, room = method.rule(replace(task, senses=senses)), task.most_active
+    rule, room = method.rule(replace(task, context=context)), task.most_active
     scratch = np.zeros(design.values), sparse(room), sparse(room), clock(largest)
-    return Agent(senses, design.recent(), rule, weights(task.initial), offered, task.gamma, True, *scratch)
-
-
-def make_model_arrays(agent: Agent, best: Floats | None) -> dict[str, Any]:
-    last = agent.w.dense()
-    return {"last": last, "best": last if best is None else best} | agent.offered.stored()
+    return Agent(context, design.recent(), rule, weights(task.initial), masks, task.gamma, True, *scratch)
 
 
 def divergence(method: OnlineMethod, task: Task, steps: int) -> str:

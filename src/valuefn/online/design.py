@@ -1,6 +1,6 @@
 """The shape of a linear value function: everything about it but its weights."""
 
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -17,10 +17,12 @@ from valuefn.features.custom import Matrix, Rows
 from valuefn.features.inputs import Axes, Axis
 from valuefn.features.memory import Memory, Recent
 from valuefn.features.sparse import sparse
-from valuefn.online.function import ActionIn, ActionOut
+from valuefn.online.function import ActionIn, ActionOut, QFunction
 
 MOST_WEIGHTS = 100_000_000
 MOST_INPUTS = 5_000
+_MATRIX = ("value", "where", "first", "columns")
+"""The stored names of a matrix's parts."""
 
 
 @dataclass(frozen=True)
@@ -70,11 +72,16 @@ class Design:
         return len(self.actions) if self.form == "action-out" else 1
 
     @property
+    def size(self) -> int:
+        """How many weights there are."""
+        return self.map.size * self.outputs
+
+    @property
     def values(self) -> int:
         """How many values a state has."""
         return len(self.actions) if self.form else 1
 
-    def function(self) -> ActionOut | ActionIn:
+    def function(self) -> QFunction:
         scratch = sparse(self.map.most_active)
         if self.form == "action-in":
             return ActionIn(
@@ -92,15 +99,13 @@ class Design:
             "candidates": self.actions.candidates,
             "memory": self.memory.to_json(),
             "form": self.form,
-            "axes": [asdict(axis) for axis in self.axes],
+            "axes": [axis.to_json() for axis in self.axes],
             "features": self.features.to_json(),
         }
         arrays = {"sample": self.sample}
         for k, kind in enumerate(self.features.parts):
             if isinstance(kind, Matrix) and kind.rows:
-                arrays |= {
-                    f"matrix{k}/{name}": np.asarray(part) for name, part in kind.rows._asdict().items()
-                }
+                arrays |= {f"matrix{k}/{n}": np.asarray(a) for n, a in zip(_MATRIX, kind.rows, strict=True)}
         return Bundle(data, arrays)
 
     @classmethod
@@ -110,14 +115,14 @@ class Design:
         kinds = list(as_features(data["features"]).parts)
         for k, kind in enumerate(kinds):
             if isinstance(kind, Matrix):
-                value, where, first, columns = (bundle.arrays[f"matrix{k}/{name}"] for name in Rows._fields)
+                value, where, first, columns = (bundle.arrays[f"matrix{k}/{name}"] for name in _MATRIX)
                 kinds[k] = kind.replace(rows=Rows(value, where, first, int(columns)))
         return cls(
             spaces.from_json(data["observation_space"]),
             Actions(spaces.from_json(data["action_space"]), data["candidates"]),
             Memory(**data["memory"]),
             data["form"],
-            tuple(Axis(**axis) for axis in data["axes"]),
+            tuple(map(Axis.from_json, data["axes"])),
             bundle.arrays["sample"],
             with_own(as_features(kinds), features),
         )

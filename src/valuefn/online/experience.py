@@ -12,36 +12,37 @@ from valuefn.envs.adapter import Adapter
 from valuefn.envs.checks import importance_ratios
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.source import Source
-from valuefn.envs.world import World
+from valuefn.envs.world import Twin, World
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
 from valuefn.features.spaces import axes_of
 from valuefn.features.table import numbering
 from valuefn.methods.plan import Plan
-from valuefn.online.policies import Given
+from valuefn.online.policies import FixedPolicy
 
 
 @dataclass(frozen=True)
 class Stage:
-    """A world and, if it is a Python environment, the adapter that runs it."""
+    """A world, which is either a twin or a Python environment that an adapter runs."""
 
     world: World
+    twin: Twin | None = None
     adapter: Adapter | None = None
 
 
-def given_policy(
+def fixed_policy(
     axes: Axes = (),
     policy: Floats | None = None,
     behaviour: Floats | None = None,
     interest: Floats | None = None,
-) -> Given:
+) -> FixedPolicy:
     """The compiled form of two tables, or with no arguments, the uniform policy."""
     policy = np.zeros((0, 1)) if policy is None else policy
     behaviour = policy if behaviour is None else behaviour
     interest = np.ones(len(policy)) if interest is None else interest
     tables = policy.cumsum(axis=1), behaviour.cumsum(axis=1), importance_ratios(policy, behaviour), interest
-    return Given(numbering(axes), *map(constant, tables))
+    return FixedPolicy(numbering(axes), *map(constant, tables))
 
 
 class Experience:
@@ -54,7 +55,7 @@ class Experience:
         self.policy, self.behaviour, self._on_policy = plan.policy, plan.behaviour, plan.on_policy
         self.mdp: FiniteMDP | None = None
         """For prediction on a known MDP: that MDP, with this plan's policy and behaviour."""
-        self.given = given_policy()
+        self.given = fixed_policy()
         if control and (plan.policy is not None or plan.behaviour is not None):
             raise InputError("A control method finds its own policy. To evaluate one, use td or mc.")
         if self.actions.continuous and plan.behaviour is not None:
@@ -76,9 +77,9 @@ class Experience:
         if mdp:
             mdp = replace(mdp, behaviour=None, weighting=None) if self._on_policy else mdp
             self.mdp = mdp = mdp.with_(policy=policy, behaviour=behaviour)
-            self.given = given_policy(axes, mdp.target, mdp.followed, _interest(mdp))
+            self.given = fixed_policy(axes, mdp.target, mdp.followed, _interest(mdp))
         elif policy is not None and not _is_uniform(policy) and not _is_uniform(behaviour):
-            self.given = given_policy(axes, policy, behaviour)
+            self.given = fixed_policy(axes, policy, behaviour)
         elif behaviour is not None or not (policy is None or _is_uniform(policy)):
             return False  # what is uniform depends on masks, which only the environment knows
         return True
@@ -102,14 +103,14 @@ class Experience:
 
     def open(self, seed: int) -> Stage:
         if self.twin and (twin := self.source.twin(seed)):
-            return Stage(twin)
+            return Stage(twin, twin)
         env, actions = self.source.open(), self.actions
         if self.in_python:
             behaviour = None if self.behaviour is None else self._actor(self.behaviour)
             env = Following(env, self._actor(self.policy), behaviour)
             actions = Actions(env.action_space)
         adapter = Adapter(env, actions, seed)
-        return Stage(adapter.world, adapter)
+        return Stage(adapter.world, adapter=adapter)
 
     def release(self, stage: Stage) -> None:
         if stage.adapter:

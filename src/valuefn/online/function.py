@@ -1,12 +1,16 @@
-"""Linear values of a state's actions, in their two forms. Each looks at a state, then answers about it."""
+"""Linear values of a state's actions, in their two forms. Each encodes a state, and then answers about it:
 
-from typing import Any, NamedTuple
+`q_values` gives the value of every action, and `select` the features of one.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from valuefn.compiled import part
 from valuefn.core.arrays import Floats
 from valuefn.features.sparse import Encoder, Sparse
+from valuefn.online.weights import Frozen, Weights
 
 
 @part
@@ -17,11 +21,11 @@ class ActionOut(NamedTuple):
     features: Sparse
     outputs: int
 
-    def look(self, state: Floats) -> None:
+    def encode(self, state: Floats) -> None:
         self.features.clear()
         self.encoder.encode(state, self.features)
 
-    def rate(self, w: Any, q: Floats) -> None:
+    def q_values(self, w: Weights | Frozen, q: Floats) -> None:
         x = self.features
         for a in range(self.outputs):
             total = 0.0
@@ -45,11 +49,11 @@ class ActionIn(NamedTuple):
     coordinates: Floats
     joint: Floats
 
-    def look(self, state: Floats) -> None:
+    def encode(self, state: Floats) -> None:
         for j in range(len(state)):
             self.joint[j] = state[j]
 
-    def rate(self, w: Any, q: Floats) -> None:
+    def q_values(self, w: Weights | Frozen, q: Floats) -> None:
         x = self.features
         for a in range(len(q)):
             self.select(a, x)
@@ -64,3 +68,6 @@ class ActionIn(NamedTuple):
             self.joint[len(self.joint) - width + j] = self.coordinates[action, j]
         x.clear()
         self.encoder.encode(self.joint, x)
+
+
+QFunction = ActionOut | ActionIn

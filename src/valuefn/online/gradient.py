@@ -1,10 +1,14 @@
 """Methods that follow a true gradient, and so stay stable off-policy."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from valuefn.compiled import part
+from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
+from valuefn.envs.world import Twin
 from valuefn.features.sparse import Sparse
+from valuefn.online.function import QFunction
+from valuefn.online.policies import FixedPolicy
 from valuefn.online.rule import Step, StepSize
 from valuefn.online.traces import td_error
 from valuefn.online.weights import Weights
@@ -31,16 +35,19 @@ class Resampled(NamedTuple):
 
     alpha: StepSize
     gamma: float
-    senses: Any
+    function: QFunction
+    policy: FixedPolicy
+    rng: Rng
+    spare: Twin
     other: Sparse
 
     def update(self, w: Weights, step: Step) -> None:
         change = self.alpha.at(step.time) * step.ratio * step.interest * td_error(w, step)
         w.add(step.x, change)
-        spare, function = self.senses.spare, self.senses.function
-        _, terminated, _ = spare.step(self.senses.policy.intend(spare.seen, self.senses.rng))
+        spare, function = self.spare, self.function
+        _, terminated, _ = spare.step(self.policy.target_action(spare.seen, self.rng))
         if not terminated:
-            function.look(spare.seen.observation)
+            function.encode(spare.seen.observation)
             function.select(0, self.other)
             w.add(self.other, -change * self.gamma)
 

@@ -9,18 +9,20 @@ from gymnasium import Space
 from valuefn.compiled import stepping_kernel
 from valuefn.core.arrays import Floats
 from valuefn.envs.protocol import as_reward
-from valuefn.envs.world import percept
+from valuefn.envs.world import Percept, percept
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.masks import mask_key
-from valuefn.features.memory import Memory
+from valuefn.features.memory import Memory, agent_states
 from valuefn.features.spaces import axes_of, flattener, size_of
 from valuefn.methods.plan import Plan
+from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults
 from valuefn.online.agent import Agent
-from valuefn.online.experience import given_policy
+from valuefn.online.experience import fixed_policy
 from valuefn.online.loop import cut
-from valuefn.online.model import LinearModel, recall
+from valuefn.online.predictor import linear_model
+from valuefn.online.weights import Frozen
 
 _NOTHING: Any = object()
 
@@ -35,12 +37,12 @@ def _learn(
     agent: Agent,
     action: int,
     reward: float,
-    arrived: Any,
+    arrived: Percept,
     terminated: bool,
     truncated: bool,
     next_action: int,
 ) -> None:
-    seen = agent.senses.seen
+    seen = agent.context.seen
     if action != agent.clock[0]["action"]:
         agent.take(action, agent.x)
     for j in range(len(seen.observation)):
@@ -83,7 +85,7 @@ class Learner:
                 return None
             recent = memory.build(axes_of(observation_space), len(self._actions))
             taken = np.array([-1] + [0] * (len(sample) - 1))
-            return recall(recent, self._flatten(sample), taken, np.zeros(len(sample)))
+            return agent_states(recent, self._flatten(sample), taken, np.zeros(len(sample)))
 
         control = named is None or named.control
         if control and off_policy:
@@ -92,7 +94,7 @@ class Learner:
             plan, observation_space, self._actions, control, None, explore
         )
         chosen = (named or defaults.control_method(design)).replace(**settings)
-        given = given_policy()
+        given = fixed_policy()
         self._task = assembly.make_task(
             plan.replace(method=chosen), design, None, given, off_policy=off_policy
         )
@@ -104,8 +106,8 @@ class Learner:
         self._mask_key = mask_key(observation_space, action_space)
         self._acted_on = self._arrived_at = _NOTHING
         """The caller's own objects for the state that the agent stands in, which may be overwritten."""
-        allowed = self._agent.offered.allowed
-        self._live = LinearModel(design, {"allowed": allowed} if len(allowed) else {}, live=self._agent.w)
+        allowed = self._agent.masks.allowed
+        self._live = linear_model(design, self._agent.w, allowed=allowed if len(allowed) else None)
 
     def act(self, observation: Any, mask: Any = None) -> Any:
         """The action to take: ε-greedy for control, and uniform for prediction."""
@@ -184,9 +186,9 @@ class Learner:
         _begin(self._agent)
 
     @property
-    def model(self) -> LinearModel:
+    def model(self) -> EnvModel:
         """A copy of what has been learned so far."""
-        return LinearModel(self._design, assembly.make_model_arrays(self._agent, None))
+        return linear_model(self._design, Frozen(self._agent.w.dense()), allowed=self._agent.masks.kept())
 
     def predict(self, observations: Any, **options: Any) -> Floats:
         """One value a state, as the model's `predict` gives."""

@@ -1,11 +1,11 @@
 """The loops that drive an agent through a world."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 from valuefn.compiled import part, stepping_kernel
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
-from valuefn.envs.world import Percept, World
+from valuefn.envs.world import Percept, Twin, World
 from valuefn.features.memory import Recent
 from valuefn.online.agent import Agent
 from valuefn.online.policies import any_action
@@ -61,8 +61,8 @@ class Rewinding(NamedTuple):
     """A twin that, before each step, puts a spare twin into the same state."""
 
     seen: Percept
-    world: Any
-    spare: Any
+    world: Twin
+    spare: Twin
 
     def reset(self, episode: int) -> None:
         self.world.reset(episode)

@@ -14,7 +14,8 @@ from valuefn.methods.fitting import BatchEngine, LeastSquares, PolicyIteration
 from valuefn.methods.networks import NetworkControl, NetworkMethod
 from valuefn.methods.online import Alpha, Bootstrap, Control, Incremental, OnlineMethod
 from valuefn.online import gradient, returns, traces
-from valuefn.online.double import Double, StepSizes
+from valuefn.online.double import Double
+from valuefn.online.policies import FixedPolicy
 from valuefn.online.recursive import Recursive
 from valuefn.online.rule import Rule, Task, step_size
 
@@ -53,7 +54,7 @@ def _td_rule(method: "TD | TDControl", task: Task) -> Rule:
     method.check_linear()
     alpha = step_size(method.alpha, task)
     if method.n:
-        return returns.NStep(returns.backlog(alpha, task, int(method.n.largest)), method.n.ramp())
+        return returns.NStep(returns.n_step_buffer(alpha, task, int(method.n.largest)), method.n.ramp())
     assert method.lam
     if task.corrected and method.trace not in (None, "accumulating"):
         raise InputError(f"Off-policy or weighted updates need trace=accumulating, not {method.trace}.")
@@ -180,13 +181,15 @@ class BellmanError(Incremental):
     name: ClassVar[str] = "bellman-error"
 
     def rule(self, task: Task) -> Rule:
-        if task.senses is None or task.senses.spare is None:
+        context = task.context
+        if not context or not task.spare or not isinstance(context.policy, FixedPolicy):
             raise InputError(
                 "bellman-error samples each transition twice, so it needs a finite MDP or a compiled twin, a "
                 "policy that is a table, and no memory. Use gtd2 or tdc, which need one sample."
             )
         alpha = step_size(self.alpha, task, by_visits=False)
-        return gradient.Resampled(alpha, task.gamma, task.senses, sparse(task.most_active))
+        parts = context.function, context.policy, context.rng, task.spare
+        return gradient.Resampled(alpha, task.gamma, *parts, sparse(task.most_active))
 
 
 class GTD2(Incremental):
@@ -291,7 +294,9 @@ class DoubleQ(Control):
     bootstrap: ClassVar[Bootstrap] = "greedy"
 
     def rule(self, task: Task) -> Rule:
-        if task.senses is None:
+        if task.context is None:
             raise InputError("double-q learns from an environment. Use it with train.")
-        alphas = StepSizes(step_size(self.alpha, task), step_size(self.alpha, task))
-        return Double(alphas, np.stack([task.initial] * 2), task.senses, np.zeros(len(task.senses.seen.mask)))
+        alphas = step_size(self.alpha, task), step_size(self.alpha, task)
+        return Double(
+            alphas, np.stack([task.initial] * 2), task.context, np.zeros(len(task.context.seen.mask))
+        )

@@ -11,11 +11,8 @@ from valuefn.core.schedules import Ramp
 from valuefn.envs.world import Percept
 from valuefn.features.table import Numbering
 
-TARGETS = ("sampled", "expected", "greedy")
-"""What a state is worth in control: the action taken, the ε-greedy mean, or the best action."""
 
-
-class Verdict(NamedTuple):
+class Backup(NamedTuple):
     """The fields of a `Step` that follow from a state and the action chosen in it."""
 
     bootstrap: float
@@ -64,29 +61,30 @@ def any_action(seen: Percept, rng: Rng) -> int:
 @part
 class EpsilonGreedy(NamedTuple):
     epsilon: Ramp
-    target: int
-    """A position in `TARGETS`."""
+    sampled: bool
+    greedy: bool
+    """A state's value is that of the action if `sampled`, the largest if `greedy`, and otherwise the mean."""
 
     def choose(self, seen: Percept, q: Floats, time: int, rng: Rng) -> int:
         if rng.uniform() < self.epsilon.at(time):
             return any_action(seen, rng)
         return best_action(q, seen.mask, rng.uniform())
 
-    def judge(self, seen: Percept, q: Floats, time: int, action: int) -> Verdict:
-        if self.target == 0:
-            return Verdict(q[action], 1.0, 1.0, 1.0)
+    def backup(self, seen: Percept, q: Floats, time: int, action: int) -> Backup:
+        if self.sampled:
+            return Backup(q[action], 1.0, 1.0, 1.0)
         best = _best_value(q, seen.mask)
-        if self.target == 2:
-            return Verdict(best, 1.0, 1.0, 1.0 if q[action] >= best else 0.0)
+        if self.greedy:
+            return Backup(best, 1.0, 1.0, 1.0 if q[action] >= best else 0.0)
         total, count = 0.0, 0
         for a in range(len(q)):
             if seen.mask[a]:
                 total, count = total + q[a], count + 1
-        return Verdict(best + self.epsilon.at(time) * (total / count - best), 1.0, 1.0, 1.0)
+        return Backup(best + self.epsilon.at(time) * (total / count - best), 1.0, 1.0, 1.0)
 
 
 @part
-class Given(NamedTuple):
+class FixedPolicy(NamedTuple):
     """A fixed policy and behaviour, as running sums of probabilities. With no rows, both are uniform."""
 
     numbering: Numbering
@@ -98,7 +96,7 @@ class Given(NamedTuple):
     def choose(self, seen: Percept, q: Floats, time: int, rng: Rng) -> int:
         return self.draw(self.behaviour, seen, rng)
 
-    def intend(self, seen: Percept, rng: Rng) -> int:
+    def target_action(self, seen: Percept, rng: Rng) -> int:
         """An action of the policy itself."""
         return self.draw(self.policy, seen, rng)
 
@@ -107,8 +105,8 @@ class Given(NamedTuple):
             return any_action(seen, rng)
         return rng.among(table[self.numbering.number(seen.observation)], 0, table.shape[1])
 
-    def judge(self, seen: Percept, q: Floats, time: int, action: int) -> Verdict:
+    def backup(self, seen: Percept, q: Floats, time: int, action: int) -> Backup:
         if not len(self.ratio):
-            return Verdict(q[0], 1.0, 1.0, 1.0)
+            return Backup(q[0], 1.0, 1.0, 1.0)
         state = self.numbering.number(seen.observation)
-        return Verdict(q[0], self.ratio[state, action], self.interest[state], 1.0)
+        return Backup(q[0], self.ratio[state, action], self.interest[state], 1.0)

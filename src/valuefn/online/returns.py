@@ -18,7 +18,7 @@ _MOST_ENTRIES = 2**24
 
 
 @part
-class Backlog(NamedTuple):
+class NStepBuffer(NamedTuple):
     """A ring of the steps that still wait for their update, counted from the oldest."""
 
     alpha: StepSize
@@ -51,7 +51,7 @@ class Backlog(NamedTuple):
             self.where[slot, k], self.value[slot, k] = step.x.where[k], step.x.value[k]
         self.ring[0]["count"] += 1
 
-    def look_back(self, t: int, steps: int, lam: float) -> float:
+    def lambda_return(self, t: int, steps: int, lam: float) -> float:
         """The λ-return from step `t`, cut after so many steps.
 
         Each step on the way notes its own as `target`.
@@ -80,13 +80,13 @@ class Backlog(NamedTuple):
         w.add(self.alpha.times(x, oldest["time"]), oldest["interest"] * (oldest["target"] - w.value(x)))
 
 
-def backlog(alpha: StepSize, task: Task, steps: int) -> Backlog:
+def n_step_buffer(alpha: StepSize, task: Task, steps: int) -> NStepBuffer:
     """Room for so many steps, or for a whole episode."""
     room = min(steps, task.longest or _MOST_STEPS, _MOST_ENTRIES // task.most_active)
     numbers = dict.fromkeys(("reward", "discount", "bootstrap", "ratio", "interest", "target"), float)
     entries = np.zeros(room, scalars(**numbers, time=np.int64, used=np.int64).dtype)
     shape, ring = (room, task.most_active), scalars(oldest=np.int64, count=np.int64)
-    return Backlog(
+    return NStepBuffer(
         alpha, entries, np.zeros(shape, np.uint32), np.zeros(shape), sparse(task.most_active), ring
     )
 
@@ -95,29 +95,29 @@ def backlog(alpha: StepSize, task: Task, steps: int) -> Backlog:
 class NStep(NamedTuple):
     """G = r₁ + … + γⁿ⁻¹rₙ + γⁿvₙ, as soon as it is known."""
 
-    backlog: Backlog
+    buffer: NStepBuffer
     n: Ramp
 
     def update(self, w: Weights, step: Step) -> None:
         if not step.carry:
             self.conclude(w)
-        self.backlog.push(step)
-        while self.backlog.waiting() >= round(self.n.at(step.time)) or self.backlog.full():
-            self.backlog.look_back(0, self.backlog.waiting(), 1.0)
-            self.backlog.apply(w)
+        self.buffer.push(step)
+        while self.buffer.waiting() >= round(self.n.at(step.time)) or self.buffer.full():
+            self.buffer.lambda_return(0, self.buffer.waiting(), 1.0)
+            self.buffer.apply(w)
 
     def conclude(self, w: Weights) -> None:
-        if self.backlog.waiting():
-            self.backlog.look_back(0, self.backlog.waiting(), 1.0)
-        while self.backlog.waiting():
-            self.backlog.apply(w)
+        if self.buffer.waiting():
+            self.buffer.lambda_return(0, self.buffer.waiting(), 1.0)
+        while self.buffer.waiting():
+            self.buffer.apply(w)
 
 
 @part
-class Seen(NamedTuple):
+class Visited(NamedTuple):
     """The fingerprints of the feature vectors met in this episode, in an open-addressed table."""
 
-    prints: Array
+    keys: Array
     episode_of: Ints
     episode: Ints
 
@@ -126,12 +126,12 @@ class Seen(NamedTuple):
         key = np.uint64(0)
         for k in range(used):
             key = scramble(key + scramble(np.uint64(where[k] + 1)) + np.float64(value[k]).view(np.uint64))
-        slot = np.int64(key % np.uint64(len(self.prints)))
+        slot = np.int64(key % np.uint64(len(self.keys)))
         while self.episode_of[slot] == self.episode[0]:
-            if self.prints[slot] == key:
+            if self.keys[slot] == key:
                 return True
-            slot = (slot + 1) % len(self.prints)
-        self.prints[slot], self.episode_of[slot] = key, self.episode[0]
+            slot = (slot + 1) % len(self.keys)
+        self.keys[slot], self.episode_of[slot] = key, self.episode[0]
         return False
 
 
@@ -139,36 +139,36 @@ class Seen(NamedTuple):
 class Episodic(NamedTuple):
     """At the episode's end, G is the λ-return, or else the sum of `shares` of the `lengths`-step returns."""
 
-    backlog: Backlog
+    buffer: NStepBuffer
     lam: Ramp
     lengths: Ints
     shares: Floats
-    seen: Seen
+    visited: Visited
     """Empty unless only first visits count."""
 
     def update(self, w: Weights, step: Step) -> None:
-        self.backlog.push(step)
-        if self.backlog.full():
+        self.buffer.push(step)
+        if self.buffer.full():
             self.conclude(w)
 
     def conclude(self, w: Weights) -> None:
-        log = self.backlog
-        if log.waiting():
-            log.look_back(0, log.waiting(), self.lam.at(log.entry(0)["time"]))
-        self.seen.episode[0] += 1
-        while log.waiting():
+        buffer = self.buffer
+        if buffer.waiting():
+            buffer.lambda_return(0, buffer.waiting(), self.lam.at(buffer.entry(0)["time"]))
+        self.visited.episode[0] += 1
+        while buffer.waiting():
             if len(self.lengths):
                 target = 0.0
                 for k in range(len(self.lengths)):
-                    target += self.shares[k] * log.look_back(0, self.lengths[k], 1.0)
-                log.entry(0)["target"] = target
-            slot = log.slot(0)
-            if len(self.seen.prints) and self.seen.again(
-                log.where[slot], log.value[slot], log.entry(0)["used"]
+                    target += self.shares[k] * buffer.lambda_return(0, self.lengths[k], 1.0)
+                buffer.entry(0)["target"] = target
+            slot = buffer.slot(0)
+            if len(self.visited.keys) and self.visited.again(
+                buffer.where[slot], buffer.value[slot], buffer.entry(0)["used"]
             ):
-                log.pop()
+                buffer.pop()
             else:
-                log.apply(w)
+                buffer.apply(w)
 
 
 def episodic(
@@ -176,7 +176,9 @@ def episodic(
 ) -> Episodic:
     """Values wait for the end, so an episode that far outlasts its returns is applied in pieces."""
     reach = max(mixture, default=1 / max(1 - task.gamma * max(lam.start, lam.end), 1 / _MOST_STEPS))
-    log = backlog(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
-    room = 2 * len(log.steps) * first_visit
-    seen = Seen(np.zeros(room, np.uint64), np.zeros(room, np.int64), np.zeros(1, np.int64))
-    return Episodic(log, lam, constant([*mixture], np.int64), constant([*mixture.values()], float), seen)
+    buffer = n_step_buffer(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
+    room = 2 * len(buffer.steps) * first_visit
+    visited = Visited(np.zeros(room, np.uint64), np.zeros(room, np.int64), np.zeros(1, np.int64))
+    return Episodic(
+        buffer, lam, constant([*mixture], np.int64), constant([*mixture.values()], float), visited
+    )

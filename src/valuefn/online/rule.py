@@ -1,16 +1,20 @@
 """What an update rule is given, and what it must do."""
 
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
 from valuefn.compiled import part
+from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
 from valuefn.core.schedules import Ramp, Schedule, as_schedule
+from valuefn.envs.world import Percept, Twin
 from valuefn.errors import InputError
 from valuefn.features.sparse import Sparse
 from valuefn.methods.online import Alpha
+from valuefn.online.function import QFunction
+from valuefn.online.policies import EpsilonGreedy, FixedPolicy
 from valuefn.online.weights import Weights
 
 
@@ -24,7 +28,7 @@ class Step(NamedTuple):
     x_next: Sparse
     """Empty at termination."""
     bootstrap: float
-    """What the next state is worth under the policy being learned, or 0 at termination."""
+    """The value of the next state under the policy being learned, or 0 at termination."""
     ratio: float
     """ρ: how much likelier the action was under that policy than under the one followed."""
     interest: float
@@ -41,6 +45,15 @@ class Rule(Protocol):
 
     def conclude(self, w: Weights) -> None:
         """The episode has ended or was cut. Apply what is pending, and forget it."""
+
+
+class AgentContext(NamedTuple):
+    """The parts of an agent that a rule may use too."""
+
+    seen: Percept
+    function: QFunction
+    policy: EpsilonGreedy | FixedPolicy
+    rng: Rng
 
 
 @dataclass(frozen=True)
@@ -60,8 +73,10 @@ class Task:
     """Whether any step has a ratio other than 1."""
     weighted: bool = False
     """Whether any step has an interest other than 1."""
-    senses: Any = None
-    """Under `train`, the `Senses` of the agent."""
+    context: AgentContext | None = None
+    """None on a log."""
+    spare: Twin | None = None
+    """A second simulator, in the state that the last step left from."""
 
     @property
     def corrected(self) -> bool:
@@ -71,6 +86,8 @@ class Task:
 
 @part
 class StepSize(NamedTuple):
+    """α on a schedule, divided by `norm`. With `visits`, each feature's is also times boost / N^power."""
+
     schedule: Ramp
     norm: float
     boost: float

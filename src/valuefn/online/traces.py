@@ -31,16 +31,16 @@ class Trace(NamedTuple):
 
     def update(self, w: Weights, step: Step) -> None:
         delta = td_error(w, step)
-        w.fade(step.ratio * step.carry * step.previous_discount * self.lam.at(step.time))
+        w.decay_trace(step.ratio * step.carry * step.previous_discount * self.lam.at(step.time))
         scaled = self.alpha.times(step.x, step.time)
         if self.replacing:
-            w.replace(scaled)
+            w.replace_trace(scaled)
         else:
-            w.mark(scaled, step.ratio * step.interest)
-        w.follow(delta)
+            w.add_to_trace(scaled, step.ratio * step.interest)
+        w.add_trace(delta)
 
     def conclude(self, w: Weights) -> None:
-        w.fade(0.0)
+        w.decay_trace(0.0)
 
 
 @part
@@ -55,14 +55,14 @@ class TrueOnline(NamedTuple):
         v, v_old = w.value(step.x), self.old[0]
         self.old[0] = w.value(step.x_next)
         delta = step.reward + step.discount * step.bootstrap - v
-        w.fade(step.carry * step.previous_discount * self.lam.at(step.time))
+        w.decay_trace(step.carry * step.previous_discount * self.lam.at(step.time))
         scaled = self.alpha.times(step.x, step.time)
-        w.mark(scaled, 1 - w.overlap(step.x))
-        w.follow(delta + v - v_old)
+        w.add_to_trace(scaled, 1 - w.trace_dot(step.x))
+        w.add_trace(delta + v - v_old)
         w.add(scaled, v_old - v)
 
     def conclude(self, w: Weights) -> None:
-        w.fade(0.0)
+        w.decay_trace(0.0)
         self.old[0] = 0.0
 
 
@@ -79,10 +79,12 @@ class Emphasis(NamedTuple):
         delta, lam = td_error(w, step), self.lam.at(step.time)
         followon = self.inherited[0] + step.interest
         self.inherited[0] = step.discount * step.ratio * followon
-        w.fade(step.ratio * step.previous_discount * lam)
-        w.mark(self.alpha.times(step.x, step.time), step.ratio * (lam * step.interest + (1 - lam) * followon))
-        w.follow(delta)
+        w.decay_trace(step.ratio * step.previous_discount * lam)
+        w.add_to_trace(
+            self.alpha.times(step.x, step.time), step.ratio * (lam * step.interest + (1 - lam) * followon)
+        )
+        w.add_trace(delta)
 
     def conclude(self, w: Weights) -> None:
-        w.fade(0.0)
+        w.decay_trace(0.0)
         self.inherited[0] = 0.0

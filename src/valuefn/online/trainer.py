@@ -1,29 +1,36 @@
 """A linear agent in its environment, as `train` drives it."""
 
 import zlib
-from dataclasses import astuple
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import astuple, replace
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from valuefn.compiled import arrays_of
 from valuefn.compiled.rng import make_rng
-from valuefn.core.arrays import Arrays, Floats
+from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
+from valuefn.envs.world import Twin
 from valuefn.errors import InputError
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Tally
+from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults, methods
 from valuefn.online.agent import clock
+from valuefn.online.checkpoint import state_of
 from valuefn.online.experience import Experience, Stage
 from valuefn.online.loop import NEVER, Rewinding, cut, explore, play
-from valuefn.online.model import LinearModel
+from valuefn.online.predictor import linear_model
+from valuefn.online.weights import Frozen
+
+if TYPE_CHECKING:
+    from valuefn.exact.truth import Truth
 
 _EXPLORED = 5000
 """Random steps that find the inputs' ranges. They are the same for every seed."""
@@ -68,26 +75,29 @@ class LinearTrainer:
             twin=experience.twin,
         )
         self.start(plan.seed)
-        self.truth: Any = None
+        self.truth: Truth | None = None
         if experience.mdp and not plan.memory:
-            from valuefn.exact.truth import (
-                Truth,
-                feature_matrix,
-            )  # SciPy loads slowly, and most runs do not need it
+            from valuefn.exact import truth  # SciPy loads slowly, and most runs do not need it
 
-            self.truth = Truth.of(experience.mdp, feature_matrix(experience.mdp, design.map), task.gamma)
+            self.truth = truth.Truth.of(
+                experience.mdp, truth.feature_matrix(experience.mdp, design.map), task.gamma
+            )
 
     def start(self, seed: int) -> None:
         """Begin from nothing with this seed. Doing so again, after `close`, costs little."""
         experience, self.seed = self.experience, seed
         self.stage = experience.open(derive(seed, "episodes"))
         self._arena: Stage | None = None
-        self.world, spare = self.stage.world, None
-        if isinstance(self.method, methods.BellmanError) and experience.twin and not self.plan.memory:
-            spare = experience.open(derive(seed, "spare")).world
-            self.world = Rewinding(self.world.seen, self.world, spare)
-        parts = self.method, self.design, self.task, self.world.seen, experience.given
-        self.agent = assembly.make_agent(*parts, seed, spare)
+        self.world = self.stage.world
+        self._spare: Twin | None = None
+        if isinstance(self.method, methods.BellmanError) and self.stage.twin and not self.plan.memory:
+            self._spare = spare = experience.open(derive(seed, "spare")).twin
+            assert spare
+            self.world = Rewinding(self.world.seen, self.stage.twin, spare)
+        task = replace(self.task, spare=self._spare)
+        self.agent = assembly.make_agent(
+            self.method, self.design, task, self.world.seen, experience.given, seed
+        )
 
     def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
@@ -121,12 +131,12 @@ class LinearTrainer:
         return {"weights": self.agent.w.dense()}
 
     def score(self, scoring: Scoring | None = None) -> float:
-        """Whole episodes, for a share of the steps between evaluations."""
+        """The mean over whole episodes that fill a half (in Python, a fifth) of `eval_every` steps."""
         self._arena = arena = self._arena or self.experience.open(derive(self.seed, "evaluation"))
         gamma, limit = astuple(scoring or Scoring.of(self.source, self.task.gamma))
         room, now = self.task.most_active, clock()
         player = self.agent._replace(
-            senses=self.agent.senses._replace(seen=arena.world.seen, function=self.design.function()),
+            context=self.agent.context._replace(seen=arena.world.seen, function=self.design.function()),
             memory=self.design.recent(),
             gamma=gamma,
             learning=False,
@@ -145,22 +155,22 @@ class LinearTrainer:
     def measures(self) -> dict[str, float]:
         return self.truth.errors(self.agent.w.dense()) if self.truth else {}
 
-    def model(self, best: Arrays | None) -> LinearModel:
-        arrays = assembly.make_model_arrays(self.agent, best["weights"] if best else None)
-        return LinearModel(self.design, arrays | ({"true_values": self.truth.values} if self.truth else {}))
+    def model(self, best: Arrays | None) -> EnvModel:
+        last, values = Frozen(self.agent.w.dense()), self.truth.values if self.truth else None
+        return linear_model(
+            self.design, last, best["weights"] if best else None, self.agent.masks.kept(), values
+        )
 
     def checkpoint(self) -> Bundle:
-        arrays, adapter = arrays_of(self.world, "world") | arrays_of(self.agent, "agent"), self.stage.adapter
-        if adapter:
-            arrays["history"] = np.array(adapter.history, np.int32)
+        arrays = state_of(self.agent, self.stage.twin, self._spare)
+        if self.stage.adapter:
+            arrays["history"] = np.array(self.stage.adapter.history, np.int32)
         if self._explored is not None:
             arrays["explored"] = self._explored
         return Bundle({"problem": self._fingerprint()}, arrays)
 
     def restore(self, checkpoint: Bundle) -> None:
-        state = arrays_of(self.world, "world") | arrays_of(self.agent, "agent")
-        # Earlier checkpoints of Double Q lack its step sizes' counts, which then start afresh.
-        state = {k: v for k, v in state.items() if k in checkpoint.arrays or "/rule/alphas/" not in k}
+        state = state_of(self.agent, self.stage.twin, self._spare)
         fits = all(np.shape(checkpoint.arrays.get(name, ())) == array.shape for name, array in state.items())
         if not fits or checkpoint.data["problem"] != self._fingerprint():
             raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
@@ -169,7 +179,7 @@ class LinearTrainer:
         if self.stage.adapter:
             self._return_to(int(self.agent.clock[0]["episodes"]), checkpoint.arrays["history"].tolist())
 
-    def _return_to(self, episode: int, history: Any) -> None:
+    def _return_to(self, episode: int, history: Sequence[int]) -> None:
         """Bring the Python environment back to where the agent is or, if it will not go, cut the episode."""
         adapter, now = self.stage.adapter, self.agent.clock
         assert adapter
@@ -177,13 +187,10 @@ class LinearTrainer:
             cut(self.agent)
 
     def _fingerprint(self) -> int:
-        """Of the tables that describe a finite problem and its policy."""
+        """A checksum of the tables that describe a finite problem and its policy."""
         mdp, given = self.source.mdp, self.experience.given
-        tables = [
-            given.policy,
-            given.behaviour,
-            *([mdp.probability, mdp.successor, mdp.reward] if mdp else []),
-        ]
+        tables: list[Array] = [given.policy, given.behaviour]
+        tables += [mdp.probability, mdp.successor, mdp.reward] if mdp else []
         return zlib.crc32(b"".join(table.astype(np.float32).tobytes() for table in tables))
 
     def close(self) -> None:

@@ -1,8 +1,8 @@
 """A weight vector and its eligibility trace, at a cost that depends only on the active features.
 
-Fading the trace and following it would each touch every eligible weight. Here both change one number:
+Decaying the trace and adding it to w would each touch every eligible weight. Here both change one number:
 
-    z[i] = scale * mark[i]        w[i] = base[i] + gain * mark[i]
+    z[i] = scale * marks[i]        w[i] = base[i] + gain * marks[i]
 
 Every so often, before rounding can matter, the two numbers are folded back into the arrays.
 """
@@ -16,7 +16,7 @@ from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.features.sparse import Sparse
 
 _DRIFT = 1e4
-"""How far `scale` may move from 1."""
+"""How far `scale` may move from 1, which costs at most 4 of a float's 16 digits."""
 _FAINT = 1e-12
 """A trace this much smaller than the largest is dropped."""
 
@@ -30,7 +30,7 @@ class Weights(NamedTuple):
     """The first `count` entries are the weights that have a trace."""
     shared: Array
 
-    def at(self, i: int) -> float:
+    def at(self, i: int | np.uint32) -> float:
         return self.base[i] + self.shared[0]["gain"] * self.marks[i]
 
     def value(self, x: Sparse) -> float:
@@ -44,33 +44,33 @@ class Weights(NamedTuple):
         """w += times·x"""
         x.add_to(self.base, times)
 
-    def follow(self, times: float) -> None:
+    def add_trace(self, times: float) -> None:
         """w += times·z"""
         self.shared[0]["gain"] += times * self.shared[0]["scale"]
 
-    def overlap(self, x: Sparse) -> float:
+    def trace_dot(self, x: Sparse) -> float:
         """z·x"""
         return self.shared[0]["scale"] * x.dot(self.marks)
 
-    def fade(self, factor: float) -> None:
+    def decay_trace(self, factor: float) -> None:
         """z *= factor"""
         self.shared[0]["scale"] *= factor
         if not 1 / _DRIFT < self.shared[0]["scale"] < _DRIFT:
-            self.settle()
+            self.flush()
 
-    def mark(self, x: Sparse, times: float) -> None:
+    def add_to_trace(self, x: Sparse, times: float) -> None:
         """z += times·x"""
         times /= self.shared[0]["scale"]
         for k in range(x.used[0]):
-            self.nudge(x.where[k], times * x.value[k])
+            self.bump_trace(x.where[k], times * x.value[k])
 
-    def replace(self, x: Sparse) -> None:
+    def replace_trace(self, x: Sparse) -> None:
         """z[i] = x[i] wherever x is active"""
         for k in range(x.used[0]):
-            self.nudge(x.where[k], -self.marks[x.where[k]])
-        self.mark(x, 1.0)
+            self.bump_trace(x.where[k], -self.marks[x.where[k]])
+        self.add_to_trace(x, 1.0)
 
-    def nudge(self, i: int, change: float) -> None:
+    def bump_trace(self, i: int, change: float) -> None:
         self.marks[i] += change
         self.base[i] -= self.shared[0]["gain"] * change
         if not self.listed[i]:
@@ -78,7 +78,8 @@ class Weights(NamedTuple):
             self.eligible[self.shared[0]["count"]] = i
             self.shared[0]["count"] += 1
 
-    def settle(self) -> None:
+    def flush(self) -> None:
+        """Fold `scale` and `gain` into the arrays, and drop the faintest traces."""
         shared, largest = self.shared[0], 0.0
         for k in range(shared["count"]):
             i = self.eligible[k]
@@ -108,10 +109,13 @@ def weights(initial: Floats) -> Weights:
 
 
 @part
-class Fixed(NamedTuple):
+class Frozen(NamedTuple):
     """Weights that are only read."""
 
     values: Floats
 
-    def at(self, i: int) -> float:
+    def at(self, i: int | np.uint32) -> float:
         return self.values[i]
+
+    def dense(self) -> Floats:
+        return self.values

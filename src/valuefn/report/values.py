@@ -35,9 +35,9 @@ class Portrait:
     @classmethod
     def of(cls, model: Any) -> Self | None:
         """None if the model keeps no typical states, as for images."""
-        if not hasattr(model, "survey"):
+        if not hasattr(model, "survey") or not (typical := model.typical()):
             return None
-        axes, sample = model.typical()
+        axes, sample = typical
         if len(axes) <= 2:
             ticks = [_ticks(axis, seen, len(axes)) for axis, seen in zip(axes, sample.T, strict=True)]
             states = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(axes))

@@ -6,8 +6,9 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -165,14 +166,17 @@ def read_bundle(path: Path) -> Bundle:
         _check_format(path, version := int(header["format"]))
         names = file.keys()
         bundle = Bundle(json.loads(header["data"]), {name: file.get_tensor(name) for name in names})
-        return _verified(bundle, header["checksum"], header["data"], version)
+        model = partial(read_bundle, path.with_stem("model"))
+        return _verified(bundle, header["checksum"], header["data"], version, model)
 
 
-def _verified(bundle: Bundle, checksum: str, text: str, version: int) -> Bundle:
+def _verified(
+    bundle: Bundle, checksum: str, text: str, version: int, model: Callable[[], Bundle] = Bundle
+) -> Bundle:
     """The bundle in the present format, if its arrays and the `text` of its data have this checksum."""
     if checksum != _checksum(text, bundle.arrays):
         raise ValueError("it was altered: its checksum does not match")
-    return migrated(bundle, version)
+    return migrated(bundle, version, model)
 
 
 def _checksum(text: str, arrays: Arrays) -> str:

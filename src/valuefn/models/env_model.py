@@ -1,0 +1,188 @@
+"""What `train` learned: values for an environment's observations and, for control, a greedy policy."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from operator import length_hint
+from typing import Any, Self
+
+import numpy as np
+from gymnasium import Space
+
+from valuefn.core.arrays import Bools, Floats, Ints, chunks
+from valuefn.core.bundle import Bundle, nest, under
+from valuefn.core.predictor import Context, Predictor, open_predictor
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+from valuefn.features.inputs import Axes
+from valuefn.features.masks import SeenMasks, mask_key, masks_for
+from valuefn.features.memory import Memory, Recent, agent_states
+from valuefn.features.table import numbering
+
+_MOST_NUMBERS = 2**23
+"""How many numbers of observations are flattened at once: 64 MB, or about 300 Atari states."""
+
+
+class EnvPredictor(Predictor):
+    """A function of an agent's flat states: an observation, followed by whatever its `Memory` adds."""
+
+    def stepper(self) -> Callable[[Floats], Floats]:
+        """`values` for one new episode's states, given one at a time. A recurrent function overrides it."""
+        return self.values
+
+    def typical(self) -> tuple[Axes, Floats] | None:
+        """The axes of the state and a sample of states, if a report can draw values over them."""
+        return None
+
+    @property
+    def weights(self) -> Floats:
+        raise InputError("Only linear features and tables have one weight a feature.")
+
+
+@dataclass(eq=False, repr=False)
+class EnvModel:
+    """It acts with the `best` function seen in training, and predicts with the `last`."""
+
+    observation_space: Space[Any]
+    actions: Actions
+    memory: Memory
+    control: bool
+    last: EnvPredictor
+    best: EnvPredictor | None = None
+    """None if it is the last."""
+    allowed: Bools | None = None
+    """The actions that each discrete observation has allowed in training."""
+    true_values: Floats | None = None
+    eval_epsilon: float = 0.0
+    """How often an evaluation takes a random action."""
+
+    def __post_init__(self) -> None:
+        self.action_space, self._has_memory = self.actions.space, self.memory != Memory()
+        self.remembers = self._has_memory or self.last.remembers
+        self._flatten = spaces.flattener(self.observation_space)
+        self._chunk = max(_MOST_NUMBERS // spaces.size_of(self.observation_space), 1)
+        self._mask_key = mask_key(self.observation_space, self.action_space) if self.control else None
+        self._seen = None if self.allowed is None else SeenMasks(numbering(self._observed), self.allowed)
+        self._recent = self._new_memory() if self._has_memory else None
+        self.reset()
+
+    @property
+    def weights(self) -> Floats:
+        """The last weights, one a feature. In action-out form, they have a column for each action."""
+        return self.last.weights
+
+    def reset(self) -> None:
+        """A new episode begins: clear any memory."""
+        self._previous, self._step = -1, (self.best or self.last).stepper()
+
+    def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
+        """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
+        self._need_control("choose actions")
+        state, masks = self._flatten([observation]), masks_for(self._mask_key, [observation], [mask])
+        if self._recent:
+            state = agent_states(self._recent, state, np.array([self._previous]), np.array([float(reward)]))
+        self._previous = int(self._masked(self._step(state), state, masks).argmax())
+        return self.actions.fresh(self._previous)
+
+    def predict(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
+        """One value a state: for control, that of the best allowed action.
+
+        A model with memory reads the observations as one episode. If it remembers `actions` or `rewards`,
+        give those too: entry `t` of each is what followed observation `t`.
+        """
+        return self._values(observations, masks, True, **history).max(axis=1)
+
+    def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
+        """One row a state and one column an action."""
+        self._need_control("value actions")
+        return self._values(observations, None, False, **history)
+
+    def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
+        """The values of the agent's own flat states and, for control, their greedy actions' positions."""
+        functions, masks = (self.last, self.best or self.last), [None] * len(states)
+        last, best = (self._masked(function.values(states), states, masks) for function in functions)
+        return last.max(axis=1), best.argmax(axis=1) if self.control else None
+
+    def typical(self) -> tuple[Axes, Floats] | None:
+        """The axes of the agent's state and a sample of states, or None if they cannot be drawn."""
+        return self.last.typical()
+
+    def bundle(self) -> Bundle:
+        """Of the best function, it holds only the arrays that differ from the last's."""
+        data = {
+            "kind": "env",
+            "observation_space": spaces.to_json(self.observation_space),
+            "action_space": spaces.to_json(self.action_space),
+            "candidates": self.actions.candidates,
+            "memory": self.memory.to_json(),
+            "control": self.control,
+            "eval_epsilon": self.eval_epsilon,
+        }
+        last, best = self.last.stored(), self.best.bundle().arrays if self.best else {}
+        changed = {
+            name: array for name, array in best.items() if not np.array_equal(array, last.arrays[name])
+        }
+        optional = {"allowed": self.allowed, "true_values": self.true_values}
+        arrays = {name: array for name, array in optional.items() if array is not None}
+        return Bundle(data, arrays | nest(best=changed)).joined(last=last)
+
+    @classmethod
+    def open(cls, bundle: Bundle, features: Any = None) -> Self:
+        data, last, changed = bundle.data, bundle.part("last"), under("best", bundle.arrays)
+
+        def function(stored: Bundle) -> EnvPredictor:
+            opened = open_predictor(stored, Context(features=features))
+            assert isinstance(opened, EnvPredictor)
+            return opened
+
+        return cls(
+            spaces.from_json(data["observation_space"]),
+            Actions(spaces.from_json(data["action_space"]), data["candidates"]),
+            Memory(**data["memory"]),
+            data["control"],
+            function(last),
+            function(Bundle(last.data, last.arrays | changed)) if changed else None,
+            bundle.arrays.get("allowed"),
+            bundle.arrays.get("true_values"),
+            data["eval_epsilon"],
+        )
+
+    @cached_property
+    def _observed(self) -> Axes:
+        return spaces.axes_of(self.observation_space)
+
+    def _new_memory(self) -> Recent:
+        return self.memory.build(self._observed, len(self.actions))
+
+    def _values(self, observations: Any, masks: Any, masked: bool, **history: Sequence[Any]) -> Floats:
+        """The last function's values, which if `masked` are −∞ for forbidden actions."""
+        if not self.remembers and length_hint(observations) > self._chunk:
+            masks, parts = masks_for(None, observations, masks), chunks(len(observations), self._chunk)
+            return np.vstack([self._values(observations[part], masks[part], masked) for part in parts])
+        states = self._states(self._flatten(observations), **history)
+        q = self.last.values(states, np.arange(len(states)) == 0)
+        return self._masked(q, states, masks_for(self._mask_key, observations, masks)) if masked else q
+
+    def _masked(self, q: Floats, states: Floats, masks: list[Any]) -> Floats:
+        """Values with −∞ for forbidden actions. A mask of None is that of the state in training."""
+        unstated = [mask is None for mask in masks]
+        if not self.control or (not self._seen and all(unstated)):
+            return q
+        usual = self._seen.allowed_in(states) if self._seen and any(unstated) else np.ones(q.shape, bool)
+        return np.where(self.actions.allowed_each(masks, usual), q, -np.inf)
+
+    def _states(self, rows: Floats, actions: Sequence[Any] = (), rewards: Sequence[float] = ()) -> Floats:
+        """The agent's states along one episode's flat observations."""
+        if not self._has_memory or not len(rows):
+            return rows
+        memory, steps = self.memory, len(rows) - 1
+        if (memory.actions and len(actions) < steps) or (memory.rewards and len(rewards) < steps):
+            raise InputError("This model remembers actions or rewards. Give them as actions= and rewards=.")
+        taken = [self.actions.index(a) for a in actions[:steps]] if memory.actions else [0] * steps
+        earned = rewards[:steps] if memory.rewards else [0.0] * steps
+        return agent_states(self._new_memory(), rows, np.array([-1, *taken]), np.array([0.0, *earned], float))
+
+    def _need_control(self, purpose: str) -> None:
+        if not self.control:
+            raise InputError(f"This model holds the values of a given policy, so it cannot {purpose}.")
