@@ -10,28 +10,29 @@ import itertools
 import numpy as np
 import psutil
 
-from valuefn.envs.atari import GameLanes
-from valuefn.neural.inputs import Inputs
-from valuefn.neural.replay import Replay, Transitions
+from valuefn.envs.atari import GameVectorEnv
+from valuefn.neural.batches import Batch
+from valuefn.neural.inputs import NetworkInputs
+from valuefn.neural.replay import ReplayBuffer
 
-LANES = 8
+ENVS = 8
 
 
 def measure(game: str, size: int, played: int) -> int:
-    lanes, random = GameLanes(f"ALE/{game}-v5", {}, LANES), np.random.default_rng(0)
-    inputs, count = Inputs(lanes.emulators.single_observation_space), lanes.seen.allowed.shape[1]
-    lanes.start(0)
+    envs, random = GameVectorEnv(f"ALE/{game}-v5", {}, ENVS), np.random.default_rng(0)
+    inputs, count = NetworkInputs(envs.emulators.single_observation_space), envs.current.allowed.shape[1]
+    envs.start(0)
     steps = []
-    for _ in range(played // LANES):
-        before, actions = inputs.state(lanes.seen.parts), random.integers(count, size=LANES)
-        step = lanes.step(actions)
-        after = inputs.state(step.reached.parts)
-        kept = Transitions(before, actions, step.reward, 0.99 * ~step.terminated, after, step.reached.allowed)
-        steps.append((kept, np.ones(LANES, bool), step.ended))
+    for _ in range(played // ENVS):
+        before, actions = inputs.state(envs.current.leaves), random.integers(count, size=ENVS)
+        step = envs.step(actions)
+        after = inputs.state(step.reached.leaves)
+        kept = actions, step.reward, 0.99 * ~step.terminated, step.reached.allowed, step.ended, True
+        steps.append(Batch(before, *kept, next_state=after))
     resident = psutil.Process().memory_info().rss
-    replay = Replay(inputs, count, LANES, size)
-    for entry in itertools.islice(itertools.cycle(steps), size // LANES):
-        replay.add(*entry)
+    replay = ReplayBuffer(inputs, count, ENVS, size)
+    for entry in itertools.islice(itertools.cycle(steps), size // ENVS):
+        replay.add(entry)
     return max(psutil.Process().memory_info().rss - resident, replay.nbytes)
 
 

@@ -23,6 +23,7 @@ BENCHMARKS = {
     "cartpole": ("dqn_speed.py cartpole", "stable-baselines3"),
     "pong": ("dqn_speed.py pong", "stable-baselines3"),
     "policy": ("policy_speed.py", "d3rlpy"),
+    "convolution": ("convolution.py", None),
     "replay": ("dqn_memory.py Pong", None),
     "analysis": ("analysis.py", None),
     "study": ("studies.py", None),

@@ -38,14 +38,16 @@ def test_a_name_does_not_make_a_game(monkeypatch):
 
 
 def test_a_cut_game_gives_its_last_screen_and_not_the_next_games_first():
-    short, long = (atari.GameLanes("ALE/Pong-v5", {"max_num_frames_per_episode": n}, 2) for n in (400, 4000))
+    short, long = (
+        atari.GameVectorEnv("ALE/Pong-v5", {"max_num_frames_per_episode": n}, 2) for n in (400, 4000)
+    )
     short.start(0), long.start(0)
     while not (step := short.step(np.zeros(2, int))).ended.any():
         previous = long.step(np.zeros(2, int))
-    lane = step.ended.argmax()
+    k = step.ended.argmax()
     assert not step.terminated.any()
-    assert np.array_equal(step.reached.parts[0][lane, :-1], previous.reached.parts[0][lane, 1:])
-    assert not short.seen.parts[0][lane, :-1].any()
+    assert np.array_equal(step.reached.leaves[0][k, :-1], previous.reached.leaves[0][k, 1:])
+    assert not short.current.leaves[0][k, :-1].any()
 
 
 def test_the_nature_preset_clips_and_ends_lives_for_learning_but_scores_whole_games():

@@ -7,11 +7,11 @@ from gymnasium import Env, spaces
 from neural.problems import FOR_EVER, Cue, Cut, Masked, Spot, trainer
 
 import valuefn as vf
-from valuefn.envs.fleet import TwinLanes
+from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.source import Source
-from valuefn.neural.function import Function
-from valuefn.neural.inputs import Inputs
+from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.model import open_model
+from valuefn.neural.network import QNetwork
 
 QUICK = {"envs": 8, "every": 64, "batch": 32, "epochs": 2}
 
@@ -72,11 +72,13 @@ def test_a_loaded_gru_carries_a_cue_through_an_episode_and_no_further(tmp_path):
 
 
 def test_a_sequence_equals_its_steps_and_its_gradient_stops_where_an_episode_begins():
-    function = Function(vf.GRU(hidden=4, width=3, span=5), Inputs(spaces.Box(-9, 9, (2,))), 1, False, 0)
+    function = QNetwork(
+        vf.GRU(hidden=4, width=3, span=5), NetworkInputs(spaces.Box(-9, 9, (2,))), 1, False, 0
+    )
     x, first = np.random.default_rng(0).normal(size=(5, 2)).astype(np.float32), np.arange(5) == 2
 
     def unrolled(x):
-        return function(function.initial, {"vector": x, "first": first} | function.blank(1))[:, 0]
+        return function(function.initial, {"vector": x, "first": first} | function.initial_memory(1))[:, 0]
 
     step, hidden, values = function.bound(function.initial), np.zeros((1, 3), np.float32), []
     for t in range(5):
@@ -86,22 +88,22 @@ def test_a_sequence_equals_its_steps_and_its_gradient_stops_where_an_episode_beg
     assert jax.jit(jax.grad(lambda x: unrolled(x)[-1]))(x).any(axis=1).tolist() == [0, 0, 1, 1, 1]
 
 
-def test_each_lane_of_a_twin_follows_the_real_environment():
+def test_each_copy_of_a_twin_follows_the_real_environment():
     source = Source("CartPole-v1", {"max_episode_steps": 12})
-    lanes = TwinLanes(source.twin(0), source.observation_space, 3, source.limit, None)
-    lanes.start(0)
+    envs = CompiledVectorEnv(source.twin(0), source.observation_space, 3, source.limit, None)
+    envs.start(0)
     env, lengths, starts, endings = source.open().unwrapped, np.zeros(3), [], set()
     for time in range(40):
-        before, actions = lanes.seen.parts[0], np.array([0, 1, time % 2])
+        before, actions = envs.current.leaves[0], np.array([0, 1, time % 2])
         starts += map(tuple, before[lengths == 0])
-        step, lengths = lanes.step(actions), lengths + 1
-        for lane, action in enumerate(actions):
+        step, lengths = envs.step(actions), lengths + 1
+        for k, action in enumerate(actions):
             env.reset()
-            env.state = before[lane].astype(float)
+            env.state = before[k].astype(float)
             observation, reward, terminated, _, _ = env.step(action)
-            np.testing.assert_allclose(step.reached.parts[0][lane], observation, atol=1e-5)
-            assert (step.reward[lane], step.terminated[lane]) == (reward, terminated)
-            assert step.ended[lane] == (terminated or lengths[lane] == 12)
+            np.testing.assert_allclose(step.reached.leaves[0][k], observation, atol=1e-5)
+            assert (step.reward[k], step.terminated[k]) == (reward, terminated)
+            assert step.ended[k] == (terminated or lengths[k] == 12)
         endings |= set(step.terminated[step.ended])
         lengths[step.ended] = 0
     assert endings == {True, False} and len(set(starts)) == len(starts) > 9 and np.abs(starts).max() <= 0.05

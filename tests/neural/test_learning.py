@@ -41,7 +41,7 @@ def test_masks_limit_both_the_action_and_the_target():
     learner = trainer(Masked, SETTLING | {"n": 1}, gamma=0.5)
     # The forbidden action is never tried, so make it look splendid.
     saved = learner.checkpoint()
-    saved.arrays["learner/descent/weights/head.bias"][-1] += 20
+    saved.arrays["learner/optimiser/weights/head.bias"][-1] += 20
     learner.restore(saved)
     learner.advance(6000, FOR_EVER)
     model = learner.model(None)

@@ -8,7 +8,9 @@ from hypothesis import given, strategies as st
 from neural.problems import FOR_EVER, trainer
 
 import valuefn as vf
-from valuefn.neural import backlog
+from valuefn.neural import rollout_buffer
+from valuefn.neural.batches import Batch
+from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.returns import returns
 
 ONLINE = {"optimiser": "sgd", "clip_gradient": 0, "envs": 1, "every": 1, "reward_unit": 1}
@@ -58,6 +60,7 @@ def test_returns_equal_their_definitions(seed, n, lam):
     random = np.random.default_rng(seed)
     reward, after = random.normal(size=(2, 30))
     discount, carry = random.choice([0, 0.9, 0.9], 30), random.choice([0, 0.5, 1, 2], 30)
+    steps = Batch({}, None, reward, discount, carry=carry, next_value=after)
 
     def defined(t, left, lam):
         more = left > 1 and t < 29 and lam * carry[t + 1] * (defined(t + 1, left - 1, lam) - after[t])
@@ -65,7 +68,7 @@ def test_returns_equal_their_definitions(seed, n, lam):
 
     for method, longest, decay in ((vf.TD(n=n), n, 1), (vf.TD(lam=lam), 30, lam), (vf.MC(), 30, 1)):
         expected = [defined(t, longest, decay) for t in range(30)]
-        np.testing.assert_allclose(returns(method, 0, reward, discount, after, carry), expected, atol=1e-9)
+        np.testing.assert_allclose(returns(Hyperparameters.of(method), 0, steps), expected, atol=1e-9)
 
 
 @pytest.mark.parametrize(("method", "twin", "steps"), [("mc", True, 200_000), ("td", False, 20_000)])
@@ -91,7 +94,7 @@ def test_a_network_with_a_policy_predicts_and_its_values_are_drawn(tmp_path):
 
 @pytest.mark.parametrize("room", [100, 100_000])
 def test_monte_carlo_learns_from_an_episode_that_never_ends(room, monkeypatch):
-    monkeypatch.setattr(backlog, "_MOST_STEPS", room)
+    monkeypatch.setattr(rollout_buffer, "_MOST_STEPS", room)
     endless = vf.FiniteMDP.from_arrays(P=[[[1.0]]], R=[[1.0]], start=[1.0], gamma=0.9)
     run = vf.train(endless, "mc", "mlp:hidden=[]", steps=8000, envs=2, every=32, batch=8, alpha=0.003)
     assert run.model.predict([0]) == pytest.approx(10, abs=0.1)

@@ -4,8 +4,9 @@ from gymnasium import spaces
 from hypothesis import given, settings, strategies as st
 
 from valuefn.neural import frames
-from valuefn.neural.inputs import Inputs
-from valuefn.neural.replay import Replay, Transitions
+from valuefn.neural.batches import Batch
+from valuefn.neural.inputs import NetworkInputs
+from valuefn.neural.replay import ReplayBuffer
 
 SPACE = spaces.Tuple([spaces.Box(0, 255, (3, 20, 20), np.uint8), spaces.Box(-9, 9, (2,))])
 
@@ -17,7 +18,7 @@ def small_blocks():
         yield
 
 
-def experience(random, lanes, rounds):
+def experience(random, envs, rounds):
     """Steps with stacked frames. Episodes begin with padding of either kind, and some screens stand still."""
 
     def frame():
@@ -28,23 +29,20 @@ def experience(random, lanes, rounds):
         return np.concatenate([start * np.uint8(random.integers(2))] * 2 + [start])
 
     def state(stacks):
-        return {"image0": np.array(stacks), "vector": random.normal(size=(lanes, 2)).astype(np.float32)}
+        return {"image0": np.array(stacks), "vector": random.normal(size=(envs, 2)).astype(np.float32)}
 
-    before = state([first() for _ in range(lanes)])
+    before = state([first() for _ in range(envs)])
     for _ in range(rounds):
         after = state(
             [np.concatenate([s[1:], frame() if random.random() < 0.8 else s[-1:]]) for s in before["image0"]]
         )
-        stops, explored, cut = random.random((3, lanes)) < 0.15
+        stops, explored, cut = random.random((3, envs)) < 0.15
         ended = cut | (
-            stops & (random.random(lanes) < 0.7)
+            stops & (random.random(envs) < 0.7)
         )  # a lost life stops the return, and not the episode
-        reward, allowed = random.normal(size=lanes), random.random((lanes, 4)) < 0.5
-        yield (
-            Transitions(before, random.integers(4, size=lanes), reward, 0.9 * ~stops, after, allowed),
-            explored,
-            ended,
-        )
+        reward, allowed = random.normal(size=envs), random.random((envs, 4)) < 0.5
+        action = random.integers(4, size=envs)
+        yield Batch(before, action, reward, 0.9 * ~stops, allowed, ended, explored, next_state=after)
         stacks = [first() if new else stack for new, stack in zip(ended, after["image0"], strict=True)]
         before = {"image0": np.array(stacks), "vector": np.where(ended[:, None], 7, after["vector"])}
 
@@ -58,49 +56,53 @@ def experience(random, lanes, rounds):
     st.booleans(),
     st.integers(0, 99),
 )
-def test_it_returns_exactly_what_went_in(lanes, capacity, rounds, n, greedy_only, seed):
+def test_it_returns_exactly_what_went_in(envs, capacity, rounds, n, greedy_only, seed):
     random = np.random.default_rng(seed)
-    log = list(experience(random, lanes, rounds))
-    replay, reopened_at = Replay(Inputs(SPACE), 4, lanes, capacity), random.integers(rounds)
+    log = list(experience(random, envs, rounds))
+    replay, reopened_at = ReplayBuffer(NetworkInputs(SPACE), 4, envs, capacity), random.integers(rounds)
     for time, entry in enumerate(log):
         if time == reopened_at:
-            saved, replay = replay.save(), Replay(Inputs(SPACE), 4, lanes, capacity)
+            saved, replay = replay.save(), ReplayBuffer(NetworkInputs(SPACE), 4, envs, capacity)
             replay.restore(saved)
-        replay.add(*entry)
+        replay.add(entry)
 
     numbers = np.unique(replay.draw(random, (2000,)))
-    assert numbers.tolist() == list(range(rounds * lanes))[-capacity - (-capacity % lanes) :]
+    assert numbers.tolist() == list(range(rounds * envs))[-capacity - (-capacity % envs) :]
     batch = replay.read(numbers, n, greedy_only)
     for row, number in enumerate(numbers):
-        start, lane = divmod(number, lanes)
+        start, k = divmod(number, envs)
         reward, discount, time = 0.0, 1.0, start
         while True:
-            step, _, ended = log[time]
-            reward, discount = reward + discount * step.reward[lane], discount * step.discount[lane]
-            if ended[lane] or time + 1 in (rounds, start + n) or (greedy_only and log[time + 1][1][lane]):
+            step = log[time]
+            reward, discount = reward + discount * step.reward[k], discount * step.discount[k]
+            if (
+                step.ended[k]
+                or time + 1 in (rounds, start + n)
+                or (greedy_only and log[time + 1].explored[k])
+            ):
                 break
             time += 1
-        assert batch.action[row] == log[start][0].action[lane]
+        assert batch.action[row] == log[start].action[k]
         assert (batch.reward[row], batch.discount[row]) == pytest.approx((reward, discount), abs=1e-5)
-        assert np.array_equal(batch.allowed[row], step.allowed[lane])
+        assert np.array_equal(batch.allowed[row], step.allowed[k])
         for name in ("image0", "vector"):
-            assert np.array_equal(batch.before[name][row], log[start][0].before[name][lane])
-            assert np.array_equal(batch.after[name][row], step.after[name][lane])
+            assert np.array_equal(batch.state[name][row], log[start].state[name][k])
+            assert np.array_equal(batch.next_state[name][row], step.next_state[name][k])
 
 
 def test_each_frame_is_stored_once_and_old_ones_are_freed():
-    replay = Replay(Inputs(SPACE), 4, 2, 100)
+    replay = ReplayBuffer(NetworkInputs(SPACE), 4, 2, 100)
     for entry in experience(np.random.default_rng(0), 2, 500):
-        replay.add(*entry)
+        replay.add(entry)
     # Noise does not compress. A frame is 400 bytes, and a quarter of these steps begin a new stack.
     assert 400 < replay.nbytes / len(replay) < 900
 
 
-def test_a_cut_stops_returns_in_its_lanes_alone():
-    inputs = Inputs(spaces.Box(0, 1, (1,)))
-    replay, state, no = Replay(inputs, 1, 2, 10), {"vector": np.zeros((2, 1))}, np.zeros(2, bool)
-    step = Transitions(state, np.zeros(2), np.ones(2), np.ones(2), state, np.ones((2, 1)))
-    replay.add(step, no, no)
+def test_a_cut_stops_returns_in_its_copies_alone():
+    inputs = NetworkInputs(spaces.Box(0, 1, (1,)))
+    replay, state, no = ReplayBuffer(inputs, 1, 2, 10), {"vector": np.zeros((2, 1))}, np.zeros(2, bool)
+    step = Batch(state, np.zeros(2), np.ones(2), np.ones(2), np.ones((2, 1)), no, no, next_state=state)
+    replay.add(step)
     replay.cut(np.array([False, True]))
-    replay.add(step, no, no)
+    replay.add(step)
     assert replay.read(np.arange(2), n=2).reward.tolist() == [2, 1]

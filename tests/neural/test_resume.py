@@ -12,7 +12,7 @@ METHOD = {"replay": 300, "epsilon": "1..0.2@500", "alpha": "1e-2..1e-3@900"}
 
 
 @pytest.mark.parametrize(
-    "env", [lambda: "Taxi-v4", lambda: gym.make("CartPole-v1")], ids=["lanes", "instance"]
+    "env", [lambda: "Taxi-v4", lambda: gym.make("CartPole-v1")], ids=["envs", "instance"]
 )
 def test_pausing_scoring_and_resuming_change_nothing(env, tmp_path):
     straight, paused, resumed = (trainer(env(), METHOD) for _ in range(3))
@@ -26,7 +26,7 @@ def test_pausing_scoring_and_resuming_change_nothing(env, tmp_path):
 
 
 def test_neighbouring_seeds_share_no_episode():
-    starts = [trainer("CartPole-v1", seed=seed).checkpoint().arrays["lanes/seen0"] for seed in (0, 1)]
+    starts = [trainer("CartPole-v1", seed=seed).checkpoint().arrays["envs/observation0"] for seed in (0, 1)]
     assert len(np.unique(np.vstack(starts), axis=0)) == 8
 
 
@@ -40,7 +40,7 @@ def test_an_environment_that_ignores_its_seed_begins_anew():
     second.restore(first.checkpoint())
     after = second.checkpoint().arrays
     assert after["learner/replay/ring/ended"].tolist() == [False] * 36 + [True] * 4
-    np.testing.assert_equal(under("blueprint", after), under("blueprint", first.checkpoint().arrays))
+    np.testing.assert_equal(under("scales", after), under("scales", first.checkpoint().arrays))
 
 
 def test_on_atari_the_games_are_cut_and_nothing_else_changes(tmp_path):

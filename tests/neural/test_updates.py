@@ -11,12 +11,15 @@ from neural.problems import FOR_EVER, Cut, trainer
 
 from valuefn.core.bundle import under
 from valuefn.neural import dqn
+from valuefn.neural.batches import Batch
 from valuefn.neural.convolution import convolve
-from valuefn.neural.descent import Descent
-from valuefn.neural.function import Function, to_host
-from valuefn.neural.inputs import Inputs
-from valuefn.neural.methods import DQN, MLP
-from valuefn.neural.replay import Transitions
+from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.inputs import NetworkInputs
+from valuefn.neural.methods import MLP
+from valuefn.neural.network import QNetwork, to_host
+from valuefn.neural.optimiser import Optimiser, gradient_of
+from valuefn.neural.rollouts import RolloutLearner
+from valuefn.online.methods import TD
 
 NAMES = ("hidden.0.weight", "hidden.0.bias", "head.weight", "head.bias")
 
@@ -35,7 +38,7 @@ def forward(weights, x, dueling):
 def test_loss_and_gradient(kind, double, dueling, targeted):
     random, rows = np.random.default_rng(0), np.arange(40)
     online, other = (
-        Function(MLP(hidden=8), Inputs(spaces.Box(-9, 9, (4,))), 3, dueling, seed) for seed in (0, 1)
+        QNetwork(MLP(hidden=8), NetworkInputs(spaces.Box(-9, 9, (4,))), 3, dueling, seed) for seed in (0, 1)
     )
     x, following = 3 * random.normal(size=(2, 40, 4)).astype(np.float32)
     action, reward = random.integers(3, size=40), random.normal(size=40)
@@ -43,9 +46,11 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
         random.choice([0, 0.9], 40),
         random.permuted(np.tile([True, True, False], (40, 1)), axis=1),
     )
-    batch = Transitions({"vector": x}, action, reward, discount, {"vector": following}, allowed)
-    loss = jax.value_and_grad(partial(dqn.loss, online, DQN(loss=kind, double=double)), has_aux=True)
-    (value, _), gradient = jax.jit(loss)(online.initial, other.initial if targeted else None, batch)
+    batch = Batch({"vector": x}, action, reward, discount, allowed, next_state={"vector": following})
+    loss = jax.value_and_grad(
+        partial(dqn.loss, online, Hyperparameters(loss=kind, double=double)), has_aux=True
+    )
+    (value, _), gradient = jax.jit(loss)(online.initial, other.initial if targeted else {}, batch)
 
     weights = to_host(online.initial)
     valuing = forward(to_host(other.initial) if targeted else weights, following, dueling)[0]
@@ -53,8 +58,8 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
     target = reward + discount * valuing[rows, np.where(allowed, choosing, -np.inf).argmax(axis=1)]
     if targeted and not double:
         twice = jax.tree.map(lambda each: np.stack([each, each]), batch)
-        ahead = dqn.settled(online, DQN(), other.initial, twice)
-        assert not ahead.after and ahead.reward == pytest.approx(np.stack([target] * 2), abs=1e-5)
+        ahead = dqn.targets_ahead(online, Hyperparameters(), other.initial, twice)
+        assert not ahead.next_state and ahead.reward == pytest.approx(np.stack([target] * 2), abs=1e-5)
     q, hidden, mix = forward(weights, x, dueling)
     error = q[rows, action] - target
     slope = error.clip(-1, 1) if kind == "huber" else error
@@ -75,8 +80,10 @@ def test_optimisers(optimiser, fused):
 
     momentum = 0.5 * (optimiser == "sgd")
     centres = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
-    settings = DQN(optimiser=optimiser, optimiser_epsilon=0.01, clip_gradient=1.5, momentum=momentum)
-    descent = Descent(loss, {"w": np.zeros(3, np.float32)}, settings, fused)
+    settings = Hyperparameters(
+        optimiser=optimiser, optimiser_epsilon=0.01, clip_gradient=1.5, momentum=momentum
+    )
+    descent = Optimiser(gradient_of(loss), {"w": np.zeros(3, np.float32)}, settings, fused)
     descent.descend(None, centres, 0.1)
 
     w, first, second = np.zeros((3, 3))
@@ -113,6 +120,38 @@ def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, strid
     np.testing.assert_equal(*jax.device_get([results(lambda x, k: convolve(x, k, stride, precision)), plain]))
 
 
+def test_further_outputs_leave_the_first_as_the_value():
+    network = QNetwork(MLP(hidden=()), NetworkInputs(spaces.Box(-9, 9, (2,))), 3, True, 0, outputs=5)
+    weights, state = to_host(network.initial), {"vector": np.eye(2, dtype=np.float32)}
+    outputs, _ = network.forward(weights, state)
+    assert outputs.shape == (2, 3, 5) and len(np.unique(outputs)) == 30
+    np.testing.assert_array_equal(network.q_of(weights, state, np.array([2, 1])), outputs[[0, 1], [2, 1], 0])
+
+
+@pytest.mark.parametrize("every", [1, 2, 4])
+def test_a_trace_decays_by_the_previous_steps_discount(every):
+    # One state after another, and a reward only at the end, which reaches each through the discounts since.
+    network = QNetwork(MLP(hidden=()), NetworkInputs(spaces.Box(0, 1, (4,))), 1, False, 0)
+    network.initial = jax.tree.map(np.zeros_like, network.initial)
+    hp = Hyperparameters.of(TD(lam=0.5, trace="accumulating", optimiser="sgd", alpha=1, every=every))
+    learner, states, no = (
+        RolloutLearner(hp, network, 0.9, 0),
+        np.eye(5, 4, dtype=np.float32),
+        np.zeros(1, bool),
+    )
+    for t, discount in enumerate([0.8, 0.2, 0.6, 0.0]):
+        step = np.zeros(1, int), np.array([t == 3], float), np.array([discount]), ~no[None], no, no
+        learner.observe(
+            Batch({"vector": states[[t]]}, *step, None, 1, 1, next_state={"vector": states[[t + 1]]})
+        )
+        if due := learner.prepare(t + 1):
+            learner.learn(due, t + 1, np.zeros(1, int))
+        saved, learner = learner.save(), RolloutLearner(hp, network, 0.9, 0)
+        learner.restore(saved)
+    expected = [0.4 * 0.1 * 0.3, 0.1 * 0.3, 0.3, 1]
+    np.testing.assert_allclose(learner.optimiser.weights["head.weight"].ravel(), expected, rtol=1e-5)
+
+
 def test_the_target_network_changes_only_on_schedule():
     learner = trainer(Cut, {"target": 40, "warmup": 0, "every": 4, "updates": 1})
     target = learner.weights()
@@ -127,9 +166,9 @@ def test_the_target_network_changes_only_on_schedule():
 
 @pytest.mark.parametrize(("envs", "every"), [(1, 1), (4, 6), (4, 2)])
 def test_without_replay_each_transition_is_learned_once_in_order(envs, every, monkeypatch):
-    read, numbers = dqn.Replay.read, []
+    read, numbers = dqn.ReplayBuffer.read, []
     monkeypatch.setattr(
-        dqn.Replay, "read", lambda self, some, *rest: numbers.extend(some[0]) or read(self, some, *rest)
+        dqn.ReplayBuffer, "read", lambda self, some, *rest: numbers.extend(some[0]) or read(self, some, *rest)
     )
     method = {"replay": 0, "target": 0, "warmup": 0, "n": 1, "envs": envs, "every": every, "updates": 1}
     trainer(Cut, method).advance(48 + envs, FOR_EVER)

@@ -42,7 +42,7 @@ class Actor:
         if policy is not None and not runs_in_python(policy):
             table, flatten = as_table("policy", policy, space, actions), spaces.flattener(space)
             states = numbering(spaces.axes_of(space))
-            self.policy = lambda observation: _Chances(table[states.number(flatten([observation])[0])])
+            self.policy = lambda observation: _Distribution(table[states.number(flatten([observation])[0])])
 
     def reset(self) -> None:
         if hasattr(self.policy, "act"):
@@ -52,47 +52,48 @@ class Actor:
         self, observation: Any, mask: Any, reward: float, rng: np.random.Generator
     ) -> tuple[Any, float]:
         """An action, and the probability that it had. That is NaN for a continuous one."""
-        wish = self._wish(observation, mask, reward)
-        if self.actions.continuous and not isinstance(wish, _Chances):
+        choice = self._ask(observation, mask, reward)
+        if self.actions.continuous and not isinstance(choice, _Distribution):
             if rng.random() < self.epsilon:
                 ends = [(a.low, a.high + bool(a.levels), a.levels) for a in self.actions.axes]
                 drawn = [np.floor(rng.uniform(a, b)) if whole else rng.uniform(a, b) for a, b, whole in ends]
-                wish = spaces.unflatten(self.actions.space, np.array(drawn))
-            return wish, np.nan
+                choice = spaces.unflatten(self.actions.space, np.array(drawn))
+            return choice, np.nan
         if not self.epsilon and hasattr(self.policy, "act"):
-            return wish, 1.0
-        chances = self._mix(wish, mask)
-        running = chances.cumsum()
+            return choice, 1.0
+        pi = self._with_epsilon(choice, mask)
+        running = pi.cumsum()
         position = int(running.searchsorted(rng.random() * running[-1], side="right"))
-        return self.actions.fresh(position), float(chances[position])
+        return self.actions.fresh(position), float(pi[position])
 
     def chances(self, observation: Any, mask: Any, reward: float) -> Floats:
         """The probability of each action."""
-        return self._mix(self._wish(observation, mask, reward), mask)
+        return self._with_epsilon(self._ask(observation, mask, reward), mask)
 
-    def _wish(self, observation: Any, mask: Any, reward: float) -> Any:
+    def _ask(self, observation: Any, mask: Any, reward: float) -> Any:
+        """The policy's own action or distribution."""
         if hasattr(self.policy, "act"):
             action, space = self.policy.act(observation, mask=mask, reward=reward), self.actions.space
             bare = space.shape and np.isscalar(action)  # from a log, which does not keep shapes
             return np.full(space.shape or (), action, space.dtype) if bare else action
-        wish = self.policy and self.policy(observation)
-        if isinstance(self.actions.space, gym.spaces.Discrete) and np.ndim(wish):
-            return _Chances(distributions("what the policy gave", wish, (len(self.actions),)))
-        return wish
+        choice = self.policy and self.policy(observation)
+        if isinstance(self.actions.space, gym.spaces.Discrete) and np.ndim(choice):
+            return _Distribution(distributions("what the policy gave", choice, (len(self.actions),)))
+        return choice
 
-    def _mix(self, wish: Any, mask: Any) -> Floats:
+    def _with_epsilon(self, choice: Any, mask: Any) -> Floats:
         allowed = self.actions.allowed(mask)
-        chances = allowed * (self.epsilon / np.count_nonzero(allowed))
-        if isinstance(wish, _Chances):
-            chances += (1 - self.epsilon) * wish.each
+        pi = allowed * (self.epsilon / np.count_nonzero(allowed))
+        if isinstance(choice, _Distribution):
+            pi += (1 - self.epsilon) * choice.pi
         elif self.policy is not None:
-            chances[self.actions.index(wish)] += 1 - self.epsilon
-        return chances
+            pi[self.actions.index(choice)] += 1 - self.epsilon
+        return pi
 
 
 @dataclass(frozen=True)
-class _Chances:
-    each: Floats
+class _Distribution:
+    pi: Floats
 
 
 @dataclass(frozen=True, slots=True)
@@ -146,13 +147,13 @@ class Following(gym.Wrapper[Any, int, Any, Any]):
 
     def step(self, _: int) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self.behaviour:
-            wanted, offered = self.policy.chances(*self._last), self.behaviour.chances(*self._last)
-            if wanted[offered == 0].any():
+            pi, mu = self.policy.chances(*self._last), self.behaviour.chances(*self._last)
+            if pi[mu == 0].any():
                 raise InputError(
                     f"At {self._last[0]!r} the policy takes an action that the behaviour never does."
                 )
-            position = self._rng.choice(len(offered), p=offered)
-            action, ratio = self.policy.actions.fresh(position), wanted[position] / offered[position]
+            position = self._rng.choice(len(mu), p=mu)
+            action, ratio = self.policy.actions.fresh(position), pi[position] / mu[position]
         else:
             action, ratio = self.policy.choose(*self._last, self._rng)[0], 1.0
         observation, reward, terminated, truncated, info = self.env.step(action)

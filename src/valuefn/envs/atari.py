@@ -10,10 +10,11 @@ import gymnasium
 import numpy as np
 
 from valuefn.core import seeds
-from valuefn.core.arrays import Array, Arrays, Bools, Ints
+from valuefn.core.arrays import Array, Bools, Ints
+from valuefn.core.bundle import Bundle
 from valuefn.core.settings import Count, Natural, Settings, Share
 from valuefn.envs.registry import registered
-from valuefn.envs.vector import Seen, Step
+from valuefn.envs.vector import Observations, Outcome
 from valuefn.errors import InputError, require
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
@@ -25,7 +26,7 @@ _INHERITED = {
 """The options that an id decides, and their values where it does not."""
 
 
-class _Options(Settings):
+class _AtariOptions(Settings):
     """What `--env-arg` may change, under ale-py's names."""
 
     name: ClassVar[str] = "Atari"
@@ -56,7 +57,7 @@ def _registered(id: str) -> dict[str, Any]:
 
 def _emulators(id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> Any:
     stated = _registered(id)
-    options = _Options(**{**{name: stated[name] for name in _INHERITED}, **args})
+    options = _AtariOptions(**{**{name: stated[name] for name in _INHERITED}, **args})
     return require("ale_py.vector_env", "atari").AtariVectorEnv(
         stated["game"],
         count,
@@ -66,37 +67,37 @@ def _emulators(id: str, args: Mapping[str, Any], count: int, **overrides: Any) -
     )
 
 
-class GameLanes:
-    """Several games at once. An emulator cannot be stored, so `restore` begins new games."""
+class GameVectorEnv:
+    """A `VectorEnv` of games. An emulator cannot be stored, so `restore` begins new games."""
 
     def __init__(self, id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> None:
         self.emulators = _emulators(id, args, count, **overrides)
         self._allowed = np.ones((count, self.emulators.single_action_space.n), dtype=bool)
         self._rounds = 0
-        self.seen = Seen([], self._allowed)
+        self.current = Observations([], self._allowed)
 
     def start(self, seed: int) -> None:
-        lanes = [seeds.derive(seed, "game", lane) % 2**31 for lane in range(len(self._allowed))]
-        screens, info = self.emulators.reset(seed=np.array(lanes))
-        self.seen, self._lives = Seen([screens], self._allowed), info["lives"]
+        each = [seeds.derive(seed, "game", k) % 2**31 for k in range(len(self._allowed))]
+        screens, info = self.emulators.reset(seed=np.array(each))
+        self.current, self._lives = Observations([screens], self._allowed), info["lives"]
 
-    def step(self, actions: Ints) -> Step:
+    def step(self, actions: Ints) -> Outcome:
         screens, reward, terminated, truncated, info = self.emulators.step(np.maximum(actions, 0))
         ended = terminated | truncated
-        reached = self.seen = Seen([screens], self._allowed)
+        reached = self.current = Observations([screens], self._allowed)
         if ended.any():
-            reached = Seen([screens.copy()], self._allowed)
-            reached.parts[0][ended] = info["final_obs"][ended]
+            reached = Observations([screens.copy()], self._allowed)
+            reached.leaves[0][ended] = info["final_obs"][ended]
         lost_life = ~ended & (info["lives"] < self._lives)
         self._lives = info["lives"]
         self._rounds += 1
-        return Step(reached, reward.astype(float), terminated, ended, lost_life)
+        return Outcome(reached, reward.astype(float), terminated, ended, lost_life)
 
-    def save(self) -> Arrays:
-        return {"rounds": np.array(self._rounds)}
+    def save(self) -> Bundle:
+        return Bundle({}, {"rounds": np.array(self._rounds)})
 
-    def restore(self, saved: Arrays, seed: int) -> Bools:
-        self._rounds = int(saved["rounds"])
+    def restore(self, saved: Bundle, seed: int) -> Bools:
+        self._rounds = int(saved.arrays["rounds"])
         self.start(seeds.derive(seed, "resumed", self._rounds) if self._rounds else seed)
         return np.full(len(self._allowed), self._rounds > 0)
 
@@ -105,13 +106,15 @@ class GameLanes:
 
 
 class Game(gymnasium.Env[Array, Any]):
-    """One game, seen as the learner sees it. To render, a second emulator follows it in full colour."""
+    """One game, preprocessed as for learning. To render, a second emulator follows it in full colour."""
 
     metadata: dict[str, Any] = {"render_modes": ["rgb_array"], "render_fps": 15}  # noqa: RUF012
 
     def __init__(self, id: str, render_mode: str | None = None, **args: Any) -> None:
         self.render_mode = render_mode
-        self._views = [GameLanes(id, args, 1), *([GameLanes(id, args, 1, **_SCREEN)] if render_mode else [])]
+        self._views = [
+            GameVectorEnv(id, args, 1, **each) for each in ([{}, _SCREEN] if render_mode else [{}])
+        ]
         self.observation_space = self._views[0].emulators.single_observation_space
         self.action_space = self._views[0].emulators.single_action_space
 
@@ -120,17 +123,17 @@ class Game(gymnasium.Env[Array, Any]):
         drawn = int(self.np_random.integers(2**63))
         for view in self._views:
             view.start(drawn)
-        self._shown = self._views[-1].seen
-        return self._views[0].seen.parts[0][0], {}
+        self._shown = self._views[-1].current
+        return self._views[0].current.leaves[0][0], {}
 
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         steps = [view.step(np.array([action], dtype=np.int64)) for view in self._views]
         step, self._shown = steps[0], steps[-1].reached
         terminated, truncated = bool(step.terminated[0]), bool(step.ended[0] and not step.terminated[0])
-        return step.reached.parts[0][0], float(step.reward[0]), terminated, truncated, {}
+        return step.reached.leaves[0][0], float(step.reward[0]), terminated, truncated, {}
 
     def render(self) -> Any:
-        return self._shown.parts[0][0, -1] if self.render_mode else None
+        return self._shown.leaves[0][0, -1] if self.render_mode else None
 
     def close(self) -> None:
         for view in self._views:

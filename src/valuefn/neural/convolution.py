@@ -1,7 +1,7 @@
 """Convolution as matrix products, which on a CPU is faster than XLA's own, and can be in bfloat16.
 
 Images are (batch, height, width, channels), kernels are (height, width, in, out), and sums are kept in
-float32.
+float32. `benchmarks/convolution.py` measures the gain.
 """
 
 import itertools
@@ -12,6 +12,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from valuefn.neural.xla_internals import unfused
+
 
 def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array:
     """An unpadded convolution with a square kernel."""
@@ -21,13 +23,13 @@ def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array
         kernel = kernel.reshape(size, stride, size, stride * depth, -1).swapaxes(1, 2)
         whole = images[:, : height - height % stride, : width - width % stride]
         return _by_squares(whole, kernel.reshape(size, size, stride**2 * depth, -1), stride, precision)
-    return lax.conv_general_dilated(
-        images.astype(precision),
-        kernel.astype(precision),
-        (stride, stride),
-        "VALID",
-        dimension_numbers=("NHWC", "HWIO", "NHWC"),
-    ).astype(jnp.float32)
+    return xla_convolve(images, kernel, stride, precision)
+
+
+def xla_convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array:
+    images, kernel, layout = images.astype(precision), kernel.astype(precision), ("NHWC", "HWIO", "NHWC")
+    outputs = lax.conv_general_dilated(images, kernel, (stride, stride), "VALID", dimension_numbers=layout)
+    return outputs.astype(jnp.float32)
 
 
 @partial(jax.custom_vjp, nondiff_argnums=(2, 3))
@@ -41,14 +43,14 @@ def _forward(images: Array, kernel: Array, stride: int, precision: str) -> tuple
     batch, height, width, _ = images.shape
     size, _, depth, filters = kernel.shape
     rows, columns = height // stride, width // stride
-    squares = _settled(images.astype(precision)).reshape(batch, rows, stride, columns, -1).swapaxes(2, 3)
-    squares, kernel = _settled(squares).reshape(batch, rows, columns, depth), kernel.astype(precision)
+    squares = unfused(images.astype(precision)).reshape(batch, rows, stride, columns, -1).swapaxes(2, 3)
+    squares, kernel = unfused(squares).reshape(batch, rows, columns, depth), kernel.astype(precision)
 
     def window(of: Array, i: int, j: int) -> Array:
         return of[:, i : rows - size + 1 + i, j : columns - size + 1 + j]
 
     if depth <= filters:
-        patches = _settled(jnp.concatenate([window(squares, i, j) for i, j, _ in _taps(size, depth)], 3))
+        patches = unfused(jnp.concatenate([window(squares, i, j) for i, j, _ in _taps(size, depth)], 3))
         return _product(patches, kernel.reshape(-1, filters)), (patches, kernel)
     products = _product(squares, kernel.transpose(2, 0, 1, 3).reshape(depth, -1))
     shifted = [window(products[..., tap], i, j) for i, j, tap in _taps(size, filters)]
@@ -66,13 +68,13 @@ def _backward(stride: int, precision: str, saved: tuple[Array, Array], slope: Ar
     batch, rows, columns, _ = shares[0].shape
     of_squares = sum(shares[1:], shares[0]).reshape(batch, rows, columns, stride, -1)
 
-    by_filter = _settled(jnp.moveaxis(slope, 3, 0))
+    by_filter = unfused(jnp.moveaxis(slope, 3, 0))
     if depth <= filters:
         of_kernel = lax.optimization_barrier(_product(by_filter.reshape(filters, -1), inputs))
         of_kernel = jnp.moveaxis(of_kernel.reshape(filters, size, size, depth), 0, 3)
     else:
         shifted = [jnp.pad(by_filter, ((0, 0), (0, 0), *margin)) for margin, _ in margins]
-        by_tap = _settled(jnp.concatenate(shifted)).reshape(size * size * filters, -1)
+        by_tap = unfused(jnp.concatenate(shifted)).reshape(size * size * filters, -1)
         of_kernel = lax.optimization_barrier(_product(by_tap, inputs))
         of_kernel = of_kernel.reshape(size, size, filters, depth).swapaxes(2, 3)
     return of_squares.swapaxes(2, 3).reshape(batch, rows * stride, columns * stride, -1), of_kernel
@@ -90,13 +92,3 @@ def _taps(size: int, depth: int) -> Iterator[tuple[int, int, slice]]:
 def _product(left: Array, right: Array) -> Array:
     flat = jnp.matmul(left.reshape(-1, len(right)), right, preferred_element_type=jnp.float32)
     return flat.reshape(*left.shape[:-1], -1)
-
-
-def _settled(x: Array) -> Array:
-    """The same array, computed in full before it is used.
-
-    XLA would fuse its arithmetic with the shuffle that follows, into a loop too tangled to vectorise. It
-    fuses nothing across a conditional, so this one writes back a NaN where there is one already.
-    """
-    corner = (0,) * x.ndim
-    return lax.cond(jnp.isnan(x[corner]), lambda x: x.at[corner].set(jnp.nan), lambda x: x, x)

@@ -1,14 +1,18 @@
-"""What is chosen for the user. No schedule depends on a run's length, so a run can be extended."""
+"""Default settings. No schedule depends on a run's length, so a run can be extended.
+
+`NATURE` follows Mnih et al. (2015). The others were tuned on the problems in `docs/figures.md`.
+"""
 
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-import jax
-from llvmlite import binding
-
 from valuefn.errors import InputError, unknown
-from valuefn.neural.inputs import Inputs
+from valuefn.features.base import Features
+from valuefn.methods.base import Method
+from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network
+from valuefn.neural.xla_internals import has_bfloat16
 
 
 @dataclass(frozen=True)
@@ -181,7 +185,7 @@ _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
 
 
-def recipe_for(method: Any, preset: str | None, inputs: Inputs, game: bool) -> Recipe:
+def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: bool) -> Recipe:
     if preset is not None:
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
@@ -189,11 +193,11 @@ def recipe_for(method: Any, preset: str | None, inputs: Inputs, game: bool) -> R
             raise InputError(f"The preset {preset} is for dqn. Leave it out, or --method {method.name}.")
         return PRESETS[preset]
     if isinstance(method, DQN):
-        return ATARI if game else IMAGES if inputs.pictures else VECTORS
+        return ATARI if game else IMAGES if inputs.images else VECTORS
     if not method.control:
-        recipe = EPISODES if method.episodic else PREDICTION
-        return replace(recipe, network=IMAGES.network) if inputs.pictures else recipe
-    return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.pictures else ROLLOUTS
+        recipe = EPISODES if Hyperparameters.of(method).episodic else PREDICTION
+        return replace(recipe, network=IMAGES.network) if inputs.images else recipe
+    return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS
 
 
 def steps_for_log(rows: int) -> int:
@@ -201,28 +205,23 @@ def steps_for_log(rows: int) -> int:
     return min(max(50 * rows, 100_000), 2_000_000)
 
 
-def recipe_for_log(rows: int, steps: int, network: Any) -> Recipe:
+def recipe_for_log(rows: int, steps: int, network: Features | None) -> Recipe:
     batch = 256 if rows > 100_000 else 128 if rows > 5_000 or isinstance(network, GRU) else 32
     method = {"alpha": f"2e-3..1e-4@{steps}@geometric", "lam": 0.9, "batch": batch}
     return replace(PREDICTION, method=PREDICTION.method | method)
 
 
-def network_for(given: Any, recipe: Recipe, inputs: Inputs) -> Network:
+def network_for(given: Any, recipe: Recipe, inputs: NetworkInputs) -> Network:
     """The network, with every setting filled in."""
-    spec = (given or (CNN() if inputs.pictures else MLP())).fill(**recipe.network, width=64, span=32)
+    spec = (given or (CNN() if inputs.images else MLP())).fill(**recipe.network, width=64, span=32)
     if isinstance(spec, CNN):
-        if not inputs.pictures:
+        if not inputs.images:
             raise InputError(
                 f"cnn needs images, and the observations are {inputs.space}. Use --features mlp."
             )
-        large = min(min(picture.grid[:2]) for picture in inputs.pictures.values()) >= _LEAST_SIDE
+        large = min(min(image.grid[:2]) for image in inputs.images.values()) >= _LEAST_SIDE
         spec = spec.fill(size="light" if large else "small")
         spec = spec.fill(
-            hidden=_HIDDEN[str(spec.size)], precision="bfloat16" if large and _has_bfloat16() else "float32"
+            hidden=_HIDDEN[str(spec.size)], precision="bfloat16" if large and has_bfloat16() else "float32"
         )
     return spec.fill(**VECTORS.network)
-
-
-def _has_bfloat16() -> bool:
-    """Whether learning runs on a processor that multiplies bfloat16 faster than float32."""
-    return jax.default_backend() == "cpu" and bool(binding.get_host_cpu_features().get("avx512bf16"))

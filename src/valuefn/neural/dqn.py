@@ -1,99 +1,93 @@
-"""DQN (Mnih et al., 2015), with double Q-learning and n-step returns."""
+"""DQN (Mnih et al., 2015): replay and the target network, with double Q-learning and n-step returns."""
 
 from functools import partial
-from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 
 from valuefn.core import seeds
-from valuefn.core.arrays import Arrays, Bools, Ints
-from valuefn.core.bundle import nest, under
-from valuefn.envs.vector import Step
-from valuefn.neural.descent import Descent, copy, penalty
-from valuefn.neural.function import Function, Weights, to_host
-from valuefn.neural.methods import DQN
-from valuefn.neural.replay import Replay, Transitions
-from valuefn.neural.returns import of
+from valuefn.core.arrays import Bools, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.neural.batches import Batch
+from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.layers import Params
+from valuefn.neural.losses import forward_view
+from valuefn.neural.network import QNetwork, to_device, to_host
+from valuefn.neural.optimiser import Optimiser, gradient_of
+from valuefn.neural.replay import ReplayBuffer
+from valuefn.neural.returns import bootstrap
 
 
-def targets(q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions) -> Array:
-    """r + γ' q⁻(s', argmax q(s')). A batch without next states holds that as its reward already."""
-    if not batch.after:
-        return batch.reward
-    next_values = q(target or weights, batch.after)
-    choosing = q(weights, batch.after) if method.double and target else next_values
-    best = jnp.where(batch.allowed, choosing, -jnp.inf).argmax(axis=1)
-    return jax.lax.stop_gradient(batch.reward + batch.discount * of(next_values, best))
+def with_targets(q: QNetwork, hp: Hyperparameters, weights: Params, target: Params, batch: Batch) -> Batch:
+    """The batch with r + γ' q⁻(s', argmax q(s')) as its reward. q⁻ is the `target` network, if any."""
+    if not batch.next_state:
+        return batch
+    choosing = q(weights, batch.next_state) if hp.double and target else None
+    value = bootstrap("greedy", q(target or weights, batch.next_state), batch, choosing=choosing)
+    return Batch(batch.state, batch.action, jax.lax.stop_gradient(batch.reward + batch.discount * value))
 
 
 def loss(
-    q: Function, method: DQN, weights: Weights, target: Weights | None, batch: Transitions
+    q: QNetwork, hp: Hyperparameters, weights: Params, target: Params, batch: Batch
 ) -> tuple[Array, Array]:
-    """The mean loss between q(s, a) and its target, and the largest value in the batch."""
-    returns = targets(q, method, weights, target, batch)
-    values = q.taken(weights, batch.before, batch.action)
-    return penalty(method.loss, values, returns).mean(), jnp.abs(values).max()
+    return forward_view(q, hp, weights, None, with_targets(q, hp, weights, target, batch))
 
 
-def settled(q: Function, method: DQN, target: Weights, batches: Transitions) -> Transitions:
+def targets_ahead(q: QNetwork, hp: Hyperparameters, target: Params, batches: Batch) -> Batch:
     """A round's batches with all their targets found at once, where those do not depend on the updates."""
-    returns = jax.lax.map(partial(targets, q, method, target, target), batches, batch_size=16)
-    return batches._replace(reward=returns, after={})
+    targets = partial(with_targets, q, hp, target, target)
+    found = jax.lax.map(lambda batch: targets(batch).reward, batches, batch_size=16)
+    return Batch(batches.state, batches.action, found)
 
 
-class Learner:
-    """The replay memory, the target network, and when each is used."""
+class DQNLearner:
+    """A `NeuralLearner` with a replay buffer and a target network."""
 
-    def __init__(self, method: Any, function: Function, seed: int) -> None:
-        self._method, self._lanes = method, method.envs
-        self._lag = round(method.n.largest) - 1
-        capacity = method.replay or method.every + (self._lag + 1) * self._lanes
-        self.replay = Replay(function.inputs, function.outputs, self._lanes, capacity)
-        self.descent = Descent(
-            partial(loss, function, method), function.initial, method, fused=not function.inputs.pictures
-        )
-        self.target: Weights | None = copy(function.initial) if method.target else None
-        self.random = seeds.generator(seed, "replay")
-        self._period = 0
-        ahead = method.target and not method.double and method.updates > 1 and not function.inputs.pictures
-        self._settle = jax.jit(partial(settled, function, method)) if ahead else lambda _, batches: batches
+    def __init__(self, hp: Hyperparameters, network: QNetwork, seed: int) -> None:
+        assert hp.n
+        self._hp, self._n, self._lag = hp, hp.n, round(hp.n.largest) - 1
+        capacity, fused = hp.replay or hp.every + (self._lag + 1) * hp.envs, not network.inputs.images
+        self._replay = ReplayBuffer(network.inputs, network.actions, hp.envs, capacity)
+        self.optimiser = Optimiser(gradient_of(partial(loss, network, hp)), network.initial, hp, fused)
+        self._target_network: Params = to_device(network.initial) if hp.target else {}
+        self._rng, self._period = seeds.generator(seed, "replay"), 0
+        ahead = hp.target and not hp.double and hp.updates > 1 and fused
+        self._ahead = jax.jit(partial(targets_ahead, network, hp)) if ahead else lambda _, batches: batches
 
-    def observe(self, step: Transitions, explored: Bools, outcome: Step) -> None:
-        self.replay.add(step, explored, outcome.ended)
+    def observe(self, step: Batch) -> None:
+        self._replay.add(step)
 
-    def cut(self, lanes: Bools) -> None:
-        self.replay.cut(lanes)
+    def cut(self, copies: Bools) -> None:
+        self._replay.cut(copies)
 
-    def prepare(self, steps: int) -> Transitions | None:
-        """The batches that have fallen due with the lanes' latest step, if any."""
-        method = self._method
-        rounds = steps // method.every - (steps - self._lanes) // method.every
-        if not rounds or steps <= method.warmup:
+    def prepare(self, steps: int) -> Batch | None:
+        hp = self._hp
+        rounds = steps // hp.every - (steps - hp.envs) // hp.every
+        if not rounds or steps <= hp.warmup:
             return None
-        if method.replay:
-            numbers = self.replay.draw(self.random, (rounds * method.updates, method.batch))
+        if hp.replay:
+            numbers = self._replay.draw(self._rng, (rounds * hp.updates, hp.batch))
         else:
-            previous = (steps - self._lanes) // method.every * method.every
-            fresh = steps + previous // -self._lanes * self._lanes
-            numbers = np.tile(self.replay.latest(fresh, self._lag).clip(0), (method.updates, 1))
-        return self.replay.read(numbers, round(method.n.at(steps)), method.greedy_returns)
+            previous = (steps - hp.envs) // hp.every * hp.every
+            fresh = steps + previous // -hp.envs * hp.envs
+            numbers = np.tile(self._replay.latest(fresh, self._lag).clip(0), (hp.updates, 1))
+        return self._replay.read(numbers, round(self._n.at(steps)), hp.greedy_returns)
 
-    def learn(self, batches: Transitions, steps: int, actions: Ints) -> None:
+    def learn(self, batches: Batch, steps: int, actions: Ints) -> None:
         # The weights change only here, so a copy that fell due since the last round can wait until now.
-        if self.target and steps // self._method.target > self._period:
-            self.target, self._period = copy(self.descent.weights), steps // self._method.target
-        self.descent.descend(self.target, self._settle(self.target, batches), self._method.alpha.at(steps))
+        if self._hp.target and steps // self._hp.target > self._period:
+            self._target_network, self._period = to_device(self.optimiser.weights), steps // self._hp.target
+        batches = self._ahead(self._target_network, batches)
+        self.optimiser.descend(self._target_network, batches, self._hp.alpha.at(steps))
 
-    def save(self) -> Arrays:
-        parts = nest(
-            descent=self.descent.save(), target=to_host(self.target or {}), replay=self.replay.save()
-        )
-        return {**parts, "period": np.array(self._period)}
+    def save(self) -> Bundle:
+        own = Bundle({"rng": self._rng.bit_generator.state}, {"period": np.array(self._period)})
+        target = Bundle({}, to_host(self._target_network))
+        return own.joined(optimiser=self.optimiser.save(), target=target, replay=self._replay.save())
 
-    def restore(self, saved: Arrays) -> None:
-        self.descent.restore(under("descent", saved))
-        self.replay.restore(under("replay", saved))
-        self.target, self._period = copy(under("target", saved)) or None, int(saved["period"])
+    def restore(self, saved: Bundle) -> None:
+        self.optimiser.restore(saved.part("optimiser"))
+        self._replay.restore(saved.part("replay"))
+        self._target_network = to_device(saved.part("target").arrays)
+        self._rng.bit_generator.state, self._period = saved.data["rng"], int(saved.arrays["period"])

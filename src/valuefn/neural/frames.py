@@ -5,8 +5,9 @@ from array import array
 import numpy as np
 import pyarrow
 
-from valuefn.core.arrays import Array, Arrays, Ints
-from valuefn.neural.inputs import Picture
+from valuefn.core.arrays import Array, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.neural.inputs import ImageLayout
 
 _BLOCK = 4096
 """Frames are stored, and forgotten, this many at a time."""
@@ -15,36 +16,36 @@ _CODEC = pyarrow.Codec("lz4_raw", compression_level=4)
 
 
 class Frames:
-    """The images that pass through a number of lanes."""
+    """The images from several copies of an environment."""
 
-    def __init__(self, picture: Picture, lanes: int) -> None:
-        self._picture = picture
-        self._size = int(np.prod(picture.shape)) // picture.planes * picture.dtype.itemsize
+    def __init__(self, layout: ImageLayout, envs: int) -> None:
+        self._layout = layout
+        self._size = int(np.prod(layout.shape)) // layout.planes * layout.dtype.itemsize
         self._blocks: dict[int, tuple[bytearray | bytes | memoryview, array[int]]] = {}
         """The packed frames end to end, and where each begins and the last ends."""
         self._count = 0
-        self._latest: list[list[bytes]] = [[] for _ in range(lanes)]
-        self._numbers = np.zeros((lanes, picture.planes), dtype=np.int64)
+        self._latest: list[list[bytes]] = [[] for _ in range(envs)]
+        self._numbers = np.zeros((envs, layout.planes), dtype=np.int64)
 
     def put(self, images: Array) -> Ints:
-        """The numbers of each lane's frames. Those in the lane's previous image are not stored again.
+        """The numbers of each copy's frames. Those in its previous image are not stored again.
 
         Frames are compared and never assumed equal, so any stacking or padding comes back as it went in.
         """
-        for lane, image in enumerate(images.reshape(len(images), self._picture.planes, -1)):
-            frames, before = [frame.tobytes() for frame in image], self._latest[lane]
+        for k, image in enumerate(images.reshape(len(images), self._layout.planes, -1)):
+            frames, before = [frame.tobytes() for frame in image], self._latest[k]
             if frames != before:
-                kept = self._numbers[lane, 1:].tolist() if frames[:-1] == before[1:] and before else []
-                self._numbers[lane] = kept + [self._append(frame) for frame in frames[len(kept) :]]
-                self._latest[lane] = frames
+                kept = self._numbers[k, 1:].tolist() if frames[:-1] == before[1:] and before else []
+                self._numbers[k] = kept + [self._append(frame) for frame in frames[len(kept) :]]
+                self._latest[k] = frames
         return self._numbers.copy()
 
     def get(self, numbers: Ints) -> Array:
         """The images whose frames have these numbers, which run along the last axis."""
         wanted = numbers.ravel().tolist()
         frames = {number: self._unpack(number) for number in set(wanted)}
-        joined = np.frombuffer(b"".join([frames[number] for number in wanted]), self._picture.dtype)
-        return joined.reshape(*numbers.shape[:-1], *self._picture.shape)
+        joined = np.frombuffer(b"".join([frames[number] for number in wanted]), self._layout.dtype)
+        return joined.reshape(*numbers.shape[:-1], *self._layout.shape)
 
     def forget_before(self, number: int) -> None:
         while (oldest := next(iter(self._blocks))) < number // _BLOCK:
@@ -54,20 +55,21 @@ class Frames:
     def nbytes(self) -> int:
         return sum(len(packed) + len(ends) * ends.itemsize for packed, ends in self._blocks.values())
 
-    def save(self) -> Arrays:
+    def save(self) -> Bundle:
         saved = {"count": np.array(self._count), "numbers": self._numbers.copy()}
         for index, (packed, ends) in self._blocks.items():
             growing = len(ends) <= _BLOCK
             saved[f"packed/{index}"] = np.frombuffer(bytes(packed) if growing else packed, np.uint8)
             saved[f"ends/{index}"] = np.array(ends)
-        return saved
+        return Bundle({}, saved)
 
-    def restore(self, saved: Arrays) -> None:
+    def restore(self, bundle: Bundle) -> None:
+        saved = bundle.arrays
         self._count, self._numbers = int(saved["count"]), saved["numbers"].copy()
         indices = sorted(int(name.removeprefix("ends/")) for name in saved if name.startswith("ends/"))
         self._blocks = {i: (saved[f"packed/{i}"].data, array("q", saved[f"ends/{i}"])) for i in indices}
         if self._count:
-            self._latest = [[self._unpack(number) for number in lane] for lane in self._numbers.tolist()]
+            self._latest = [[self._unpack(number) for number in row] for row in self._numbers.tolist()]
 
     def _append(self, frame: bytes) -> int:
         index = self._count // _BLOCK
@@ -86,7 +88,7 @@ class Frames:
         return frame
 
 
-def bytes_a_step(picture: Picture, sample: Array) -> float:
+def bytes_a_step(layout: ImageLayout, sample: Array) -> float:
     """What storing one more image costs, judged from a few of them."""
-    newest = sample.reshape(len(sample), picture.planes, -1)[:, -1]
+    newest = sample.reshape(len(sample), layout.planes, -1)[:, -1]
     return float(np.mean([len(_CODEC.compress(frame.tobytes())) for frame in newest])) + 8

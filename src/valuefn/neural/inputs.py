@@ -4,7 +4,7 @@ A *state* maps `vector`, `image0`, `image1` and so on to arrays with one row an 
 """
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from gymnasium import Space
@@ -14,15 +14,20 @@ from valuefn.errors import InputError
 from valuefn.features import spaces
 
 VECTOR = "vector"
+HIDDEN = "hidden"
+"""In a state, what a recurrent network remembers from before it."""
+FIRST = "first"
+"""In a sequence of states, which of them begin an episode."""
 _SAMPLE_NUMBERS = 20_000
+"""About how many numbers of typical states a model keeps, for reports."""
 _LINEAR_RANGE = 2.0
-"""Numbers within about this many standard deviations pass unbent. Beyond, they grow logarithmically."""
+"""Numbers within about this many standard deviations pass unchanged. Beyond, they grow logarithmically."""
 _LEAST_CONTRAST = 1 / 16
 """The smallest unit of an image, as a share of its range. A new scene then cannot swamp the network."""
 
 
 @dataclass(frozen=True)
-class Picture:
+class ImageLayout:
     """The layout of an image: (planes..., height, width, channels...), where either end may be absent."""
 
     shape: tuple[int, ...]
@@ -45,18 +50,18 @@ class Picture:
         return height, width, int(np.prod(self.shape)) // (height * width)
 
 
-class Inputs:
+class NetworkInputs:
     """Sorts the leaves of an observation space into images and one vector, and holds their scales.
 
-    `state` scales the vector. Images stay compact until a `Function` scales them by `scales`.
+    `state` scales the vector. Images stay compact until a `QNetwork` scales them by `scales`.
     """
 
     def __init__(self, space: Space[Any]) -> None:
         self.space = space
         self._leaves = [leaf for _, leaf in spaces.leaves(space)]
-        self._images = {f"image{i}": i for i, leaf in enumerate(self._leaves) if spaces.is_image(leaf)}
-        self._plain = [i for i in range(len(self._leaves)) if i not in self._images.values()]
-        self.pictures = {name: _picture(self._leaves[i]) for name, i in self._images.items()}
+        self._places = {f"image{i}": i for i, leaf in enumerate(self._leaves) if spaces.is_image(leaf)}
+        self._plain = [i for i in range(len(self._leaves)) if i not in self._places.values()]
+        self.images = {name: _layout(self._leaves[i]) for name, i in self._places.items()}
         self.axes = [axis for i in self._plain for axis in spaces.axes_of(self._leaves[i])]
         self._labels = np.array([axis.category for axis in self.axes], dtype=bool)
         self.labelled, self._levels = self._labels.any(), np.array([axis.levels for axis in self.axes])
@@ -66,41 +71,40 @@ class Inputs:
             f"{VECTOR}/unit": np.ones(len(self.axes)),
             "bend": np.array(False),
         }
-        for name, picture in self.pictures.items():
+        for name, image in self.images.items():
             self.scales[f"{name}/centre"] = np.zeros((), np.float32)
-            self.scales[f"{name}/unit"] = np.array(255 if picture.dtype == np.uint8 else 1, np.float32)
+            self.scales[f"{name}/unit"] = np.array(255 if image.dtype == np.uint8 else 1, np.float32)
 
-    def measured(self, parts: list[Array]) -> Self:
+    def measure(self, leaves: list[Array]) -> None:
         """Take the scales from a sample of observations."""
-        self.state(parts)
-        values = self.vector(parts)
-        centre, spread = values.mean(axis=0), values.std(axis=0)
+        self.state(leaves)
+        values = self.vector(leaves)
+        centre, std = values.mean(axis=0), values.std(axis=0)
         declared = np.array([(axis.high - axis.low) / 2 if axis.bounded else 0 for axis in self.axes])
         fallback = np.where(declared > 0, declared, np.maximum(np.abs(centre), 1))
         # A good policy goes further than a random one, so bounds that are not absurdly wide count too.
         reach = np.ptp(values, axis=0)
-        spread = np.where(reach >= declared / 10, np.maximum(spread, declared / 6), spread)
-        unit = np.where(reach > 0, spread, fallback)
+        std = np.where(reach >= declared / 10, np.maximum(std, declared / 6), std)
+        unit = np.where(reach > 0, std, fallback)
         self.scales[f"{VECTOR}/centre"][~self._labels] = centre[~self._labels]
         self.scales[f"{VECTOR}/unit"][~self._labels] = unit[~self._labels]
         self.scales["bend"] = np.array(True)
-        if not self.pictures:
+        if not self.images:
             self.scales["sample"] = values[:: 1 + values.size // _SAMPLE_NUMBERS].copy()
-        for name, i in self._images.items():
-            images = parts[i].astype(np.float32)
+        for name, i in self._places.items():
+            images = leaves[i].astype(np.float32)
             centre = images.mean(axis=0)
             contrast = max(float(images.var(axis=0).mean()) ** 0.5, _LEAST_CONTRAST * float(np.ptp(images)))
             self.scales[f"{name}/centre"] = centre
             self.scales[f"{name}/unit"] = np.array(contrast or self.scales[f"{name}/unit"], np.float32)
-        return self
 
-    def state(self, parts: list[Array]) -> Arrays:
+    def state(self, leaves: list[Array]) -> Arrays:
         """The state for observations given leaf by leaf. A category becomes its position among its kind."""
         state = {
-            name: parts[i].astype(self.pictures[name].dtype, copy=False) for name, i in self._images.items()
+            name: leaves[i].astype(self.images[name].dtype, copy=False) for name, i in self._places.items()
         }
         if self._plain:
-            vector = (self.vector(parts) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
+            vector = (self.vector(leaves) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
             if self.labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
                 raise InputError(
                     f"An observation lies outside its space, {self.space}. Check the environment."
@@ -118,22 +122,22 @@ class Inputs:
 
     def split_flat(self, rows: Floats) -> list[Array]:
         columns = np.split(rows, np.cumsum([spaces.size_of(leaf) for leaf in self._leaves])[:-1], axis=1)
-        parts = [
+        leaves = [
             c.reshape(len(c), *(leaf.shape or ())) for c, leaf in zip(columns, self._leaves, strict=True)
         ]
-        for name, i in self._images.items():
-            kind = self.pictures[name].dtype
-            if kind.kind != "f" and (parts[i].astype(kind) != parts[i]).any():
+        for name, i in self._places.items():
+            kind = self.images[name].dtype
+            if kind.kind != "f" and (leaves[i].astype(kind) != leaves[i]).any():
                 raise InputError(
                     f"Expected images of {kind} values, unscaled, as the environment gives them."
                 )
-        return parts
+        return leaves
 
-    def vector(self, parts: list[Array]) -> Floats:
+    def vector(self, leaves: list[Array]) -> Floats:
         """The numbers that are not images, unscaled, with one row an observation."""
-        columns = [parts[i].reshape(len(parts[i]), -1) for i in self._plain]
-        return np.concatenate(columns or [np.zeros((len(parts[0]), 0))], axis=1, dtype=float)
+        columns = [leaves[i].reshape(len(leaves[i]), -1) for i in self._plain]
+        return np.concatenate(columns or [np.zeros((len(leaves[0]), 0))], axis=1, dtype=float)
 
 
-def _picture(leaf: Any) -> Picture:
-    return Picture(leaf.shape, leaf.dtype if leaf.dtype.itemsize == 1 else np.dtype(np.float32))
+def _layout(leaf: Any) -> ImageLayout:
+    return ImageLayout(leaf.shape, leaf.dtype if leaf.dtype.itemsize == 1 else np.dtype(np.float32))

@@ -1,30 +1,26 @@
-"""The built-in networks. They map a batch of prepared inputs to a row of outputs each.
+"""The built-in networks, as functions of a dictionary of weights whose keys are their stored names.
 
-Without convolutions, they work on NumPy arrays too.
+They are written out, not taken from Equinox, so that without convolutions they run on NumPy arrays too.
 """
 
 import math
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
-from jax.tree_util import register_dataclass
 
 from valuefn.errors import InputError
 from valuefn.neural.convolution import convolve
-from valuefn.neural.inputs import VECTOR
+from valuefn.neural.inputs import FIRST, HIDDEN, VECTOR
 from valuefn.neural.methods import CNN, CONVOLUTIONS, GRU, MLP
 
-HIDDEN = "hidden"
-"""In a state, what a recurrent network remembers from before it."""
-FIRST = "first"
-"""In a sequence of states, which of them begin an episode."""
+Params = Mapping[str, Any]
+Shapes = Mapping[str, tuple[int, ...]]
+
 MOST_WEIGHTS = 200_000_000
 """In one layer. With the target network and the optimiser's state, that is about 4 GB."""
-_STATIC = {"static": True}
 _BRANCH = 64
 """The width of the layer that a vector passes through before it joins the images."""
 _UNITS: dict[str, Callable[[Any], Any]] = {
@@ -33,163 +29,117 @@ _UNITS: dict[str, Callable[[Any], Any]] = {
     "sigmoid": lambda x: 0.5 + 0.5 * x.__array_namespace__().tanh(0.5 * x),
 }
 
-Shapes = Mapping[str, tuple[int, ...]]
 
-
-def _initial(random: np.random.Generator, fan_in: int, *shape: int) -> Array:
-    """Uniform within ±1/√fan-in. NumPy draws them, since JAX would compile anew for each shape."""
-    if math.prod(shape) > MOST_WEIGHTS:
-        raise InputError(
-            f"One layer would have {math.prod(shape):,} weights, and the limit is {MOST_WEIGHTS:,}. "
-            "Use fewer hidden units, or a smaller observation."
-        )
-    unit = random.random(shape, dtype=np.float32) * 2 - 1
-    return jax.device_put(unit / np.float32(math.sqrt(fan_in)))
-
-
-# These are plain dataclasses, since calling an Equinox module costs more than a small layer's arithmetic.
-@register_dataclass
-@dataclass(frozen=True)
-class Dense:
-    weight: Array
-    bias: Array
-    normalise: bool = field(metadata=_STATIC)
-
-    @classmethod
-    def new(cls, random: np.random.Generator, inputs: int, outputs: int, normalise: bool = False) -> Self:
-        return cls(_initial(random, inputs, inputs, outputs), _initial(random, inputs, outputs), normalise)
-
-    def __call__(self, x: Array) -> Array:
-        return self.finish(x @ self.weight + self.bias)
-
-    def finish(self, x: Array) -> Array:
-        if not self.normalise:
-            return x
-        x = x - x.sum(axis=1, keepdims=True) / len(self.bias)
-        return x / x.__array_namespace__().sqrt((x * x).sum(axis=1, keepdims=True) / len(self.bias) + 1e-5)
-
-
-@register_dataclass
-@dataclass(frozen=True)
-class Convolution:
-    kernel: Array
-    bias: Array
-    stride: int = field(metadata=_STATIC)
-    precision: str = field(metadata=_STATIC)
-
-    def __call__(self, x: Array) -> Array:
-        return convolve(x, self.kernel, self.stride, self.precision) + self.bias
-
-
-@register_dataclass
-@dataclass(frozen=True)
-class Gated:
-    """A gated recurrent unit (Cho et al., 2014)."""
-
-    inward: Dense
-    around: Array
-
-    @classmethod
-    def new(cls, random: np.random.Generator, inputs: int, width: int, span: int) -> Self:
-        """Its numbers start out fading at different rates, so that some last the whole span."""
-        bias = np.zeros((3, width), np.float32)
-        bias[0] = np.linspace(-1, math.log(span), width)
-        weight = _initial(random, max(inputs // 3, 1), inputs, 3 * width)
-        return cls(
-            Dense(weight, jax.device_put(bias.ravel()), False), _initial(random, width, width, 3 * width)
-        )
-
-    def __call__(self, x: Array, hidden: Array, first: Any) -> Array:
-        """The state after each input. Each row of `hidden` starts a sequence, and all are equally long."""
-        driven = self.inward(x)
-        if len(x) == len(hidden):
-            return self._step(hidden, driven)
-
-        def step(hidden: Array, moment: tuple[Array, ...]) -> tuple[Array, Array]:
-            hidden = self._step(hidden * ~moment[1], moment[0])
-            return hidden, hidden
-
-        span = len(x) // len(hidden)
-        moments = tuple(each.reshape(len(hidden), span, -1).swapaxes(0, 1) for each in (driven, first))
-        return jax.lax.scan(step, hidden, moments)[1].swapaxes(0, 1).reshape(len(x), -1)
-
-    def _step(self, hidden: Array, driven: Array) -> Array:
-        echo, width = hidden @ self.around, hidden.shape[1]
-        gates = _UNITS["sigmoid"](driven[:, : 2 * width] + echo[:, : 2 * width])
-        keep, heed = gates[:, :width], gates[:, width:]
-        fresh = _UNITS["tanh"](driven[:, 2 * width :] + heed * echo[:, 2 * width :])
-        return fresh + keep * (hidden - fresh)
-
-
-@register_dataclass
-@dataclass(frozen=True)
 class Layers:
-    """A branch of layers for each input, joined into the hidden layers and a linear head."""
+    """A branch of layers for each input, joined into any GRU, then the hidden layers and a linear head.
 
-    branches: dict[str, list[Dense | Convolution]]
-    memory: Gated | None
-    action: Array | None
-    """In action-in form, the weights from an action's code to the first hidden layer."""
-    hidden: list[Dense]
-    head: Dense
-    units: str = field(metadata=_STATIC)
+    In action-in form, an action enters the first hidden layer as `code` numbers.
+    """
 
-    @classmethod
-    def new(cls, spec: MLP, shapes: Shapes, outputs: int, random: np.random.Generator, code: int = 0) -> Self:
-        branches, memory, hidden, width = {}, None, [], 0
-        for name, shape in shapes.items():
-            branches[name], shape = _branch(spec, name, shape, random)
-            width += math.prod(shape)
+    def __init__(self, spec: MLP, shapes: Shapes, outputs: int, rng: np.random.Generator, code: int) -> None:
+        self._spec, self._names, self._rng, self._units = spec, sorted(shapes), rng, _UNITS[spec.units]
+        self._convolutions = CONVOLUTIONS[str(spec.size)] if isinstance(spec, CNN) else ()
+        self.initial: dict[str, Array] = {}
+        width = sum(self._add_branch(name, shape) for name, shape in shapes.items())
         if isinstance(spec, GRU):
             assert spec.width and spec.span
-            memory, width = Gated.new(random, width, spec.width, spec.span), width + spec.width
-        for size in spec.hidden or ():
-            hidden.append(Dense.new(random, width, size, bool(spec.layer_norm)))
-            width = size
-        action = _initial(random, code + 4, code, len(hidden[0].bias)) if code else None
-        return cls(branches, memory, action, hidden, Dense.new(random, width, outputs), spec.units)
+            # Its numbers start out fading at different rates, so that some last the whole span.
+            bias = np.zeros((3, spec.width), np.float32)
+            bias[0] = np.linspace(-1, math.log(spec.span), spec.width)
+            self.initial["memory.inward.bias"] = jax.device_put(bias.ravel())
+            self._add("memory.inward.weight", max(width // 3, 1), width, bias.size)
+            self._add("memory.around", spec.width, spec.width, bias.size)
+            width += spec.width
+        for i, size in enumerate(hidden := spec.hidden or ()):
+            width = self._add_dense(f"hidden.{i}", width, size)
+        if code:
+            self._add("action", code + 4, code, hidden[0])
+        self._add_dense("head", width, outputs)
 
-    def __call__(self, inputs: Mapping[str, Array], codes: Any = None) -> tuple[Array, Any]:
-        """The outputs, and what is remembered after each row.
+    def __call__(self, w: Params, inputs: Mapping[str, Array], codes: Any) -> tuple[Array, Any]:
+        """A row of outputs for each row of inputs, and a GRU's state after each.
 
-        In action-in form there is an output for each of `codes[row]`, or of `codes[0]` in every row.
+        In action-in form there is a row for each of `codes[row]` in turn, or of `codes[0]` for every row.
         """
-        ends = [self._through(branch, inputs[name]) for name, branch in sorted(self.branches.items())]
-        flat, kept = [end.reshape(len(end), -1) for end in ends], None
-        x = jax.numpy.concatenate(flat, axis=1) if len(flat) > 1 else flat[0]
-        if self.memory:
-            kept = self.memory(x, inputs[HIDDEN], inputs.get(FIRST))
-            x = kept.__array_namespace__().concatenate([x, kept], axis=1)
-        if self.action is None:
-            return self.head(self._through(list(self.hidden), x)), kept
-        first, *others = self.hidden
-        pairs = (x @ first.weight + first.bias)[:, None] + codes @ self.action
-        pairs = _UNITS[self.units](first.finish(pairs.reshape(-1, len(first.bias))))
-        return self.head(self._through(list(others), pairs)).reshape(len(x), -1), kept
+        ends, memory = [self._branch(w, name, inputs[name]) for name in self._names], None
+        x = jax.numpy.concatenate(ends, axis=1) if len(ends) > 1 else ends[0]
+        if isinstance(self._spec, GRU):
+            memory = _gru(w, x, inputs[HIDDEN], inputs.get(FIRST))
+            x = memory.__array_namespace__().concatenate([x, memory], axis=1)
+        for i, size in enumerate(self._spec.hidden or ()):
+            x = _dense(w, f"hidden.{i}", x)
+            if i == 0 and codes is not None:
+                x = (x[:, None] + codes @ w["action"]).reshape(-1, size)
+            x = self._units(_layer_norm(x) if self._spec.layer_norm else x)
+        return _dense(w, "head", x), memory
 
-    def _through(self, layers: list[Dense | Convolution], x: Array) -> Array:
-        for layer in layers:
-            x = _UNITS[self.units](layer(x))
-        return x
+    def _branch(self, w: Params, name: str, x: Array) -> Array:
+        if isinstance(self._spec, CNN):
+            if name == VECTOR:
+                return self._units(_dense(w, f"branches.{name}.0", x))
+            for i, (_, _, stride) in enumerate(self._convolutions):
+                kernel, bias = w[f"branches.{name}.{i}.kernel"], w[f"branches.{name}.{i}.bias"]
+                x = self._units(convolve(x, kernel, stride, str(self._spec.precision)) + bias)
+        return x.reshape(len(x), -1)
 
+    def _add_branch(self, name: str, shape: tuple[int, ...]) -> int:
+        """Add the layers for one input, and return how many numbers they give."""
+        if not isinstance(spec := self._spec, CNN):
+            return math.prod(shape)
+        if name == VECTOR:
+            return self._add_dense(f"branches.{name}.0", shape[0], _BRANCH)
+        height, width, depth = shape
+        for i, (filters, size, stride) in enumerate(self._convolutions):
+            if min(height, width) < size:
+                raise InputError(
+                    f"A {shape[0]}×{shape[1]} image is too small for size={spec.size}. Use cnn:size=small."
+                )
+            self._add(f"branches.{name}.{i}.kernel", size * size * depth, size, size, depth, filters)
+            self._add(f"branches.{name}.{i}.bias", size * size * depth, filters)
+            height, width, depth = (height - size) // stride + 1, (width - size) // stride + 1, filters
+        return height * width * depth
 
-def _branch(
-    spec: MLP, name: str, shape: tuple[int, ...], random: np.random.Generator
-) -> tuple[list[Dense | Convolution], tuple[int, ...]]:
-    """The layers for one input, and the shape of what they give."""
-    if not isinstance(spec, CNN):
-        return [], shape
-    if name == VECTOR:
-        return [Dense.new(random, shape[0], _BRANCH)], (_BRANCH,)
-    layers: list[Dense | Convolution] = []
-    height, width, depth = shape
-    for filters, size, stride in CONVOLUTIONS[str(spec.size)]:
-        if min(height, width) < size:
+    def _add_dense(self, name: str, inputs: int, outputs: int) -> int:
+        self._add(f"{name}.weight", inputs, inputs, outputs)
+        self._add(f"{name}.bias", inputs, outputs)
+        return outputs
+
+    def _add(self, name: str, fan_in: int, *shape: int) -> None:
+        """Add weights, uniform within ±1/√fan-in. NumPy draws them, since JAX compiles for each shape."""
+        if math.prod(shape) > MOST_WEIGHTS:
             raise InputError(
-                f"A {shape[0]}×{shape[1]} image is too small for size={spec.size}. Use cnn:size=small."
+                f"One layer would have {math.prod(shape):,} weights, and the limit is {MOST_WEIGHTS:,}. "
+                "Use fewer hidden units, or a smaller observation."
             )
-        fan_in = size * size * depth
-        kernel, bias = _initial(random, fan_in, size, size, depth, filters), _initial(random, fan_in, filters)
-        layers.append(Convolution(kernel, bias, stride, str(spec.precision)))
-        height, width, depth = (height - size) // stride + 1, (width - size) // stride + 1, filters
-    return layers, (height, width, depth)
+        unit = self._rng.random(shape, dtype=np.float32) * 2 - 1
+        self.initial[name] = jax.device_put(unit / np.float32(math.sqrt(fan_in)))
+
+
+def _dense(w: Params, name: str, x: Array) -> Array:
+    return x @ w[name + ".weight"] + w[name + ".bias"]
+
+
+def _layer_norm(x: Array) -> Array:
+    x = x - x.sum(axis=1, keepdims=True) / x.shape[1]
+    return x / x.__array_namespace__().sqrt((x * x).sum(axis=1, keepdims=True) / x.shape[1] + 1e-5)
+
+
+def _gru(w: Params, x: Array, hidden: Array, first: Any) -> Array:
+    """The state of a gated recurrent unit (Cho et al., 2014) after each row of `x`.
+
+    Each row of `hidden` starts a sequence, and all are equally long.
+    """
+    (count, width), inward = hidden.shape, _dense(w, "memory.inward", x)
+
+    def step(hidden: Array, inward: Array) -> Array:
+        recurrent = hidden @ w["memory.around"]
+        gates = _UNITS["sigmoid"](inward[:, : 2 * width] + recurrent[:, : 2 * width])
+        update, reset = gates[:, :width], gates[:, width:]
+        candidate = _UNITS["tanh"](inward[:, 2 * width :] + reset * recurrent[:, 2 * width :])
+        return candidate + update * (hidden - candidate)
+
+    if len(inward) == count:
+        return step(hidden, inward)
+    by_time = tuple(each.reshape(count, len(inward) // count, -1).swapaxes(0, 1) for each in (inward, first))
+    _, states = jax.lax.scan(lambda h, now: (step(h * ~now[1], now[0]),) * 2, hidden, by_time)
+    return states.swapaxes(0, 1).reshape(len(inward), -1)

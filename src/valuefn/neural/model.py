@@ -9,16 +9,14 @@ import numpy as np
 from valuefn.core.arrays import Array, Arrays, Floats, Ints
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.envs.recall import Recall
-from valuefn.envs.vector import Seen
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
-from valuefn.features.masks import mask_key, masks_for, seen_masks
+from valuefn.features.masks import SeenMasks, mask_key, masks_for, seen_masks
 from valuefn.features.memory import Memory
-from valuefn.neural.function import Function, stored_network, to_host
-from valuefn.neural.inputs import Inputs
-from valuefn.neural.layers import HIDDEN
+from valuefn.neural.inputs import HIDDEN, NetworkInputs
+from valuefn.neural.network import QNetwork, stored_network, to_host
 
 _CHUNK = 256
 """States are valued this many at a time, which bounds both the memory and the number of compiled shapes."""
@@ -28,23 +26,14 @@ _CHUNK = 256
 class Blueprint:
     """All of a model but its weights. Values are the network's outputs times `unit`."""
 
-    function: Function
+    function: QNetwork
     actions: Actions
     recall: Recall | None
     unit: float
     eval_epsilon: float
     control: bool
+    masks: SeenMasks
     true_values: Floats | None = None
-
-    def __post_init__(self) -> None:
-        inputs = self.function.inputs
-        axes = tuple(inputs.axes) if self.control and not inputs.pictures else ()
-        self.masks = seen_masks(axes, self.function.outputs)
-
-    def note(self, seen: Seen) -> None:
-        """Remember the actions that these states allow."""
-        if len(self.masks.allowed):
-            self.masks.note_each(self.function.inputs.vector(seen.parts), seen.allowed)
 
     def save(self) -> Arrays:
         """What experience has told it."""
@@ -54,10 +43,7 @@ class Blueprint:
     def restore(self, saved: Arrays) -> None:
         """Call this before the function is first used, which fixes the scales of images in its code."""
         self.function.inputs.scales, self.true_values = under("scales", saved), saved.get("true_values")
-        if "allowed" in saved:
-            self.masks.allowed[:] = saved["allowed"]
-        elif (barred := saved["barred"]).any():  # earlier files, in which an unseen state bars nothing
-            self.masks.allowed[:] = ~barred & barred.any(axis=1, keepdims=True)
+        self.masks.allowed[:] = saved.get("allowed", False)
 
 
 class NeuralModel:
@@ -84,7 +70,7 @@ class NeuralModel:
     def reset(self) -> None:
         """A new episode begins: clear any memory."""
         self._previous: int | None = None
-        self._memory = self._function.blank(1)
+        self._memory = self._function.initial_memory(1)
 
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
         """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
@@ -137,7 +123,10 @@ class NeuralModel:
     ) -> Floats:
         if self._recall:
             observations = self._recall.episode(observations, list(map(self.actions.index, actions)), rewards)
-        values, memory = np.zeros((len(observations), self._function.outputs)), self._function.blank(1)
+        values, memory = (
+            np.zeros((len(observations), self._function.actions)),
+            self._function.initial_memory(1),
+        )
         size = 1 if memory else _CHUNK
         for start in range(0, len(observations), size):
             rows = slice(start, start + size)
@@ -190,8 +179,11 @@ def open_model(bundle: Bundle, features: Any = None) -> NeuralModel:
     space = spaces.from_json(data["observation_space"])
     actions = Actions(spaces.from_json(data["action_space"]), data["candidates"])
     recall = Recall(Memory(**data["memory"]), space, len(actions)) if data["memory"] else None
-    inputs, outputs = Inputs(recall.space if recall else space), len(actions) if data["control"] else 1
-    function = Function(spec, inputs, outputs, data["dueling"], 0, actions if data["action_in"] else None)
-    blueprint = Blueprint(function, actions, recall, data["unit"], data["eval_epsilon"], data["control"])
+    inputs, outputs = NetworkInputs(recall.space if recall else space), len(actions) if data["control"] else 1
+    function = QNetwork(spec, inputs, outputs, data["dueling"], 0, actions if data["action_in"] else None)
+    masks = seen_masks(tuple(inputs.axes) if data["control"] and not inputs.images else (), outputs)
+    blueprint = Blueprint(
+        function, actions, recall, data["unit"], data["eval_epsilon"], data["control"], masks
+    )
     blueprint.restore(bundle.arrays)
     return make_model(blueprint, under("last", bundle.arrays), under("best", bundle.arrays))

@@ -12,16 +12,16 @@ from valuefn.core.arrays import Array, Arrays, Bools, Floats, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.predictor import Context, Predictor
 from valuefn.features.columns.scalers import Scaler, open_scaler
-from valuefn.neural.function import Function, Weights, stored_network, to_host
-from valuefn.neural.inputs import VECTOR, Inputs
-from valuefn.neural.layers import FIRST, HIDDEN
+from valuefn.neural.inputs import FIRST, HIDDEN, VECTOR, NetworkInputs
+from valuefn.neural.layers import Params
 from valuefn.neural.methods import Network
+from valuefn.neural.network import QNetwork, stored_network, to_host
 
 _CHUNK = 1024
 
 
-def inputs_of(scaler: Scaler) -> Inputs:
-    return Inputs(Box(-np.inf, np.inf, (scaler.size,)))
+def inputs_of(scaler: Scaler) -> NetworkInputs:
+    return NetworkInputs(Box(-np.inf, np.inf, (scaler.size,)))
 
 
 @dataclass(frozen=True)
@@ -29,8 +29,8 @@ class FittedNetwork(Predictor):
     """A value is `centre` plus `unit` times the network's output."""
 
     kind: ClassVar[str] = "network"
-    function: Function
-    weights: Weights
+    function: QNetwork
+    weights: Params
     scaler: Scaler
     centre: float
     unit: float
@@ -41,21 +41,21 @@ class FittedNetwork(Predictor):
 
     def read(self, inputs: Array, first: Bools | None = None) -> tuple[Floats, Array | None]:
         """The network's own outputs along episodes, and what it remembers on coming to each row."""
-        function, outputs = self.function, np.empty((len(inputs), self.function.outputs))
+        function, outputs = self.function, np.empty((len(inputs), self.function.actions))
         if function.small and not self.remembers:
             for part in chunks(len(inputs), 4 * _CHUNK):
                 outputs[part] = self._bound({VECTOR: inputs[part]})[0]
             return outputs, None
         first, memories = (
             np.ones(len(inputs), bool) if first is None else first,
-            [*function.blank(1).values()],
+            [*function.initial_memory(1).values()],
         )
         for part in chunks(len(inputs), _CHUNK):  # padded to one compiled shape, and read as one sequence
             rows, count = part.start + np.arange(_CHUNK) % (part.stop - part.start), part.stop - part.start
             states = {VECTOR: inputs[rows], FIRST: first[rows]} | (
                 {HIDDEN: memories[-1][-1:]} if self.remembers else {}
             )
-            found, kept = function.stepping(self.weights, states)
+            found, kept = function.compiled_step(self.weights, states)
             outputs[part] = np.asarray(found)[:count]
             memories += [np.asarray(kept)[:count]] if self.remembers else []
         return outputs, np.vstack(memories)[:-1] * ~first[:, None] if self.remembers else None
@@ -76,7 +76,7 @@ class FittedNetwork(Predictor):
         function = self.function
         data = {
             "network": function.spec.to_json(),
-            "actions": function.outputs,
+            "actions": function.actions,
             "centre": self.centre,
             "unit": self.unit,
         }
@@ -95,6 +95,6 @@ class FittedNetwork(Predictor):
 
 
 @lru_cache(maxsize=1)
-def _function(spec: Network, inputs: int, actions: int) -> Function:
+def _function(spec: Network, inputs: int, actions: int) -> QNetwork:
     """One for all members of an ensemble, so that it is compiled once."""
-    return Function(spec, Inputs(Box(-np.inf, np.inf, (inputs,))), actions, False, seed=0)
+    return QNetwork(spec, NetworkInputs(Box(-np.inf, np.inf, (inputs,))), actions, False, seed=0)

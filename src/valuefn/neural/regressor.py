@@ -1,8 +1,5 @@
 """A network as the regressor of fitted iteration."""
 
-from functools import partial
-from typing import NamedTuple
-
 import numpy as np
 
 from valuefn.core.arrays import Floats
@@ -10,23 +7,17 @@ from valuefn.core.predictor import Predictor, Regressor
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.scalers import Standard
-from valuefn.neural import forward
-from valuefn.neural.descent import Descent, copy
-from valuefn.neural.function import Function
+from valuefn.neural.batches import Batch
+from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import VECTOR
+from valuefn.neural.losses import optimiser_for
 from valuefn.neural.methods import MLP
+from valuefn.neural.network import QNetwork, to_device
 from valuefn.neural.predictor import FittedNetwork, inputs_of
 
 _BATCH, _UPDATES, _STEP = 128, 30_000, 2e-3
 _DECAY = 0.5
 """Of the weights. It keeps the network from reading differences between actions into noise."""
-
-
-class _Adam(NamedTuple):
-    optimiser: str = "adam"
-    optimiser_epsilon: None = None
-    momentum: None = None
-    clip_gradient: None = None
 
 
 class NetworkRegressor(Regressor[FittedNetwork]):
@@ -40,11 +31,10 @@ class NetworkRegressor(Regressor[FittedNetwork]):
         self._unit = float(
             data.totals(data.reward * data.discounting).std() or np.abs(data.reward).max() or 1
         )
-        self._function = Function(
+        self._function = QNetwork(
             spec.fill(hidden=(64, 64)), inputs_of(self._scaler), data.actions, False, seed
         )
-        loss = partial(forward.loss, self._function, "squared")
-        self._descent = Descent(loss, self._function.initial, _Adam(), fused=True, decay=_DECAY)
+        self._optimiser = optimiser_for(self._function, Hyperparameters(), _DECAY)
         self._rng, self._shape = generator(seed, "batches"), (-(-(updates or _UPDATES) // fits), _BATCH)
         self._alphas = iter(
             (alpha or _STEP) * (0.505 + 0.495 * np.cos(np.pi * (np.arange(fits) + 0.5) / fits))
@@ -52,15 +42,12 @@ class NetworkRegressor(Regressor[FittedNetwork]):
 
     def fit(self, targets: Floats) -> FittedNetwork:
         drawn = self._rng.integers(len(targets), size=self._shape)
-        batches = {
-            f"before/{VECTOR}": self._inputs[self.data.state[drawn]],
-            "first": np.zeros(self._shape, bool),
-            "action": self.data.action[drawn],
-            "target": targets[drawn] / self._unit,
-            "weight": np.ones(self._shape),
-        }
-        self._descent.descend(None, batches, float(next(self._alphas)))
-        return FittedNetwork(self._function, copy(self._descent.weights), self._scaler, 0.0, self._unit)
+        state = {VECTOR: self._inputs[self.data.state[drawn]]}
+        batches = Batch(state, self.data.action[drawn], targets[drawn] / self._unit)
+        self._optimiser.descend(None, batches, float(next(self._alphas)))
+        return FittedNetwork(
+            self._function, to_device(self._optimiser.weights), self._scaler, 0.0, self._unit
+        )
 
     def predictor(self, fitted: FittedNetwork) -> Predictor:
         return fitted

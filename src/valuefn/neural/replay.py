@@ -1,49 +1,30 @@
-"""The replay memory."""
+"""The replay buffer."""
 
 import math
-from collections.abc import Mapping
-from typing import Any, NamedTuple
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Arrays, Bools, Ints
-from valuefn.core.bundle import nest, under
+from valuefn.core.arrays import Arrays, Bools, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.neural.batches import Batch
 from valuefn.neural.frames import Frames, bytes_a_step
-from valuefn.neural.inputs import VECTOR, Inputs
+from valuefn.neural.inputs import VECTOR, NetworkInputs
 
 _LARGEST_RAW = 1024
 """Images of up to this many bytes are not worth compressing."""
 
 
-class Transitions(NamedTuple):
-    """Steps, or runs of steps folded into one. Each field has a row for each."""
-
-    before: Mapping[str, Any]
-    action: Any
-    reward: Any
-    discount: Any
-    """What the value of `after` is worth. It is zero at termination, and only there."""
-    after: Mapping[str, Any]
-    allowed: Any
-    """The actions open in `after`."""
-
-
-class Replay:
-    """A ring of the latest transitions, added one a lane at a time.
+class ReplayBuffer:
+    """A ring of the latest transitions, added one for each copy of the environment at a time.
 
     Each keeps both of its own states, so none borrows from another episode or across the write position.
     For large images, those states are only the numbers of frames, which are shared.
     """
 
-    def __init__(self, inputs: Inputs, actions: int, lanes: int, capacity: int) -> None:
-        self._lanes, self._capacity = lanes, -(-capacity // lanes) * lanes
-        self._added = 0
-        self._frames = {name: Frames(inputs.pictures[name], lanes) for name in _compressed(inputs)}
-        fields = _fields(inputs, actions)
-        self._ring = {
-            name: np.zeros((self._capacity, *shape), kind) for name, (shape, kind) in fields.items()
-        }
-        self._states = list(under("before", self._ring))
+    def __init__(self, inputs: NetworkInputs, actions: int, envs: int, capacity: int) -> None:
+        self._envs, self._capacity, self._added = envs, -(-capacity // envs) * envs, 0
+        self._frames = {name: Frames(inputs.images[name], envs) for name in _compressed(inputs)}
+        self._ring = _zeros(inputs, actions, self._capacity)
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
@@ -52,103 +33,89 @@ class Replay:
     def nbytes(self) -> int:
         """The memory that its contents take."""
         frames = sum(frames.nbytes for frames in self._frames.values())
-        return frames + sum(column[: len(self)].nbytes for column in self._ring.values())
+        return frames + sum(column.nbytes for column in self._contents().values())
 
-    def add(self, step: Transitions, explored: Bools, ended: Bools) -> None:
-        """Keep one step of every lane. `ended` marks a boundary between episodes, whatever the discount."""
+    def add(self, step: Batch) -> None:
         ring, start = self._ring, self._added % self._capacity
-        rows = slice(start, start + self._lanes)
-        for side, state in (("before", step.before), ("after", step.after)):
+        rows = slice(start, start + self._envs)
+        for stored, state in ((ring.state, step.state), (ring.next_state, step.next_state)):
             for name, value in state.items():
-                ring[f"{side}/{name}"][rows] = (
-                    self._frames[name].put(value) if name in self._frames else value
-                )
-        ring["action"][rows], ring["reward"][rows], ring["discount"][rows] = step[1:4]
-        ring["allowed"][rows], ring["explored"][rows], ring["ended"][rows] = step.allowed, explored, ended
-        self._added += self._lanes
+                stored[name][rows] = self._frames[name].put(value) if name in self._frames else value
+        ring.action[rows], ring.reward[rows], ring.discount[rows] = step.action, step.reward, step.discount
+        ring.allowed[rows], ring.explored[rows], ring.ended[rows] = step.allowed, step.explored, step.ended
+        self._added += self._envs
         oldest = (self._added - len(self)) % self._capacity
         for name, frames in self._frames.items():
-            frames.forget_before(int(ring[f"before/{name}"][oldest : oldest + self._lanes].min()))
+            frames.forget_before(int(ring.state[name][oldest : oldest + self._envs].min()))
 
-    def cut(self, lanes: Bools) -> None:
-        """Mark a boundary after the latest step of these lanes."""
+    def cut(self, copies: Bools) -> None:
+        """Mark a boundary after the latest step of these copies."""
         if self._added:
-            self._ring["ended"][(self._added - self._lanes + np.flatnonzero(lanes)) % self._capacity] = True
+            self._ring.ended[(self._added - self._envs + np.flatnonzero(copies)) % self._capacity] = True
 
-    def draw(self, random: np.random.Generator, shape: tuple[int, ...]) -> Ints:
+    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Ints:
         """The serial numbers of transitions chosen uniformly."""
-        return random.integers(self._added - len(self), self._added, shape)
+        return rng.integers(self._added - len(self), self._added, shape)
 
     def latest(self, count: int, lag: int) -> Ints:
-        """The serial numbers of the newest transitions that are followed by `lag` more in their lanes."""
-        stop = self._added - lag * self._lanes
+        """The serial numbers of the newest transitions that are followed by `lag` more in their copies."""
+        stop = self._added - lag * self._envs
         return np.arange(stop - count, stop)
 
-    def read(self, numbers: Ints, n: int = 1, greedy_only: bool = False) -> Transitions:
+    def read(self, numbers: Ints, n: int = 1, greedy_only: bool = False) -> Batch:
         """These transitions, each folded with those that follow it into a return of up to `n` steps.
 
         A return stops at a boundary, at the newest step, and with `greedy_only` before an exploratory action.
         """
         ring, first = self._ring, numbers % self._capacity
-        last, reward, discount = first, ring["reward"][first], ring["discount"][first]
+        last, reward, discount = first, ring.reward[first], ring.discount[first]
         going = np.ones(numbers.shape, dtype=bool)
-        for ahead in range(self._lanes, n * self._lanes, self._lanes):
+        for ahead in range(self._envs, n * self._envs, self._envs):
             following = (first + ahead) % self._capacity
-            going &= ~ring["ended"][last] & (numbers + ahead < self._added)
+            going &= ~ring.ended[last] & (numbers + ahead < self._added)
             if greedy_only:
-                going &= ~ring["explored"][following]
-            reward = np.where(going, reward + discount * ring["reward"][following], reward)
-            discount = np.where(going, discount * ring["discount"][following], discount)
+                going &= ~ring.explored[following]
+            reward = np.where(going, reward + discount * ring.reward[following], reward)
+            discount = np.where(going, discount * ring.discount[following], discount)
             last = np.where(going, following, last)
-        before, after = {}, {}
-        for name in self._states:
-            both = ring[f"before/{name}"][first], ring[f"after/{name}"][last]
-            before[name], after[name] = (
-                self._frames[name].get(np.stack(both)) if name in self._frames else both
-            )
-        return Transitions(before, ring["action"][first], reward, discount, after, ring["allowed"][last])
+        state, next_state = {}, {}
+        for name in ring.state:
+            both, frames = (ring.state[name][first], ring.next_state[name][last]), self._frames.get(name)
+            state[name], next_state[name] = frames.get(np.stack(both)) if frames else both
+        return Batch(state, ring.action[first], reward, discount, ring.allowed[last], next_state=next_state)
 
-    def save(self) -> Arrays:
+    def save(self) -> Bundle:
         """Its contents, uncopied: write them out before adding more."""
-        ring = {name: column[: len(self)] for name, column in self._ring.items()}
         frames = {name: frames.save() for name, frames in self._frames.items()}
-        return {"added": np.array(self._added), **nest(ring=ring, **frames)}
+        ring = Bundle({}, self._contents())
+        return Bundle({}, {"added": np.array(self._added)}).joined(ring=ring, **frames)
 
-    def restore(self, saved: Arrays) -> None:
-        self._added = int(saved["added"])
-        for name, column in under("ring", saved).items():
-            self._ring[name][: len(self)] = column
+    def restore(self, saved: Bundle) -> None:
+        self._added, stored = int(saved.arrays["added"]), saved.part("ring").arrays
+        for name, column in self._contents().items():
+            column[:] = stored[name]
         for name, frames in self._frames.items():
-            frames.restore(under(name, saved))
+            frames.restore(saved.part(name))
+
+    def _contents(self) -> Arrays:
+        return {name: column[: len(self)] for name, column in self._ring.arrays().items()}
 
 
-def bytes_a_transition(inputs: Inputs, actions: int, sample: Mapping[str, Array]) -> float:
-    """What a replay memory needs for each transition, judged from a few states."""
-    fixed = sum(
-        math.prod(shape) * np.dtype(kind).itemsize for shape, kind in _fields(inputs, actions).values()
-    )
-    return fixed + sum(bytes_a_step(inputs.pictures[name], sample[name]) for name in _compressed(inputs))
+def bytes_a_transition(inputs: NetworkInputs, actions: int, sample: Arrays) -> float:
+    """What a replay buffer needs for each transition, judged from a few states."""
+    fixed = sum(column.nbytes for column in _zeros(inputs, actions, 1).arrays().values())
+    return fixed + sum(bytes_a_step(inputs.images[name], sample[name]) for name in _compressed(inputs))
 
 
-def _compressed(inputs: Inputs) -> list[str]:
-    return [
-        name for name, p in inputs.pictures.items() if math.prod(p.shape) * p.dtype.itemsize > _LARGEST_RAW
-    ]
+def _compressed(inputs: NetworkInputs) -> list[str]:
+    return [name for name, x in inputs.images.items() if math.prod(x.shape) * x.dtype.itemsize > _LARGEST_RAW]
 
 
-def _fields(inputs: Inputs, actions: int) -> dict[str, tuple[tuple[int, ...], Any]]:
-    state: dict[str, Any] = {
-        name: (picture.shape, picture.dtype) for name, picture in inputs.pictures.items()
-    }
-    state |= {name: ((inputs.pictures[name].planes,), np.int64) for name in _compressed(inputs)}
-    if inputs.axes:
-        state[VECTOR] = ((len(inputs.axes),), np.float32)
-    return {
-        **nest(before=state, after=state),
-        "action": ((), np.int32),
-        "reward": ((), np.float32),
-        "discount": ((), np.float32),
-        "allowed": ((actions,), bool),
-        "explored": ((), bool),
-        "ended": ((), bool),
-    }
+def _zeros(inputs: NetworkInputs, actions: int, rows: int) -> Batch:
+    """Room for so many transitions."""
+    state = {name: np.empty(image.shape, image.dtype) for name, image in inputs.images.items()}
+    state |= {name: np.empty(inputs.images[name].planes, np.int64) for name in _compressed(inputs)}
+    state |= {VECTOR: np.empty(len(inputs.axes), np.float32)} if inputs.axes else {}
+    number, flag = np.float32(0), np.False_
+    one = Batch(state, np.int32(0), number, number, np.empty(actions, bool), flag, flag, next_state=state)
+    return one.map(lambda x: np.zeros((rows, *x.shape), x.dtype))

@@ -1,58 +1,50 @@
-"""What a state is worth, and the returns of steps laid end to end."""
+"""The backup of a next state, and the returns of steps laid end to end."""
 
-from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
 from valuefn.core.arrays import Floats
 from valuefn.core.returns import lambda_returns
+from valuefn.methods.online import Bootstrap
+from valuefn.neural.batches import Batch
+from valuefn.neural.hyperparameters import Hyperparameters
 
 
-def of(values: Any, actions: Any) -> Any:
+def select(values: Any, actions: Any) -> Any:
     """Each row's value for its own action."""
     xp = values.__array_namespace__()
     return xp.where(actions[:, None] == xp.arange(values.shape[1]), values, 0).sum(axis=1)
 
 
-def worth(method: Any, values: Any, steps: Mapping[str, Any], epsilon: Any) -> Any:
-    """The value of the best action, of the one chosen or of the ε-greedy mean, as the method has it.
+def bootstrap(backup: Bootstrap, values: Any, steps: Batch, epsilon: Any = 0.0, choosing: Any = None) -> Any:
+    """v', from the next states' action values: the greedy, the expected (ε-greedy) or the sampled one.
 
-    Where an episode was cut no action is chosen, which `chosen` shows by −1, and the mean stands in.
+    For double Q-learning, the greedy action is that of other values, `choosing`. Where an episode was cut no
+    action is sampled, and the expectation stands in.
     """
-    if not method.control:
-        return values[:, 0]
-    xp, allowed, chosen = values.__array_namespace__(), steps["allowed"], steps["chosen"]
-    best = xp.where(allowed, values, -xp.inf).max(axis=1)
-    if method.bootstrap == "greedy":
+    xp, allowed = values.__array_namespace__(), True if steps.allowed is None else steps.allowed
+    ranked = xp.where(allowed, values if choosing is None else choosing, -xp.inf)
+    best = ranked.max(axis=1) if choosing is None else select(values, ranked.argmax(axis=1))
+    if backup == "greedy":
         return best
-    mean = best + epsilon * (xp.where(allowed, values, 0).sum(axis=1) / allowed.sum(axis=1) - best)
-    return mean if method.bootstrap == "expected" else xp.where(chosen < 0, mean, of(values, chosen))
+    mean = best + epsilon * (xp.where(allowed, values, 0).sum(axis=1) / steps.allowed.sum(axis=1) - best)
+    sampled = steps.next_action
+    return mean if backup == "expected" else xp.where(sampled < 0, mean, select(values, sampled))
 
 
-def lam_of(method: Any, time: int) -> float:
-    """Monte Carlo and n-step returns have λ = 1."""
-    return float(method.lam.at(time)) if getattr(method, "lam", None) else 1.0
+def returns(hp: Hyperparameters, time: int, steps: Batch) -> Floats:
+    """G = r + γ'(v' + λc'(G' − v')), over all the steps that follow, or n of them. c is the `carry`."""
+    reward, discount, value = (np.array(x, float) for x in (steps.reward, steps.discount, steps.next_value))
+    carry = hp.lam.at(time) * np.append(steps.carry[1:], 0.0)
+    if not (shares := {round(hp.n.at(time)): 1.0} if hp.n else hp.mixture):
+        return lambda_returns(reward, discount, value, carry)
+    return np.sum([share * _n_step(reward, discount, value, carry, n) for n, share in shares.items()], axis=0)
 
 
-def returns(method: Any, time: int, reward: Floats, discount: Floats, after: Floats, carry: Floats) -> Floats:
-    """G = r + γ'(v' + λc'(G' − v')), for all the steps that follow or for n of them.
-
-    `after` is v'. `carry` is c, which is 0 where a step does not continue the one before it, and otherwise ρ.
-    """
-    carry = lam_of(method, time) * np.append(carry[1:], 0.0)
-    n, mixture = getattr(method, "n", None), getattr(method, "mixture", None)
-    if not n and not mixture:
-        return lambda_returns(*(np.ascontiguousarray(x, float) for x in (reward, discount, after, carry)))
-    single, onward = reward + discount * after, discount * carry
-    shares = {round(n.at(time)): 1.0} if n else mixture or {}
-    return np.sum(
-        [share * _n_step(single, single - onward * after, onward, n) for n, share in shares.items()], axis=0
-    )
-
-
-def _n_step(single: Floats, own: Floats, onward: Floats, n: int) -> Floats:
-    total = single
+def _n_step(reward: Floats, discount: Floats, value: Floats, carry: Floats, n: int) -> Floats:
+    total = single = reward + discount * value
+    own, onward = single - discount * carry * value, discount * carry
     for _ in range(min(n, len(single)) - 1):
         shorter, total = total, own + onward * np.append(total[1:], 0.0)
         if np.array_equal(shorter, total):

@@ -1,96 +1,78 @@
-"""Learning from the lanes' latest steps, with neither a replay memory nor a target network."""
+"""Learning from the latest steps, with no replay buffer and no target network: PQN, Sarsa, TD and MC."""
 
-from typing import Any
+from collections.abc import Iterator
+from operator import itemgetter
 
 import numpy as np
 
 from valuefn.core import seeds
-from valuefn.core.arrays import Arrays, Bools, Ints
-from valuefn.core.bundle import nest, under
-from valuefn.envs.vector import Step
-from valuefn.neural import forward
-from valuefn.neural.backlog import Backlog
-from valuefn.neural.function import Function
-from valuefn.neural.replay import Transitions
-from valuefn.neural.returns import lam_of, worth
-from valuefn.neural.traces import Tracing
+from valuefn.core.arrays import Bools, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.neural.batches import Batch, minibatches, stack
+from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.losses import optimiser_for
+from valuefn.neural.network import QNetwork
+from valuefn.neural.returns import bootstrap
+from valuefn.neural.rollout_buffer import RolloutBuffer
 
 
-class Learner:
-    """Implements `trainer.Learner`. A rollout is `every` steps, with a row a moment and a column a lane."""
+class RolloutLearner:
+    """A `NeuralLearner`. A rollout is `every` steps, indexed by time and then by copy of the environment."""
 
-    def __init__(self, method: Any, function: Function, gamma: float, seed: int) -> None:
-        self._method, self._function, self._gamma = method, function, gamma
-        self._traced = bool(getattr(method, "trace", None))
-        self.descent = (
-            Tracing(method, function, method.envs) if self._traced else forward.regression(method, function)
-        )
-        self.random = seeds.generator(seed, "batches")
-        self._backlog = Backlog(method, gamma, function.span)
-        self._moments: list[Arrays] = []
-        self._first = np.ones(method.envs, dtype=bool)
+    def __init__(self, hp: Hyperparameters, network: QNetwork, gamma: float, seed: int) -> None:
+        self._hp, self._network = hp, network
+        self.optimiser, self._rng = optimiser_for(network, hp), seeds.generator(seed, "batches")
+        self._buffer = RolloutBuffer(hp, gamma, network.span)
+        self._steps: list[Batch] = []
+        self._first, self._discount = np.ones(hp.envs, dtype=bool), np.full(hp.envs, gamma)
+        """Whether each copy's next step begins an episode, and the last discount of the previous rollout."""
 
-    def observe(self, step: Transitions, explored: Bools, outcome: Step) -> None:
-        carried = ~self._first & ~explored if self._method.cuts_returns else ~self._first
-        self._moments.append(
-            {
-                **nest(before=step.before, after=step.after),
-                "action": step.action,
-                "reward": step.reward,
-                "discount": step.discount,
-                "allowed": step.allowed,
-                "first": self._first,
-                "ended": outcome.ended,
-                "carry": carried * outcome.ratio,
-                "weight": np.ones(len(carried)) * outcome.ratio * outcome.interest,
-            }
-        )
-        self._first = outcome.ended
+    def observe(self, step: Batch) -> None:
+        linked = ~self._first & ~step.explored if self._hp.greedy_returns else ~self._first
+        carry, weight = linked * step.carry, np.ones(len(linked)) * step.weight
+        self._steps.append(step._replace(explored=None, first=self._first, carry=carry, weight=weight))
+        self._first = step.ended
 
-    def cut(self, lanes: Bools) -> None:
-        self._first = self._first | lanes
+    def cut(self, copies: Bools) -> None:
+        self._first = self._first | copies
 
-    def prepare(self, steps: int) -> Arrays | None:
-        if len(self._moments) * self._method.envs < self._method.every:
+    def prepare(self, steps: int) -> Batch | None:
+        if len(self._steps) * self._hp.envs < self._hp.every:
             return None
-        rollout, self._moments = self._rollout(), []
+        rollout, self._steps = stack(self._steps), []
         return rollout
 
-    def learn(self, rollout: Arrays, steps: int, actions: Ints) -> None:
-        method, time = self._method, steps - self._method.every
-        alpha, epsilon = method.alpha.at(time), method.epsilon.at(time) if method.control else 0.0
-        anew = np.vstack([rollout["first"][1:], self._first])
-        rollout["chosen"] = np.where(anew, -1, np.vstack([rollout["action"][1:], actions]))
-        if self._traced:
-            self.descent.descend((self._gamma * lam_of(method, time), epsilon), rollout, alpha)
+    def learn(self, rollout: Batch, steps: int, actions: Ints) -> None:
+        hp, time = self._hp, steps - self._hp.every
+        alpha, epsilon = hp.alpha.at(time), hp.epsilon.at(time)
+        ended = np.vstack([rollout.first[1:], self._first])
+        rollout = rollout._replace(next_action=np.where(ended, -1, np.vstack([rollout.action[1:], actions])))
+        if hp.trace:
+            carry = rollout.carry * np.vstack([self._discount, rollout.discount[:-1]])
+            rollout, self._discount = rollout._replace(carry=carry), rollout.discount[-1]
+            self.optimiser.descend((hp.lam.at(time), epsilon), rollout, alpha)
             return
-        flat = {name: column.reshape(method.every, *column.shape[2:]) for name, column in rollout.items()}
-        for due in [flat | {"target": flat["reward"]}] if method.residual else self._due(flat, time, epsilon):
-            batches = forward.deal(due, self._function.span, method.batch, method.epochs, self.random)
-            self.descent.descend(None, batches, alpha)
+        flat = rollout.map(lambda column: column.reshape(hp.every, *column.shape[2:]))
+        for due in [flat] if hp.residual else self._due(flat, time, epsilon):
+            batches = minibatches(due, self._network.span, hp.batch, hp.epochs, self._rng)
+            self.optimiser.descend(None, batches, alpha)
 
-    def save(self) -> Arrays:
-        parts = nest(descent=self.descent.save(), rollout=self._rollout(), backlog=self._backlog.steps)
-        return {**parts, "first": self._first}
+    def save(self) -> Bundle:
+        arrays = {"first": self._first, "discount": self._discount}
+        own = Bundle({"rng": self._rng.bit_generator.state}, arrays)
+        rollout = Bundle({}, stack(self._steps).arrays() if self._steps else {})
+        return own.joined(optimiser=self.optimiser.save(), rollout=rollout, buffer=self._buffer.save())
 
-    def restore(self, saved: Arrays) -> None:
-        self.descent.restore(under("descent", saved))
-        rollout = under("rollout", saved)
-        self._moments = [
-            dict(zip(rollout, each, strict=True)) for each in zip(*rollout.values(), strict=True)
-        ]
-        self._backlog.steps = {name: column.copy() for name, column in under("backlog", saved).items()}
-        self._first = saved["first"].copy()
+    def restore(self, saved: Bundle) -> None:
+        self.optimiser.restore(saved.part("optimiser"))
+        self._buffer.restore(saved.part("buffer"))
+        self._rng.bit_generator.state, rollout = saved.data["rng"], saved.part("rollout").arrays
+        self._steps = [Batch.open(rollout).map(itemgetter(t)) for t in range(len(rollout.get("action", ())))]
+        self._first, self._discount = saved.arrays["first"], saved.arrays.get("discount", self._discount)
 
-    def _rollout(self) -> Arrays:
-        names = self._moments[0] if self._moments else ()
-        return {name: np.array([moment[name] for moment in self._moments]) for name in names}
-
-    def _due(self, steps: Arrays, time: int, epsilon: float) -> Any:
+    def _due(self, steps: Batch, time: int, epsilon: float) -> Iterator[Batch]:
         """Value the states that these steps reached, and give the rounds of steps whose returns are known."""
-        method = self._method
-        values = self._function.in_bulk(self.descent.weights, under("after", steps))
-        after = worth(method, values, steps, epsilon)
-        kept = {name: column for name, column in steps.items() if not name.startswith("after/")}
-        self._backlog.add(kept | {"after": after, "lane": np.arange(method.every) % method.envs})
-        return self._backlog.take(method.every, time)
+        values = self._network.in_bulk(self.optimiser.weights, steps.next_state)
+        next_value = bootstrap(self._hp.backup, values, steps, epsilon)
+        self._buffer.add(steps._replace(next_state={}, next_value=next_value))
+        return self._buffer.take(self._hp.every, time)

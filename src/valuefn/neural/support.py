@@ -1,16 +1,16 @@
 """Which methods and settings go with which networks."""
 
-from typing import Any
-
 from valuefn.errors import InputError
 from valuefn.features.base import Features
-from valuefn.neural.methods import GRU, MLP, Network
+from valuefn.methods.base import Method
+from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.methods import DQN, GRU, MLP, Network
 
 _MOST_PAIRED = 4096
 """Action-in runs the network once for each action in each state."""
 
 
-def check(method: Any, features: Features | None) -> None:
+def check(method: Method, features: Features | None) -> None:
     """Refuse what no network can do."""
     name = method.name
     method.check_network()
@@ -28,20 +28,21 @@ def check(method: Any, features: Features | None) -> None:
         raise InputError("A network counts no visits, so it learns from all. Leave out first_visit.")
     if given.get("initial"):
         raise InputError("A network starts from random weights. Leave out initial.")
-    if given.get("trace") not in (None, "accumulating"):
-        raise InputError(f"{given['trace']} traces need linear features. Use trace=accumulating, or none.")
-    if given.get("trace") and (given["epochs"] or 1) > 1:
+    hp = Hyperparameters.of(method)
+    if hp.trace not in (None, "accumulating"):
+        raise InputError(f"{hp.trace} traces need linear features. Use trace=accumulating, or none.")
+    if hp.trace and hp.epochs > 1:
         raise InputError("With a trace, each step is learned once, in order. Leave out epochs.")
-    if isinstance(features, GRU) and name == "dqn":
+    if isinstance(features, GRU) and isinstance(method, DQN):
         raise InputError("gru learns from sequences, and dqn replays single steps. Use --method pqn.")
-    if isinstance(features, GRU) and (method.residual or given.get("trace")):
+    if isinstance(features, GRU) and (hp.residual or hp.trace):
         raise InputError(
-            f"gru learns by backpropagation through time, which {'a trace' if given.get('trace') else name} "
+            f"gru learns by backpropagation through time, which {'a trace' if hp.trace else name} "
             "does not allow. Use the forward view, such as td with --lam and no trace."
         )
 
 
-def check_for_log(method: Any, features: Features, draw: str | None) -> None:
+def check_for_log(method: Method, features: Features, draw: str | None) -> None:
     """Refuse what a network cannot do with a log."""
     if draw:
         raise InputError("replay needs linear features. With a network, use td, mc or residual-gradient.")
@@ -53,12 +54,12 @@ def check_for_log(method: Any, features: Features, draw: str | None) -> None:
             raise InputError(f"{name} is a setting of train, and fit has no use for it. Leave it out.")
 
 
-def check_action_in(method: Any, network: Network, actions: int) -> None:
-    if not method.control:
+def check_action_in(hp: Hyperparameters, network: Network, actions: int) -> None:
+    if not hp.control:
         raise InputError("--form is a form of action values, and this method learns state values.")
     if not isinstance(network, MLP) or not network.hidden:
         raise InputError("action-in needs mlp, cnn or gru with a hidden layer, where the action comes in.")
-    if method.dueling:
+    if hp.dueling:
         raise InputError("A dueling head has one output an action. Leave out dueling, or --form action-in.")
     if actions > _MOST_PAIRED:
         raise InputError(

@@ -1,4 +1,4 @@
-"""Which kind of lanes a run plays in."""
+"""Which kind of vector environment a run plays in."""
 
 from typing import Any
 
@@ -7,43 +7,41 @@ from gymnasium.spaces import Discrete
 
 from valuefn.envs import atari
 from valuefn.envs.acting import Actor, Following
-from valuefn.envs.fleet import TwinLanes
+from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.recall import Recall, Recalling
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import Source
-from valuefn.envs.vector import GymLanes, Lanes
+from valuefn.envs.vector import GymVectorEnv, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
+from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
+from valuefn.neural.methods import DQN
 from valuefn.online.experience import Experience
 
 
-class Opener:
-    """Opens lanes of emulators, of a twin, or of Python environments.
+class VectorEnvFactory:
+    """Makes vector environments of Atari emulators, of a twin, or of Python environments.
 
-    For prediction, the lanes follow the behaviour by themselves, and the agent has one action: carry on.
+    For prediction, they follow the behaviour by themselves, and the agent has one action: carry on.
     """
 
-    def __init__(self, plan: Plan, source: Source, method: Any) -> None:
+    def __init__(self, plan: Plan, source: Source, method: Method) -> None:
         self._source, self._control = source, method.control
-        if plan.memory or method.name == "dqn":
+        if plan.memory or isinstance(method, DQN):
             if plan.twin:
                 raise InputError(f"{'--memory' if plan.memory else 'dqn'} plays the environment, not a twin.")
             plan = plan.replace(twin=False)
         self.experience = experience = Experience(plan, source, method.control)
         self.game = method.control and is_atari(source.id) and atari.from_pixels(str(source.id), source.args)
         self.actions = experience.actions if method.control else Actions(Discrete(1))
-        self.recall = (
-            Recall(plan.memory, source.observation_space, len(experience.actions)) if plan.memory else None
-        )
-        mdp = experience.mdp
-        self._policy = mdp.target if mdp else plan.policy
-        self._behaviour = mdp.behaviour if mdp else plan.behaviour
-        self.single = source.single and not experience.twin
+        space, mdp = source.observation_space, experience.mdp
+        self.recall = Recall(plan.memory, space, len(experience.actions)) if plan.memory else None
+        self._policies = (mdp.target, mdp.behaviour) if mdp else (plan.policy, plan.behaviour)
+        # A user's policy with `act` may have memory, unless it says otherwise.
+        remembers = any(getattr(each, "remembers", hasattr(each, "act")) for each in self._policies)
+        self.single = remembers or (source.single and not experience.twin)
         """Whether there is only one copy of the environment, or of a policy with memory."""
-        self.single |= any(
-            getattr(p, "remembers", hasattr(p, "act")) for p in (self._policy, self._behaviour)
-        )
         if self.game and plan.memory:
             raise InputError(
                 "An Atari game stacks its own frames. In place of --memory, use --env-arg stack_num=N."
@@ -53,22 +51,20 @@ class Opener:
         if mdp and mdp.weighting is not None and not experience.twin:
             raise InputError("A network follows an MDP's weighting only in its twin, which has no --memory.")
 
-    def open(self, count: int, env_args: dict[str, Any]) -> Lanes:
-        source, experience = self._source, self.experience
+    def make(self, count: int, env_args: dict[str, Any]) -> VectorEnv:
+        source = self._source
         if self.game:
-            return atari.GameLanes(str(source.id), env_args, count)
-        if experience.twin:
-            policy = None if self._control else experience.given
-            return TwinLanes(source.twin(0), source.observation_space, count, source.limit, policy)
-        return GymLanes(
-            [self._env() for _ in range(1 if self.single else count)], self.actions, source.release
-        )
+            return atari.GameVectorEnv(str(source.id), env_args, count)
+        if self.experience.twin:
+            policy = None if self._control else self.experience.given
+            return CompiledVectorEnv(source.twin(0), source.observation_space, count, source.limit, policy)
+        envs = [self._env() for _ in range(1 if self.single else count)]
+        return GymVectorEnv(envs, self.actions, source.release)
 
     def _env(self) -> Env[Any, Any]:
-        env = self._source.open()
+        env, (policy, behaviour) = self._source.open(), self._policies
         if not self._control:
-            behaviour = None if self._behaviour is None else self._actor(self._behaviour)
-            env = Following(env, self._actor(self._policy), behaviour)
+            env = Following(env, self._actor(policy), None if behaviour is None else self._actor(behaviour))
         return Recalling(env, self.recall.fresh(), self.actions) if self.recall else env
 
     def _actor(self, policy: Any) -> Actor:

@@ -1,0 +1,63 @@
+"""A method's settings as the learners read them."""
+
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from valuefn.core.schedules import Schedule, as_schedule
+from valuefn.methods.base import Method
+from valuefn.methods.networks import NetworkControl, NetworkMethod
+from valuefn.methods.online import Bootstrap
+
+_ZERO, _ONE = as_schedule(0), as_schedule(1)
+
+
+@dataclass(frozen=True)
+class Hyperparameters:
+    """`methods/networks.py` and `neural/methods.py` say what each means. One that a method lacks is off."""
+
+    control: bool = False
+    backup: Bootstrap = "greedy"
+    episodic: bool = False
+    residual: bool = False
+    greedy_returns: bool = False
+    lam: Schedule = _ONE
+    n: Schedule | None = None
+    mixture: dict[int, float] | None = None
+    trace: str | None = None
+    double: bool = False
+    target: int = 0
+    replay: int = 0
+    warmup: int = 0
+    envs: int = 1
+    every: int = 1
+    updates: int = 1
+    epochs: int = 1
+    batch: int = 1
+    alpha: Schedule = _ZERO
+    loss: str = "squared"
+    optimiser: str = "adam"
+    optimiser_epsilon: float = 1e-8
+    momentum: float = 0.0
+    clip_gradient: float = 0.0
+    clip_reward: float = 0.0
+    reward_unit: float = 1.0
+    life_ends: bool = False
+    dueling: bool = False
+    epsilon: Schedule = _ZERO
+    persist: int = 1
+    eval_epsilon: float = 0.0
+
+    @classmethod
+    def of(cls, method: Method) -> Self:
+        assert isinstance(method, NetworkMethod)
+        known: dict[str, Any] = method.values() | {"greedy_returns": method.cuts_returns}
+        known |= {"control": method.control, "episodic": method.episodic, "residual": method.residual}
+        known |= {"backup": method.bootstrap} if isinstance(method, NetworkControl) else {}
+        return cls(**{f.name: known[f.name] for f in fields(cls) if known.get(f.name) is not None})
+
+    @property
+    def divergence(self) -> str:
+        """What to change when the values diverge."""
+        other = ", or raise --lam" if self.lam is not _ONE else ""
+        other = ", or copy the target network less often" if self.target else other
+        return f"The network's values blew up. Lower --alpha{other}."

@@ -1,0 +1,69 @@
+"""How errors become gradients: by the forward view, or by the backward view with eligibility traces."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import Array
+
+from valuefn.neural.batches import Batch
+from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.inputs import FIRST
+from valuefn.neural.layers import Params
+from valuefn.neural.network import QNetwork
+from valuefn.neural.optimiser import Optimiser, gradient_of
+from valuefn.neural.returns import bootstrap
+
+
+def penalty(kind: str, values: Any, targets: Any) -> Array:
+    """Each value's loss. Squares lead to the targets' mean, and absolute errors to their median."""
+    if kind == "absolute":
+        return jnp.abs(values - targets)
+    return (optax.huber_loss if kind == "huber" else optax.l2_loss)(values, targets)
+
+
+def forward_view(
+    q: QNetwork, hp: Hyperparameters, weights: Params, _: None, batch: Batch
+) -> tuple[Array, Array]:
+    """The `Loss` whose gradient step is w += αρ(G − q)∇q.
+
+    With next states, G is r + γ'v', and the gradient flows through v' too: that is the residual gradient.
+    """
+    values, target = q.q_of(weights, batch.state | {FIRST: batch.first}, batch.action), batch.reward
+    if batch.next_state:
+        target += batch.discount * bootstrap(hp.backup, q(weights, batch.next_state), batch)
+    losses = penalty(hp.loss, values, target)
+    return (losses if batch.weight is None else batch.weight * losses).mean(), jnp.abs(values).max()
+
+
+def backward_view(
+    q: QNetwork,
+    hp: Hyperparameters,
+    weights: Params,
+    traces: Params,
+    fixed: tuple[float, float],
+    batch: Batch,
+) -> tuple[Params, Params, tuple[Array, Array]]:
+    """The `Gradient` of z = ρ(γλz + i∇q) and w += αδz, with a trace for each row of the batch.
+
+    What is fixed is λ and ε. γ is the previous step's discount, which `carry` must hold as a factor.
+    """
+    lam, epsilon = fixed
+
+    def value(weights: Params, state: Any, action: Any) -> Array:
+        return q.q_of(weights, jax.tree.map(lambda x: x[None], state), action[None])[0]
+
+    values, slopes = jax.vmap(jax.value_and_grad(value), (None, 0, 0))(weights, batch.state, batch.action)
+    next_value = bootstrap(hp.backup, q(weights, batch.next_state), batch, epsilon)
+    target = batch.reward + batch.discount * next_value
+    loss, errors = jax.value_and_grad(lambda v: penalty(hp.loss, v, target).mean())(values)
+    traces = {k: (lam * batch.carry * z.T + batch.weight * slopes[k].T).T for k, z in traces.items()}
+    return jax.tree.map(lambda z: jnp.tensordot(errors, z, 1), traces), traces, (loss, jnp.abs(values).max())
+
+
+def optimiser_for(q: QNetwork, hp: Hyperparameters, decay: float = 0.0) -> Optimiser:
+    """The optimiser of the view that the method takes."""
+    gradient = partial(backward_view, q, hp) if hp.trace else gradient_of(partial(forward_view, q, hp))
+    return Optimiser(gradient, q.initial, hp, not q.inputs.images, decay, hp.batch if hp.trace else 0)

@@ -1,0 +1,198 @@
+"""A network as a pure function of its weights and a batch of states."""
+
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+
+from valuefn.core import seeds
+from valuefn.core.arrays import Arrays
+from valuefn.errors import InputError, NeedsFeatures
+from valuefn.features.actions import Actions
+from valuefn.neural.inputs import FIRST, HIDDEN, VECTOR, NetworkInputs
+from valuefn.neural.layers import Layers, Params, Shapes
+from valuefn.neural.methods import GRU, MLP, Network, OwnNetwork
+from valuefn.neural.returns import select
+
+State = Mapping[str, Any]
+_SMALL = 300_000
+"""With up to about this many weights, NumPy is done before a call into JAX would have begun."""
+_BULK = 1024
+"""Many states are valued this many at a time."""
+_MOST_ONE_HOT = 64
+"""An axis of the action with more categories than this enters as sines and cosines."""
+
+
+class QNetwork:
+    """`network(weights, states)` has one row a state and one column an action. Prediction has one action.
+
+    Given `action_in`, the layers take an action too, and run once for each.
+    """
+
+    def __init__(
+        self,
+        spec: Network,
+        inputs: NetworkInputs,
+        actions: int,
+        dueling: bool,
+        seed: int,
+        action_in: Actions | None = None,
+        outputs: int = 1,
+    ) -> None:
+        self.spec, self.inputs, self.actions, self.dueling = spec, inputs, actions, dueling
+        self.codes, self._outputs = None if action_in is None else _codes(action_in), outputs
+        self.width, self.span = (spec.width or 0, spec.span or 1) if isinstance(spec, GRU) else (0, 1)
+        self._source, self._level = _one_hot_columns(inputs)
+        shapes: dict[str, tuple[int, ...]] = {name: image.grid for name, image in inputs.images.items()}
+        if inputs.axes:
+            shapes[VECTOR] = (len(self._source),)
+        heads, code = (actions + dueling, 0) if self.codes is None else (1, self.codes.shape[1])
+        self._layers = (
+            Layers(spec, shapes, heads * outputs, seeds.generator(seed, "weights"), code)
+            if isinstance(spec, MLP)
+            else _OwnLayers(spec, shapes, heads * outputs, seed)
+        )
+        self.initial = self._layers.initial
+        self.size = sum(w.size for w in self.initial.values())
+        self.small = isinstance(spec, MLP) and not inputs.images and self.size <= _SMALL
+        """Whether it runs faster in NumPy than through a call into JAX."""
+        self.compiled_step = jax.jit(self.step)
+
+    def forward(self, weights: Params, states: State, codes: Any = None) -> tuple[Array, Any]:
+        """The outputs by state, action and output, and a recurrent network's memory after each state."""
+        if codes is None and self.codes is not None:
+            codes = self.codes[None]
+        inputs = {name: self._prepare(name, value) for name, value in states.items()}
+        flat, memory = self._layers(weights, inputs, codes)
+        count = self.actions + self.dueling if codes is None else codes.shape[1]
+        heads = flat.reshape(-1, count, self._outputs)
+        if self.dueling:
+            value, advantages = heads[:, :1], heads[:, 1:]
+            return value + advantages - advantages.mean(axis=1, keepdims=True), memory
+        return heads, memory
+
+    def step(self, weights: Params, states: State, codes: Any = None) -> tuple[Array, Any]:
+        """The action values and the memory. As in a `Predictor`, output 0 is the value."""
+        outputs, memory = self.forward(weights, states, codes)
+        return outputs[..., 0], memory
+
+    def __call__(self, weights: Params, states: State) -> Array:
+        return self.step(weights, states)[0]
+
+    def q_of(self, weights: Params, states: State, actions: Any) -> Array:
+        """The value of one action in each state."""
+        if self.codes is None:
+            return select(self(weights, states), actions)
+        return self.step(weights, states, jnp.asarray(self.codes)[actions, None])[0].ravel()
+
+    def bound(self, weights: Params) -> Callable[[State], Any]:
+        """`step` at these weights, on NumPy arrays, for a few states at a time."""
+        if self.small:
+            return partial(self.step, to_host(weights))
+        return lambda states: jax.tree.map(np.asarray, self.compiled_step(weights, states))
+
+    def in_bulk(self, weights: Params, states: State) -> Any:
+        """The action values of any number of states, in bounded memory and with few compiled shapes."""
+        count = len(next(iter(states.values())))
+        most = _BULK if self.codes is None else max(16 * _BULK // self.actions, 1)
+        size = min(most, 1 << (count - 1).bit_length())
+        parts = np.arange(count + -count % size).reshape(-1, size)
+        padded = ({name: x.take(rows, axis=0, mode="clip") for name, x in states.items()} for rows in parts)
+        return np.concatenate([self.compiled_step(weights, part)[0] for part in padded])[:count]
+
+    def initial_memory(self, count: int) -> Arrays:
+        """What so many states hold at the start of an episode, besides their inputs."""
+        return {HIDDEN: np.zeros((count, self.width), np.float32)} if self.width else {}
+
+    def adopt(self, stored: Arrays) -> Params:
+        """Stored weights, checked and on the device."""
+        if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, self.initial):
+            raise InputError("The stored weights do not fit this network. Give the network that was trained.")
+        return to_device(stored)
+
+    def _prepare(self, name: str, value: Array) -> Array:
+        """An input as the layers take it: categories one-hot, and images scaled with their channels last."""
+        if name == VECTOR and self.inputs.labelled:
+            columns = value[:, self._source]
+            return value.__array_namespace__().where(self._level < 0, columns, columns == self._level)
+        if name not in self.inputs.images:
+            return value
+        image, scales = self.inputs.images[name], self.inputs.scales
+        height, width, depth = image.grid
+        scaled = (value.astype(jnp.float32) - scales[f"{name}/centre"]) * (1 / scales[f"{name}/unit"])
+        planes = scaled.reshape(len(value), image.planes, height, width, -1)
+        return jnp.moveaxis(planes, 1, 3).reshape(len(value), height, width, depth)
+
+
+def stored_network(data: Any, features: Any) -> Network:
+    """A network's settings from their JSON form. `features` is the user's own, if it was built on one."""
+    spec, make = Network.parse(data), features.make if isinstance(features, OwnNetwork) else features
+    return spec.replace(make=make) if isinstance(spec, OwnNetwork) else spec
+
+
+def to_host(weights: Params) -> Arrays:
+    return {name: np.array(w) for name, w in weights.items()}
+
+
+def to_device(arrays: Any) -> Any:
+    """Arrays on the device that share no memory with these, since an update overwrites its inputs."""
+    return jax.tree.map(lambda array: jax.device_put(np.array(array)), arrays)
+
+
+def _one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
+    """For each input of the network, its axis, and its category or -1 for a plain number."""
+    if any(axis.category and not 0 < axis.levels <= 1_000_000 for axis in inputs.axes):
+        raise InputError(
+            "A network takes at most 1,000,000 categories on one axis. Describe the state by numbers."
+        )
+    levels = [np.arange(axis.levels) if axis.category else np.array([-1]) for axis in inputs.axes]
+    source = np.repeat(np.arange(len(levels)), [len(each) for each in levels])
+    return source, np.concatenate(levels or [np.zeros(0)])
+
+
+def _codes(actions: Actions) -> np.ndarray:
+    """Each action as a vector: its place along each axis and, for a category, numbers that tell it apart."""
+    columns = []
+    for axis, values in zip(actions.axes, actions.coordinates.T, strict=True):
+        place = (values - axis.low) / (axis.high - axis.low or 1)
+        columns.append(4 * place - 2)
+        if axis.category and axis.levels <= _MOST_ONE_HOT:
+            columns += [values == axis.low + level for level in range(axis.levels)]
+        elif axis.category:
+            columns += [
+                f(np.pi * 2**k * place) for k in range(axis.levels.bit_length()) for f in (np.sin, np.cos)
+            ]
+    return np.column_stack(columns).astype(np.float32)
+
+
+class _OwnLayers:
+    """A user's Equinox module in place of `Layers`. Its weights are named by their paths in it."""
+
+    def __init__(self, spec: Network, shapes: Shapes, outputs: int, seed: int) -> None:
+        if not isinstance(spec, OwnNetwork) or spec.make is None:
+            raise NeedsFeatures(
+                "This run uses your own network. Pass it again, as features=OwnNetwork(make)."
+            )
+        module = spec.make(jax.random.key(seeds.derive(seed, "weights") % 2**31), _sole(shapes), outputs)
+        learned, self._fixed = eqx.partition({"own": module}, eqx.is_inexact_array)
+        named, self._structure = jax.tree.flatten_with_path(learned)
+        self.initial = {jax.tree_util.keystr(path, simple=True, separator="."): w for path, w in named}
+        example = {name: jax.ShapeDtypeStruct((1, *shape), jnp.float32) for name, shape in shapes.items()}
+        if (shape := jax.eval_shape(self, self.initial, example, None)[0].shape[1:]) != (outputs,):
+            raise InputError(
+                f"Your network should give {outputs} numbers, but its output has the shape {shape}."
+            )
+
+    def __call__(self, weights: Params, inputs: State, codes: None) -> tuple[Array, None]:
+        learned = jax.tree.unflatten(self._structure, [weights[name] for name in self.initial])
+        module = eqx.combine(learned, self._fixed)["own"]
+        return jax.vmap(module)(_sole({name: x for name, x in inputs.items() if name != FIRST})), None
+
+
+def _sole(values: Mapping[str, Any]) -> Any:
+    return next(iter(values.values())) if len(values) == 1 else values
