@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -15,6 +15,7 @@ from valuefn.methods.plan import Plan
 from valuefn.methods.training import Tally, Trainer
 
 Row = dict[str, float]
+Shield = Callable[[], AbstractContextManager[None]]
 _NEVER = 2**62
 _CHUNK_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 10.0
@@ -22,7 +23,7 @@ _CHECKPOINT_SECONDS = 10.0
 
 @dataclass(frozen=True)
 class History:
-    """What a run has noted. It depends on the steps taken, never on where the run paused or was to end."""
+    """A run's curve and its best weights. They never depend on where it paused or was to end."""
 
     rows: tuple[Row, ...] = ()
     noted: Tally = field(default_factory=Tally)
@@ -53,17 +54,19 @@ class Driver:
         """Whether there is a greedy policy to score. For prediction, `eval_every` only adds rows."""
         return bool(self.plan.method and self.plan.method.control)
 
-    def run(self, save: Callable[[], object], watch: Callable[[], None], shield: Any = nullcontext) -> None:
+    def run(
+        self, save: Callable[[], object], watch: Callable[[], None], shield: Shield = nullcontext
+    ) -> None:
         """Learn to the end of the plan. Each stretch of learning happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
         tally = trainer.tally()
         trainer.advance(tally.steps, tally.episodes)  # compiles, while Ctrl-C still acts at once
         chunk, saved_step, save_time = 16, tally.steps, time.monotonic() + _CHECKPOINT_SECONDS
         while True:
-            marks = self._marks()
-            if tally.steps >= marks[0] or tally.episodes >= marks[1]:
+            row_due = self._next_row()
+            if tally.steps >= row_due[0] or tally.episodes >= row_due[1]:
                 self.history = self.noted(evaluate=self.control and tally.steps >= self._next_evaluation())
-                marks = self._marks()
+                row_due = self._next_row()
             watch()
             if (
                 tally.diverged
@@ -77,10 +80,10 @@ class Driver:
                 save()
                 saved_step, due = tally.steps, _next_multiple(tally.steps, plan.checkpoint_every)
                 save_time = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
-            steps = min(marks[0], due, plan.steps or _NEVER, tally.steps + chunk)
+            steps = min(row_due[0], due, plan.steps or _NEVER, tally.steps + chunk)
             with shield():
                 began = time.perf_counter()
-                trainer.advance(steps, min(marks[1], plan.episodes or _NEVER))
+                trainer.advance(steps, min(row_due[1], plan.episodes or _NEVER))
                 took = time.perf_counter() - began
                 self.seconds += took
             before, tally = tally, trainer.tally()
@@ -89,7 +92,7 @@ class Driver:
     def _next_evaluation(self) -> int:
         return _next_multiple(self.history.noted.steps, self.plan.eval_every)
 
-    def _marks(self) -> tuple[int, int]:
+    def _next_row(self) -> tuple[int, int]:
         """The steps or episodes at which the next row is due. A plan in episodes has its rows in episodes."""
         noted = self.history.noted
         if self.plan.episodes:

@@ -38,7 +38,9 @@ from valuefn.online import assembly, defaults
 from valuefn.online.predictor import linear_model
 from valuefn.online.weights import Frozen
 
-_STEPS, _EVALUATIONS, _SCORED = 20_000, 10, 2000
+_STEPS, _EVALUATIONS = 20_000, 10
+_SCORED = 2000
+"""The least steps in an evaluation, and in the random play that finds the inputs' ranges."""
 _LONGEST = 1000
 """Where an episode with no time limit is cut."""
 _GROWTH = 1.25
@@ -125,7 +127,7 @@ class LSPITrainer:
             next(self._playing)
 
     def _play(self) -> Iterator[None]:
-        """One step a turn. An episode that was left unfinished is played again from its seed."""
+        """Yields after each step. An unfinished episode is played again from its seed."""
         reached, self._count = self._count, self._ended.steps
         while True:
             ended, player = self._ended, linear_model(self.design, Frozen(self._acting))

@@ -19,7 +19,7 @@ from valuefn.envs.checks import (
 )
 from valuefn.envs.endings import goals, shortfall
 from valuefn.errors import InputError
-from valuefn.features.custom import Rows, as_rows
+from valuefn.features.custom import SparseRows, as_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -38,7 +38,7 @@ class FiniteMDP:
     terminal: Bools
     start: Floats
     gamma: float | None = None
-    features: Rows | None = None
+    features: SparseRows | None = None
     initial_weights: Floats | None = None
     policy: Floats | None = None
     behaviour: Floats | None = None

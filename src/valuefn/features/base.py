@@ -58,7 +58,7 @@ class FeatureMap:
         """The mean ‖x‖² over these states, by which the step size is divided."""
         return self.norm or float(np.square(self.rows(states)[0]).sum() / len(states)) or 1.0
 
-    def flat(self, value: float, states: Floats) -> Floats:
+    def constant_weights(self, value: float, states: Floats) -> Floats:
         """Weights that give about this value to every state."""
         weights = np.zeros(self.size)
         if self.bias is not None:
@@ -144,7 +144,7 @@ def with_own(stored: Features, given: Any) -> Features:
     kinds = list(stored.parts)
     for k, kind in enumerate(kinds):
         if own and type(own[0]) is type(kind):
-            kinds[k] = kind.fill(**{kind.holds: getattr(own.pop(0), kind.holds)})
+            kinds[k] = kind.fill(**{kind.holds: own.pop(0).values()[kind.holds]})
     return as_features(kinds)
 
 

@@ -21,7 +21,7 @@ _GAUSSIAN_REACH = 6.0
 
 @part
 class Lattice(NamedTuple):
-    """Visits only the centres near the state. Distances are in widths, which are in spacings."""
+    """Encodes a state by the centres near it. Distances are in widths, and widths are in spacings."""
 
     scaler: RangeScaler
     centres: Ints

@@ -20,6 +20,8 @@ _NEEDED = "This was built on your own {0}. Give the same features again, as `fea
 
 @part
 class Called(NamedTuple):
+    """Encodes a state by calling back into Python."""
+
     handle: int
     state: Floats
     result: Floats
@@ -71,7 +73,7 @@ class Function(Features):
         return self.name
 
 
-class Rows(NamedTuple):
+class SparseRows(NamedTuple):
     """A matrix as compressed sparse rows."""
 
     value: Floats
@@ -80,10 +82,12 @@ class Rows(NamedTuple):
     columns: int
 
 
-def as_rows(matrix: Any) -> Rows:
+def as_rows(matrix: Any) -> SparseRows:
     """Read a dense or a SciPy sparse matrix."""
-    if isinstance(matrix, Rows):
-        return Rows(constant(matrix.value), constant(matrix.where), constant(matrix.first), matrix.columns)
+    if isinstance(matrix, SparseRows):
+        return SparseRows(
+            constant(matrix.value), constant(matrix.where), constant(matrix.first), matrix.columns
+        )
     if hasattr(matrix, "tocsr"):
         matrix = matrix.tocsr()
         value, where, first = matrix.data, matrix.indices, matrix.indptr
@@ -96,13 +100,17 @@ def as_rows(matrix: Any) -> Rows:
         value, first = matrix[row, where], np.searchsorted(row, np.arange(len(matrix) + 1))
     if not np.isfinite(value).all() or 0 in matrix.shape:
         raise InputError("A feature matrix needs at least one column, and only finite numbers.")
-    return Rows(constant(value, float), constant(where, np.int64), constant(first, np.int64), matrix.shape[1])
+    return SparseRows(
+        constant(value, float), constant(where, np.int64), constant(first, np.int64), matrix.shape[1]
+    )
 
 
 @part
 class Lookup(NamedTuple):
+    """Encodes a discrete state as its row of a matrix."""
+
     numbering: Numbering
-    rows: Rows
+    rows: SparseRows
 
     def encode(self, state: Floats, x: Sparse) -> None:
         row = self.numbering.number(state)

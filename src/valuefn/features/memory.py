@@ -29,12 +29,12 @@ class Recent(NamedTuple):
     no_action: int
 
     def restart(self, observation: Floats) -> None:
-        self.take_in(observation, self.no_action, 0.0, True)
+        self.push(observation, self.no_action, 0.0, True)
 
     def remember(self, observation: Floats, action: int, reward: float) -> None:
-        self.take_in(observation, action, reward, False)
+        self.push(observation, action, reward, False)
 
-    def take_in(self, observation: Floats, action: int, reward: float, fresh: bool) -> None:
+    def push(self, observation: Floats, action: int, reward: float, fresh: bool) -> None:
         size = len(observation)
         acts = size * self.observations
         pays = acts + self.actions

@@ -1,4 +1,4 @@
-"""Putting inputs of any scale on a common one."""
+"""Scaling inputs to a common range."""
 
 from typing import Annotated, NamedTuple
 
@@ -42,7 +42,7 @@ class RangeScaler(NamedTuple):
 
 
 def range_scaler(axes: Axes, margin: float = 0.0) -> RangeScaler:
-    """`margin` widens each discrete input's range at both ends."""
+    """The scaler for these axes. `margin` widens each discrete input's range at both ends."""
     half = np.array([(axis.high - axis.low) / 2 + (margin if axis.levels else 0) for axis in axes])
     return RangeScaler(
         constant([(axis.low + axis.high) / 2 for axis in axes], float),

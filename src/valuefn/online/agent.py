@@ -13,7 +13,7 @@ from valuefn.online.policies import best_action
 from valuefn.online.rule import AgentContext, Rule, Step
 from valuefn.online.weights import Weights
 
-_WILD = 1e4
+_DIVERGED = 1e4
 """A value this many times larger than any true value could be means that the weights have diverged."""
 
 
@@ -67,7 +67,7 @@ class Agent(NamedTuple):
         backup = context.policy.backup(context.seen, self.q, now["steps"], action)
         now["action"], now["ratio"] = action, backup.ratio
         now["interest"], now["carry"] = backup.interest, backup.carry
-        now["diverged"] |= self.learning and not abs(backup.bootstrap) <= _WILD * now["largest"]
+        now["diverged"] |= self.learning and not abs(backup.bootstrap) <= _DIVERGED * now["largest"]
         context.function.select(action, x)
         return backup.bootstrap
 

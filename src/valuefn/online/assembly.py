@@ -32,7 +32,7 @@ from valuefn.online.policies import EpsilonGreedy, FixedPolicy
 from valuefn.online.rule import AgentContext, Task
 from valuefn.online.weights import weights
 
-_KEPT = 2000
+_SAMPLE = 2000
 """How many typical states a model keeps."""
 
 
@@ -63,13 +63,13 @@ def make_design(
     form = plan.form or ("action-in" if actions.continuous else "action-out") if control else None
     memory = plan.memory or Memory()
     axes = memory.axes(axes_of(space), len(actions))
-    small = all(axis.category for axis in axes) or 0 < count_states(axes) <= _KEPT
+    small = all(axis.category for axis in axes) or 0 < count_states(axes) <= _SAMPLE
     seen = None if small or (count_states(axes) and isinstance(plan.features, Table)) else explore(memory)
     if seen is None:
         sample = _even_sample(axes)
     else:
         axes = measure(axes, seen)
-        sample = np.ascontiguousarray(seen[:: -(-len(seen) // _KEPT)])
+        sample = np.ascontiguousarray(seen[:: -(-len(seen) // _SAMPLE)])
     design = Design(space, actions, memory, form, axes, sample, Table())
     features = plan.features or defaults.features(
         design.inputs, plan.method, mdp, mask_inputs(space, actions.space)
@@ -82,31 +82,29 @@ def make_design(
 
 def _even_sample(axes: Axes) -> Floats:
     """States spread evenly over the space."""
-    if 0 < count_states(axes) <= _KEPT:
+    if 0 < count_states(axes) <= _SAMPLE:
         return all_states(axes)
     rng = generator(0, "spread")
     columns = [
-        axis.low + rng.integers(axis.levels, size=_KEPT)
+        axis.low + rng.integers(axis.levels, size=_SAMPLE)
         if axis.levels
-        else rng.uniform(axis.low if axis.bounded else -1, axis.high if axis.bounded else 1, _KEPT)
+        else rng.uniform(axis.low if axis.bounded else -1, axis.high if axis.bounded else 1, _SAMPLE)
         for axis in axes
     ]
     return np.column_stack(columns)
 
 
-def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: FixedPolicy, **facts: Any) -> Task:
-    """The starting weights and the scales that a rule needs. `facts` are further fields of `Task`."""
+def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: FixedPolicy) -> Task:
+    """The starting weights and the scales that a rule needs."""
     value = plan.method.initial if isinstance(plan.method, Incremental) else None
-    initial = np.repeat(design.map.flat(value or 0.0, design.inputs.sample), design.outputs)
+    initial = np.repeat(design.map.constant_weights(value or 0.0, design.inputs.sample), design.outputs)
     if mdp and mdp.initial_weights is not None and value is None and len(design.inputs.axes) == 1:
         kind = design.features
         own = isinstance(kind, Matrix) and kind.own if mdp.features else isinstance(kind, Table)
         initial = np.repeat(mdp.initial_weights, design.outputs) if own else initial
     gamma = defaults.GAMMA if plan.gamma is None else plan.gamma
     norm = design.map.typical_norm(design.inputs.sample)
-    return Task(
-        initial, design.map.most_active, gamma, norm, weighted=bool((given.interest != 1).any()), **facts
-    )
+    return Task(initial, design.map.most_active, gamma, norm, weighted=bool((given.interest != 1).any()))
 
 
 def make_agent(

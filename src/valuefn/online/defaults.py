@@ -1,6 +1,7 @@
 """What is chosen for the user.
 
-No choice depends on the run's length, so a longer run extends a shorter one.
+No choice depends on the run's length, so a longer run extends a shorter one. The numbers are tuned, not
+derived: `benchmarks/control.py` measures the scores that they reach.
 """
 
 from collections.abc import Callable, Collection
@@ -62,7 +63,7 @@ def control_method(design: Design) -> OnlineMethod:
 
 
 def steps(design: Design, method: Method, twin: bool) -> int:
-    """As many as take some seconds, to one significant digit."""
+    """The default number of steps: as many as take some seconds, to one significant digit."""
     work = design.map.most_active * (design.values + 8) * (4 if design.form == "action-in" else 1)
     if isinstance(method, methods.LSTD):
         work = design.map.size**2 // 4
@@ -75,13 +76,16 @@ def steps(design: Design, method: Method, twin: bool) -> int:
 
 
 def evaluations(design: Design, twin: bool) -> int:
-    """A table improves steadily, so where steps are dear it gets a few long trials. Short ones crown luck."""
+    """Evaluations in a run: 5 for a table in a Python environment, otherwise 50.
+
+    Fewer are longer, and so less noisy. A table improves steadily, so it needs few.
+    """
     return 5 if isinstance(design.features, Table) and not twin else 50
 
 
 @dataclass(frozen=True)
 class Pace:
-    """How episodes go under random play."""
+    """The mean episode under random play."""
 
     length: float = 1.0
     ending: float = 0.0
@@ -120,7 +124,7 @@ def accumulates(chosen: Method) -> bool:
 
 
 def _epsilon(chosen: Method, table: bool, budget: int) -> Schedule:
-    """A table starts with random play, unless optimistic initial values do the exploring.
+    """The default ε. For a table it starts at 1, unless optimistic initial values do the exploring.
 
     On 40 random 8×8 lakes, 200,000 steps from 1 reached the whole of the best value with ε = 0.1, and three
     quarters of it with ε falling from 1.
@@ -132,7 +136,10 @@ def _epsilon(chosen: Method, table: bool, budget: int) -> Schedule:
 
 
 def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
-    """A value that bootstraps through H others is H times as slow to settle, so α waits for H visits."""
+    """A table's default step size, (H/N)^p, for the horizon H.
+
+    A value that bootstraps through H others is H times as slow to settle, so α stays at 1 for H visits.
+    """
     horizon = 1 / max(1 - task.gamma * (1 - pace.ending), 1 / _LONGEST_HORIZON)
     if isinstance(chosen, methods.MC | methods.MCControl):
         horizon = max(horizon / pace.length, 1)
@@ -141,6 +148,7 @@ def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
 
 
 def _by_steps(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float) -> Schedule:
+    """The default step size for other features: a schedule that starts well below divergence."""
     # Dense features all pull on the same few directions, and a problem's own are not rescaled.
     start = 0.3 if design.map.bias is None else 0.03
     start *= task.norm / max(_largest_norm(design), task.norm) / largest_ratio

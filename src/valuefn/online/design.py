@@ -13,7 +13,7 @@ from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.base import FeatureMap, Features, Inputs, as_features, with_own
-from valuefn.features.custom import Matrix, Rows
+from valuefn.features.custom import Matrix, SparseRows
 from valuefn.features.inputs import Axes, Axis
 from valuefn.features.memory import Memory, Recent
 from valuefn.features.sparse import sparse
@@ -116,7 +116,7 @@ class Design:
         for k, kind in enumerate(kinds):
             if isinstance(kind, Matrix):
                 value, where, first, columns = (bundle.arrays[f"matrix{k}/{name}"] for name in _MATRIX)
-                kinds[k] = kind.replace(rows=Rows(value, where, first, int(columns)))
+                kinds[k] = kind.replace(rows=SparseRows(value, where, first, int(columns)))
         return cls(
             spaces.from_json(data["observation_space"]),
             Actions(spaces.from_json(data["action_space"]), data["candidates"]),

@@ -50,7 +50,7 @@ class Experience:
 
     def __init__(self, plan: Plan, source: Source, control: bool, tabulate: bool = False) -> None:
         """With `tabulate`, a function is asked once about each state of a known MDP, and becomes a table."""
-        self.source, self._functions_too = source, tabulate
+        self.source, self._tabulate_functions = source, tabulate
         self.actions = Actions(source.action_space, plan.candidates)
         self.policy, self.behaviour, self._on_policy = plan.policy, plan.behaviour, plan.on_policy
         self.mdp: FiniteMDP | None = None
@@ -66,9 +66,9 @@ class Experience:
             raise InputError(f"{source.name} has no compiled twin with these options and this policy.")
 
     def _tabulate(self) -> bool:
-        """Make tables of the policy and the behaviour, if they can be tables."""
+        """Whether the policy and the behaviour can be tables. If so, it sets `given`, and any `mdp`."""
         source, mdp = self.source, self.source.mdp
-        policy, behaviour = (self._table(name, getattr(self, name)) for name in ("policy", "behaviour"))
+        policy, behaviour = self._table("policy", self.policy), self._table("behaviour", self.behaviour)
         if runs_in_python(policy) or runs_in_python(behaviour):
             if mdp and not self._on_policy and (mdp.weighting is not None or mdp.behaviour is not None):
                 raise InputError("This MDP has a weighting or a behaviour, so its policies must be tables.")
@@ -88,7 +88,7 @@ class Experience:
         mdp = self.source.mdp
         if _is_uniform(policy) and mdp:
             return mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
-        if mdp and runs_in_python(policy) and not getattr(policy, "remembers", not self._functions_too):
+        if mdp and runs_in_python(policy) and not getattr(policy, "remembers", not self._tabulate_functions):
             actor = self._actor(policy)
             policy = [actor.chances(s + mdp.first_state, mdp.allowed[s], 0.0) for s in range(mdp.states)]
         if policy is None or _is_uniform(policy) or runs_in_python(policy):

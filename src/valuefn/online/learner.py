@@ -1,6 +1,7 @@
 """The streaming learner, for people who own their loop."""
 
 import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -95,9 +96,8 @@ class Learner:
         )
         chosen = (named or defaults.control_method(design)).replace(**settings)
         given = fixed_policy()
-        self._task = assembly.make_task(
-            plan.replace(method=chosen), design, None, given, off_policy=off_policy
-        )
+        task = assembly.make_task(plan.replace(method=chosen), design, None, given)
+        self._task = replace(task, off_policy=off_policy)
         self.method = defaults.method(chosen, design, self._task, defaults.steps(design, chosen, False))
         self._seen, self._arrived = (
             percept(size_of(observation_space), len(self._actions)) for _ in range(2)

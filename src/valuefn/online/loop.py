@@ -35,7 +35,7 @@ def cut(agent: Agent) -> None:
 def explore(world: World, memory: Recent, rng: Rng, limit: int, states: Floats) -> tuple[int, int]:
     """Fill `states` from random play, and count the episodes begun and those that terminated.
 
-    Some episodes hold each action for a while, which reaches further.
+    Two episodes in three repeat each action, 4 or 16 times on average, which reaches further states.
     """
     episode = length = action = endings = 0
     over = True

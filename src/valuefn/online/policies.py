@@ -85,7 +85,7 @@ class EpsilonGreedy(NamedTuple):
 
 @part
 class FixedPolicy(NamedTuple):
-    """A fixed policy and behaviour, as running sums of probabilities. With no rows, both are uniform."""
+    """A target policy and a behaviour, as running sums of probabilities. With no rows, both are uniform."""
 
     numbering: Numbering
     policy: Floats
@@ -97,7 +97,7 @@ class FixedPolicy(NamedTuple):
         return self.draw(self.behaviour, seen, rng)
 
     def target_action(self, seen: Percept, rng: Rng) -> int:
-        """An action of the policy itself."""
+        """An action drawn from the target policy."""
         return self.draw(self.policy, seen, rng)
 
     def draw(self, table: Floats, seen: Percept, rng: Rng) -> int:

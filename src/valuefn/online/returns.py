@@ -54,7 +54,7 @@ class NStepBuffer(NamedTuple):
     def lambda_return(self, t: int, steps: int, lam: float) -> float:
         """The λ-return from step `t`, cut after so many steps.
 
-        Each step on the way notes its own as `target`.
+        Each step on the way keeps its own return as `target`.
         """
         last = min(t + steps, self.waiting()) - 1
         target = self.entry(last)["bootstrap"]
@@ -65,7 +65,7 @@ class NStepBuffer(NamedTuple):
         return target
 
     def pop(self) -> Sparse:
-        """Forget the oldest step, and give its features."""
+        """The oldest step's features. The step leaves the buffer."""
         slot = self.ring[0]["oldest"]
         self.x.used[0] = self.steps[slot]["used"]
         for k in range(self.x.used[0]):
@@ -81,7 +81,7 @@ class NStepBuffer(NamedTuple):
 
 
 def n_step_buffer(alpha: StepSize, task: Task, steps: int) -> NStepBuffer:
-    """Room for so many steps, or for a whole episode."""
+    """An empty buffer with room for so many steps, or for a whole episode if that is less."""
     room = min(steps, task.longest or _MOST_STEPS, _MOST_ENTRIES // task.most_active)
     numbers = dict.fromkeys(("reward", "discount", "bootstrap", "ratio", "interest", "target"), float)
     entries = np.zeros(room, scalars(**numbers, time=np.int64, used=np.int64).dtype)
@@ -115,14 +115,14 @@ class NStep(NamedTuple):
 
 @part
 class Visited(NamedTuple):
-    """The fingerprints of the feature vectors met in this episode, in an open-addressed table."""
+    """The hashes of the feature vectors met in this episode, in an open-addressed table."""
 
     keys: Array
     episode_of: Ints
     episode: Ints
 
-    def again(self, where: Ints, value: Floats, used: int) -> bool:
-        """Whether this vector was met before. From now on it was."""
+    def revisit(self, where: Ints, value: Floats, used: int) -> bool:
+        """Whether this vector was met before in the episode. It is then recorded."""
         key = np.uint64(0)
         for k in range(used):
             key = scramble(key + scramble(np.uint64(where[k] + 1)) + np.float64(value[k]).view(np.uint64))
@@ -163,7 +163,7 @@ class Episodic(NamedTuple):
                     target += self.shares[k] * buffer.lambda_return(0, self.lengths[k], 1.0)
                 buffer.entry(0)["target"] = target
             slot = buffer.slot(0)
-            if len(self.visited.keys) and self.visited.again(
+            if len(self.visited.keys) and self.visited.revisit(
                 buffer.where[slot], buffer.value[slot], buffer.entry(0)["used"]
             ):
                 buffer.pop()
@@ -174,7 +174,7 @@ class Episodic(NamedTuple):
 def episodic(
     alpha: StepSize, task: Task, lam: Ramp, mixture: dict[int, float], first_visit: bool
 ) -> Episodic:
-    """Values wait for the end, so an episode that far outlasts its returns is applied in pieces."""
+    """The rule that updates at an episode's end, or once it has lasted 100 times the reach of a return."""
     reach = max(mixture, default=1 / max(1 - task.gamma * max(lam.start, lam.end), 1 / _MOST_STEPS))
     buffer = n_step_buffer(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
     room = 2 * len(buffer.steps) * first_visit

@@ -33,7 +33,7 @@ class Step(NamedTuple):
     """ρ: how much likelier the action was under that policy than under the one followed."""
     interest: float
     carry: float
-    """0 if the action breaks the chain of credit to earlier steps, and otherwise 1."""
+    """0 if the action cuts the trace, as an exploratory one does in Watkins's Q(λ), and otherwise 1."""
     time: int
     """How many steps came before it, for schedules."""
     previous_discount: float

@@ -2,7 +2,7 @@
 
 import zlib
 from collections.abc import Sequence
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -32,7 +32,7 @@ from valuefn.online.weights import Frozen
 if TYPE_CHECKING:
     from valuefn.exact.truth import Truth
 
-_EXPLORED = 5000
+_PROBE_STEPS = 5000
 """Random steps that find the inputs' ranges. They are the same for every seed."""
 
 
@@ -55,14 +55,8 @@ class LinearTrainer:
             plan, space, experience.actions, control, mdp, self._typical
         )
         method = named or defaults.control_method(design).replace(**settings)
-        self.task = task = assembly.make_task(
-            plan.replace(method=method),
-            design,
-            mdp,
-            experience.given,
-            longest=source.limit,
-            off_policy=experience.off_policy,
-        )
+        task = assembly.make_task(plan.replace(method=method), design, mdp, experience.given)
+        self.task = task = replace(task, longest=source.limit, off_policy=experience.off_policy)
         budget = defaults.steps(design, method, experience.twin)
         ratio = None if experience.in_python else experience.given.ratio.max(initial=1)
         self.method = defaults.method(method, design, task, budget, ratio, self._pace)
@@ -87,7 +81,7 @@ class LinearTrainer:
         """Begin from nothing with this seed. Doing so again, after `close`, costs little."""
         experience, self.seed = self.experience, seed
         self.stage = experience.open(derive(seed, "episodes"))
-        self._arena: Stage | None = None
+        self._evaluation: Stage | None = None
         self.world = self.stage.world
         self._spare: Twin | None = None
         if isinstance(self.method, methods.BellmanError) and self.stage.twin and not self.plan.memory:
@@ -101,17 +95,17 @@ class LinearTrainer:
 
     def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
-            self._explored = self._explore(memory, _EXPLORED)[0]
+            self._explored = self._explore(memory, _PROBE_STEPS)[0]
         return self._explored
 
     def _pace(self) -> defaults.Pace:
-        states, episodes, endings = self._explore(Memory(), _EXPLORED // 5)
+        states, episodes, endings = self._explore(Memory(), _PROBE_STEPS // 5)
         return defaults.Pace(len(states) / episodes, endings / len(states))
 
     def _explore(self, memory: Memory, steps: int) -> tuple[Floats, int, int]:
         stage = self.experience.open(derive(0, "explore"))
         recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
-        states, limit = np.zeros((steps, len(recent.state))), self.source.limit or _EXPLORED // 5
+        states, limit = np.zeros((steps, len(recent.state))), self.source.limit or _PROBE_STEPS // 5
         episodes, endings = explore(stage.world, recent, make_rng(0, "explore"), limit, states)
         self.experience.release(stage)
         return states, episodes, endings
@@ -132,13 +126,13 @@ class LinearTrainer:
 
     def score(self, scoring: Scoring | None = None) -> float:
         """The mean over whole episodes that fill a half (in Python, a fifth) of `eval_every` steps."""
-        self._arena = arena = self._arena or self.experience.open(derive(self.seed, "evaluation"))
-        gamma, limit = astuple(scoring or Scoring.of(self.source, self.task.gamma))
+        self._evaluation = stage = self._evaluation or self.experience.open(derive(self.seed, "evaluation"))
+        scoring = scoring or Scoring.of(self.source, self.task.gamma)
         room, now = self.task.most_active, clock()
         player = self.agent._replace(
-            context=self.agent.context._replace(seen=arena.world.seen, function=self.design.function()),
+            context=self.agent.context._replace(seen=stage.world.seen, function=self.design.function()),
             memory=self.design.recent(),
-            gamma=gamma,
+            gamma=scoring.gamma,
             learning=False,
             q=np.zeros(self.design.values),
             x=sparse(room),
@@ -146,8 +140,8 @@ class LinearTrainer:
             clock=now,
         )
         budget = min(self.plan.eval_every or 1, self.tally().steps) // (2 if self.experience.twin else 5)
-        play(arena.world, player, limit, budget + 1, NEVER)
-        play(arena.world, player, limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
+        play(stage.world, player, scoring.limit, budget + 1, NEVER)
+        play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
         if self.source.single and (adapter := self.stage.adapter):
             self._return_to(adapter.episode, adapter.history)
         return float(now[0]["total_return"] / now[0]["episodes"])
@@ -194,5 +188,5 @@ class LinearTrainer:
         return zlib.crc32(b"".join(table.astype(np.float32).tobytes() for table in tables))
 
     def close(self) -> None:
-        for stage in filter(None, (self.stage, self._arena)):
+        for stage in filter(None, (self.stage, self._evaluation)):
             self.experience.release(stage)
