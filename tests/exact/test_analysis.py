@@ -5,8 +5,9 @@ from scipy import optimize, sparse
 from toys import random_mdp
 
 import valuefn as vf
+from valuefn.core import linalg
 from valuefn.envs.source import Source
-from valuefn.exact import solver, system
+from valuefn.exact import system
 from valuefn.exact.chains import Chain
 
 seeds, lams = st.integers(0, 10**6), st.sampled_from([0.0, 0.4, 0.9, 1.0])
@@ -215,7 +216,11 @@ def test_visit_frequencies_of_a_chain_that_splits_into_closed_groups():
 def test_the_methods_for_large_problems_agree_with_the_dense_ones(monkeypatch, fill, terms):
     mdp = random_mdp(1, states=40, features=6, off_policy=True, ending=0).with_(weighting=np.arange(40) ** 3)
     expected = vf.analyze(mdp, lam=0.7)
-    for module, name, value in [(solver, "_DENSE", 0), (solver, "_MOST_FILL", fill), (system, "_SMALL", 0)]:
+    for module, name, value in [
+        (linalg, "_DENSE_CHAIN", 0),
+        (linalg, "_MOST_FILL", fill),
+        (system, "_SMALL", 0),
+    ]:
         monkeypatch.setattr(module, name, value)
     monkeypatch.setattr(system, "_MOST_TERMS", terms)
     monkeypatch.setattr(system, "_BLOCK", 4)
@@ -241,7 +246,7 @@ def test_a_few_thousand_states_that_mix_fast_are_neither_factored_nor_made_dense
     rng, states = np.random.default_rng(0), 3000
     places = np.arange(states).repeat(3), rng.integers(states, size=3 * states)
     P, R = sparse.csr_array((np.full(3 * states, 1 / 3), places), (states, states)), rng.random((states, 1))
-    monkeypatch.setattr(solver, "splu", lambda *_, **__: pytest.fail("it was factored"))
+    monkeypatch.setattr(linalg, "splu", lambda *_, **__: pytest.fail("it was factored"))
     monkeypatch.setattr(system.TDSystem, "eigenvalues", None)
     values = vf.analyze(vf.FiniteMDP.from_arrays(P, R, np.full(states, 1 / states), 0.95)).values
     np.testing.assert_allclose(values, R[:, 0] + 0.95 * P @ values, atol=1e-9)

@@ -10,9 +10,9 @@ from valuefn.api.load import load
 from valuefn.core.settings import Share, convert
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
-from valuefn.exact.analysis import Analysis, analyse
+from valuefn.exact.analysis import analyse
+from valuefn.exact.result import Analysis, paragraphs
 from valuefn.exact.truth import feature_matrix
-from valuefn.exact.verdict import paragraphs
 from valuefn.methods.plan import Plan
 from valuefn.online import assembly
 from valuefn.online.experience import Experience

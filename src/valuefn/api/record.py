@@ -65,7 +65,7 @@ def record(
     actor = Actor(
         None if uniform else policy, source.observation_space, actions, convert("epsilon", epsilon, Share)
     )
-    table = _Columns(source)
+    table = _Layout(source)
     played = itertools.islice(_play(source, actor, seed, episodes), convert("steps", steps, Count | None))
     rows = last = 0
     with replacing(path) as scratch, _writer(scratch, table.schema) as writer:
@@ -79,43 +79,34 @@ _Step = tuple[int, int, Transition]
 
 
 def _play(source: Source, actor: Actor, seed: int, episodes: int | None) -> Iterator[_Step]:
-    env = source.open()
-    try:
+    with source.opened() as env:
         for number in itertools.islice(itertools.count(), episodes):
             steps = episode(env, actor, derive(seed, "record", number), source.limit)
             yield from ((number, t, step) for t, step in enumerate(steps))
-    finally:
-        source.release(env)
 
 
-class _Columns:
+class _Layout:
+    """The log's columns, and how steps fill them."""
+
     def __init__(self, source: Source) -> None:
         if (count := spaces.size_of(source.observation_space)) > _MOST_COLUMNS:
             raise InputError(
                 f"The observation has {count:,} numbers, and a log takes at most {_MOST_COLUMNS:,}."
             )
         self.source = source
-        observed, acted = (
-            spaces.axes_of(source.observation_space, "state"),
-            spaces.axes_of(source.action_space),
-        )
+        observed = spaces.axes_of(source.observation_space, "state")
+        acted = spaces.axes_of(source.action_space)
         self.state = _names(observed)
         action = ["action"] if len(acted) == 1 else [f"action_{k}" for k in range(len(acted))]
         whole, real, flag = pa.int64(), pa.float64(), pa.bool_()
         kinds = [[whole if axis.levels else real for axis in axes] for axes in (observed, acted)]
-        names = [
-            "episode",
-            "step",
-            *self.state,
-            *action,
-            *_FIXED[3:],
-            *(f"next_{name}" for name in self.state),
-        ]
+        following = [f"next_{name}" for name in self.state]
+        names = [*_FIXED[:2], *self.state, *action, *_FIXED[3:], *following]
         types = [whole, whole, *kinds[0], *kinds[1], real, real, flag, flag, *kinds[0]]
         self.schema = pa.schema(zip(names, types, strict=True))
 
     def of(self, batch: list[_Step], cut: bool) -> pa.Table:
-        """`cut` says that the log stops after these steps."""
+        """The rows of these steps. `cut` says that the log stops after them."""
         numbers, times, steps = zip(*batch, strict=True)
         observations = spaces.flattener(self.source.observation_space)
         truncated = [step.truncated for step in steps]

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 
 from valuefn.compiled import threaded_kernel
-from valuefn.compiled.simd import STRIP, add_strip, aligned_zeros
+from valuefn.compiled.simd import WIDTH, aligned_zeros, axpy
 from valuefn.core.arrays import Array, Bools, Floats, chunks, fingerprints
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.basis import Basis
@@ -48,9 +48,9 @@ class Sums:
 
 def sums_of(data: Transitions, basis: Basis, target: Target) -> Sums:
     size, path = basis.size, data.path()
-    strips = -(-size // STRIP)
-    a, block = aligned_zeros(strips, size, STRIP), aligned_zeros(_BLOCK, strips * STRIP)
-    b, trace = aligned_zeros(2, strips * STRIP)
+    strips = -(-size // WIDTH)
+    a, block = aligned_zeros(strips, size, WIDTH), aligned_zeros(_BLOCK, strips * WIDTH)
+    b, trace = aligned_zeros(2, strips * WIDTH)
     arriving = np.roll(path.spread(data.discount), 1)
     decay = arriving * path.spread(np.full(len(data), target.lam))
     reward, counted = path.spread(data.reward), path.spread(target.counted(data))
@@ -95,6 +95,6 @@ def _accumulate(
                 b[i] += reward * z[i]
         for strip in range(len(a)):
             for t in range(first, stop):
-                u_at = (t - first) * len(z) + strip * STRIP
+                u_at = (t - first) * len(z) + strip * WIDTH
                 for k in range(width):
-                    add_strip(a, (strip * a.shape[1] + indices[t, k]) * STRIP, values[t, k], block, u_at)
+                    axpy(a, (strip * a.shape[1] + indices[t, k]) * WIDTH, values[t, k], block, u_at)

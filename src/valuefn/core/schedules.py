@@ -15,7 +15,7 @@ _SHAPES = ("linear", "geometric", "harmonic")
 
 @part
 class Ramp(NamedTuple):
-    """A schedule for compiled code."""
+    """A `Schedule` for compiled code."""
 
     start: float
     end: float

@@ -1,14 +1,9 @@
 """The two ways in which an MDP ends its episodes without a flag: a short row of P, and an absorbing goal."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.checks import ROUNDING
-
-if TYPE_CHECKING:
-    from valuefn.envs.mdp import FiniteMDP
 
 
 def shortfall(row: Ints, probability: Floats, rows: int) -> Floats:
@@ -27,18 +22,12 @@ def shortfall(row: Ints, probability: Floats, rows: int) -> Floats:
     return np.where(rest > slack, rest, 0)
 
 
-def goals(mdp: "FiniteMDP") -> Bools:
-    """The absorbing states: those of each closed class in which no allowed action pays or terminates.
-
-    A problem with no reward at all, such as Baird's star, has no goal.
-    """
-    possible = mdp.allowed.ravel()[mdp.pair]
-    state, successor = mdp.pair[possible] // mdp.actions, mdp.successor[possible]
-    eventful = ((mdp.reward != 0) | mdp.terminal)[possible]
-    if not mdp.reward.any() or np.bincount(state, eventful, mdp.states).all():
-        return np.zeros(mdp.states, bool)
+def absorbing(state: Ints, successor: Ints, eventful: Bools, states: int) -> Bools:
+    """The states of each closed class that has no `eventful` outcome, given each outcome's two states."""
+    if np.bincount(state, eventful, states).all():
+        return np.zeros(states, bool)
     from scipy.sparse import csgraph, csr_array  # SciPy loads slowly, and most runs do not need it
 
-    moves = csr_array((np.ones(len(state)), (state, successor)), shape=(mdp.states, mdp.states))
+    moves = csr_array((np.ones(len(state)), (state, successor)), shape=(states, states))
     count, group = csgraph.connected_components(moves, connection="strong")
     return (np.bincount(group[state], eventful | (group[state] != group[successor]), count) == 0)[group]

@@ -44,7 +44,7 @@ class FiniteEnv(gym.Env[int, int]):
 
 @part
 class Finite(NamedTuple):
-    """`start` and `outcome` are running sums of probabilities, the second within each state and action."""
+    """An MDP's twin. `start` and `outcome` are cumulative probabilities, the second within each pair."""
 
     seen: Percept
     state: Ints

@@ -17,14 +17,14 @@ from valuefn.envs.checks import (
     policy_table,
     positions,
 )
-from valuefn.envs.endings import goals, shortfall
+from valuefn.envs.endings import absorbing, shortfall
 from valuefn.errors import InputError
 from valuefn.features.custom import SparseRows, as_rows
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class FiniteMDP:
-    """Outcome `k` follows `pair[k] = state * actions + action`, and the outcomes are in that order.
+    """A finite MDP. Outcome `k` follows `pair[k] = state * actions + action`, in that order.
 
     Build one with `from_arrays`, `from_outcomes` or `valuefn.read_mdp`. They take reaching a goal that is
     written as a loop with no reward for termination.
@@ -156,10 +156,16 @@ class FiniteMDP:
             raise InputError(f"The probabilities of state {s}, action {a} sum to {found:.7g}, {side} than 1.")
         kept = np.argsort(pair, kind="stable")
         kept = kept[probability[kept] > 0]
-        chances = probability[kept] / total[pair[kept]]
-        mdp = cls(actions, pair[kept], chances, successor[kept], reward[kept], terminal[kept], start)
+        normalised = probability[kept] / total[pair[kept]]
+        mdp = cls(actions, pair[kept], normalised, successor[kept], reward[kept], terminal[kept], start)
         mdp = mdp._with_final_states(mask).with_(gamma=gamma, **extras)
-        return replace(mdp, terminal=mdp.terminal | goals(mdp)[mdp.successor])
+        return mdp._ending_at_goals() if mdp.reward.any() else mdp  # Baird's star has no goal
+
+    def _ending_at_goals(self) -> Self:
+        """A copy that terminates on entering a closed class in which no allowed action pays or ends."""
+        possible, eventful = self.allowed.ravel()[self.pair], (self.reward != 0) | self.terminal
+        outcomes = self.pair[possible] // self.actions, self.successor[possible], eventful[possible]
+        return replace(self, terminal=self.terminal | absorbing(*outcomes, self.states)[self.successor])
 
     def _with_final_states(self, mask: Any) -> Self:
         """A copy in which a state with no outcomes is worth 0, provided that no episode acts in it."""

@@ -35,13 +35,8 @@ class _MaskInInfo(gym.Wrapper[Any, Any, Any, Any]):
 
     def step(self, action: Any) -> Any:
         observation, reward, terminated, truncated, info = self.env.step(action)
-        return (
-            observation,
-            reward,
-            terminated,
-            truncated,
-            info if terminated else self._masked(observation, info),
-        )
+        info = info if terminated else self._masked(observation, info)
+        return observation, reward, terminated, truncated, info
 
     def _masked(self, observation: Any, info: dict[str, Any]) -> dict[str, Any]:
         if mask_in(info) is not None:

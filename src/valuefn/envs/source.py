@@ -1,5 +1,7 @@
 """Turning whatever the user names as an environment into one that can be opened, again and again."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -55,7 +57,7 @@ class Source:
         self.release(probe)
 
     def _settle_draw(self, seed: int) -> str | None:
-        """Keep to one draw: by an option where one is known, which a run stores, or else by one instance."""
+        """Fix a randomly drawn problem by an option, or else keep one instance and return what differs."""
         if self.single or isinstance(self._given, FiniteMDP):
             return None
         spec = registered(self._given) if isinstance(self._given, str) else None
@@ -102,6 +104,15 @@ class Source:
         """Close what `open` gave, unless it is the one instance."""
         if not self.single:
             env.close()
+
+    @contextmanager
+    def opened(self) -> Iterator[gym.Env[Any, Any]]:
+        """The environment, which is released afterwards."""
+        env = self.open()
+        try:
+            yield env
+        finally:
+            self.release(env)
 
     @cached_property
     def mdp(self) -> FiniteMDP | None:

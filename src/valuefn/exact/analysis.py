@@ -1,7 +1,7 @@
 """Everything that can be known about linear prediction on a finite problem before running it."""
 
 import math
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -10,9 +10,9 @@ from scipy import sparse
 from valuefn.core.arrays import Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
-from valuefn.exact import verdict
 from valuefn.exact.chains import NeverEnds
 from valuefn.exact.dynamic_programming import policy_iteration
+from valuefn.exact.result import Analysis, FixedPoint, Remedy
 from valuefn.exact.solutions import Solutions, largest_step, table_weights
 from valuefn.exact.truth import MOST_FEATURES, Truth
 
@@ -22,78 +22,8 @@ _PATH_POINTS = 200
 _PATH_WEIGHTS = 12
 
 
-@dataclass(frozen=True)
-class Solution:
-    """Weights, and their errors: each a root mean square over the states, as often as they are updated."""
-
-    weights: Floats = field(repr=False)
-    value_error: float
-    bellman_error: float
-    projected_error: float
-    td_error: float
-
-
-@dataclass(frozen=True)
-class Remedy:
-    """A change that makes learning stable on this very problem, and the value error that it ends with."""
-
-    change: str
-    flags: str
-    value_error: float
-    noisy: bool = False
-    """Whether it is stable only in expectation, because its importance ratios have unbounded variance."""
-
-
-@dataclass(frozen=True, repr=False)
-class Analysis:
-    gamma: float
-    lam: float
-    values: Floats
-    start_value: float
-    optimal_start_value: float | None
-    """None if there is no best policy, because one earns reward for ever."""
-    weighting: Floats
-    solutions: dict[str, Solution]
-    """By method. `gtd2`, `tdc` and `tdrc` share `td`'s solution at λ = 0, which is under `gradient-td`."""
-    stable: bool
-    on_policy: bool
-    min_stable_lam: float
-    max_alpha: float | None
-    """For the expected update, in the units of `--alpha`: 0 if unstable, and None for a large table."""
-    recommended_alpha: float
-    bound: float | None
-    """On TD's value error, where one holds."""
-    eigenvalues: Any
-    by_lam: list[dict[str, Any]]
-    remedies: list[Remedy]
-    fitted: dict[str, Floats]
-    """The values that `mc` and `td` end with."""
-    path: Floats
-    """The first weights under the expected update. Each row is a count of updates, and then the weights."""
-
-    @property
-    def mc_weights(self) -> Floats:
-        return self.solutions["mc"].weights
-
-    @property
-    def td_weights(self) -> Floats:
-        return self.solutions["td"].weights
-
-    def to_json(self) -> dict[str, Any]:
-        data = {name: value for name, value in asdict(self).items() if name not in ("fitted", "path")}
-        data["eigenvalues"] = np.column_stack([self.eigenvalues.real, self.eigenvalues.imag])
-        verdict_text = " ".join(verdict.paragraphs(self))
-        return {"verdict": verdict_text, "mc_weights": self.mc_weights, "td_weights": self.td_weights, **data}
-
-    def __str__(self) -> str:
-        return verdict.summary(self)
-
-    def __repr__(self) -> str:
-        return f"<Analysis of TD({self.lam:g}): {'stable' if self.stable else 'unstable'}>"
-
-
 def analyse(mdp: FiniteMDP, X: Any, initial: Floats, gamma: float, lam: float, norm: float) -> Analysis:
-    """`norm` is what `train` divides its step size by for these features."""
+    """The analysis of TD(λ) on the features X. `train` divides its step size by `norm`."""
     size = X.shape[1]
     truth = Truth.of(mdp, X, gamma)
     large_table = size > _LARGE_TABLE and truth.tabular and (sparse.eye_array(*X.shape) != X).nnz == 0
@@ -109,7 +39,7 @@ def analyse(mdp: FiniteMDP, X: Any, initial: Floats, gamma: float, lam: float, n
     if found["max_alpha"]:
         cautious, found["max_alpha"] = min(cautious, found["max_alpha"] / 2), norm * found["max_alpha"]
     solutions = {
-        name: Solution(
+        name: FixedPoint(
             w, truth.value_error(w), truth.bellman_error(w), truth.projected_error(w), truth.td_error(w)
         )
         for name, w in weights.items()
@@ -152,12 +82,8 @@ def _linear(truth: Truth, initial: Floats, lam: float) -> dict[str, Any]:
         "max_alpha": largest_step(eigenvalues) if td.stable else 0.0,
         "eigenvalues": np.sort_complex(np.append(eigenvalues, np.zeros(len(A) - len(eigenvalues)))),
         "by_lam": [
-            {
-                "lam": each,
-                "stable": exact.td(each).stable,
-                "value_error": truth.value_error(exact.td(each).weights),
-            }
-            for each in tried
+            {"lam": each, "stable": end.stable, "value_error": truth.value_error(end.weights)}
+            for each, end in zip(tried, map(exact.td, tried), strict=True)
         ],
         "remedies": [] if td.stable else _remedies(exact, weights, least, lam),
         "path": _path(A, b, initial, eigenvalues),
@@ -165,7 +91,7 @@ def _linear(truth: Truth, initial: Floats, lam: float) -> dict[str, Any]:
 
 
 def _large_table(truth: Truth, initial: Floats, lam: float) -> dict[str, Any]:
-    """A table is always stable, and needs no dense algebra."""
+    """The findings for a large table, which is always stable and needs no dense algebra."""
     return {
         "weights": {"mc": table_weights(truth, 1.0, initial), "td": table_weights(truth, lam, initial)},
         "stable": True,
@@ -180,10 +106,7 @@ def _large_table(truth: Truth, initial: Floats, lam: float) -> dict[str, Any]:
 
 
 def _remedies(exact: Solutions, weights: dict[str, Floats], least: float, lam: float) -> list[Remedy]:
-    """Each change is tried, and listed if it is stable.
-
-    Its error is weighted as the original problem's is.
-    """
+    """The changes that prove stable when tried, with errors weighted as the original problem's are."""
     truth, remedies = exact.truth, []
     own = Solutions(replace(truth, d=truth.chain.visits()), exact.initial).td(lam)
     if own.stable:
@@ -213,11 +136,8 @@ def _remedies(exact: Solutions, weights: dict[str, Floats], least: float, lam: f
 def _is_noisy(truth: Truth, lam: float) -> bool:
     """Whether the second moment of a trace, a running product of γλρ, keeps growing."""
     mdp = truth.chain.mdp
-    growth, moment, rates = (
-        (truth.gamma * lam) ** 2 * truth.chain.moves(mdp.ratios.ravel()[mdp.pair]),
-        truth.d,
-        [],
-    )
+    growth = (truth.gamma * lam) ** 2 * truth.chain.moves(mdp.ratios.ravel()[mdp.pair])
+    moment, rates = truth.d, []
     for _ in range(200):
         moment = moment @ growth
         if not moment.any():

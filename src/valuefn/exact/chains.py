@@ -9,9 +9,9 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components, dijkstra
 
 from valuefn.core.arrays import Array, Bools, Floats
+from valuefn.core.linalg import resolvent
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
-from valuefn.exact.solver import solver
 
 
 class NeverEnds(InputError):
@@ -56,7 +56,7 @@ class Chain:
                 f"With gamma = 1 the policy must end, and from state {self._can_end.argmin()} it never does. "
                 "Use a gamma below 1, or let episodes terminate: what a row of P lacks of 1 is that chance."
             )
-        return solver(gamma * self.P)(self.r)
+        return resolvent(gamma * self.P)(self.r)
 
     def visits(self) -> Floats:
         """The long-run share of steps in each state, when each episode that ends is followed by a new one."""
@@ -77,14 +77,11 @@ class Chain:
         """The expected visits to each state of a set, before leaving it."""
         states, passes = np.flatnonzero(inside), np.zeros(len(inside))
         if len(states):
-            passes[states] = np.maximum(solver(self.P[states][:, states].T)(entering[states]), 0)
+            passes[states] = np.maximum(resolvent(self.P[states][:, states].T)(entering[states]), 0)
         return passes
 
     def _cycle(self, trapped: Bools, group: Any) -> Floats:
-        """The visits between two returns to one state of each closed group.
-
-        A busy one keeps this well posed.
-        """
+        """The visits between two returns to a state of each closed class: a busy one, for conditioning."""
         busy = trapped.astype(float)
         for _ in range(100):
             busy = (busy + busy @ self.P) / 2
@@ -97,9 +94,8 @@ class Chain:
 def _reached(moves: Any, origins: Bools) -> Bools:
     if not origins.any():
         return origins
-    return np.isfinite(
-        dijkstra(moves.tocsr(), indices=np.flatnonzero(origins), unweighted=True, min_only=True)
-    )
+    distances = dijkstra(moves.tocsr(), indices=np.flatnonzero(origins), unweighted=True, min_only=True)
+    return np.isfinite(distances)
 
 
 def weighting(mdp: FiniteMDP) -> Floats:

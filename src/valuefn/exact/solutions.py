@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from valuefn.core.arrays import Floats
-from valuefn.exact.solver import solver
-from valuefn.exact.system import TDSystem, gram, limit, span
+from valuefn.core.linalg import resolvent, solve_within, span
+from valuefn.exact.system import TDSystem, gram
 from valuefn.exact.truth import Truth
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TDLimit:
     """The fixed point of the expected TD update, and whether that update goes to it."""
 
     weights: Floats
@@ -22,48 +22,49 @@ class Outcome:
 
 
 class Solutions:
-    """Where a solution is not unique, it is the one that is reached from the `initial` weights."""
+    """Each method's fixed point. Of several, it is the one that is reached from the `initial` weights."""
 
     def __init__(self, truth: Truth, initial: Floats) -> None:
         self.truth, self.initial = truth, initial
         self.system = TDSystem(truth.chain, truth.X, truth.d, truth.gamma)
         self.td = cache(self._td)
 
-    def _td(self, lam: float) -> Outcome:
+    def _td(self, lam: float) -> TDLimit:
         A, b = self.system.at(lam)
         stable = self.truth.on_policy or self.truth.tabular or self.system.is_stable(A)
-        return Outcome(limit(A, b, self.system.basis, self.initial), stable)
+        return TDLimit(solve_within(A, b, self.system.basis, self.initial), stable)
 
     def monte_carlo(self) -> Floats:
-        """Minimises the value error."""
+        """The weights that minimise the value error."""
         system = self.system
-        return limit(system.C, system.left @ self.truth.values, system.basis, self.initial)
+        return solve_within(system.C, system.left @ self.truth.values, system.basis, self.initial)
 
     def residual_gradient(self) -> Floats:
-        """Minimises the mean squared TD error."""
+        """The weights that minimise the mean squared TD error."""
         chain, X, d, gamma = self.truth.chain, self.truth.X, self.truth.d, self.truth.gamma
         ahead = self.system.ahead
         curvature = self.system.C - gamma * (ahead + ahead.T) + gamma**2 * gram(X, d @ chain.P)
         pull = X.T @ (d * chain.r - gamma * (d @ chain.moves(chain.mdp.reward)))
-        return limit(curvature, pull, span(curvature), self.initial)
+        return solve_within(curvature, pull, span(curvature), self.initial)
 
     def bellman(self) -> Floats:
-        """Minimises the Bellman error."""
+        """The weights that minimise the Bellman error."""
         chain, X, d = self.truth.chain, self.truth.X, self.truth.d
         change = X - self.truth.gamma * (chain.P @ X)
         curvature = gram(change, d)
-        return limit(curvature, change.T @ (d * chain.r), span(curvature), self.initial)
+        return solve_within(curvature, change.T @ (d * chain.r), span(curvature), self.initial)
 
     def emphatic(self, lam: float) -> Floats:
+        """The fixed point of emphatic TD(λ): TD's, with the states weighted by their emphasis."""
         chain, d, gamma = self.truth.chain, self.truth.d, self.truth.gamma
-        followon = solver(gamma * chain.P.T)(d)
+        followon = resolvent(gamma * chain.P.T)(d)
         followon[followon < 1e-14 * followon.max()] = 0
         system = TDSystem(chain, self.truth.X, lam * d + (1 - lam) * np.maximum(followon, d), gamma)
-        return limit(*system.at(lam), system.basis, self.initial)
+        return solve_within(*system.at(lam), system.basis, self.initial)
 
     @cached_property
     def lambdas(self) -> list[float]:
-        """Those that are tried: fewer where each costs more."""
+        """The values of λ that are tried: fewer where each costs more."""
         states, features = self.truth.X.shape
         count = 5 if self.system.large else 100 if max(states, features) <= 100 else 10
         return [k / count for k in range(count + 1)]
@@ -96,5 +97,7 @@ def table_weights(truth: Truth, lam: float, initial: Floats) -> Floats:
         return truth.values
     # The λ-return u from an updated state is its value; from another it is mixed with the value that stays.
     onward = sparse.diags_array(np.where(updated, 1.0, lam))
-    returns = solver(gamma * chain.P @ onward)(chain.r + gamma * (1 - lam) * (chain.P @ (initial * ~updated)))
+    returns = resolvent(gamma * chain.P @ onward)(
+        chain.r + gamma * (1 - lam) * (chain.P @ (initial * ~updated))
+    )
     return np.where(updated, returns, initial)

@@ -8,8 +8,8 @@ import numpy as np
 from scipy import linalg, sparse
 
 from valuefn.core.arrays import Floats
+from valuefn.core.linalg import resolvent, span
 from valuefn.exact.chains import Chain
-from valuefn.exact.solver import solver
 
 _BLOCK = 32
 _SMALL = 2_000_000
@@ -20,34 +20,6 @@ _MOST_TERMS = 100
 def gram(X: Any, weights: Floats) -> Floats:
     """Xᵀ diag(weights) X"""
     return (X.T @ (sparse.diags_array(weights) @ X)).toarray()
-
-
-def _balanced(square: Floats) -> Floats:
-    """Scales that give a positive semidefinite matrix a unit diagonal."""
-    diagonal = np.diag(square)
-    return np.sqrt(np.where(diagonal > 0, diagonal, 1))
-
-
-def span(square: Floats) -> Floats:
-    """An orthonormal basis of a positive semidefinite matrix's range, whatever the scale of each feature."""
-    used = np.flatnonzero(np.diag(square) > 0)
-    scale = _balanced(square)[used]
-    sizes, vectors = linalg.eigh(square[np.ix_(used, used)] / np.outer(scale, scale))
-    kept = sizes > 1e-12 * sizes.max(initial=0)
-    basis = np.zeros((len(square), kept.sum()))
-    basis[used] = np.eye(len(used)) if kept.all() else np.linalg.qr(scale[:, None] * vectors[:, kept])[0]
-    return basis
-
-
-def limit(A: Floats, b: Floats, basis: Floats, initial: Floats) -> Floats:
-    """The w with Aw = b that updates within the span of `basis` reach from the initial weights."""
-    reduced, gap = basis.T @ A @ basis, basis.T @ (b - A @ initial)
-    rows = np.abs(reduced).max(axis=1, initial=0)
-    rows[rows == 0] = 1
-    reduced, gap = reduced / rows[:, None], gap / rows
-    with suppress(np.linalg.LinAlgError):
-        return initial + basis @ np.linalg.solve(reduced, gap)
-    return initial + basis @ np.linalg.lstsq(reduced, gap)[0]
 
 
 class TDSystem:
@@ -61,7 +33,7 @@ class TDSystem:
 
     @cached_property
     def basis(self) -> Floats:
-        """Of the features of the states that are updated. The weights move only within their span."""
+        """A basis of the updated states' features. The weights move only within their span."""
         return span(gram(self.X, (self.d > 0).astype(float)))
 
     @cached_property
@@ -70,11 +42,11 @@ class TDSystem:
         return (self.left @ (self.chain.P @ self.X)).toarray()
 
     def at(self, lam: float) -> tuple[Floats, Floats]:
-        """Uses A = C − γ(1 − λ)XᵀD(I − γλP)⁻¹PX."""
+        """A(λ) and b(λ), by A = C − γ(1 − λ)XᵀD(I − γλP)⁻¹PX."""
         P, decay = self.chain.P, self.gamma * lam
         if not decay:
             return self.C - self.gamma * (1 - lam) * self.ahead, self.left @ self.chain.r
-        solve = solver(decay * P)
+        solve = resolvent(decay * P)
         if lam == 1:
             beyond: Any = 0.0
         elif self._series:
@@ -117,7 +89,7 @@ class TDSystem:
         return terms, min(rate, 1.0)
 
     def eigenvalues(self, A: Floats) -> Any:
-        """Within the span in which the weights move."""
+        """The eigenvalues of A within the span in which the weights move."""
         return np.sort_complex(linalg.eigvals(self.basis.T @ A @ self.basis))
 
     def is_stable(self, A: Floats) -> bool:

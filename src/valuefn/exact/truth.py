@@ -8,9 +8,10 @@ import numpy as np
 from scipy import linalg, sparse
 
 from valuefn.core.arrays import Floats
+from valuefn.core.linalg import span
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.exact.chains import Chain, weighting
-from valuefn.exact.system import gram, span
+from valuefn.exact.system import gram
 from valuefn.features.base import FeatureMap
 
 MOST_FEATURES = 4_000
@@ -26,7 +27,7 @@ def feature_matrix(mdp: FiniteMDP, features: FeatureMap) -> Any:
 
 @dataclass(frozen=True)
 class Truth:
-    """Every error is a root mean square, with each state weighted by `d`, how often it is updated."""
+    """A policy's true values. Each error is a root mean square, weighted by the update frequencies `d`."""
 
     chain: Chain
     X: Any
@@ -66,9 +67,8 @@ class Truth:
     def td_error(self, w: Floats) -> float:
         mdp, v = self.chain.mdp, self.X @ w
         after = np.where(mdp.terminal, 0, self.gamma * v[mdp.successor])
-        return float(
-            np.sqrt(self.d @ self.chain.mean((mdp.reward + after - v[mdp.pair // mdp.actions]) ** 2))
-        )
+        delta = mdp.reward + after - v[mdp.pair // mdp.actions]
+        return float(np.sqrt(self.d @ self.chain.mean(delta**2)))
 
     def errors(self, w: Floats) -> dict[str, float]:
         """The columns of a learning curve."""

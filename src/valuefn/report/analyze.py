@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from valuefn.core.arrays import Arrays
-from valuefn.exact.verdict import ERRORS
+from valuefn.exact.result import ERRORS
 from valuefn.report.figures import BLUE, GREY, ORANGE, panels
 from valuefn.report.page import Section
 from valuefn.store import files
@@ -62,13 +62,8 @@ def _against_lambda(result: dict[str, Any]) -> Figure:
     lam, stable, error = (
         np.array([row[key] for row in result["by_lam"]]) for key in ("lam", "stable", "value_error")
     )
-    panel.plot(
-        lam,
-        np.where(stable, error.astype(float).round(10), np.nan),
-        ".-",
-        color=BLUE,
-        label="where TD(λ) ends",
-    )
+    reached = np.where(stable, error.astype(float).round(10), np.nan)
+    panel.plot(lam, reached, ".-", color=BLUE, label="where TD(λ) ends")
     if not stable.all():
         across = panel.get_xaxis_transform()
         panel.fill_between(

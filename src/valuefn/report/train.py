@@ -12,7 +12,7 @@ from valuefn.errors import InputError, NeedsFeatures
 from valuefn.methods.base import Method
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section, png
-from valuefn.report.values import Portrait
+from valuefn.report.values import ValuePlot
 from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
 
@@ -23,15 +23,15 @@ def draw(model: Any, curve: curves.Curve) -> bytes:
 
 
 def overview(model: Any, curve: curves.Curve) -> Figure:
-    portrait = Portrait.of(model)
-    columns = 1 + (portrait is not None) * (1 + model.control)
+    picture = ValuePlot.of(model)
+    columns = 1 + (picture is not None) * (1 + model.control)
     # A fixed layout is drawn once, where a constrained one is drawn three times.
     figure = Figure(figsize=(4.9 * columns, 3.8))
     grid = {"left": 0.17 / columns, "right": 1 - 0.1 / columns, "bottom": 0.14, "top": 0.9, "wspace": 0.36}
     first, *others = figure.subplots(1, columns, squeeze=False, gridspec_kw=grid)[0]
     _plot_curve(first, curve)
-    if portrait:
-        portrait.plot(*others)
+    if picture:
+        picture.plot(*others)
     return figure
 
 
@@ -58,7 +58,7 @@ def _plot_curve(panel: Any, curve: curves.Curve) -> None:
 
 
 def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Floats]:
-    """The early rows are close together, and hold few episodes each. Pool them into even stretches."""
+    """A column's steps and values. Returns are pooled into even bins, as early rows hold few episodes."""
     steps, values = curve["step"][known], curve[name][known]
     if name != "mean_return":
         return steps, values
@@ -94,9 +94,9 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
 
 
 def _describe_model(model: Any) -> list[Section]:
-    if not (portrait := Portrait.of(model)):
+    if not (picture := ValuePlot.of(model)):
         return []
     figure, axes = panels(1 + model.control, height=4)
-    portrait.plot(*axes)
+    picture.plot(*axes)
     title = "Values and policy" if model.control else "Values"
-    return [Section(title, [portrait.caption], figure=figure, rows=portrait.rows())]
+    return [Section(title, [picture.caption], figure=figure, rows=picture.rows())]

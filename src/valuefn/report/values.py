@@ -18,11 +18,8 @@ _MOST_ROWS = 200
 
 
 @dataclass(frozen=True)
-class Portrait:
-    """Some states, their values and their greedy actions.
-
-    `grid` is the shape of the states, if they form one.
-    """
+class ValuePlot:
+    """Some states, their values and their greedy actions. `grid` is the states' shape, if they form one."""
 
     axes: Axes
     states: Floats
@@ -83,7 +80,7 @@ class Portrait:
     def _show(
         self, panel: Any, shown: Any, title: str, colours: Any, ticks: Any = None, **limits: float
     ) -> None:
-        across, up = (0, len(self.axes) - 1) if self.grid else self._telling()
+        across, up = (0, len(self.axes) - 1) if self.grid else self._most_informative()
         x, y = self.states[:, across], self.states[:, up]
         panel.set(title=title, xlabel=literal(self.axes[across].name))
         if len(self.axes) == 1:
@@ -99,7 +96,7 @@ class Portrait:
         panel.set_ylabel(literal(self.axes[up].name))
         panel.figure.colorbar(drawn, ax=panel, ticks=ticks)
 
-    def _telling(self) -> tuple[int, int]:
+    def _most_informative(self) -> tuple[int, int]:
         """The two inputs whose deciles explain the most of the values' variance."""
         values = np.nan_to_num(self.values)
         values = values - values.mean()

@@ -21,7 +21,7 @@ _CLASS_NOTES = ("__dict__", "__weakref__", "__doc__", "__module__", "__firstline
 
 
 def fingerprint(value: Any, files: Iterable[Path] = ()) -> str:
-    """The user's functions and classes count by their code and what it refers to, and a library's by name."""
+    """A hash of a value and files. The user's code counts with all it refers to, and a library's by name."""
     digest = hashlib.sha256()
     waiting, seen = [value], dict[int, Any]()
     while waiting:

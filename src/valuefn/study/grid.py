@@ -29,17 +29,13 @@ def values_of(given: Any) -> list[Any]:
         return [value.item() if isinstance(value, np.generic) else value for value in values]
     if match := _RANGE.fullmatch(given.strip()):
         low, high, count = parse_value(match["low"]), parse_value(match["high"]), int(match["count"])
-        if (
-            isinstance(low, str)
-            or isinstance(high, str)
-            or count > MOST_RUNS
-            or (match["log"] and min(low, high) <= 0)
-        ):
+        numbers = not isinstance(low, str) and not isinstance(high, str)
+        if not numbers or count > MOST_RUNS or (match["log"] and min(low, high) <= 0):
             raise InputError(
                 f"{given} is not a range such as 0.1..1:10, or 0.001..1:4:log with positive ends."
             )
-        spread = (np.geomspace if match["log"] else np.linspace)(low, high, count)
-        return [int(v) if v.is_integer() else v for v in (float(f"{value:.6g}") for value in spread)]
+        spaced = (np.geomspace if match["log"] else np.linspace)(low, high, count)
+        return [int(v) if v.is_integer() else v for v in (float(f"{value:.6g}") for value in spaced)]
     # A comma before key=value continues a spelling such as tiles:tilings=8,tiles=4.
     return [parse_value(text.strip()) for text in re.split(r",(?!\s*\w+=)", given) if text.strip()]
 

@@ -21,7 +21,7 @@ from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
 from valuefn.study.fingerprint import fingerprint, is_users
 from valuefn.study.grid import apply, plain
-from valuefn.study.trials import Job
+from valuefn.study.trials import Workload
 
 _FILE_NAME = re.compile(r"[^:]*\.[a-z]\w*", re.IGNORECASE)
 
@@ -49,10 +49,10 @@ def _holds_mdp(path: Path) -> bool:
     return False
 
 
-def files_read(job: Job, grid: list[dict[str, Any]]) -> list[Path]:
+def files_read(work: Workload, grid: list[dict[str, Any]]) -> list[Path]:
     """The files that the study reads: a log, an MDP, a policy, or an environment's options."""
-    log = files_of(job.problem) if job.fits and not is_minari(job.problem) else []
-    given = _leaves([None if job.fits else job.problem, job.settings, grid])
+    log = files_of(work.problem) if work.fits and not is_minari(work.problem) else []
+    given = _leaves([None if work.fits else work.problem, work.settings, grid])
     paths = dict.fromkeys(Path(each) for each in given if is_path(each))
     found = []
     for path in paths:
@@ -61,12 +61,12 @@ def files_read(job: Job, grid: list[dict[str, Any]]) -> list[Path]:
     return [file for file in log if file.is_file()] + found
 
 
-def content_fingerprint(job: Job, grid: list[dict[str, Any]]) -> str:
+def content_fingerprint(work: Workload, grid: list[dict[str, Any]]) -> str:
     """A hash of what the stored settings only name: files, Python objects, and the user's own modules."""
-    given = list(_leaves([job.settings, grid]))
+    given = list(_leaves([work.settings, grid]))
     objects = [each for each in given if not isinstance(each, str) and OWN in str(plain(each))]
-    content = _table(job.problem) if job.fits else _code(job, grid)
-    return fingerprint([content, *objects], files_read(job, grid))
+    content = _table(work.problem) if work.fits else _code(work, grid)
+    return fingerprint([content, *objects], files_read(work, grid))
 
 
 def _table(log: Any) -> Any:
@@ -76,18 +76,16 @@ def _table(log: Any) -> Any:
     return None if files_of(log) else log.collect() if hasattr(log, "collect") else log
 
 
-def _code(job: Job, grid: list[dict[str, Any]]) -> list[Any]:
+def _code(work: Workload, grid: list[dict[str, Any]]) -> list[Any]:
     """The environment, and the policies that are named as `module:function`."""
-    runs = [apply(job.settings, parameters) for parameters in grid]
+    runs = [apply(work.settings, parameters) for parameters in grid]
     named = {str(run[role]) for run in runs for role in ("policy", "behaviour") if is_path(run.get(role))}
     policies = [open_policy(Path(name)) for name in code_named(policies=sorted(named))]
-    if not is_path(job.problem):
-        return [job.problem, *policies]
-    source = Source(job.problem, runs[0].get("env_args"))
-    env = source.open()
-    source.release(env)
-    spec = env.unwrapped.spec
-    own = [type(layer) for layer in layers(env) if is_users(type(layer))]
+    if not is_path(work.problem):
+        return [work.problem, *policies]
+    source = Source(work.problem, runs[0].get("env_args"))
+    with source.opened() as env:
+        spec, own = env.unwrapped.spec, [type(layer) for layer in layers(env) if is_users(type(layer))]
     made = [own, source.limit, spec.entry_point, spec.kwargs] if spec else []
     return [*made, *policies]
 

@@ -17,10 +17,7 @@ _CURVE_POINTS = 100
 
 @dataclass(frozen=True)
 class Setting:
-    """One setting's runs.
-
-    `mean` and its 95% `interval` are over those that finished, and None if none did.
-    """
+    """One setting's runs. `mean` and its 95% `interval` are of those that finished, if any did."""
 
     parameters: dict[str, Any]
     mean: float | None
@@ -36,10 +33,8 @@ class Setting:
     @classmethod
     def of(cls, parameters: dict[str, Any], trials: list[Trial]) -> "Setting":
         finished = [trial for trial in trials if trial["status"] == "finished"]
-        statuses, values = (
-            Counter(trial["status"] for trial in trials),
-            np.array([t["value"] for t in finished]),
-        )
+        statuses = Counter(trial["status"] for trial in trials)
+        values = np.array([trial["value"] for trial in finished])
         messages = Counter(trial["message"] for trial in trials if "message" in trial).most_common(1)
         low, high = resampled(values)
         return cls(
@@ -70,7 +65,7 @@ class Setting:
 
 
 def _mean_curve(trials: list[Trial]) -> dict[str, list[float]]:
-    """Each run's curve is averaged over the same, evenly spaced stretches."""
+    """The mean learning curve and its interval, after averaging each run's over the same even bins."""
     end = trials[0]["x"][-1]
     edges = np.unique(np.linspace(0, end, _CURVE_POINTS + 1).round())
     areas = (np.cumsum([0, *np.diff(trial["x"], prepend=0) * trial["y"]]) for trial in trials)
@@ -82,7 +77,7 @@ def _mean_curve(trials: list[Trial]) -> dict[str, list[float]]:
 
 @dataclass(frozen=True)
 class Study:
-    """`best` is the best setting of which every run finished, measured again on fresh seeds."""
+    """A study's results. `best` is the best setting whose runs all finished, measured on fresh seeds."""
 
     measure: str
     higher_is_better: bool

@@ -21,7 +21,7 @@ from valuefn.study.grid import combinations, plain, values_of
 from valuefn.study.journal import Journal, Key
 from valuefn.study.problem import content_fingerprint, files_read, is_log
 from valuefn.study.results import Setting, Study
-from valuefn.study.trials import Job, Measure, rehearse, run_batch
+from valuefn.study.trials import Measure, Workload, dry_run, failed, run_batch
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, out of how many."""
@@ -57,18 +57,18 @@ def sweep(
     measure, workers = convert("measure", measure, Measure), convert("workers", workers, Count | None)
     lists = _lists(vary)
     grid = combinations(lists, runs)
-    job = Job(problem, settings, measure, is_log(problem, {*settings, *lists}))
+    work = Workload(problem, settings, measure, is_log(problem, {*settings, *lists}))
     if isinstance(problem, str | Path) and Path(problem).exists() and problem not in gym.registry:
         problem = Path(problem).resolve()
     stored = {"problem": problem, "vary": lists, "runs": runs, "measure": measure, "seed": seed}
     with writing(out) as writer:
-        rehearse(job, grid)
+        dry_run(work, grid)
         if writer:
-            _open(writer, job, grid, files.to_strict_json(plain(stored | {"settings": settings})), overwrite)
+            _open(writer, work, grid, stored | {"settings": settings}, overwrite)
         journal = Journal(writer)
         with open_pool(workers, ray) as pool:
-            work = _Work(job.packed(grid) if ray else job, grid, runs, seed, pool, journal, progress)
-            found, best, column = work.compare()
+            sent = work.packed(grid) if ray else work
+            found, best, column = _Scheduler(sent, grid, runs, seed, pool, journal, progress).compare()
         name = _MEASURES.get((column, measure == "curve"), column.replace("_", " "))
         unit = "episode" if "episodes" in {*settings, *grid[0]} else "step"
         seconds, path = time.perf_counter() - began, writer.path if writer else None
@@ -112,10 +112,11 @@ def _code_named(stored: dict[str, Any]) -> list[str]:
 
 
 def _open(
-    writer: Writer, job: Job, grid: list[dict[str, Any]], stored: dict[str, Any], overwrite: bool
+    writer: Writer, work: Workload, grid: list[dict[str, Any]], stored: dict[str, Any], overwrite: bool
 ) -> None:
     """Go on with this very study if the folder holds it, and otherwise start it."""
-    fingerprint, inputs = content_fingerprint(job, grid), files_read(job, grid)
+    stored = files.to_strict_json(plain(stored))
+    fingerprint, inputs = content_fingerprint(work, grid), files_read(work, grid)
     if not overwrite and inventory.records(writer.path):
         held = [Folder.latest(writer.path), Folder.open(writer.path)]
         alike = [folder for folder in held if folder.settings == stored]
@@ -143,8 +144,8 @@ def _higher_is_better(column: str) -> bool:
 
 
 @dataclass(frozen=True)
-class _Work:
-    job: Job
+class _Scheduler:
+    work: Workload
     grid: list[dict[str, Any]]
     runs: int
     seed: int
@@ -165,7 +166,7 @@ class _Work:
         return found, self.measure([-max(ranked)[1]], "fresh")[0] if ranked else None, column or "result"
 
     def measure(self, positions: Any, stream: str) -> list[Setting]:
-        """Every setting meets the same seeds, which sharpens the comparisons between them."""
+        """The results of these settings. All get the same seeds, which sharpens comparisons."""
         keys = [[(position, stream, run) for run in range(self.runs)] for position in positions]
         missing = [[key for key in each if key not in self.journal.trials] for each in keys]
         size = min(sum(map(len, missing)) // (8 * self.pool.cores) + 1, _LARGEST_BATCH)
@@ -178,19 +179,17 @@ class _Work:
         ]
 
     def _run(self, batches: list[list[Key]]) -> list[list[Key]]:
-        """Gives the runs to try again one by one, because one of their batch brought its process down."""
+        """Run the batches. Returns the runs to retry one by one, because their batch's process died."""
         tasks = [(self.grid[keys[0][0]], [derive(self.seed, *key[1:]) for key in keys]) for keys in batches]
         again: list[list[Key]] = []
-        for position, trials in self.pool.map(run_batch, self.job, tasks):
+        for position, trials in self.pool.map(run_batch, self.work, tasks):
             keys = batches[position]
             if not isinstance(trials, Lost):
                 self.journal.add(dict(zip(keys, trials, strict=True)))
             elif len(keys) > 1:
                 again += [[key] for key in keys]
             else:
-                self.journal.add(
-                    {keys[0]: {"status": "failed", "message": f"The run ended: {trials.reason}."}}
-                )
+                self.journal.add({keys[0]: failed(f"The run ended: {trials.reason}.")})
             if self.progress:
                 self.progress(len(self.journal.trials), (len(self.grid) + 1) * self.runs)
         return again

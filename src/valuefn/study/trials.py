@@ -26,14 +26,14 @@ from valuefn.study.grid import apply
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
-"""A run's `status`, and its `message` or else its `value`, what that `measures`, and its curve `x` and `y`.
-"""
+"""A run's `status`, and its `message` or else its `value`, what that `measures`, and a curve `x`, `y`."""
+_POLICIES = ("policy", "behaviour")
 _LONGEST_WAIT = 100_000
 """A run that is counted in episodes fails if none ends in so many steps."""
 
 
 @dataclass(frozen=True)
-class Parcel:
+class ShippedFiles:
     """Files that travel with a task, since a cluster's nodes may share none."""
 
     name: str
@@ -41,7 +41,7 @@ class Parcel:
 
     @classmethod
     def of(cls, given: Any) -> Any:
-        """The parcel of a file, a folder or a glob. Anything else stays as it is."""
+        """The contents of a file, a folder or a glob. Anything else stays as it is."""
         if not isinstance(given, str | Path):
             return given
         path = Path(given)
@@ -61,78 +61,78 @@ class Parcel:
 
 
 @dataclass(frozen=True)
-class Job:
+class Workload:
     """All that the runs of a study share."""
 
     problem: Any
     settings: dict[str, Any]
     measure: Measure
     fits: bool
-    parcels: dict[str, Any] | None = None
+    shipped: dict[str, Any] | None = None
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
-        """It travels with the ids that it may use, since a worker has not run the user's script."""
+        """Its fields and the Gymnasium ids that it may use, which a worker has not registered."""
         return vars(self), {} if self.fits else registrations(self.problem)
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
         vars(self).update(state[0])
         gym.registry.update(state[1])
 
-    def packed(self, grid: list[dict[str, Any]]) -> "Job":
-        """The job with every file that it names."""
-        policies = [each.get(name) for each in (self.settings, *grid) for name in ("policy", "behaviour")]
+    def packed(self, grid: list[dict[str, Any]]) -> "Workload":
+        """The workload with every file that it names."""
+        policies = [each.get(name) for each in (self.settings, *grid) for name in _POLICIES]
         named = {str(name) for name in (self.problem, *policies) if isinstance(name, str | Path)}
-        return replace(self, parcels={name: Parcel.of(name) for name in named})
+        return replace(self, shipped={name: ShippedFiles.of(name) for name in named})
 
     @contextmanager
     def unpacked(self, parameters: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
         """The problem, and the settings of one run."""
         settings = apply(self.settings, parameters)
-        if not self.parcels:
+        if not self.shipped:
             yield self.problem, settings
             return
         with tempfile.TemporaryDirectory() as scratch:
 
             def local(role: str, given: Any) -> Any:
-                parcel = (self.parcels or {}).get(str(given)) if isinstance(given, str | Path) else None
-                return parcel.unpack(Path(scratch, role)) if isinstance(parcel, Parcel) else given
+                sent = (self.shipped or {}).get(str(given)) if isinstance(given, str | Path) else None
+                return sent.unpack(Path(scratch, role)) if isinstance(sent, ShippedFiles) else given
 
-            roles = settings.keys() & {"policy", "behaviour"}
-            yield (
-                local("problem", self.problem),
-                settings | {role: local(role, settings[role]) for role in roles},
-            )
+            policies = {role: local(role, settings[role]) for role in settings.keys() & _POLICIES}
+            yield local("problem", self.problem), settings | policies
 
 
-def run_batch(job: Job, batch: tuple[dict[str, Any], list[int]]) -> list[Trial]:
+def failed(message: str) -> Trial:
+    return {"status": "failed", "message": message}
+
+
+def run_batch(work: Workload, batch: tuple[dict[str, Any], list[int]]) -> list[Trial]:
     """One trial for each seed. A run that raises is noted as failed, and the next begins afresh."""
     share_gpu()
     (parameters, seeds), trials = batch, list[Trial]()
-    with job.unpacked(parameters) as (problem, settings):
+    run = _fits if work.fits else _trainings
+    with work.unpacked(parameters) as (problem, settings):
         while len(trials) < len(seeds):
             try:
-                for trial in (_fits if job.fits else _trainings)(
-                    problem, settings, job.measure, seeds[len(trials) :]
-                ):
+                for trial in run(problem, settings, work.measure, seeds[len(trials) :]):
                     trials.append(trial)
             except Exception as error:
                 named = str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
-                trials.append({"status": "failed", "message": named})
+                trials.append(failed(named))
     return trials
 
 
-def rehearse(job: Job, grid: list[dict[str, Any]]) -> None:
+def dry_run(work: Workload, grid: list[dict[str, Any]]) -> None:
     """Refuse bad settings before any run starts, and compile here what every worker would."""
     share_gpu()
-    if job.fits:
+    if work.fits:
         return
     methods: dict[str, type] = {}
     for parameters in grid:
-        plan, source, rest = _plan(job.problem, apply(job.settings, parameters))
+        plan, source, rest = _plan(work.problem, apply(work.settings, parameters))
         kind = str({name: value for name, value in parameters.items() if not isinstance(value, int | float)})
         if kind not in methods:
             for resolved, trainer in trainers(plan, source, rest, [0]):
-                _measured(resolved, trainer, job.measure)
+                _measured(resolved, trainer, work.measure)
                 trainer.advance(0, 0)
                 methods[kind] = type(resolved.method)
         methods[kind](**rest)
@@ -167,8 +167,7 @@ def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: 
         try:
             yield _trial(Driver(trainer, paced), column, measure, Scoring.of(source))
         except _Stuck:
-            message = f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit."
-            yield {"status": "failed", "message": message}
+            yield failed(f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit.")
 
 
 class _Stuck(Exception):
@@ -179,7 +178,7 @@ def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> T
     trainer, episodes, moved = driver.trainer, driver.plan.episodes, Tally()
 
     def check() -> None:
-        """It takes the place of checkpoints, which come at fixed steps, so timing decides nothing."""
+        """Stop a run that is stuck. It is called at fixed steps, so timing decides nothing."""
         nonlocal moved
         now = trainer.tally()
         moved = now if now.episodes > moved.episodes else moved
@@ -192,19 +191,16 @@ def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> T
     if tally.diverged:
         return {"status": "diverged", "message": tally.diverged}
     if tally.episodes < (episodes or 0):
-        return {
-            "status": "failed",
-            "message": f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.",
-        }
+        return failed(f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.")
     if measure != "curve":
         value = trainer.score(scoring) if column == "mean_return" else y[-1]
     elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
-        return {"status": "failed", "message": "No episode ended. Use --measure final, or a time limit."}
+        return failed("No episode ended. Use --measure final, or a time limit.")
     return {"status": "finished", "value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}
 
 
 def _filled(values: Floats) -> Floats:
-    """A stretch in which no episode ended takes the return of the one under way, or else of the last."""
+    """The curve with each gap filled by the next known value, or else by the last."""
     known = np.flatnonzero(~np.isnan(values))
     if not len(known):
         return values
@@ -224,4 +220,4 @@ def _fits(problem: Any, settings: dict[str, Any], measure: Measure, seeds: list[
         elif summary.get("held_out"):
             yield {"status": "finished", "value": summary["held_out"]["rmse"], "measures": "held_out_error"}
         else:
-            yield {"status": "failed", "message": "The log has too few episodes to hold any out."}
+            yield failed("The log has too few episodes to hold any out.")
