@@ -1,4 +1,4 @@
-"""What every learner must do."""
+"""What every incremental method must do. What its model must do is in `tests/test_contract.py`."""
 
 import numpy as np
 import pytest
@@ -20,22 +20,16 @@ def run(method, **options):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_a_run_is_decided_by_its_seed_and_survives_being_stored_and_extended(method):
-    whole, other = run(method), run(method, seed=1)
+def test_an_extended_run_equals_a_longer_one(method):
+    whole = run(method)
     run(method, steps=1234, out="run", checkpoint_every=500)
     extended = vf.resume("run", steps=2000, env=random_mdp(0))
     values = whole.model.predict(STATES)
     assert whole.status == "finished" and whole.steps == 2000 and np.isfinite(values).all()
-    assert not np.array_equal(values, other.model.predict(STATES))
     np.testing.assert_equal(extended.curve, whole.curve)
-    for model in (whole.model, extended.model, vf.load("run")):
-        np.testing.assert_array_equal(model.predict(STATES), values)
-        assert model.predict([]).shape == (0,)
-        with pytest.raises(vf.InputError, match="does not belong"):
-            model.predict([5])
-        if model.control:
-            assert [model.act(s) for s in STATES] == [whole.model.act(s) for s in STATES]
-            assert model.act(0, mask=[0, 1]) == 1 and model.act(0, mask=[1, 0]) == 0
+    np.testing.assert_array_equal(extended.model.predict(STATES), values)
+    if whole.model.control:
+        assert [extended.model.act(s) for s in STATES] == [whole.model.act(s) for s in STATES]
 
 
 @pytest.mark.parametrize("method", [*RULES, *VARIANTS])

@@ -1,4 +1,4 @@
-"""What every neural learner promises."""
+"""What every method for networks must do. What its model must do is in `tests/test_contract.py`."""
 
 import numpy as np
 import pytest
