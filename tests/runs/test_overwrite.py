@@ -18,7 +18,7 @@ from valuefn.store.folder import READY, RESULT, Folder, has_draft
 WALK = "valuefn/RandomWalk5-v0"
 MINE = {"notes.txt": b"notes", "values.png": b"a sketch", ".DS_Store": b"\0", "logs/result.json": b"{}"}
 CHANGES = {"os.rename", "os.remove", "os.mkdir", "os.rmdir", "os.chmod", "os.truncate"}
-listeners = []
+listeners, already_read = [], {}
 
 
 def audit(event, args):
@@ -64,7 +64,13 @@ def contents(path):
 
 
 def results(path):
-    """All that readers get from a folder, but for timings."""
+    """All that readers get from a folder, but for timings. Folders with the same bytes are read once."""
+    if (key := frozenset(contents(path).items())) not in already_read:
+        already_read[key] = read(path)
+    return already_read[key]
+
+
+def read(path):
     folder = Folder.open(path)
     found = [folder.job, folder.settings, files.read_json(folder / RESULT) | {"seconds": 0}]
     if folder.job == "sweep":

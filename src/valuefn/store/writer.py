@@ -4,6 +4,7 @@ They grow in a draft, which one rename makes the folder's results. Its files are
 short, readers still find them, and the next writer finishes it.
 """
 
+import functools
 import shutil
 import sys
 from collections.abc import Collection, Iterator
@@ -18,18 +19,8 @@ from valuefn.store.folder import DRAFT, READY, RESUMABLE, SETTINGS, Folder, has_
 from valuefn.store.lock import locked
 
 _LOCK = ".valuefn-lock"
-_LIBRARIES = (
-    "valuefn",
-    "numpy",
-    "scipy",
-    "numba",
-    "gymnasium",
-    "duckdb",
-    "jax",
-    "optax",
-    "equinox",
-    "ale_py",
-)
+_LIBRARIES = ("numpy", "scipy", "numba", "gymnasium", "duckdb", "jax", "optax", "equinox", "ale_py")
+_version = functools.cache(metadata.version)
 
 
 class Writer:
@@ -58,7 +49,7 @@ class Writer:
         with files.writing(self.path):
             _discard(self.place)
             self.place.mkdir()
-        versions = {name: metadata.version(name) for name in _LIBRARIES if name in sys.modules}
+        versions = {name: _version(name) for name in ("valuefn", *_LIBRARIES) if name in sys.modules}
         stored = {"job": self.job, "settings": settings, "versions": versions, **more}
         files.write_json(self / SETTINGS, stored | {"signature": trust.signature(settings)})
 
