@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.api.build import read_policy
-from valuefn.api.load import load
+from valuefn.api.load import model_of
 from valuefn.core.settings import Share, convert
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
@@ -14,6 +14,7 @@ from valuefn.exact.analysis import analyse
 from valuefn.exact.result import Analysis, paragraphs
 from valuefn.exact.truth import feature_matrix
 from valuefn.methods.plan import Plan
+from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly
 from valuefn.online.experience import Experience
 from valuefn.store import files
@@ -85,11 +86,11 @@ def analyze(
 
 def _counted(problem: Any) -> Any:
     """The MDP of a fit, or else the problem as it is."""
-    if isinstance(problem, str | Path) and Path(problem).is_dir():
-        problem = load(problem)
-    model = getattr(problem, "model", problem)
-    if hasattr(model, "predict"):
-        if not hasattr(model, "mdp"):
-            raise InputError("Of all models, only a fit with --method certainty-equivalence holds an MDP.")
-        return model.mdp()
-    return problem
+    if isinstance(problem, str | Path) and not Path(problem).is_dir():
+        return problem
+    from valuefn.models.log_model import LogModel  # it loads DuckDB, which other problems do not need
+
+    model = model_of(problem)
+    if isinstance(model, EnvModel):
+        raise InputError("Of all models, only a fit with --method certainty-equivalence holds an MDP.")
+    return model.mdp() if isinstance(model, LogModel) else problem

@@ -1,15 +1,16 @@
 """`evaluate`: play a model's greedy policy in the real environment."""
 
-import importlib
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from valuefn.api.build import check_fits
-from valuefn.api.load import load
+from valuefn.api.load import model_of
 from valuefn.api.trust import code_named
+from valuefn.api.video import save_video
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import of_mean
 from valuefn.core.seeds import derive
@@ -17,7 +18,7 @@ from valuefn.core.settings import Count, Natural, convert
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import LONGEST_EPISODE, Source
-from valuefn.errors import InputError
+from valuefn.errors import InputError, require
 from valuefn.features.actions import Actions
 from valuefn.methods.plan import OWN
 from valuefn.store.files import claim_file
@@ -72,13 +73,10 @@ def evaluate(
     `env` is the run's own unless given. `trust` lets someone else's folder import the module that it names.
     """
     episodes, seed = convert("episodes", episodes, Count), convert("seed", seed, Natural)
-    stored = isinstance(run, str | Path) and run != "uniform"
-    model = (
-        load(run, features=features) if stored else None if run == "uniform" else getattr(run, "model", run)
-    )
+    model = None if run == "uniform" else model_of(run, features)
     if env is not None:
         source = Source(env, env_args, seed)
-    elif stored:
+    elif isinstance(run, str | Path) and run != "uniform":
         source = stored_source(Folder.open(run), None, env_args, trust)
     elif hasattr(run, "source"):
         source = run.source.with_args(env_args) if env_args else run.source
@@ -86,7 +84,6 @@ def evaluate(
         raise InputError("Name the environment to play in, with env=.")
     check_fits(model, source)
     if video:
-        save_video = importlib.import_module("valuefn.api.video").save_video
         save_video(model, source, claim_file(video, overwrite), derive(seed, "fresh", 0))
     return play(model, source, derive(seed, "fresh"), episodes)
 
@@ -101,29 +98,22 @@ def stored_source(folder: Folder, env: Any, env_args: dict[str, Any] | None, tru
         raise InputError("This run does not name its environment. Give it with --env, or env= in Python.")
     if lost := [name for name, value in args.items() if isinstance(value, str) and value == OWN]:
         raise InputError(f"The option {lost[0]} could not be stored. Give it again, in env_args.")
-    source = Source(settings["env"] if env is None else env, None if hasattr(env, "step") else args)
+    source = Source(settings["env"] if env is None else env, None if isinstance(env, gym.Env) else args)
     if not isinstance(env, str):
         source.check_repeatable("Give the run's own instance as env=, or name it with --env for a new draw.")
     return source
 
 
 def play(model: Any, source: Source, seed: int, episodes: int, steps: float = np.inf) -> Score:
-    """So many episodes, or fewer but at least three, if they use up the steps."""
-    actor = Actor(
-        model, source.observation_space, Actions(source.action_space), getattr(model, "eval_epsilon", 0.0)
-    )
-    atari = is_atari(source.id)
-    limit = source.limit or (2**62 if atari else LONGEST_EPISODE)
-    env, returns, cut = source.open(), list[float](), 0
-    try:
+    """The returns of so many episodes, or of fewer but at least three, if they use up the steps."""
+    epsilon, atari = getattr(model, "eval_epsilon", 0.0), is_atari(source.id)
+    actor = Actor(model, source.observation_space, Actions(source.action_space), epsilon)
+    limit, returns, cut = source.limit or (2**62 if atari else LONGEST_EPISODE), list[float](), 0
+    with source.opened() as env:
         while len(returns) < episodes and (steps > 0 or len(returns) < 3):
             rewards = [step.reward for step in episode(env, actor, derive(seed, len(returns)), limit)]
             returns.append(sum(rewards))
             steps, cut = steps - len(rewards), cut + (not source.limit and len(rewards) == limit)
-    finally:
-        source.release(env)
-        actor.reset()
-    sticky = (
-        importlib.import_module("valuefn.envs.atari").is_sticky(source.id, source.args) if atari else None
-    )
+    actor.reset()
+    sticky = require("valuefn.envs.atari", "atari").is_sticky(source.id, source.args) if atari else None
     return Score(np.array(returns), cut, sticky)

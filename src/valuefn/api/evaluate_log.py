@@ -8,7 +8,7 @@ import numpy as np
 
 from valuefn.api.fit import pop_settings
 from valuefn.api.fit_text import errors
-from valuefn.api.predict import model_of
+from valuefn.api.load import model_of
 from valuefn.core.validation import along, compare, completed_returns
 from valuefn.errors import InputError
 from valuefn.fitting.engine import Engine

@@ -36,3 +36,8 @@ def load(run: str | Path, *, features: Any = None) -> "EnvModel | LogModel":
     if kind == "neural":
         return require("valuefn.neural.model", "neural").open_model(bundle, features)
     raise unknown("kind of model", kind, ("env", "log"))
+
+
+def model_of(run: Any, features: Any = None) -> Any:
+    """The model of a run folder or of what `fit` or `train` returned, or the model itself."""
+    return load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)

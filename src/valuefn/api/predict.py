@@ -4,7 +4,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from valuefn.api.load import load
+from valuefn.api.load import model_of
 from valuefn.logs.queries import queries_in
 from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
@@ -12,11 +12,6 @@ from valuefn.logs.sources import open_source
 from valuefn.logs.write import check_format, write_rows
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
-
-
-def model_of(run: Any, features: Any = None) -> Any:
-    """The model of a run folder or of what `fit` or `train` returned, or the model itself."""
-    return load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)
 
 
 def predict(

@@ -134,18 +134,12 @@ def scalars(**kinds: type) -> Array:
     return np.zeros(1, np.dtype(list(kinds.items()), align=True))
 
 
-def arrays_of(value: Any, path: str = "", *, writeable: bool = True) -> Arrays:
-    """The state of a part and the parts inside it, by path. Writing to these arrays changes the part.
-
-    With `writeable=False`, its constants instead.
-    """
-    if isinstance(value, np.ndarray):
-        if value.flags.writeable != writeable:
-            return {}
+def arrays_of(value: Any, path: str = "") -> Arrays:
+    """The state of a part and the parts inside it, by path. Writing to these arrays changes the part."""
+    if isinstance(value, np.ndarray) and value.flags.writeable:
         names = value.dtype.names
         return {f"{path}/{name}": value[name] for name in names} if names else {path: value}
     found: Arrays = {}
     for name in getattr(value, "_fields", ()):
-        stored = "chance" if name == "rng" else name  # as format 1 has it
-        found |= arrays_of(getattr(value, name), f"{path}/{stored}", writeable=writeable)
+        found |= arrays_of(getattr(value, name), f"{path}/{name}")
     return found
