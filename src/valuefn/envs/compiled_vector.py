@@ -60,8 +60,8 @@ def _advance(
             action = actions[k]
             if policy is not None:
                 action = policy.choose(twin.seen, twin.seen.ratio, 0, rng)
-                verdict = policy.judge(twin.seen, twin.seen.ratio, 0, action)
-                results[3, k], results[4, k] = verdict.ratio, verdict.interest
+                backup = policy.backup(twin.seen, twin.seen.ratio, 0, action)
+                results[3, k], results[4, k] = backup.ratio, backup.interest
             reward, terminated, truncated = twin.step(action)
             copies.lengths[k] += 1
             ended = terminated or truncated or copies.lengths[k] >= limit
