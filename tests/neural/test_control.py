@@ -9,8 +9,8 @@ from neural.problems import FOR_EVER, Cue, Cut, Masked, Spot, trainer
 import valuefn as vf
 from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.source import Source
+from valuefn.models.env_model import EnvModel
 from valuefn.neural.inputs import NetworkInputs
-from valuefn.neural.model import open_model
 from valuefn.neural.network import QNetwork
 
 QUICK = {"envs": 8, "every": 64, "batch": 32, "epochs": 2}
@@ -54,7 +54,7 @@ def test_action_in_generalises_over_more_actions_than_it_tries():
     settings = {"epsilon": 1, "persist": 1, "alpha": 3e-3}
     learner = trainer(Aim, settings, "mlp:hidden=32/32", form="action-in", candidates=1001)
     learner.advance(900, FOR_EVER)
-    model = open_model(learner.model(None).bundle())
+    model = EnvModel.open(learner.model(None).bundle())
     for goal in (-0.6, 0, 0.6):
         assert model.act([goal]) == pytest.approx([goal], abs=0.2)
 

@@ -1,13 +1,16 @@
 """DQN reaches known answers."""
 
 import equinox as eqx
+import gymnasium as gym
 import numpy as np
 import pytest
 from neural.problems import FOR_EVER, Casino, Cue, Cut, Masked, Signs, Spot, trained, trainer
+from toys import Beacon
 
 from valuefn.errors import InputError
+from valuefn.features.spaces import flatten
+from valuefn.models.env_model import EnvModel
 from valuefn.neural.methods import CNN, MLP, OwnNetwork
-from valuefn.neural.model import open_model
 
 SETTLING = {"alpha": "1e-2..1e-4@6000@geometric"}
 
@@ -89,7 +92,7 @@ def test_an_image_and_a_vector_together(shape, network):
     learner = trainer(lambda: Spot(shape), {"alpha": 2e-3}, network)
     learner.advance(1200, FOR_EVER)
     assert learner.score() == 1
-    model, env = open_model(learner.model(None).bundle()), Spot(shape)
+    model, env = EnvModel.open(learner.model(None).bundle()), Spot(shape)
     for seed in range(8):
         assert model.act(env.reset(seed=seed)[0]) == env.answer
     with pytest.raises(InputError, match="uint8"):
@@ -97,11 +100,26 @@ def test_an_image_and_a_vector_together(shape, network):
 
 
 def test_memory_carries_a_cue_until_it_is_needed():
-    model = open_model(trained(Cue, 2000, SETTLING, memory="stack=2,actions=1").bundle())
+    model = EnvModel.open(trained(Cue, 2000, SETTLING, memory="stack=2,actions=1").bundle())
     for cue in (0, 1, 0):
         model.reset()
         model.act(cue)
         assert model.act(2) == cue
+
+
+@pytest.mark.parametrize(
+    ("env", "memory"),
+    [(Beacon, "stack=3"), (lambda: gym.make("FrozenLake-v1"), "stack=2,actions=1,rewards=1,averages=0.5")],
+)
+def test_a_model_remembers_what_the_network_was_trained_on(env, memory):
+    learner, space = trainer(env, memory=memory), env().observation_space
+    space.seed(0)
+    observations, recall = [space.sample() for _ in range(4)], learner.model(None).last.recall.fresh()
+    states = list(map(recall.see, observations, [None, 1, 0, 1], [0, 0.5, 2, 1]))
+    inputs = learner.network.inputs
+    outputs = learner.network(learner.weights(), inputs.state(inputs.split(flatten(recall.space, states))))
+    values = learner.model(None).action_values(observations, actions=[1, 0, 1], rewards=[0.5, 2, 1])
+    np.testing.assert_allclose(values, outputs * learner.hp.reward_unit, atol=1e-5)
 
 
 def test_your_own_network():
@@ -109,9 +127,9 @@ def test_your_own_network():
         return eqx.nn.MLP(shape[0], outputs, 16, 1, key=key)
 
     model = trained(Cut, 6000, SETTLING, features=OwnNetwork(build), gamma=0.9)
-    np.testing.assert_allclose(open_model(model.bundle(), build).predict([0, 1]), [9, 10], atol=0.05)
+    np.testing.assert_allclose(EnvModel.open(model.bundle(), build).predict([0, 1]), [9, 10], atol=0.05)
     with pytest.raises(InputError, match="Pass it again"):
-        open_model(model.bundle())
+        EnvModel.open(model.bundle())
     with pytest.raises(InputError, match="should give 2 numbers"):
         trainer(Cut, features=OwnNetwork(lambda key, shape, _: build(key, shape, 7)))
 

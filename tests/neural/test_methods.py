@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from neural.problems import FOR_EVER, Cut, assert_same, through_a_file, trainer
 
-from valuefn.neural.model import open_model
+from valuefn.models.env_model import EnvModel
 
 MLP, GRU = "mlp:hidden=16", "gru:hidden=16,width=8,span=4"
 LEARNERS = [
@@ -27,7 +27,7 @@ def test_a_time_limit_bootstraps_from_the_last_observation(method, features):
     model = learner.model(None)
     values = model.predict([0, 1, 1])
     np.testing.assert_allclose(values, [4, 5, 5], atol=0.05)
-    np.testing.assert_array_equal(open_model(model.bundle()).predict([0, 1, 1]), values)
+    np.testing.assert_array_equal(EnvModel.open(model.bundle()).predict([0, 1, 1]), values)
 
 
 @each_learner

@@ -4,7 +4,7 @@ import warnings
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from valuefn.errors import InputError, require, unknown
+from valuefn.errors import InputError, unknown
 from valuefn.store import files
 from valuefn.store.folder import MODEL, Folder, read
 
@@ -33,8 +33,6 @@ def load(run: str | Path, *, features: Any = None) -> "EnvModel | LogModel":
         from valuefn.models.env_model import EnvModel
 
         return EnvModel.open(bundle, features)
-    if kind == "neural":
-        return require("valuefn.neural.model", "neural").open_model(bundle, features)
     raise unknown("kind of model", kind, ("env", "log"))
 
 

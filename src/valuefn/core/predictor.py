@@ -16,6 +16,7 @@ W = TypeVar("W")
 _KINDS = {
     "ensemble": "valuefn.core.predictor:Ensemble",
     "env-linear": "valuefn.online.predictor:LinearPredictor",
+    "env-network": "valuefn.neural.model:TrainedNetwork",
     "linear": "valuefn.batch.predictors:Linear",
     "support": "valuefn.batch.predictors:Support",
     "table": "valuefn.batch.predictors:Table",

@@ -1,6 +1,5 @@
 """An agent's memory, presented as the observation of an ordinary environment."""
 
-from collections.abc import Sequence
 from typing import Any
 
 import gymnasium as gym
@@ -17,6 +16,7 @@ class Recall:
     """Turns a stream of observations from the space `observed` into agent states, which belong to `space`.
 
     An image becomes a stack of images, oldest first. Anything else becomes its numbers and its categories.
+    `order` says where each of those numbers is in the flat state that `Memory` builds.
     """
 
     def __init__(self, memory: Memory, observed: gym.Space[Any], action_count: int) -> None:
@@ -27,10 +27,12 @@ class Recall:
             if not spaces.is_image(observed) or memory != Memory(stack=memory.stack):
                 raise InputError("With images, memory can only be stack=N, of a single image.")
             self.space: gym.Space[Any] = gym.vector.utils.batch_space(observed, memory.stack)
+            self.order = np.arange(spaces.size_of(self.space)).reshape(memory.stack, -1)[::-1].ravel()
             return
         self._flatten, seen = spaces.flattener(observed), spaces.axes_of(observed)
         self._recent, axes = memory.build(seen, action_count), memory.axes(seen, action_count)
         self._labels = np.array([axis.category for axis in axes])
+        self.order = np.argsort(self._labels, kind="stable")
         low, high = np.array([(axis.low, axis.high) for axis in axes]).T
         numbers = gym.spaces.Box(low[~self._labels], high[~self._labels], dtype=np.float64)
         low, high = low[self._labels].astype(int), high[self._labels].astype(int)
@@ -48,15 +50,6 @@ class Recall:
         else:
             self._recent.remember(vector, action, reward)
         return self._recent.state[~self._labels], self._recent.state[self._labels].astype(int)
-
-    def episode(self, observations: Any, actions: Sequence[int], rewards: Sequence[float]) -> list[Any]:
-        """The states along one episode. Entry `t` of the actions and rewards followed observation `t`."""
-        steps = len(observations) - 1
-        taken = actions if self.memory.actions else [0] * steps
-        earned = rewards if self.memory.rewards else [0.0] * steps
-        if min(len(taken), len(earned)) < steps:
-            raise InputError("This model remembers actions or rewards. Give them as actions= and rewards=.")
-        return list(map(self.fresh().see, observations, [None, *taken], [0.0, *earned]))
 
     def fresh(self) -> "Recall":
         return Recall(self.memory, self.observed, self._action_count)

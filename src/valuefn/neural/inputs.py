@@ -65,7 +65,6 @@ class NetworkInputs:
         self.axes = [axis for i in self._plain for axis in spaces.axes_of(self._leaves[i])]
         self._labels = np.array([axis.category for axis in self.axes], dtype=bool)
         self.labelled, self._levels = self._labels.any(), np.array([axis.levels for axis in self.axes])
-        self._flatten = spaces.flattener(space)
         self.scales: Arrays = {
             f"{VECTOR}/centre": np.array([axis.low if axis.category else 0.0 for axis in self.axes]),
             f"{VECTOR}/unit": np.ones(len(self.axes)),
@@ -116,11 +115,8 @@ class NetworkInputs:
             raise InputError("An observation holds a number that is not finite. Check the environment.")
         return state
 
-    def split(self, observations: Any) -> list[Array]:
-        """Users' observations, checked, leaf by leaf."""
-        return self.split_flat(self._flatten(observations))
-
-    def split_flat(self, rows: Floats) -> list[Array]:
+    def split(self, rows: Floats) -> list[Array]:
+        """Flat observations, leaf by leaf."""
         columns = np.split(rows, np.cumsum([spaces.size_of(leaf) for leaf in self._leaves])[:-1], axis=1)
         leaves = [
             c.reshape(len(c), *(leaf.shape or ())) for c, leaf in zip(columns, self._leaves, strict=True)

@@ -26,7 +26,7 @@ from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import Params
 from valuefn.neural.methods import DQN, Network
-from valuefn.neural.model import Blueprint, make_model
+from valuefn.neural.model import TrainedNetwork
 from valuefn.neural.network import QNetwork
 from valuefn.neural.replay import bytes_a_transition
 from valuefn.neural.rollouts import RolloutLearner
@@ -79,10 +79,8 @@ def prepare(plan: Plan, source: Source) -> tuple[Plan, Trainer]:
         masks = seen_masks(tuple(inputs.axes) if hp.control and not inputs.images else (), network.actions)
         mdp = None if factory.recall or network.width else factory.experience.mdp
         true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
-        about = Blueprint(
-            network, actions, factory.recall, hp.reward_unit, hp.eval_epsilon, hp.control, masks, true_values
-        )
-        model = partial(make_model, about)
+        function = TrainedNetwork(network, network.initial, hp.reward_unit, actions, factory.recall)
+        model = partial(function.model, hp, masks.allowed, true_values)
         trainer = NeuralTrainer(hp, gamma, seed, network, learner, envs, masks, model, evaluator, error)
         opened.pop_all()
     return plan.replace(method=method), trainer

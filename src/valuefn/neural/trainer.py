@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import numpy as np
@@ -14,7 +14,8 @@ from valuefn.envs.scoring import Scoring
 from valuefn.envs.vector import Observations, VectorEnv, play
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks
-from valuefn.methods.training import Model, Tally
+from valuefn.methods.training import Tally
+from valuefn.models.env_model import EnvModel
 from valuefn.neural.batches import Batch
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.hyperparameters import Hyperparameters
@@ -72,7 +73,7 @@ class NeuralTrainer:
     learner: NeuralLearner
     envs: VectorEnv
     masks: SeenMasks
-    make_model: Callable[[Arrays, Arrays | None], Model]
+    make_model: Callable[[Arrays, Arrays | None], EnvModel]
     evaluator: Evaluator | None
     true_error: Callable[[Params], float] | None
 
@@ -106,7 +107,7 @@ class NeuralTrainer:
         known = {"true_error": self.true_error(self.learner.optimiser.weights)} if self.true_error else {}
         return {"loss": loss, "largest_value": largest * self.hp.reward_unit} | known
 
-    def model(self, best: Arrays | None) -> Model:
+    def model(self, best: Arrays | None) -> EnvModel:
         return self.make_model(self.weights(), best)
 
     def score(self, scoring: Scoring | None = None) -> float:
@@ -130,7 +131,7 @@ class NeuralTrainer:
         return score
 
     def checkpoint(self) -> Bundle:
-        data = {"tally": asdict(self._tally), "largest_reward": self._largest_reward}
+        data = {"tally": self._tally.to_json(), "largest_reward": self._largest_reward}
         data |= {"score_gamma": self.evaluator.scoring.gamma} if self.evaluator else {}
         arrays = {"returns": self._returns, "lengths": self._lengths, "allowed": self.masks.allowed}
         return Bundle(data, to_host(arrays)).joined(
@@ -149,7 +150,7 @@ class NeuralTrainer:
         self.masks.allowed[:] = arrays.get("allowed", False)
         self.learner.restore(checkpoint.part("learner"))
         self._bound, self._memory = None, checkpoint.part("memory").arrays
-        self._tally, self._largest_reward = Tally(**data["tally"]), data["largest_reward"]
+        self._tally, self._largest_reward = Tally.from_json(data["tally"]), data["largest_reward"]
         self._returns, self._lengths = arrays["returns"].copy(), arrays["lengths"].copy()
         if self.evaluator:  # new scores must compare with the best so far
             self.evaluator.scoring = replace(self.evaluator.scoring, gamma=data["score_gamma"])

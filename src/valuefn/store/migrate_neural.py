@@ -3,7 +3,7 @@
 import re
 from typing import Any
 
-from valuefn.core.arrays import Arrays
+from valuefn.core.arrays import Arrays, Bools
 from valuefn.core.bundle import Bundle
 
 _RENAMED = {
@@ -28,9 +28,30 @@ _RENAMED = {
 def migrate_neural(old: Bundle) -> Bundle:
     """From a model of the kind `neural`, or a checkpoint whose trainer has a network."""
     if "trainer" not in old.data:
-        return Bundle(old.data, _with_allowed(old.arrays))
+        return _model(old)
     others = {name: array for name, array in old.arrays.items() if not name.startswith("trainer/")}
     return Bundle(old.data, others).joined(trainer=_trainer(old.part("trainer")))
+
+
+def _model(old: Bundle) -> Bundle:
+    data, arrays = dict(old.data), _with_allowed(old.arrays)
+    about = {key: data[key] for key in ("observation_space", "action_space", "candidates", "memory")}
+    about |= {key: data.pop(key) for key in ("network", "action_in", "dueling", "unit")}
+    about |= {"kind": "env-network", "state_values": not data["control"]}
+    own = {name: arrays[name] for name in ("allowed", "true_values") if len(arrays.get(name, ()))}
+    if data["memory"] and "allowed" in own:
+        own["allowed"] = _by_observation(own["allowed"], data["observation_space"])
+    new = Bundle(data | {"kind": "env", "memory": data["memory"] or {}}, own)
+    last = Bundle(about).joined(weights=old.part("last"), scales=old.part("scales"))
+    return new.joined(last=last, best=Bundle().joined(weights=old.part("best")))
+
+
+def _by_observation(allowed: Bools, space: dict[str, Any]) -> Bools:
+    """One row an observation, from one for each agent state."""
+    from valuefn.features import inputs, spaces  # these load slowly, and a store does not need them
+
+    states = inputs.count_states(spaces.axes_of(spaces.from_json(space)))
+    return allowed.reshape(states, -1, allowed.shape[1]).max(axis=1)
 
 
 def _trainer(old: Bundle) -> Bundle:
