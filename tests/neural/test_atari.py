@@ -56,13 +56,13 @@ def test_the_nature_preset_clips_and_ends_lives_for_learning_but_scores_whole_ga
     assert sum(w.size for w in learner.weights().values()) == 1_684_128 + 513 * 6
     assert learner.model(None).eval_epsilon == 0.05
     learner.advance(5000, 1)
-    ring, tally = under("learner/replay/ring", learner.checkpoint().arrays), learner.tally()
-    assert ring["ended"].sum() == tally.episodes == 1
+    ring, totals = under("learner/replay/ring", learner.checkpoint().arrays), learner.totals()
+    assert ring["ended"].sum() == totals.episodes == 1
     assert (ring["discount"] == 0).sum() == 3
     assert ring["reward"].max() == 1
-    assert tally.total_return >= 5 * ring["reward"].sum()
+    assert totals.total_return >= 5 * ring["reward"].sum()
     frames = under("learner/replay/image0/packed", learner.checkpoint().arrays)
-    assert sum(block.nbytes for block in frames.values()) / tally.steps < 1900
+    assert sum(block.nbytes for block in frames.values()) / totals.steps < 1900
 
 
 class Still:

@@ -54,5 +54,5 @@ def test_pausing_scoring_and_resuming_change_nothing(method, features, tmp_path)
 def test_values_that_blow_up_are_reported(method, features):
     learner = trainer(Cut, QUICK | {"alpha": 1e6}, features, method, gamma=0.8)
     learner.advance(10_000, FOR_EVER)
-    assert "--alpha" in learner.tally().diverged
-    assert learner.tally().steps < 1000
+    assert "--alpha" in learner.totals().diverged
+    assert learner.totals().steps < 1000

@@ -147,8 +147,8 @@ def test_a_folder_holds_the_old_results_or_the_new(old_job, job, mishap):
 
 
 def test_ctrl_c_while_overwriting_keeps_the_old_model_and_the_new_work():
-    def press(plan, tally, history):
-        if tally.steps > 100:
+    def press(plan, totals, history):
+        if totals.steps > 100:
             raise KeyboardInterrupt
 
     train(1, "run")

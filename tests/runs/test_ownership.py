@@ -114,8 +114,8 @@ def test_replacing_keeps_permissions():
 def test_while_a_run_is_written_others_may_only_read():
     refusals = []
 
-    def meanwhile(plan, tally, history):
-        if tally.steps == 80:
+    def meanwhile(plan, totals, history):
+        if totals.steps == 80:
             vf.write_report("run")
             for job in JOBS.values():
                 with pytest.raises(vf.InputError, match="Another job is writing run"):

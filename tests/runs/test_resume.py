@@ -78,8 +78,8 @@ def test_ctrl_c_leaves_a_run_that_can_be_resumed():
 
 
 def test_ctrl_c_in_python_is_raised_with_the_run():
-    def press(plan, tally, history):
-        if tally.steps > 500:
+    def press(plan, totals, history):
+        if totals.steps > 500:
             signal.raise_signal(signal.SIGINT)
 
     with pytest.raises(KeyboardInterrupt) as caught:

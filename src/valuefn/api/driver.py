@@ -12,7 +12,7 @@ from typing import Any
 from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.methods.plan import Plan
-from valuefn.methods.training import Tally, Trainer
+from valuefn.methods.training import Totals, Trainer
 
 Row = dict[str, float]
 Shield = Callable[[], AbstractContextManager[None]]
@@ -26,7 +26,7 @@ class History:
     """A run's curve and its best weights. They never depend on where it paused or was to end."""
 
     rows: tuple[Row, ...] = ()
-    noted: Tally = field(default_factory=Tally)
+    noted: Totals = field(default_factory=Totals)
     """The totals at the last row."""
     best: Arrays | None = None
     best_score: float = -math.inf
@@ -59,35 +59,35 @@ class Driver:
     ) -> None:
         """Learn to the end of the plan. Each stretch of learning happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
-        tally = trainer.tally()
-        trainer.advance(tally.steps, tally.episodes)  # compiles, while Ctrl-C still acts at once
-        chunk, saved_step, save_time = 16, tally.steps, time.monotonic() + _CHECKPOINT_SECONDS
+        totals = trainer.totals()
+        trainer.advance(totals.steps, totals.episodes)  # compiles, while Ctrl-C still acts at once
+        chunk, saved_step, save_time = 16, totals.steps, time.monotonic() + _CHECKPOINT_SECONDS
         while True:
             row_due = self._next_row()
-            if tally.steps >= row_due[0] or tally.episodes >= row_due[1]:
-                self.history = self.noted(evaluate=self.control and tally.steps >= self._next_evaluation())
+            if totals.steps >= row_due[0] or totals.episodes >= row_due[1]:
+                self.history = self.noted(evaluate=self.control and totals.steps >= self._next_evaluation())
                 row_due = self._next_row()
             watch()
             if (
-                tally.diverged
-                or tally.steps >= (plan.steps or _NEVER)
-                or tally.episodes >= (plan.episodes or _NEVER)
+                totals.diverged
+                or totals.steps >= (plan.steps or _NEVER)
+                or totals.episodes >= (plan.episodes or _NEVER)
             ):
                 return
             due = _next_multiple(saved_step, plan.checkpoint_every)
-            if tally.steps >= due or (not plan.checkpoint_every and time.monotonic() > save_time):
+            if totals.steps >= due or (not plan.checkpoint_every and time.monotonic() > save_time):
                 began = time.monotonic()
                 save()
-                saved_step, due = tally.steps, _next_multiple(tally.steps, plan.checkpoint_every)
+                saved_step, due = totals.steps, _next_multiple(totals.steps, plan.checkpoint_every)
                 save_time = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
-            steps = min(row_due[0], due, plan.steps or _NEVER, tally.steps + chunk)
+            steps = min(row_due[0], due, plan.steps or _NEVER, totals.steps + chunk)
             with shield():
                 began = time.perf_counter()
                 trainer.advance(steps, min(row_due[1], plan.episodes or _NEVER))
                 took = time.perf_counter() - began
                 self.seconds += took
-            before, tally = tally, trainer.tally()
-            chunk = int(min(4 * chunk, (tally.steps - before.steps) * _CHUNK_SECONDS / (took + 1e-9))) + 1
+            before, totals = totals, trainer.totals()
+            chunk = int(min(4 * chunk, (totals.steps - before.steps) * _CHUNK_SECONDS / (took + 1e-9))) + 1
 
     def _next_evaluation(self) -> int:
         return _next_multiple(self.history.noted.steps, self.plan.eval_every)
@@ -101,24 +101,24 @@ class Driver:
 
     def noted(self, evaluate: bool) -> History:
         """The history with a row for the present moment."""
-        history, tally = self.history, self.trainer.tally()
+        history, totals = self.history, self.trainer.totals()
         before, rows = history.noted, history.rows
-        if tally.steps > before.steps:
-            ended = tally.episodes - before.episodes or math.nan
-            row = {"step": tally.steps, "episodes": tally.episodes}
+        if totals.steps > before.steps:
+            ended = totals.episodes - before.episodes or math.nan
+            row = {"step": totals.steps, "episodes": totals.episodes}
             means = {
-                "mean_return": (tally.total_return - before.total_return) / ended,
-                "mean_length": (tally.total_length - before.total_length) / ended,
+                "mean_return": (totals.total_return - before.total_return) / ended,
+                "mean_length": (totals.total_length - before.total_length) / ended,
             }
             rows += (row | means | self.trainer.measures(),)
-        if evaluate and rows and not tally.diverged and "evaluation" not in rows[-1]:
+        if evaluate and rows and not totals.diverged and "evaluation" not in rows[-1]:
             score = self.trainer.score()
             rows = (*rows[:-1], rows[-1] | {"evaluation": score})
             if score >= history.best_score:
                 history = replace(
-                    history, best=self.trainer.weights(), best_score=score, best_step=tally.steps
+                    history, best=self.trainer.weights(), best_score=score, best_step=totals.steps
                 )
-        return replace(history, rows=rows, noted=tally)
+        return replace(history, rows=rows, noted=totals)
 
     def checkpoint(self) -> Bundle:
         history = self.history
@@ -130,7 +130,7 @@ class Driver:
     def restore(self, checkpoint: Bundle) -> None:
         self.trainer.restore(checkpoint.part("trainer"))
         stored, best = checkpoint.data["history"], under("best", checkpoint.arrays) or None
-        noted = Tally.from_json(stored["noted"])
+        noted = Totals.from_json(stored["noted"])
         self.history = History(tuple(stored["rows"]), noted, best, stored["best_score"], stored["best_step"])
         self.seconds = checkpoint.data["seconds"]
 

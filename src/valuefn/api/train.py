@@ -16,12 +16,13 @@ from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
 from valuefn.features.base import with_own
 from valuefn.methods.plan import OWN, Plan
-from valuefn.methods.training import Tally
+from valuefn.methods.training import Totals
+from valuefn.models.env_model import EnvModel
 from valuefn.store import curve as curves, files, inventory
 from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, Folder
 from valuefn.store.writer import Writer, resuming, writing
 
-Watcher = Callable[[Plan, Tally, History], None]
+Watcher = Callable[[Plan, Totals, History], None]
 """Called several times a second with how the run stands."""
 
 
@@ -42,7 +43,7 @@ class Run:
     path: Path | None
     plan: Plan = field(repr=False)
     curve: curves.Curve = field(repr=False)
-    model: Any = field(repr=False)
+    model: EnvModel = field(repr=False)
     source: Source = field(repr=False)
 
     def to_json(self) -> dict[str, Any]:
@@ -144,7 +145,7 @@ def resume(
             if checkpoint:
                 driver.restore(checkpoint)
             del checkpoint
-            if steps and steps < (done := trainer.tally().steps):
+            if steps and steps < (done := trainer.totals().steps):
                 raise InputError(
                     f"The run has already taken {done:,} steps. --steps is the total, so give more."
                 )
@@ -194,7 +195,7 @@ class _Job:
 
             def tell() -> None:
                 for each in watchers:
-                    each(plan, driver.trainer.tally(), driver.history)
+                    each(plan, driver.trainer.totals(), driver.history)
 
             try:
                 driver.run(self._save_if_free, tell, uninterrupted)
@@ -210,12 +211,12 @@ class _Job:
 
     def _finish(self, scored: bool) -> Run:
         driver, control = self.driver, self.driver.control
-        history, tally = driver.noted(evaluate=control), driver.trainer.tally()
+        history, totals = driver.noted(evaluate=control), driver.trainer.totals()
         model, score = driver.trainer.model(history.best), None
-        if control and scored and not tally.diverged:
-            seed, steps = derive(driver.plan.seed, "final"), min(tally.steps // 10, 20_000)
+        if control and scored and not totals.diverged:
+            seed, steps = derive(driver.plan.seed, "final"), min(totals.steps // 10, 20_000)
             score = play(model, self.source, seed, 1000, steps)
-        return self._write("diverged" if tally.diverged else "finished", history, model, score)
+        return self._write("diverged" if totals.diverged else "finished", history, model, score)
 
     def _save(self) -> Run:
         """Leave the folder as an interrupted run, which it will be if nothing more is written."""
@@ -236,14 +237,14 @@ class _Job:
             with uninterrupted():
                 files.write_bundle(self.writer / CHECKPOINT, self.driver.checkpoint())
 
-    def _write(self, status: str, history: History, model: Any, score: Score | None) -> Run:
-        tally, writer = self.driver.trainer.tally(), self.writer
+    def _write(self, status: str, history: History, model: EnvModel, score: Score | None) -> Run:
+        totals, writer = self.driver.trainer.totals(), self.writer
         run = Run(
             status,
-            tally.steps,
-            tally.episodes,
+            totals.steps,
+            totals.episodes,
             self.driver.seconds,
-            tally.diverged,
+            totals.diverged,
             score,
             history.best_step if history.best else None,
             writer.path if writer else None,
@@ -253,7 +254,7 @@ class _Job:
             self.source,
         )
         if writer:
-            stored, facts = model.bundle(), {"diverged": bool(tally.diverged), "curve": history.rows}
+            stored, facts = model.bundle(), {"diverged": bool(totals.diverged), "curve": history.rows}
             result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}
             files.write_bundle(writer / MODEL, replace(stored, data=stored.data | facts))
             files.write_json(writer / RESULT, result | {"env": self.source.name})
@@ -270,7 +271,7 @@ class _Board:
         self.writer = require("tensorboardX", "tensorboard").SummaryWriter(str(folder / "tensorboard"))
         self.written = written
 
-    def __call__(self, plan: Plan, tally: Tally, history: History) -> None:
+    def __call__(self, plan: Plan, totals: Totals, history: History) -> None:
         for row in history.rows[self.written :]:
             for name, value in row.items():
                 if name != "step" and value == value:

@@ -32,7 +32,7 @@ from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of, flattener
 from valuefn.features.table import Table
 from valuefn.methods.plan import Plan
-from valuefn.methods.training import Tally
+from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults
 from valuefn.online.predictor import linear_model
@@ -98,7 +98,7 @@ class LSPITrainer:
         pair = ("states", float, (2, len(design.axes))), ("masks", bool, (2, len(self.actions)))
         self._room = np.zeros(1024, [("action", int), ("reward", float), ("terminated", bool), *pair])
         """A record for each step, stored under these names. `states` and `masks` are before and after it."""
-        self._count, self._ended, self._solved_at = 0, Tally(), 0
+        self._count, self._ended, self._solved_at = 0, Totals(), 0
         """`_ended` has the totals at the end of the last whole episode."""
         self._acting = self._last = np.zeros(design.size)
         self._last_at = 0
@@ -117,7 +117,7 @@ class LSPITrainer:
             seen += [step.next_observation for step in episode(self._env, actor, len(seen), self._limit)]
         return self._flatten(seen)
 
-    def tally(self) -> Tally:
+    def totals(self) -> Totals:
         return replace(self._ended, steps=self._count, diverged=self._diverged)
 
     def advance(self, steps: int, episodes: int) -> None:
@@ -139,7 +139,7 @@ class LSPITrainer:
                 self._keep(step)
                 earned, steps = earned + step.reward, self._count
                 if step.terminated or step.truncated:
-                    self._ended = Tally(steps, ended.episodes + 1, ended.total_return + earned, steps)
+                    self._ended = Totals(steps, ended.episodes + 1, ended.total_return + earned, steps)
                     if steps >= _GROWTH * self._solved_at + 200:
                         self._acting, self._solved_at = self.weights()["weights"], steps
                 if steps > reached:
@@ -230,7 +230,7 @@ class LSPITrainer:
         if arrays["acting"].shape != self._acting.shape:
             raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")
         self._count, self._acting = len(arrays["action"]), arrays["acting"]
-        self._ended, self._solved_at = Tally.from_json(data["ended"]), data["solved_at"]
+        self._ended, self._solved_at = Totals.from_json(data["ended"]), data["solved_at"]
         self._room = np.zeros(self._count, self._room.dtype)
         for name in self._room.dtype.names or ():
             self._room[name] = arrays[name]

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from valuefn.api.driver import History
     from valuefn.api.train import Run, Watcher
     from valuefn.methods.plan import Plan
-    from valuefn.methods.training import Tally
+    from valuefn.methods.training import Totals
     from valuefn.study.results import Study
     from valuefn.study.sweep import Progress
 
@@ -52,12 +52,14 @@ def run_training(start: "Callable[[Watcher], Run]") -> Output:
     with meter("Learning") as show:
         announced = False
 
-        def watch(plan: "Plan", tally: "Tally", history: "History") -> None:
+        def watch(plan: "Plan", totals: "Totals", history: "History") -> None:
             nonlocal announced
             if not announced:
                 announced = True
                 print(_chosen(plan), file=sys.stderr, flush=True)
-            done, total = (tally.episodes, plan.episodes) if plan.episodes else (tally.steps, plan.steps or 1)
+            done, total = (
+                (totals.episodes, plan.episodes) if plan.episodes else (totals.steps, plan.steps or 1)
+            )
             show(done, total, _remark(history))
 
         try:

@@ -11,7 +11,7 @@ from valuefn.compiled import call_host, constant, host, part
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.seeds import derive
 from valuefn.envs.seeded import Buffers, SeededEnv
-from valuefn.envs.world import Percept, percept
+from valuefn.envs.world import Observation, blank_observation
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -24,7 +24,7 @@ _COMPLAIN = -1
 class Hosted(NamedTuple):
     """The compiled side of an `Adapter`. `low` and `high` bound the discrete inputs."""
 
-    seen: Percept
+    seen: Observation
     handle: int
     ending: Bools
     low: Floats
@@ -55,7 +55,9 @@ class Adapter(SeededEnv):
         axes, largest = spaces.axes_of(env.observation_space), np.finfo(float).max
         low = constant([axis.low if axis.category else -largest for axis in axes])
         high = constant([axis.high if axis.category else largest for axis in axes])
-        self.world = Hosted(percept(len(axes), len(actions)), host(self), np.zeros(2, bool), low, high)
+        self.world = Hosted(
+            blank_observation(len(axes), len(actions)), host(self), np.zeros(2, bool), low, high
+        )
         vector, mask, ratio = self.world.seen
         out = Buffers(spaces.writer(env.observation_space, vector), [vector], mask, ratio)
         super().__init__(env, actions, partial(derive, seed), out)

@@ -11,14 +11,14 @@ import numpy as np
 from valuefn.compiled import inline, part
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
-from valuefn.envs.world import Percept
+from valuefn.envs.world import Observation
 
 _TILT = 12 * 2 * math.pi / 360
 Four = tuple[float, float, float, float]
 
 
 @inline
-def _show(state: Floats, seen: Percept) -> None:
+def _show(state: Floats, seen: Observation) -> None:
     for j in range(len(state)):
         seen.observation[j] = np.float32(state[j])
 
@@ -30,7 +30,7 @@ def _clip(value: float, low: float, high: float) -> float:
 
 @part
 class MountainCar(NamedTuple):
-    seen: Percept
+    seen: Observation
     state: Floats
     rng: Rng
     seed: int
@@ -53,7 +53,7 @@ class MountainCar(NamedTuple):
 
 @part
 class CartPole(NamedTuple):
-    seen: Percept
+    seen: Observation
     state: Floats
     rng: Rng
     seed: int
@@ -104,7 +104,7 @@ def _wrapped(angle: float) -> float:
 
 @part
 class Acrobot(NamedTuple):
-    seen: Percept
+    seen: Observation
     state: Floats
     rng: Rng
     seed: int

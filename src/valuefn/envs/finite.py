@@ -9,7 +9,7 @@ from valuefn.compiled import constant, part
 from valuefn.compiled.rng import Rng, make_rng
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.world import Percept, percept
+from valuefn.envs.world import Observation, blank_observation
 from valuefn.errors import InputError
 
 
@@ -46,7 +46,7 @@ class FiniteEnv(gym.Env[int, int]):
 class Finite(NamedTuple):
     """An MDP's twin. `start` and `outcome` are cumulative probabilities, the second within each pair."""
 
-    seen: Percept
+    seen: Observation
     state: Ints
     rng: Rng
     seed: int
@@ -82,4 +82,4 @@ def finite_twin(mdp: FiniteMDP, seed: int) -> Finite:
     steps[1:] -= np.diff(mdp.pair) > 0
     tables = mdp.start.cumsum(), mdp.first, steps.cumsum(), mdp.successor, mdp.reward, mdp.terminal
     fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state]
-    return Finite(percept(1, mdp.actions), np.zeros(1, np.int64), make_rng(seed), seed, *fields)
+    return Finite(blank_observation(1, mdp.actions), np.zeros(1, np.int64), make_rng(seed), seed, *fields)

@@ -9,7 +9,7 @@ from valuefn.compiled.rng import make_rng
 from valuefn.envs.finite import FiniteEnv
 from valuefn.envs.gymnasium_internals import CLASSIC, layers, toy_text_mdp
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.world import Twin, percept
+from valuefn.envs.world import Twin, blank_observation
 
 HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
@@ -30,7 +30,7 @@ def classic_twin(env: gym.Env[Any, Any], seed: int) -> Twin | None:
     twin, size, copied = CLASSIC[name]
     if not all(np.array_equal(getattr(inner, key, ()), value) for key, value in copied.items()):
         return None
-    seen = percept(inner.observation_space.shape[0], int(inner.action_space.n))
+    seen = blank_observation(inner.observation_space.shape[0], int(inner.action_space.n))
     world: Twin = twin(seen, np.zeros(size), make_rng(seed), seed)
     return world
 

@@ -11,7 +11,7 @@ RATIO = "valuefn.ratio"
 """The `info` key under which an environment that chooses its own actions gives their importance ratio."""
 
 
-class Percept(NamedTuple):
+class Observation(NamedTuple):
     """Where an environment writes what the agent sees."""
 
     observation: Floats
@@ -19,15 +19,15 @@ class Percept(NamedTuple):
     ratio: Floats
 
 
-def percept(inputs: int, actions: int) -> Percept:
-    return Percept(np.zeros(inputs), np.ones(actions, bool), np.ones(1))
+def blank_observation(inputs: int, actions: int) -> Observation:
+    return Observation(np.zeros(inputs), np.ones(actions, bool), np.ones(1))
 
 
 class World(Protocol):
     """A compiled part that plays episodes, each decided by the world's seed and the episode's number."""
 
     @property
-    def seen(self) -> Percept: ...
+    def seen(self) -> Observation: ...
 
     def reset(self, episode: int) -> None: ...
 

@@ -3,39 +3,19 @@
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from valuefn.core.arrays import Arrays, Floats
+from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import Bundle
 
 if TYPE_CHECKING:
     from valuefn.envs.scoring import Scoring
+    from valuefn.models.env_model import EnvModel
 
 _STORED = ("steps", "episodes", "total_return", "total_length", "diverged")
 
 
-class Model(Protocol):
-    """What was learned. It acts with the best weights seen, and predicts with the last."""
-
-    control: bool
-
-    def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
-        """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
-
-    def reset(self) -> None:
-        """A new episode begins: clear any memory."""
-
-    def predict(self, observations: Any) -> Floats:
-        """One value a state. For control, the largest action value."""
-
-    def action_values(self, observations: Any) -> Floats:
-        """One row a state and one column an action."""
-
-    def bundle(self) -> Bundle:
-        """The model as it is stored. `data["kind"]` says which module opens it."""
-
-
 @dataclass(frozen=True)
-class Tally:
-    """Totals since the run began."""
+class Totals:
+    """Counts and sums since the run began."""
 
     steps: int = 0
     episodes: int = 0
@@ -56,7 +36,7 @@ class Tally:
 class Trainer(Protocol):
     """A learner together with its environment."""
 
-    def tally(self) -> Tally: ...
+    def totals(self) -> Totals: ...
 
     def advance(self, steps: int, episodes: int) -> None:
         """Learn until either total is reached, or the weights diverge.
@@ -76,7 +56,7 @@ class Trainer(Protocol):
     def measures(self) -> dict[str, float]:
         """Further columns for the learning curve, such as the true error."""
 
-    def model(self, best: Arrays | None) -> Model:
+    def model(self, best: Arrays | None) -> "EnvModel":
         """The present model, acting with `best` if given."""
 
     def checkpoint(self) -> Bundle:

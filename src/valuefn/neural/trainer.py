@@ -14,7 +14,7 @@ from valuefn.envs.scoring import Scoring
 from valuefn.envs.vector import Observations, VectorEnv, play
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks
-from valuefn.methods.training import Tally
+from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.neural.batches import Batch
 from valuefn.neural.explorer import Explorer
@@ -78,7 +78,7 @@ class NeuralTrainer:
     true_error: Callable[[Params], float] | None
 
     def __post_init__(self) -> None:
-        count, self._tally, self._largest_reward = self.hp.envs, Tally(), 1.0
+        count, self._totals, self._largest_reward = self.hp.envs, Totals(), 1.0
         self._explorer = Explorer(count, self.hp.persist, seeds.generator(self.seed, "explore"))
         self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
         self._bound: Callable[[Arrays], Any] | None = None
@@ -88,13 +88,15 @@ class NeuralTrainer:
         self._memory = self.network.initial_memory(count)
         self._state = self._state_of(self.envs.current, self._memory)
 
-    def tally(self) -> Tally:
-        return self._tally
+    def totals(self) -> Totals:
+        return self._totals
 
     def advance(self, steps: int, episodes: int) -> None:
         step = self._control_step if self.hp.control else self._prediction_step
         with np.errstate(over="ignore", invalid="ignore"):  # values that blow up are reported below
-            while self._tally.steps < steps and self._tally.episodes < episodes and not self._tally.diverged:
+            while (
+                self._totals.steps < steps and self._totals.episodes < episodes and not self._totals.diverged
+            ):
                 step()
         if not math.isfinite(sum(self.learner.optimiser.latest())):
             self._check_values()
@@ -131,7 +133,7 @@ class NeuralTrainer:
         return score
 
     def checkpoint(self) -> Bundle:
-        data = {"tally": self._tally.to_json(), "largest_reward": self._largest_reward}
+        data = {"tally": self._totals.to_json(), "largest_reward": self._largest_reward}
         data |= {"score_gamma": self.evaluator.scoring.gamma} if self.evaluator else {}
         arrays = {"returns": self._returns, "lengths": self._lengths, "allowed": self.masks.allowed}
         return Bundle(data, to_host(arrays)).joined(
@@ -150,7 +152,7 @@ class NeuralTrainer:
         self.masks.allowed[:] = arrays.get("allowed", False)
         self.learner.restore(checkpoint.part("learner"))
         self._bound, self._memory = None, checkpoint.part("memory").arrays
-        self._tally, self._largest_reward = Tally.from_json(data["tally"]), data["largest_reward"]
+        self._totals, self._largest_reward = Totals.from_json(data["tally"]), data["largest_reward"]
         self._returns, self._lengths = arrays["returns"].copy(), arrays["lengths"].copy()
         if self.evaluator:  # new scores must compare with the best so far
             self.evaluator.scoring = replace(self.evaluator.scoring, gamma=data["score_gamma"])
@@ -166,7 +168,7 @@ class NeuralTrainer:
         """A round of updates starts once the actions are chosen, and runs while the environments step and
         the next batches are unpacked. Each action waits for the round before it, so timing changes no result.
         """
-        time, now = self._tally.steps, self.envs.current
+        time, now = self._totals.steps, self.envs.current
         due = self.learner.prepare(time)
         values, memory = self._forward(self._state)
         actions, explored = self._explorer.choose(values, now.allowed, self.hp.epsilon.at(time))
@@ -178,7 +180,7 @@ class NeuralTrainer:
     def _prediction_step(self) -> None:
         actions = np.zeros(self.hp.envs, np.int64)
         self._act(actions, actions > 0, self._forward(self._state)[1])
-        self._learn(self.learner.prepare(self._tally.steps), actions)
+        self._learn(self.learner.prepare(self._totals.steps), actions)
 
     def _forward(self, state: Arrays) -> tuple[Callable[[], Array], Arrays]:
         """A function that gives the state's action values, if they are needed, and the memory after it."""
@@ -195,11 +197,11 @@ class NeuralTrainer:
     def _learn(self, due: Batch | None, actions: Ints) -> None:
         if due is not None:
             self._check_values()
-            self.learner.learn(due, self._tally.steps, actions)
+            self.learner.learn(due, self._totals.steps, actions)
             self._bound = None
 
     def _act(self, actions: Ints, explored: Bools, memory: Arrays) -> None:
-        hp, tally = self.hp, self._tally
+        hp, totals = self.hp, self._totals
         reached, earned, terminated, ended, lost_life, ratio, interest = self.envs.step(actions)
         reward = (earned.clip(-hp.clip_reward, hp.clip_reward) if hp.clip_reward else earned) / hp.reward_unit
         discount = self.gamma * ~(terminated | lost_life if hp.life_ends else terminated)
@@ -210,14 +212,14 @@ class NeuralTrainer:
         self._returns += earned
         self._lengths += 1
         if count := np.count_nonzero(ended):
-            tally = replace(
-                tally,
-                episodes=tally.episodes + int(count),
-                total_return=tally.total_return + float(self._returns[ended].sum()),
-                total_length=tally.total_length + int(self._lengths[ended].sum()),
+            totals = replace(
+                totals,
+                episodes=totals.episodes + int(count),
+                total_return=totals.total_return + float(self._returns[ended].sum()),
+                total_length=totals.total_length + int(self._lengths[ended].sum()),
             )
             self._begin(ended)
-        self._tally = replace(tally, steps=tally.steps + len(actions))
+        self._totals = replace(totals, steps=totals.steps + len(actions))
 
     def _state_of(self, observations: Observations, memory: Arrays) -> Arrays:
         return self.network.inputs.state(observations.leaves) | memory
@@ -238,4 +240,4 @@ class NeuralTrainer:
         loss, largest = self.learner.optimiser.latest()
         horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
         if not (math.isfinite(loss) and largest < _BLOWN_UP * horizon * self._largest_reward):
-            self._tally = replace(self._tally, diverged=self.hp.divergence)
+            self._totals = replace(self._totals, diverged=self.hp.divergence)

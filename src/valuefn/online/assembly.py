@@ -11,7 +11,7 @@ from valuefn.compiled.rng import make_rng
 from valuefn.core.arrays import Floats
 from valuefn.core.seeds import generator
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.world import Percept
+from valuefn.envs.world import Observation
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.features.base import as_features
@@ -108,7 +108,7 @@ def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: FixedPol
 
 
 def make_agent(
-    method: OnlineMethod, design: Design, task: Task, seen: Percept, given: FixedPolicy, seed: int
+    method: OnlineMethod, design: Design, task: Task, seen: Observation, given: FixedPolicy, seed: int
 ) -> Agent:
     """An agent that reads its observations from `seen`. For prediction, it follows the `given` policy."""
     policy: FixedPolicy | EpsilonGreedy = given

@@ -10,7 +10,7 @@ from gymnasium import Space
 from valuefn.compiled import stepping_kernel
 from valuefn.core.arrays import Floats
 from valuefn.envs.protocol import as_reward
-from valuefn.envs.world import Percept, percept
+from valuefn.envs.world import Observation, blank_observation
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.masks import mask_key
@@ -38,7 +38,7 @@ def _learn(
     agent: Agent,
     action: int,
     reward: float,
-    arrived: Percept,
+    arrived: Observation,
     terminated: bool,
     truncated: bool,
     next_action: int,
@@ -100,7 +100,7 @@ class Learner:
         self._task = replace(task, off_policy=off_policy)
         self.method = defaults.method(chosen, design, self._task, defaults.steps(design, chosen, False))
         self._seen, self._arrived = (
-            percept(size_of(observation_space), len(self._actions)) for _ in range(2)
+            blank_observation(size_of(observation_space), len(self._actions)) for _ in range(2)
         )
         self._agent = assembly.make_agent(self.method, design, self._task, self._seen, given, seed)
         self._mask_key = mask_key(observation_space, action_space)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from valuefn.compiled import part, stepping_kernel
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
-from valuefn.envs.world import Percept, Twin, World
+from valuefn.envs.world import Observation, Twin, World
 from valuefn.features.memory import Recent
 from valuefn.online.agent import Agent
 from valuefn.online.policies import any_action
@@ -60,7 +60,7 @@ def explore(world: World, memory: Recent, rng: Rng, limit: int, states: Floats) 
 class Rewinding(NamedTuple):
     """A twin that, before each step, puts a spare twin into the same state."""
 
-    seen: Percept
+    seen: Observation
     world: Twin
     spare: Twin
 

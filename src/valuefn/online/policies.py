@@ -8,7 +8,7 @@ from valuefn.compiled import inline, part
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.schedules import Ramp
-from valuefn.envs.world import Percept
+from valuefn.envs.world import Observation
 from valuefn.features.table import Numbering
 
 
@@ -54,7 +54,7 @@ def best_action(q: Floats, mask: Bools, draw: float) -> int:
 
 
 @inline
-def any_action(seen: Percept, rng: Rng) -> int:
+def any_action(seen: Observation, rng: Rng) -> int:
     return _at_least(-np.inf, seen.ratio, seen.mask, rng.uniform())
 
 
@@ -65,12 +65,12 @@ class EpsilonGreedy(NamedTuple):
     greedy: bool
     """A state's value is that of the action if `sampled`, the largest if `greedy`, and otherwise the mean."""
 
-    def choose(self, seen: Percept, q: Floats, time: int, rng: Rng) -> int:
+    def choose(self, seen: Observation, q: Floats, time: int, rng: Rng) -> int:
         if rng.uniform() < self.epsilon.at(time):
             return any_action(seen, rng)
         return best_action(q, seen.mask, rng.uniform())
 
-    def backup(self, seen: Percept, q: Floats, time: int, action: int) -> Backup:
+    def backup(self, seen: Observation, q: Floats, time: int, action: int) -> Backup:
         if self.sampled:
             return Backup(q[action], 1.0, 1.0, 1.0)
         best = _best_value(q, seen.mask)
@@ -93,19 +93,19 @@ class FixedPolicy(NamedTuple):
     ratio: Floats
     interest: Floats
 
-    def choose(self, seen: Percept, q: Floats, time: int, rng: Rng) -> int:
+    def choose(self, seen: Observation, q: Floats, time: int, rng: Rng) -> int:
         return self.draw(self.behaviour, seen, rng)
 
-    def target_action(self, seen: Percept, rng: Rng) -> int:
+    def target_action(self, seen: Observation, rng: Rng) -> int:
         """An action drawn from the target policy."""
         return self.draw(self.policy, seen, rng)
 
-    def draw(self, table: Floats, seen: Percept, rng: Rng) -> int:
+    def draw(self, table: Floats, seen: Observation, rng: Rng) -> int:
         if not len(table):
             return any_action(seen, rng)
         return rng.among(table[self.numbering.number(seen.observation)], 0, table.shape[1])
 
-    def backup(self, seen: Percept, q: Floats, time: int, action: int) -> Backup:
+    def backup(self, seen: Observation, q: Floats, time: int, action: int) -> Backup:
         if not len(self.ratio):
             return Backup(q[0], 1.0, 1.0, 1.0)
         state = self.numbering.number(seen.observation)

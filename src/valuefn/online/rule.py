@@ -9,7 +9,7 @@ from valuefn.compiled import part
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
 from valuefn.core.schedules import Ramp, Schedule, as_schedule
-from valuefn.envs.world import Percept, Twin
+from valuefn.envs.world import Observation, Twin
 from valuefn.errors import InputError
 from valuefn.features.sparse import Sparse
 from valuefn.methods.online import Alpha
@@ -50,7 +50,7 @@ class Rule(Protocol):
 class AgentContext(NamedTuple):
     """The parts of an agent that a rule may use too."""
 
-    seen: Percept
+    seen: Observation
     function: QFunction
     policy: EpsilonGreedy | FixedPolicy
     rng: Rng

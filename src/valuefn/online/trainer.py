@@ -19,7 +19,7 @@ from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
 from valuefn.methods.plan import Plan
-from valuefn.methods.training import Tally
+from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults, methods
 from valuefn.online.agent import clock
@@ -110,11 +110,11 @@ class LinearTrainer:
         self.experience.release(stage)
         return states, episodes, endings
 
-    def tally(self) -> Tally:
+    def totals(self) -> Totals:
         now = self.agent.clock[0]
         steps = int(now["steps"])
         message = assembly.divergence(self.method, self.task, steps) if now["diverged"] else None
-        return Tally(
+        return Totals(
             steps, int(now["episodes"]), float(now["total_return"]), int(now["total_length"]), message
         )
 
@@ -139,7 +139,7 @@ class LinearTrainer:
             x_next=sparse(room),
             clock=now,
         )
-        budget = min(self.plan.eval_every or 1, self.tally().steps) // (2 if self.experience.twin else 5)
+        budget = min(self.plan.eval_every or 1, self.totals().steps) // (2 if self.experience.twin else 5)
         play(stage.world, player, scoring.limit, budget + 1, NEVER)
         play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
         if self.source.single and (adapter := self.stage.adapter):

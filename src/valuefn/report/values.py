@@ -10,6 +10,7 @@ from valuefn.core.arrays import Floats, Ints
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.table import all_states
+from valuefn.models.env_model import EnvModel
 from valuefn.report.figures import BLUE, GREY, literal
 
 _POINTS = 80
@@ -32,7 +33,7 @@ class ValuePlot:
     @classmethod
     def of(cls, model: Any) -> Self | None:
         """None if the model keeps no typical states, as for images."""
-        if not hasattr(model, "survey") or not (typical := model.typical()):
+        if not isinstance(model, EnvModel) or not (typical := model.typical()):
             return None
         axes, sample = typical
         if len(axes) <= 2:
@@ -42,7 +43,7 @@ class ValuePlot:
         else:
             states, grid = all_states(axes) if 0 < count_states(axes) <= _MOST_STATES else sample, ()
         values, choices = model.survey(states)
-        truth = getattr(model, "true_values", None)
+        truth = model.true_values
         truth = truth if truth is not None and truth.shape == values.shape else None
         untouched = (values == 0) & (len(grid) == 2) & (not count_states(axes))
         values = np.where(untouched | ~(np.abs(values) < 1e100), np.nan, values)

@@ -19,7 +19,7 @@ from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.methods.plan import Plan
-from valuefn.methods.training import Tally, Trainer
+from valuefn.methods.training import Totals, Trainer
 from valuefn.parallel.pool import share_gpu
 from valuefn.store.curve import from_rows
 from valuefn.study.grid import apply
@@ -175,23 +175,23 @@ class _Stuck(Exception):
 
 
 def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> Trial:
-    trainer, episodes, moved = driver.trainer, driver.plan.episodes, Tally()
+    trainer, episodes, moved = driver.trainer, driver.plan.episodes, Totals()
 
     def check() -> None:
         """Stop a run that is stuck. It is called at fixed steps, so timing decides nothing."""
         nonlocal moved
-        now = trainer.tally()
+        now = trainer.totals()
         moved = now if now.episodes > moved.episodes else moved
         if episodes and now.steps - moved.steps >= _LONGEST_WAIT:
             raise _Stuck
 
     driver.run(check, lambda: None)
-    tally, curve = trainer.tally(), from_rows(driver.noted(evaluate=False).rows)
+    totals, curve = trainer.totals(), from_rows(driver.noted(evaluate=False).rows)
     x, y = curve["episodes" if episodes else "step"], _filled(curve[column])
-    if tally.diverged:
-        return {"status": "diverged", "message": tally.diverged}
-    if tally.episodes < (episodes or 0):
-        return failed(f"Only {tally.episodes:,} episodes ended in {tally.steps:,} steps.")
+    if totals.diverged:
+        return {"status": "diverged", "message": totals.diverged}
+    if totals.episodes < (episodes or 0):
+        return failed(f"Only {totals.episodes:,} episodes ended in {totals.steps:,} steps.")
     if measure != "curve":
         value = trainer.score(scoring) if column == "mean_return" else y[-1]
     elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
