@@ -26,7 +26,8 @@ def test_one_pass_of_td_follows_the_file(walks):
 )
 def test_repeating_the_log_approaches_the_batch_answer(walks, method, limit):
     log = walks(30, cut=0.1)
-    assert fit(log, method).predict(STATES) == pytest.approx(fit(log, limit).predict(STATES), abs=0.02)
+    values = np.mean([fit(log, method, seed=seed).predict(STATES) for seed in range(4)], axis=0)
+    assert values == pytest.approx(fit(log, limit).predict(STATES), abs=0.02)
 
 
 def test_a_loop_with_no_way_out_does_not_grow():

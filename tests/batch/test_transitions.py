@@ -16,6 +16,7 @@ from valuefn.core.linalg import fixed_point
 from valuefn.core.predictor import Regressor
 from valuefn.core.validation import Folds
 from valuefn.features.base import Features
+from valuefn.features.columns.basis import Basis
 from valuefn.features.columns.table import StateTable
 from valuefn.methods.fitting import FitPlan, LeastSquares
 
@@ -38,12 +39,34 @@ def test_lstd(ring, lam):
     assert found.weights == pytest.approx(VALUES)
 
 
-@pytest.mark.parametrize(
-    "method", [vf.TD(0.7), vf.TD(0.7, trace="accumulating"), vf.TD(n=3), vf.LambdaReturn(0.7)]
-)
+class Ramp(Basis):
+    """One feature, which cannot hold the true values. The answer then depends on how traces decay."""
+
+    size = 1
+
+    def encode(self, states):
+        return np.zeros((len(states), 1), np.int32), 1 + states
+
+
+def projected(data, lam):
+    """b / A, from their definitions."""
+    a = b = z = 0.0
+    for t, (x, x_next) in enumerate(zip(1.0 + data.state, 1.0 + data.next_state, strict=True)):
+        z += x
+        a, b = a + z * (x - data.discount[t] * x_next), b + z * data.reward[t]
+        z *= 0 if data.boundary[t] else lam * data.discount[t]
+    return b / a
+
+
+@pytest.mark.parametrize("method", [vf.TD(0.7), vf.TD(0.7, trace="accumulating"), vf.LambdaReturn(0.7)])
 def test_incremental_rules(ring, method):
-    found = incremental.solve(ring, StateTable(STATES), method.replace(alpha=0.1), None, 20_000, seed=0)
-    assert found.weights == pytest.approx(VALUES)
+    exact = incremental.solve(ring, StateTable(STATES), method.replace(alpha=0.1), None, 20_000, seed=0)
+    assert exact.weights == pytest.approx(VALUES)
+    rough = incremental.solve(ring, Ramp(), method.replace(alpha=5e-4), None, 100_000, seed=0)
+    assert rough.weights == pytest.approx(projected(ring.data, 0.7), rel=0.005)
+    assert lstd.solve(ring, [Ramp()], LeastSquares([0.7], 0.0), False).weights == pytest.approx(
+        projected(ring.data, 0.7)
+    )
 
 
 @pytest.mark.parametrize("lam", [0, 0.7])

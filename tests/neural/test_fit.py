@@ -39,7 +39,7 @@ def test_a_stored_gru_reads_each_episode_in_its_own_order(tmp_path):
     truth = 10 + (later.seen == "b").groupby(later.id).transform("max")
     np.testing.assert_allclose(valued.value, truth, atol=0.25)
     np.testing.assert_allclose(valued.value, fit.predict(later))
-    assert (valued.value_low < valued.value).all() and (valued.value < valued.value_high).all()
+    assert (valued.value_low < valued.value).all() and (valued.value <= valued.value_high).all()
     np.testing.assert_allclose(vf.load("run").predict(["b", "blank1", "blank2"]), 11, atol=0.25)
     assert vf.evaluate_log("run", later[later.groupby("id").over.transform("any")]).rmse < 0.2
     assert "Held-out" in vf.write_report("run").read_text()

@@ -101,7 +101,12 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         "lookahead": lookahead,
         "holdout": share,
     }
-    ending = {"converged": found.outcome == "settled", "outcome": found.outcome, "iterations": found.rounds}
+    ending = {
+        "method": method.evaluation,
+        "converged": found.outcome == "settled",
+        "outcome": found.outcome,
+        "iterations": found.rounds,
+    }
     decisions = Decisions(
         policy, lstdq.evidence(np.zeros(())), logged.actions, logged.amounts is not None, settings["goal"]
     )

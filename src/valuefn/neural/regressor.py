@@ -28,9 +28,9 @@ class NetworkRegressor(Regressor[FittedNetwork]):
     ) -> None:
         self.data, self._scaler = data, Standard.of(data.states.variables, data.states[data.state])
         self._inputs = self._scaler(data.states[:]).astype(np.float32)
-        self._unit = float(
-            data.totals(data.reward * data.discounting).std() or np.abs(data.reward).max() or 1
-        )
+        returns = data.observed()[0] if data.actions == 1 else data.totals(data.reward * data.discounting)
+        self._unit = float(returns.std() or np.abs(data.reward).max() or 1)
+        self._centre = float(returns.mean()) if data.actions == 1 else 0.0
         self._function = QNetwork(
             spec.fill(hidden=(64, 64)), inputs_of(self._scaler), data.actions, False, seed
         )
@@ -43,14 +43,14 @@ class NetworkRegressor(Regressor[FittedNetwork]):
     def fit(self, targets: Floats) -> FittedNetwork:
         drawn = self._rng.integers(len(targets), size=self._shape)
         state = {VECTOR: self._inputs[self.data.state[drawn]]}
-        batches = Batch(state, self.data.action[drawn], targets[drawn] / self._unit)
+        batches = Batch(state, self.data.action[drawn], (targets[drawn] - self._centre) / self._unit)
         self._optimiser.descend(None, batches, float(next(self._alphas)))
         return FittedNetwork(
-            self._function, to_device(self._optimiser.weights), self._scaler, 0.0, self._unit
+            self._function, to_device(self._optimiser.weights), self._scaler, self._centre, self._unit
         )
 
     def predictor(self, fitted: FittedNetwork) -> Predictor:
         return fitted
 
     def q(self, fitted: FittedNetwork) -> Floats:
-        return self._unit * fitted.read(self._inputs)[0]
+        return self._centre + self._unit * fitted.read(self._inputs)[0]
