@@ -74,3 +74,17 @@ def test_double_q_resumes_with_its_visit_counts():
 def test_the_table_of_names_agrees_with_the_classes(family):
     assert [family.named(name).name for name in family.built_in] == list(family.built_in)
     assert not [kind for kind in family.added.values() if kind.__module__.startswith("valuefn.")]
+
+
+def test_a_python_environment_resumes_from_the_end_of_an_episode():
+    options = {"twin": False, "score": False, "eval_every": 10**6}
+    whole = vf.train("FrozenLake-v1", "q:initial=1", episodes=20, **options)
+    vf.train("FrozenLake-v1", "q:initial=1", episodes=10, out="run", **options)
+    np.testing.assert_array_equal(vf.resume("run", episodes=20).model.weights, whole.model.weights)
+
+
+def test_many_observations_are_valued_in_chunks(monkeypatch):
+    whole, masks = run("q", out="run").model, [[0, 1], None, [1, 0], [0, 1], [1, 0]]
+    monkeypatch.setattr("valuefn.models.env_model._MOST_NUMBERS", 2)
+    np.testing.assert_array_equal(vf.load("run").predict(STATES, masks), whole.predict(STATES, masks))
+    np.testing.assert_array_equal(vf.load("run").action_values(STATES), whole.action_values(STATES))
