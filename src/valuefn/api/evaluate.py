@@ -16,9 +16,10 @@ from valuefn.core.intervals import of_mean
 from valuefn.core.seeds import derive
 from valuefn.core.settings import Count, Natural, convert
 from valuefn.envs.acting import Actor, episode
+from valuefn.envs.atari import is_sticky
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import LONGEST_EPISODE, Source
-from valuefn.errors import InputError, require
+from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.methods.plan import OWN
 from valuefn.store.files import claim_file
@@ -115,5 +116,5 @@ def play(model: Any, source: Source, seed: int, episodes: int, steps: float = np
             returns.append(sum(rewards))
             steps, cut = steps - len(rewards), cut + (not source.limit and len(rewards) == limit)
     actor.reset()
-    sticky = require("valuefn.envs.atari", "atari").is_sticky(source.id, source.args) if atari else None
+    sticky = is_sticky(str(source.id), source.args) if atari else None
     return Score(np.array(returns), cut, sticky)

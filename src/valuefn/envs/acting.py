@@ -10,8 +10,8 @@ import numpy as np
 from valuefn.core.arrays import Floats
 from valuefn.core.seeds import derive, generator
 from valuefn.envs.checks import distributions, policy_table
-from valuefn.envs.protocol import as_reward, kept, mask_in
-from valuefn.envs.source import LONGEST_EPISODE, begin
+from valuefn.envs.protocol import as_reward, begin, kept, mask_in
+from valuefn.envs.source import LONGEST_EPISODE
 from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
 from valuefn.features import spaces
@@ -39,13 +39,14 @@ class Actor:
 
     def __init__(self, policy: Any, space: gym.Space[Any], actions: Actions, epsilon: float = 0.0) -> None:
         self.policy, self.actions, self.epsilon = policy, actions, 1.0 if policy is None else epsilon
+        self._is_model = hasattr(policy, "act")  # ours, or any object of the user's with `act` and `reset`
         if policy is not None and not runs_in_python(policy):
             table, flatten = as_table("policy", policy, space, actions), spaces.flattener(space)
             states = numbering(spaces.axes_of(space))
             self.policy = lambda observation: _Distribution(table[states.number(flatten([observation])[0])])
 
     def reset(self) -> None:
-        if hasattr(self.policy, "act"):
+        if self._is_model:
             self.policy.reset()
 
     def choose(
@@ -59,20 +60,20 @@ class Actor:
                 drawn = [np.floor(rng.uniform(a, b)) if whole else rng.uniform(a, b) for a, b, whole in ends]
                 choice = spaces.unflatten(self.actions.space, np.array(drawn))
             return choice, np.nan
-        if not self.epsilon and hasattr(self.policy, "act"):
+        if not self.epsilon and self._is_model:
             return choice, 1.0
         pi = self._with_epsilon(choice, mask)
         running = pi.cumsum()
         position = int(running.searchsorted(rng.random() * running[-1], side="right"))
         return self.actions.fresh(position), float(pi[position])
 
-    def chances(self, observation: Any, mask: Any, reward: float) -> Floats:
+    def probabilities(self, observation: Any, mask: Any, reward: float) -> Floats:
         """The probability of each action."""
         return self._with_epsilon(self._ask(observation, mask, reward), mask)
 
     def _ask(self, observation: Any, mask: Any, reward: float) -> Any:
         """The policy's own action or distribution."""
-        if hasattr(self.policy, "act"):
+        if self._is_model:
             action, space = self.policy.act(observation, mask=mask, reward=reward), self.actions.space
             bare = space.shape and np.isscalar(action)  # from a log, which does not keep shapes
             return np.full(space.shape or (), action, space.dtype) if bare else action
@@ -147,7 +148,7 @@ class Following(gym.Wrapper[Any, int, Any, Any]):
 
     def step(self, _: int) -> tuple[Any, Any, bool, bool, dict[str, Any]]:
         if self.behaviour:
-            pi, mu = self.policy.chances(*self._last), self.behaviour.chances(*self._last)
+            pi, mu = self.policy.probabilities(*self._last), self.behaviour.probabilities(*self._last)
             if pi[mu == 0].any():
                 raise InputError(
                     f"At {self._last[0]!r} the policy takes an action that the behaviour never does."

@@ -63,3 +63,11 @@ def kept(value: Any) -> Any:
     if value is None or type(value) is int:
         return value
     return value.copy() if isinstance(value, np.ndarray) else copy.deepcopy(value)
+
+
+def begin(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
+    """Reset an environment. One that seeds NumPy's old generator, as MinAtar does, takes only 32 bits."""
+    try:
+        return env.reset(seed=seed)
+    except (ValueError, OverflowError):
+        return env.reset(seed=seed % 2**32)

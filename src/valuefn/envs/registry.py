@@ -64,9 +64,7 @@ def search_working_folder() -> None:
 
 
 def make(name: str, args: dict[str, Any]) -> Any:
-    """The environment of an id, with these options."""
-    if is_atari(name):
-        return importlib.import_module("valuefn.envs.atari").open_game(name, **args)
+    """The environment of an id that is no Atari game, with these options."""
     try:
         return gym.make(name, **{"disable_env_checker": True, **args})
     except (gym.error.Error, ImportError, TypeError, ValueError, KeyError, AssertionError) as error:

@@ -8,8 +8,7 @@ import gymnasium as gym
 import numpy as np
 
 from valuefn.core.arrays import Array, Bools, Floats
-from valuefn.envs.protocol import as_reward, mask_in
-from valuefn.envs.source import begin
+from valuefn.envs.protocol import as_reward, begin, mask_in
 from valuefn.envs.world import RATIO
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions

@@ -11,13 +11,14 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 
 from valuefn.core.settings import Natural, convert
 from valuefn.envs import textbook, twins
+from valuefn.envs.atari import open_game
 from valuefn.envs.drawn import drawn_attribute
 from valuefn.envs.finite import FiniteEnv, finite_twin
 from valuefn.envs.gymnasium_internals import time_limit
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_mdp
 from valuefn.envs.protocol import with_masks
-from valuefn.envs.registry import ATARI, make, registered
+from valuefn.envs.registry import ATARI, is_atari, make, registered
 from valuefn.envs.world import Twin
 from valuefn.errors import InputError
 
@@ -84,7 +85,7 @@ class Source:
         if self.single:
             env = self._given
         elif isinstance(self._given, str):
-            env = make(self._given, args)
+            env = open_game(self._given, **args) if is_atari(self._given) else make(self._given, args)
         elif isinstance(self._given, FiniteMDP):
             limit = convert("max_episode_steps", args.pop("max_episode_steps", -1), int)
             if args:
@@ -129,11 +130,3 @@ class Source:
     def twin(self, seed: int) -> Twin | None:
         """A compiled copy, if there is an exact one."""
         return finite_twin(self.mdp, seed) if self.mdp else twins.classic_twin(self._probe, seed)
-
-
-def begin(env: gym.Env[Any, Any], seed: int) -> tuple[Any, dict[str, Any]]:
-    """Reset an environment. One that seeds NumPy's old generator, as MinAtar does, takes only 32 bits."""
-    try:
-        return env.reset(seed=seed)
-    except (ValueError, OverflowError):
-        return env.reset(seed=seed % 2**32)

@@ -9,7 +9,6 @@ from gymnasium import Env
 from valuefn.core import seeds
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.envs.scoring import Scoring
 from valuefn.envs.seeded import Buffers, SeededEnv
 from valuefn.features.actions import Actions
 from valuefn.features.spaces import leaves, pick
@@ -124,24 +123,3 @@ class GymVectorEnv:
         for k in np.flatnonzero(which).tolist():
             self._envs[k].reset(self._envs[k].episode + 1)
         self.current = self._latest.copy()
-
-
-def play(
-    envs: VectorEnv, policy: Callable[[Observations, bool], Ints], seed: int, episodes: int, scoring: Scoring
-) -> float:
-    """A policy's score over at least this many episodes, an equal number in each copy.
-
-    The policy's second argument says whether the episodes have just begun.
-    """
-    count = len(envs.current.allowed)
-    returns = np.zeros((-(-episodes // count), count))
-    for number, total in enumerate(returns):
-        envs.start(seeds.derive(seed, number))
-        playing = np.ones(count, dtype=bool)
-        for time in range(scoring.limit):
-            outcome = envs.step(np.where(playing, policy(envs.current, time == 0), IDLE))
-            total += scoring.gamma**time * playing * outcome.reward
-            playing &= ~outcome.ended
-            if not playing.any():
-                break
-    return float(returns.mean())

@@ -1,9 +1,9 @@
-"""Default settings. No schedule depends on a run's length, so a run can be extended.
+"""Default settings of the plan, the method and the network, each of which takes the names that it has.
 
-`NATURE` follows Mnih et al. (2015). The others were tuned on the problems in `docs/figures.md`.
+No schedule depends on a run's length, so a run can be extended. `NATURE` follows Mnih et al. (2015). The
+others were tuned on the problems in `docs/figures.md`.
 """
 
-from dataclasses import dataclass, field, replace
 from typing import Any
 
 from valuefn.errors import InputError, unknown
@@ -14,165 +14,69 @@ from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network
 from valuefn.neural.xla_internals import has_bfloat16
 
-
-@dataclass(frozen=True)
-class Recipe:
-    """Defaults for the plan, the method, the network and the environment."""
-
-    plan: dict[str, Any]
-    method: dict[str, Any]
-    network: dict[str, Any] = field(default_factory=dict)
-    game: dict[str, Any] = field(default_factory=dict)
+Recipe = dict[str, Any]
 
 
-VECTORS = Recipe(
-    plan={"steps": 100_000, "eval_every": 5_000, "gamma": 0.99},
-    method={
-        "alpha": "1e-3..1e-4@100000@geometric",
-        "epsilon": "1..0.02@10000",
-        "persist": 100,
-        "n": 5,
-        "greedy_returns": True,
-        "double": True,
-        "dueling": True,
-        "target": 256,
-        "replay": 100_000,
-        "warmup": 500,
-        "batch": 128,
-        "every": 32,
-        "updates": 8,
-        "envs": 4,
-        "loss": "squared",
-        "optimiser": "adam",
-        "optimiser_epsilon": 1e-8,
-        "momentum": 0,
-        "clip_gradient": 0,
-        "clip_reward": 0,
-        "life_ends": False,
-        "eval_epsilon": 0,
-    },
-    network={"standardise": True, "layer_norm": True, "hidden": (128, 128)},
+def _columns(shared: Recipe, **rows: tuple[Any, ...]) -> list[Recipe]:
+    """One recipe for each column of a table."""
+    return [shared | dict(zip(rows, column, strict=True)) for column in zip(*rows.values(), strict=True)]
+
+
+VECTORS, IMAGES, ATARI, NATURE = _columns(
+    {"gamma": 0.99, "momentum": 0, "clip_gradient": 0},
+    steps=(100_000, 200_000, 500_000, 50_000_000),
+    eval_every=(5_000, 10_000, 50_000, 250_000),
+    alpha=(
+        "1e-3..1e-4@100000@geometric",
+        "5e-4..1e-4@200000@geometric",
+        "4e-4..1e-4@250000@geometric",
+        2.5e-4,
+    ),
+    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.01@40000", "1..0.1@1000000"),
+    persist=(100, 100, 1, 1),
+    n=(5, 3, 5, 1),
+    greedy_returns=(True, True, False, False),
+    double=(True, True, False, False),
+    dueling=(True, True, True, False),
+    target=(256, 500, 1_000, 10_000),
+    replay=(100_000, 100_000, 100_000, 1_000_000),
+    warmup=(500, 500, 5_000, 50_000),
+    batch=(128, 32, 32, 32),
+    every=(32, 32, 8, 4),
+    updates=(8, 8, 2, 1),
+    envs=(4, 4, 8, 1),
+    loss=("squared", "squared", "squared", "huber"),
+    optimiser=("adam", "adam", "adam", "rmsprop"),
+    optimiser_epsilon=(1e-8, 1e-8, 1e-5, 0.01 / 32**2),
+    clip_reward=(0, 0, 1, 1),
+    life_ends=(False, False, True, True),
+    eval_epsilon=(0, 0, 0.001, 0.05),
+    standardise=(True, True, True, False),
+    layer_norm=(True, True, True, False),
+    hidden=((128, 128), None, None, None),
 )
+"""For DQN. Where `hidden` is None, it goes with the size of the convolutions."""
+NATURE |= {"reward_unit": 1, "size": "nature", "precision": "float32"}
+NATURE["game"] = {"repeat_action_probability": 0.0}
 
-IMAGES = Recipe(
-    plan={**VECTORS.plan, "steps": 200_000, "eval_every": 10_000},
-    method={**VECTORS.method, "alpha": "5e-4..1e-4@200000@geometric", "n": 3, "target": 500, "batch": 32},
-    network={"standardise": True, "layer_norm": True},
+ROLLOUTS, IMAGE_ROLLOUTS, ATARI_ROLLOUTS = _columns(
+    VECTORS | {"persist": 1, "n": None, "lam": 0.65, "greedy_returns": False, "dueling": False},
+    clip_gradient=(10, 10, 10),
+    steps=(500_000, 2_000_000, 2_000_000),
+    eval_every=(10_000, 100_000, 100_000),
+    alpha=("1e-3..1e-4@500000@geometric", "1e-3..1e-4@2000000", "4e-4..1e-4@2000000"),
+    epsilon=("1..0.02@100000", "1..0.03@200000", "1..0.03@200000"),
+    envs=(32, 64, 32),
+    every=(1024, 2048, 1024),
+    epochs=(4, 2, 2),
+    hidden=((128, 128), None, None),
 )
+ATARI_ROLLOUTS |= {k: ATARI[k] for k in ("optimiser_epsilon", "clip_reward", "life_ends", "eval_epsilon")}
 
-ATARI = Recipe(
-    plan={**VECTORS.plan, "steps": 500_000, "eval_every": 50_000},
-    method={
-        **IMAGES.method,
-        "alpha": "4e-4..1e-4@250000@geometric",
-        "epsilon": "1..0.01@40000",
-        "persist": 1,
-        "n": 5,
-        "greedy_returns": False,
-        "double": False,
-        "target": 1_000,
-        "replay": 100_000,
-        "warmup": 5_000,
-        "every": 8,
-        "updates": 2,
-        "envs": 8,
-        "optimiser_epsilon": 1e-5,
-        "clip_reward": 1,
-        "life_ends": True,
-        "eval_epsilon": 0.001,
-    },
-    network=IMAGES.network,
-)
-
-NATURE = Recipe(
-    plan={"steps": 50_000_000, "eval_every": 250_000, "gamma": 0.99},
-    method={
-        "alpha": 2.5e-4,
-        "epsilon": "1..0.1@1000000",
-        "persist": 1,
-        "n": 1,
-        "greedy_returns": False,
-        "double": False,
-        "dueling": False,
-        "target": 10_000,
-        "replay": 1_000_000,
-        "warmup": 50_000,
-        "batch": 32,
-        "every": 4,
-        "updates": 1,
-        "envs": 1,
-        "loss": "huber",
-        "optimiser": "rmsprop",
-        "optimiser_epsilon": 0.01 / 32**2,
-        "momentum": 0,
-        "clip_gradient": 0,
-        "clip_reward": 1,
-        "reward_unit": 1,
-        "life_ends": True,
-        "eval_epsilon": 0.05,
-    },
-    network={"standardise": False, "layer_norm": False, "size": "nature", "precision": "float32"},
-    game={"repeat_action_probability": 0.0},
-)
-
-ROLLOUTS = Recipe(
-    plan={"steps": 500_000, "eval_every": 10_000, "gamma": 0.99},
-    method={
-        **VECTORS.method,
-        "alpha": "1e-3..1e-4@500000@geometric",
-        "epsilon": "1..0.02@100000",
-        "persist": 1,
-        "n": None,
-        "lam": 0.65,
-        "greedy_returns": False,
-        "dueling": False,
-        "envs": 32,
-        "every": 1024,
-        "batch": 128,
-        "epochs": 4,
-        "clip_gradient": 10,
-    },
-    network=VECTORS.network,
-)
-
-IMAGE_ROLLOUTS = Recipe(
-    plan={**ROLLOUTS.plan, "steps": 2_000_000, "eval_every": 100_000},
-    method={
-        **ROLLOUTS.method,
-        "alpha": "1e-3..1e-4@2000000",
-        "epsilon": "1..0.03@200000",
-        "envs": 64,
-        "every": 2048,
-        "epochs": 2,
-    },
-    network=IMAGES.network,
-)
-
-ATARI_ROLLOUTS = Recipe(
-    plan=IMAGE_ROLLOUTS.plan,
-    method={
-        **IMAGE_ROLLOUTS.method,
-        **{
-            name: ATARI.method[name]
-            for name in ("optimiser_epsilon", "clip_reward", "life_ends", "eval_epsilon")
-        },
-        "alpha": "4e-4..1e-4@2000000",
-        "envs": 32,
-        "every": 1024,
-    },
-    network=IMAGES.network,
-)
-
-PREDICTION = Recipe(
-    plan={"steps": 500_000, "gamma": 0.99},
-    method={**ROLLOUTS.method, "alpha": "2e-3..2e-5@500000@geometric", "lam": 0.8, "every": 512, "epochs": 1},
-    network={"standardise": True, "layer_norm": True, "hidden": (64, 64)},
-)
-
-EPISODES = Recipe(
-    plan=PREDICTION.plan | {"steps": 1_000_000},
-    method=PREDICTION.method | {"alpha": "1e-3..1e-6@1000000@geometric"},
-    network=PREDICTION.network,
+PREDICTION, EPISODES = _columns(
+    ROLLOUTS | {"eval_every": None, "lam": 0.8, "every": 512, "epochs": 1, "hidden": (64, 64)},
+    steps=(500_000, 1_000_000),
+    alpha=("2e-3..2e-5@500000@geometric", "1e-3..1e-6@1000000@geometric"),
 )
 """The returns of one episode share their noise, which takes more and smaller steps to average out."""
 
@@ -196,7 +100,7 @@ def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: 
         return ATARI if game else IMAGES if inputs.images else VECTORS
     if not method.control:
         recipe = EPISODES if Hyperparameters.of(method).episodic else PREDICTION
-        return replace(recipe, network=IMAGES.network) if inputs.images else recipe
+        return recipe | {"hidden": None} if inputs.images else recipe
     return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS
 
 
@@ -207,21 +111,20 @@ def steps_for_log(rows: int) -> int:
 
 def recipe_for_log(rows: int, steps: int, network: Features | None) -> Recipe:
     batch = 256 if rows > 100_000 else 128 if rows > 5_000 or isinstance(network, GRU) else 32
-    method = {"alpha": f"2e-3..1e-4@{steps}@geometric", "lam": 0.9, "batch": batch}
-    return replace(PREDICTION, method=PREDICTION.method | method)
+    return PREDICTION | {"alpha": f"2e-3..1e-4@{steps}@geometric", "lam": 0.9, "batch": batch}
 
 
-def network_for(given: Any, recipe: Recipe, inputs: NetworkInputs) -> Network:
+def network_for(given: Features | None, recipe: Recipe, inputs: NetworkInputs) -> Network:
     """The network, with every setting filled in."""
-    spec = (given or (CNN() if inputs.images else MLP())).fill(**recipe.network, width=64, span=32)
+    spec = given if isinstance(given, Network) else CNN() if inputs.images else MLP()
+    spec = spec.fill(**recipe, width=64, span=32)
     if isinstance(spec, CNN):
         if not inputs.images:
             raise InputError(
                 f"cnn needs images, and the observations are {inputs.space}. Use --features mlp."
             )
         large = min(min(image.grid[:2]) for image in inputs.images.values()) >= _LEAST_SIDE
-        spec = spec.fill(size="light" if large else "small")
-        spec = spec.fill(
-            hidden=_HIDDEN[str(spec.size)], precision="bfloat16" if large and has_bfloat16() else "float32"
-        )
-    return spec.fill(**VECTORS.network)
+        size = spec.size or ("light" if large else "small")
+        precision = "bfloat16" if large and has_bfloat16() else "float32"
+        return spec.fill(size=size, hidden=_HIDDEN[size], precision=precision)
+    return spec.fill(hidden=VECTORS["hidden"])

@@ -51,7 +51,7 @@ class LogLearner:
         scaler = Quantile.of(sample.states.variables, sample.states[sample.path().rows])
         self._steps, self._stops = plan.steps or defaults.steps_for_log(rows), list[int]()
         recipe = defaults.recipe_for_log(rows, self._steps, plan.features)
-        self._method = method.fill(**recipe.method)
+        self._method = method.fill(**recipe)
         hp = Hyperparameters.of(self._method)
         self._hp = replace(hp, batch=min(hp.batch, defaults.TRACES_ON_A_LOG)) if hp.trace else hp
         self._spec = defaults.network_for(plan.features, recipe, inputs_of(scaler))

@@ -103,12 +103,12 @@ def _filled(
     if plan.form == "action-in" or (plan.form and not method.control):
         support.check_action_in(given, spec, len(factory.actions))
         method = method.fill(dueling=False)
-    method = method.fill(envs=1 if factory.single else None).fill(**recipe.method)
+    method = method.fill(envs=1 if factory.single else None).fill(**recipe)
     if factory.game:
-        plan = plan.replace(env_args={**recipe.game, **source.args})
+        plan = plan.replace(env_args={**recipe.get("game", {}), **source.args})
     plan = plan.replace(features=spec, candidates=factory.experience.actions.candidates)
     plan = plan.fill(gamma=source.gamma, twin=factory.experience.twin)
-    return plan.fill(**recipe.plan | ({"steps": None} if plan.episodes else {})), method, spec
+    return plan.fill(**recipe | ({"steps": None} if plan.episodes else {})), method, spec
 
 
 def _probe(envs: VectorEnv, seed: int, count: int) -> tuple[list[Array], list[Outcome]]:

@@ -11,7 +11,7 @@ from valuefn.core import seeds
 from valuefn.core.arrays import Array, Arrays, Bools, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.envs.scoring import Scoring
-from valuefn.envs.vector import Observations, VectorEnv, play
+from valuefn.envs.vector import Observations, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks
 from valuefn.methods.training import Totals
@@ -127,7 +127,7 @@ class NeuralTrainer:
             return explorer.choose(values, now.allowed, self.hp.eval_epsilon)[0]
 
         seed = seeds.derive(self.seed, "score")
-        score = play(evaluator.envs, policy, seed, evaluator.episodes, scoring or evaluator.scoring)
+        score = (scoring or evaluator.scoring).play(evaluator.envs, policy, seed, evaluator.episodes)
         if evaluator.shared:
             self._return_to(place)
         return score

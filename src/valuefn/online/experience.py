@@ -90,7 +90,9 @@ class Experience:
             return mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
         if mdp and runs_in_python(policy) and not getattr(policy, "remembers", not self._tabulate_functions):
             actor = self._actor(policy)
-            policy = [actor.chances(s + mdp.first_state, mdp.allowed[s], 0.0) for s in range(mdp.states)]
+            policy = [
+                actor.probabilities(s + mdp.first_state, mdp.allowed[s], 0.0) for s in range(mdp.states)
+            ]
         if policy is None or _is_uniform(policy) or runs_in_python(policy):
             return policy
         return as_table(name, policy, self.source.observation_space, self.actions)
