@@ -20,7 +20,7 @@ def contents(folder):
 
 
 def assert_same(one, other):
-    np.testing.assert_equal(vf.load(one).arrays, vf.load(other).arrays)
+    np.testing.assert_equal(vf.load(one).bundle().arrays, vf.load(other).bundle().arrays)
     assert contents(one)["curve.csv"] == contents(other)["curve.csv"]
 
 
