@@ -6,10 +6,11 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from valuefn.api.load import load
+from valuefn.api.load import model_of
 from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.methods.base import Method
+from valuefn.models.env_model import EnvModel
 from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
 from valuefn.report.page import Section, png
 from valuefn.report.values import ValuePlot
@@ -17,12 +18,12 @@ from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
 
 
-def draw(model: Any, curve: curves.Curve) -> bytes:
+def draw(model: EnvModel, curve: curves.Curve) -> bytes:
     """One PNG picture: the learning curve, the values and the policy."""
     return png(overview(model, curve), dpi=110, pil_kwargs={"compress_level": 3})
 
 
-def overview(model: Any, curve: curves.Curve) -> Figure:
+def overview(model: EnvModel, curve: curves.Curve) -> Figure:
     picture = ValuePlot.of(model)
     columns = 1 + (picture is not None) * (1 + model.control)
     # A fixed layout is drawn once, where a constrained one is drawn three times.
@@ -80,7 +81,7 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     _plot_curve(panel, curve)
     sections = [Section("Result", notes, facts), Section("Learning curve", figure=figure)]
     try:
-        sections += _describe_model(load(folder.path, features=features))
+        sections += _describe_model(model_of(folder.path, features))
     except NeedsFeatures as error:
         sections.append(Section("Values", [str(error)]))
     settings = {
@@ -93,7 +94,7 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     return title, [*sections, Section("Settings", facts=settings)]
 
 
-def _describe_model(model: Any) -> list[Section]:
+def _describe_model(model: EnvModel) -> list[Section]:
     if not (picture := ValuePlot.of(model)):
         return []
     figure, axes = panels(1 + model.control, height=4)

@@ -8,7 +8,7 @@ from matplotlib import colormaps
 
 from valuefn.core.arrays import Floats, Ints
 from valuefn.features.actions import Actions
-from valuefn.features.inputs import Axes, count_states
+from valuefn.features.inputs import Axes, Axis, count_states
 from valuefn.features.table import all_states
 from valuefn.models.env_model import EnvModel
 from valuefn.report.figures import BLUE, GREY, literal
@@ -31,7 +31,7 @@ class ValuePlot:
     truth: Floats | None
 
     @classmethod
-    def of(cls, model: Any) -> Self | None:
+    def of(cls, model: EnvModel) -> Self | None:
         """None if the model keeps no typical states, as for images."""
         if not isinstance(model, EnvModel) or not (typical := model.typical()):
             return None
@@ -125,7 +125,7 @@ class ValuePlot:
         return rows
 
 
-def _ticks(axis: Any, seen: Floats, dimensions: int) -> Floats:
+def _ticks(axis: Axis, seen: Floats, dimensions: int) -> Floats:
     most = _POINTS if dimensions > 1 else _MOST_STATES if axis.levels else 400
     if axis.levels:
         return np.unique(np.linspace(axis.low, axis.high, min(axis.levels, most)).round())
