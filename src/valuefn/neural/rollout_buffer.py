@@ -33,7 +33,7 @@ class RolloutBuffer:
         if len(self._copy):
             steps = self._steps.map(lambda *both: np.concatenate(both), steps)
         order = np.argsort(copy, kind="stable")
-        self._steps, self._copy = steps.map(lambda column: column[order]), copy[order]
+        self._steps, self._copy = steps.map(itemgetter(order)), copy[order]
 
     def take(self, count: int, time: int) -> Iterator[Batch]:
         """Remove `count` due steps at a time, in whole pieces of `span`, with returns as their rewards."""
@@ -43,7 +43,8 @@ class RolloutBuffer:
         steps, due = self._steps, due[: len(due) - len(due) % count]
         carry = steps.carry * ~np.append(True, (steps.ended | self._newest())[:-1])
         targets = steps._replace(reward=returns(self._hp, time, steps._replace(carry=carry)))
-        self._steps, self._copy = steps.map(lambda x: np.delete(x, due, axis=0)), np.delete(self._copy, due)
+        waiting = np.delete(np.arange(len(self._copy)), due)
+        self._steps, self._copy = steps.map(itemgetter(waiting)), self._copy[waiting]
         for rows in due.reshape(-1, count):
             yield targets.map(itemgetter(rows))
 
@@ -54,17 +55,20 @@ class RolloutBuffer:
         self._steps, self._copy = Batch.open(saved.arrays), saved.arrays.get("copy", self._copy[:0])
 
     def _newest(self) -> Bools:
-        return np.diff(self._copy, append=-1) != 0
+        return np.append(self._copy[1:] != self._copy[:-1], True)
 
     def _due(self, time: int) -> Bools:
         ended, newest = self._steps.ended, self._newest()
         ended[:-1] |= self._steps.first[1:] & ~newest[:-1]
-        size = self._copy.nbytes + sum(column.nbytes for column in self._steps.arrays().values())
-        if len(newest) >= _MOST_STEPS or size > _MOST_BYTES or not (self._hp.n or self._hp.episodic):
+        if not (self._hp.n or self._hp.episodic) or self._is_full():
             ended |= newest
         stops = np.flatnonzero(ended | newest)
-        stop = np.repeat(stops, np.diff(stops, prepend=-1))
+        stop = stops[stops.searchsorted(np.arange(len(ended)))]
         return ended[stop] | (stop - np.arange(len(stop)) + 1 >= self._wait(time))
+
+    def _is_full(self) -> bool:
+        size = self._copy.nbytes + sum(column.nbytes for column in self._steps.arrays().values())
+        return len(self._copy) >= _MOST_STEPS or size > _MOST_BYTES
 
     def _wait(self, time: int) -> float:
         """How many steps a return needs: n, or enough for γλ to fade to e⁻¹⁰, and 1,000 over all copies."""
