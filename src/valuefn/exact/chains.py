@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -27,11 +26,11 @@ class Chain:
     def _chance(self) -> Floats:
         return self.policy.ravel()[self.mdp.pair] * self.mdp.probability
 
-    def mean(self, each: Any) -> Array:
+    def mean(self, each: Array) -> Array:
         """The expectation in each state of something given for each outcome."""
         return np.bincount(self.mdp.pair // self.mdp.actions, self._chance * each, self.mdp.states)
 
-    def moves(self, each: Any = 1.0) -> Any:
+    def moves(self, each: Floats | float = 1.0) -> sparse.csr_array:
         """The same, split by the next state, and leaving out the outcomes that terminate."""
         mdp, entries = self.mdp, self._chance * each
         kept = ~mdp.terminal & (entries != 0)
@@ -39,7 +38,7 @@ class Chain:
         return sparse.csr_array((entries[kept], places), shape=(mdp.states, mdp.states))
 
     @cached_property
-    def P(self) -> Any:
+    def P(self) -> sparse.csr_array:
         return self.moves()
 
     @cached_property
@@ -80,7 +79,7 @@ class Chain:
             passes[states] = np.maximum(resolvent(self.P[states][:, states].T)(entering[states]), 0)
         return passes
 
-    def _cycle(self, trapped: Bools, group: Any) -> Floats:
+    def _cycle(self, trapped: Bools, group: Array) -> Floats:
         """The visits between two returns to a state of each closed class: a busy one, for conditioning."""
         busy = trapped.astype(float)
         for _ in range(100):
@@ -91,7 +90,7 @@ class Chain:
         return home + self._passes(trapped & (home == 0), home @ self.P)
 
 
-def _reached(moves: Any, origins: Bools) -> Bools:
+def _reached(moves: sparse.sparray, origins: Bools) -> Bools:
     if not origins.any():
         return origins
     distances = dijkstra(moves.tocsr(), indices=np.flatnonzero(origins), unweighted=True, min_only=True)

@@ -1,20 +1,18 @@
 """Where each method ends up, and whether TD gets there."""
 
-from dataclasses import dataclass
 from functools import cache, cached_property
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Array, Floats
 from valuefn.core.linalg import resolvent, solve_within, span
 from valuefn.exact.system import TDSystem, gram
 from valuefn.exact.truth import Truth
 
 
-@dataclass(frozen=True)
-class TDLimit:
+class TDLimit(NamedTuple):
     """The fixed point of the expected TD update, and whether that update goes to it."""
 
     weights: Floats
@@ -33,6 +31,16 @@ class Solutions:
         A, b = self.system.at(lam)
         stable = self.truth.on_policy or self.truth.tabular or self.system.is_stable(A)
         return TDLimit(solve_within(A, b, self.system.basis, self.initial), stable)
+
+    def by_method(self, lam: float) -> dict[str, Floats]:
+        return {
+            "mc": self.monte_carlo(),
+            "td": self.td(lam).weights,
+            "gradient-td": self.td(0.0).weights,
+            "emphatic": self.emphatic(lam),
+            "residual-gradient": self.residual_gradient(),
+            "bellman-error": self.bellman(),
+        }
 
     def monte_carlo(self) -> Floats:
         """The weights that minimise the value error."""
@@ -83,7 +91,7 @@ class Solutions:
         return high
 
 
-def largest_step(eigenvalues: Any) -> float:
+def largest_step(eigenvalues: Array) -> float:
     """min 2Re(μ)/|μ|², over the eigenvalues of a stable update that rounding has not swamped."""
     sizes = np.abs(eigenvalues)
     clear = eigenvalues[sizes > 1e-10 * sizes.max(initial=0)]
@@ -97,7 +105,5 @@ def table_weights(truth: Truth, lam: float, initial: Floats) -> Floats:
         return truth.values
     # The λ-return u from an updated state is its value; from another it is mixed with the value that stays.
     onward = sparse.diags_array(np.where(updated, 1.0, lam))
-    returns = resolvent(gamma * chain.P @ onward)(
-        chain.r + gamma * (1 - lam) * (chain.P @ (initial * ~updated))
-    )
-    return np.where(updated, returns, initial)
+    rewards = chain.r + gamma * (1 - lam) * (chain.P @ (initial * ~updated))
+    return np.where(updated, resolvent(gamma * chain.P @ onward)(rewards), initial)

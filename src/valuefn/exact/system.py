@@ -1,13 +1,13 @@
 """The linear systems whose solutions the learning methods go to."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import linalg, sparse
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Array, Floats
 from valuefn.core.linalg import resolvent, span
 from valuefn.exact.chains import Chain
 
@@ -17,7 +17,7 @@ _SMALL = 2_000_000
 _MOST_TERMS = 100
 
 
-def gram(X: Any, weights: Floats) -> Floats:
+def gram(X: sparse.csr_array, weights: Floats) -> Floats:
     """Xᵀ diag(weights) X"""
     return (X.T @ (sparse.diags_array(weights) @ X)).toarray()
 
@@ -25,7 +25,7 @@ def gram(X: Any, weights: Floats) -> Floats:
 class TDSystem:
     """A(λ) = XᵀD(I − γλP)⁻¹(I − γP)X and b(λ) = XᵀD(I − γλP)⁻¹r, for the update frequencies `d`."""
 
-    def __init__(self, chain: Chain, X: Any, d: Floats, gamma: float) -> None:
+    def __init__(self, chain: Chain, X: sparse.csr_array, d: Floats, gamma: float) -> None:
         self.chain, self.X, self.d, self.gamma = chain, X, d, gamma
         self.large = X.shape[0] * X.shape[1] > _SMALL
         self.left = (sparse.diags_array(d) @ X).T
@@ -48,7 +48,7 @@ class TDSystem:
             return self.C - self.gamma * (1 - lam) * self.ahead, self.left @ self.chain.r
         solve = resolvent(decay * P)
         if lam == 1:
-            beyond: Any = 0.0
+            beyond: Floats | float = 0.0
         elif self._series:
             terms, rate = self._series
             powers = decay ** np.arange(len(terms))
@@ -58,7 +58,7 @@ class TDSystem:
             beyond = np.hstack([self.left @ solve(P @ block) for block in self._blocks()])
         return self.C - self.gamma * (1 - lam) * beyond, self.left @ solve(self.chain.r)
 
-    def _blocks(self) -> Any:
+    def _blocks(self) -> Iterator[Floats]:
         columns = self.X.tocsc()
         width = _BLOCK if self.large else columns.shape[1]
         return (columns[:, k : k + width].toarray(order="C") for k in range(0, columns.shape[1], width))
@@ -88,7 +88,7 @@ class TDSystem:
                 terms[k, :, number * _BLOCK : (number + 1) * _BLOCK] = self.left @ block
         return terms, min(rate, 1.0)
 
-    def eigenvalues(self, A: Floats) -> Any:
+    def eigenvalues(self, A: Floats) -> Array:
         """The eigenvalues of A within the span in which the weights move."""
         return np.sort_complex(linalg.eigvals(self.basis.T @ A @ self.basis))
 

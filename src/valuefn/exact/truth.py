@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import linalg, sparse
@@ -18,7 +18,7 @@ MOST_FEATURES = 4_000
 """The most for which features × features matrices are formed."""
 
 
-def feature_matrix(mdp: FiniteMDP, features: FeatureMap) -> Any:
+def feature_matrix(mdp: FiniteMDP, features: FeatureMap) -> sparse.csr_array:
     states = np.arange(mdp.states, dtype=float)[:, None] + mdp.first_state
     X = sparse.csr_array(features.rows(states), shape=(mdp.states, features.size))
     X.sum_duplicates()
@@ -30,21 +30,20 @@ class Truth:
     """A policy's true values. Each error is a root mean square, weighted by the update frequencies `d`."""
 
     chain: Chain
-    X: Any
+    X: sparse.csr_array
     d: Floats
     gamma: float
     values: Floats
 
     @classmethod
-    def of(cls, mdp: FiniteMDP, X: Any, gamma: float) -> Self:
+    def of(cls, mdp: FiniteMDP, X: sparse.csr_array, gamma: float) -> Self:
         chain = Chain(mdp, mdp.target)
         return cls(chain, X, weighting(mdp), gamma, chain.values(gamma))
 
     @cached_property
     def tabular(self) -> bool:
         """Whether each state has one feature, of its own."""
-        X = self.X
-        return bool((np.diff(X.indptr) == 1).all() and len(np.unique(X.indices)) == X.shape[0])
+        return bool((np.diff(self.X.indptr) == 1).all() and len(np.unique(self.X.indices)) == self.X.shape[0])
 
     @cached_property
     def on_policy(self) -> bool:
@@ -70,12 +69,12 @@ class Truth:
         delta = mdp.reward + after - v[mdp.pair // mdp.actions]
         return float(np.sqrt(self.d @ self.chain.mean(delta**2)))
 
+    @np.errstate(all="ignore")
     def errors(self, w: Floats) -> dict[str, float]:
         """The columns of a learning curve."""
-        with np.errstate(all="ignore"):
-            errors = {"true_error": self.value_error(w)}
-            if self.tabular or self.X.shape[1] <= MOST_FEATURES // 4:
-                errors["projected_error"] = self.projected_error(w)
+        errors = {"true_error": self.value_error(w)}
+        if self.tabular or self.X.shape[1] <= MOST_FEATURES // 4:
+            errors["projected_error"] = self.projected_error(w)
         return errors
 
     def _residual(self, w: Floats) -> Floats:
