@@ -54,11 +54,8 @@ class ActionValues:
             variables = (*data.states.variables, Variable(ACTION, labels))
             data = replace(data, states=States(variables, (*data.states.columns, column)))
         if features:
-            return cls(
-                StateAction(
-                    NamedBasis.of(features, Folds(data, np.arange(data.episodes))), data.actions, coordinates
-                )
-            )
+            basis = NamedBasis.of(features, Folds(data, np.arange(data.episodes)))
+            return cls(StateAction(basis, data.actions, coordinates))
         centres = min(len(data) // _ROWS_A_WEIGHT, 3 * _MOST_CENTRES)
         return cls(StateAction(FittedRBF.of(data, centres), data.actions, coordinates))
 

@@ -99,9 +99,8 @@ class EmpiricalMDP(LSTDQ):
         return Estimate(float(start @ values), influences, hidden, unknown * blind, float(share))
 
     def _table(self, entries: Floats, elsewhere: float) -> Table:
-        return Table(
-            StateTable(self.data.states[:]), np.vstack([entries, np.full_like(entries[:1], elsewhere)])
-        )
+        with_default = np.vstack([entries, np.full_like(entries[:1], elsewhere)])
+        return Table(StateTable(self.data.states[:]), with_default)
 
     def _shrunk(self, means: Floats) -> Floats:
         logged = np.where(self._visits > 0, expected(self.behaviour, means), self._pooled)

@@ -18,11 +18,11 @@ def fitted_iteration(
     regressor: Regressor[W], bootstrap: Bootstrap, values: Floats, sweeps: int, lam: float = 0.0
 ) -> W:
     """The last of so many fits, beginning from these values of the data's states."""
-    data = regressor.data
     for sweep in range(sweeps):
-        fitted = (
-            regressor.fit(data.returns(values[data.next_state], lam)) if lam else regressor.regress(values)
-        )
+        if lam:
+            fitted = regressor.fit(regressor.data.returns(values[regressor.data.next_state], lam))
+        else:
+            fitted = regressor.regress(values)
         if sweep + 1 < sweeps:
             values = bootstrap(regressor.q(fitted))
     return fitted

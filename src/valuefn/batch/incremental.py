@@ -9,7 +9,7 @@ from valuefn.batch.lstd import Weights as Learned
 from valuefn.batch.predictors import Linear
 from valuefn.batch.sums import Target
 from valuefn.compiled import inline, stepping_kernel
-from valuefn.core.arrays import Array, Bools, Floats, Ints, chunks
+from valuefn.core.arrays import Array, Floats, chunks
 from valuefn.core.schedules import Schedule
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
@@ -100,10 +100,10 @@ def _drive(rule: Rule, w: Weights, basis: Basis, stream: Iterator[Transitions], 
         rows, places = (data := next(stream)).path()
         for part in chunks(min(len(data), steps - time), basis.chunk):
             own = places[part]
-            indices, values = basis.encode(data.states[rows[own[0] : own[-1] + 2]])
+            visits = basis.encode(data.states[rows[own[0] : own[-1] + 2]])
             previous = data.discount[np.arange(part.start, part.stop) - 1]
-            log = own - own[0], data.reward[part], data.discount[part], previous, data.boundary[part]
-            time = _learn(rule, w, x, x_next, indices, values, *log, time, steps)
+            log = *visits, own - own[0], data.reward[part], data.discount[part], previous, data.boundary[part]
+            time = _learn(rule, w, x, x_next, log, time, steps)
 
 
 @inline
@@ -115,29 +115,17 @@ def _load(x: Sparse, indices: Array, values: Floats, visit: int) -> None:
 
 @stepping_kernel
 def _learn(
-    rule: Rule,
-    w: Weights,
-    x: Sparse,
-    x_next: Sparse,
-    indices: Array,
-    values: Floats,
-    places: Ints,
-    reward: Floats,
-    discount: Floats,
-    previous: Floats,
-    boundary: Bools,
-    time: int,
-    steps: int,
+    rule: Rule, w: Weights, x: Sparse, x_next: Sparse, log: tuple[Array, ...], time: int, steps: int
 ) -> int:
+    indices, values, places, reward, discount, previous, boundary = log
     for t in range(len(places)):
         x.clear()
         x_next.clear()
         _load(x, indices, values, places[t])
         if discount[t] > 0:
             _load(x_next, indices, values, places[t] + 1)
-        rule.update(
-            w, Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time, previous[t])
-        )
+        step = Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time, previous[t])
+        rule.update(w, step)
         time += 1
         if boundary[t] or time == steps:
             rule.conclude(w)

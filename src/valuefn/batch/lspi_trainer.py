@@ -8,7 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from valuefn.batch.empirical_mdp import EmpiricalMDP
-from valuefn.batch.lstdq import LSTDQ, Ridge
+from valuefn.batch.lstdq import Ridge
 from valuefn.batch.methods import LSPI
 from valuefn.batch.pessimism import Pessimism
 from valuefn.batch.policy_iteration import improve, lspi_rounds
@@ -70,19 +70,16 @@ class LSPITrainer:
         self._flatten, self._limit = flattener(source.observation_space), source.limit or _LONGEST
         self._env, axes = source.open(), axes_of(source.observation_space)
         if not count_states(axes):
-            inputs = len(axes) + len(self.actions.axes) * (
-                plan.form == "action-in" or self.actions.continuous
-            )
-            plan = plan.fill(
-                features=RBF(centres=(max(2, min(int(100.1 ** (1 / inputs)), 7)),), width=(1.0,))
-            )
+            action_in = plan.form == "action-in" or self.actions.continuous
+            inputs = len(axes) + len(self.actions.axes) * action_in
+            centres = max(2, min(int(100.1 ** (1 / inputs)), 7))
+            plan = plan.fill(features=RBF(centres=(centres,), width=(1.0,)))
         self.design = design = assembly.make_design(
             plan, source.observation_space, self.actions, True, source.mdp, self._explore
         )
         self._tabular = isinstance(design.features, Table) and design.form == "action-out"
-        self.method = method.fill(
-            ridge=0.0 if self._tabular else 0.001, iterations=20, epsilon=Schedule(1, 0.1, _STEPS)
-        )
+        ridge = 0.0 if self._tabular else 0.001
+        self.method = method.fill(ridge=ridge, iterations=20, epsilon=Schedule(1, 0.1, _STEPS))
         self.plan = plan.replace(method=self.method, features=design.features).fill(
             form=design.form,
             candidates=self.actions.candidates,
@@ -91,9 +88,8 @@ class LSPITrainer:
             eval_every=_STEPS // _EVALUATIONS,
             twin=False,
         )
-        self._most = _MOST_ENTRIES // (
-            design.map.most_active * len(self.actions) // design.outputs + len(self.actions)
-        )
+        entries_a_step = design.map.most_active * len(self.actions) // design.outputs + len(self.actions)
+        self._most = _MOST_ENTRIES // entries_a_step
         self._check_room(self.plan.steps or 0)
         pair = ("states", float, (2, len(design.axes))), ("masks", bool, (2, len(self.actions)))
         self._room = np.zeros(1024, [("action", int), ("reward", float), ("terminated", bool), *pair])
@@ -133,9 +129,8 @@ class LSPITrainer:
             ended, player = self._ended, linear_model(self.design, Frozen(self._acting))
             epsilon = as_schedule(self.method.epsilon).at(ended.steps) if self._solved_at else 1.0
             actor, earned = Actor(player, self.source.observation_space, self.actions, epsilon), 0.0
-            for step in episode(
-                self._env, actor, derive(self.plan.seed, "episodes", ended.episodes), self._limit
-            ):
+            seed = derive(self.plan.seed, "episodes", ended.episodes)
+            for step in episode(self._env, actor, seed, self._limit):
                 self._keep(step)
                 earned, steps = earned + step.reward, self._count
                 if step.terminated or step.truncated:
@@ -161,10 +156,8 @@ class LSPITrainer:
     def _keep(self, step: Transition) -> None:
         if self._count == len(self._room):
             self._room = np.resize(self._room, 2 * self._count + 1)
-        states, mask = (
-            self._flatten([step.observation, step.next_observation]),
-            self.actions.allowed(step.mask),
-        )
+        states = self._flatten([step.observation, step.next_observation])
+        mask = self.actions.allowed(step.mask)
         masks = mask, np.zeros_like(mask) if step.terminated else self.actions.allowed(step.next_mask)
         self._room[self._count] = self.actions.index(step.action), step.reward, step.terminated, states, masks
         self._count += 1
@@ -184,18 +177,13 @@ class LSPITrainer:
         discount = min(self.plan.gamma or 0.0, 0.9999) * ~kept["terminated"]
         steps = state, next_state, kept["reward"].copy(), discount, np.ones(count, bool), np.array([0, count])
         data = Transitions(States((), list(states.T)), *steps, kept["action"].copy(), len(self.actions))
-        basis, coordinates = (
-            _Mapped(design.map),
-            self.actions.coordinates if design.form == "action-in" else None,
-        )
+        basis = _Mapped(design.map)
+        coordinates = self.actions.coordinates if design.form == "action-in" else None
         features = StateAction(basis, data.actions, coordinates)
-        lstdq: LSTDQ = (
-            EmpiricalMDP(data) if self._tabular else Ridge(data, features, self.method.ridge or 0.0)
-        )
-        weights = improve(lstdq, lspi_rounds(lstdq, self.method.iterations or 1), Pessimism(), barred).fitted
-        return np.ravel(
-            basis.matrix(states).T @ weights if self._tabular else weights.reshape(design.outputs, -1).T
-        )
+        lstdq = EmpiricalMDP(data) if self._tabular else Ridge(data, features, self.method.ridge or 0.0)
+        fitted = improve(lstdq, lspi_rounds(lstdq, self.method.iterations or 1), Pessimism(), barred).fitted
+        weights = basis.matrix(states).T @ fitted if self._tabular else fitted.reshape(design.outputs, -1).T
+        return np.ravel(weights)
 
     def score(self, scoring: Scoring | None = None) -> float:
         gamma, limit = astuple(scoring or Scoring.of(self.source, self.plan.gamma, _LONGEST))
@@ -203,13 +191,12 @@ class LSPITrainer:
             self._playing = None
         weights, returns, steps = self.weights()["weights"], list[float](), 0
         actor = Actor(linear_model(self.design, Frozen(weights)), self.source.observation_space, self.actions)
-        env = self.source.open()
-        while steps < _SCORED:
-            seed = derive(self.plan.seed, "evaluation", len(returns))
-            rewards = [step.reward for step in episode(env, actor, seed, limit)]
-            returns.append(float(gamma ** np.arange(len(rewards)) @ rewards))
-            steps += len(rewards)
-        self.source.release(env)
+        with self.source.opened() as env:
+            while steps < _SCORED:
+                seed = derive(self.plan.seed, "evaluation", len(returns))
+                rewards = [step.reward for step in episode(env, actor, seed, limit)]
+                returns.append(float(gamma ** np.arange(len(rewards)) @ rewards))
+                steps += len(rewards)
         return float(np.mean(returns))
 
     def measures(self) -> dict[str, float]:

@@ -1,7 +1,7 @@
 """LSTD(λ), with whatever the user left open chosen by cross-validation, and its uncertainty."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
@@ -18,9 +18,9 @@ from valuefn.methods.fitting import LeastSquares
 
 _SEARCH_VISITS = 300_000
 _CLEARLY_BETTER = 0.95
-"""A ridge on features that the user chose must bring the error down to this share."""
+"""The share of the error to which a ridge must bring it, on features that the user chose."""
 _BETTER = 0.99
-"""So must richer features, or clearly so if later episodes may differ in ways that no fold shows."""
+"""The same for richer features. They must be clearly better if later episodes may differ from every fold."""
 _WILD = 3.0
 _SMALL = 750
 
@@ -46,30 +46,22 @@ class _Trial:
     lam: float
     ridge: float
     values: Floats
-    """Held out, on the validation."""
+    """The held-out values of the validation set's states."""
 
 
 @threadpool_limits.wrap(1, "blas")  # many small solves go faster side by side than on several threads each
 def solve(folds: Folds, bases: Sequence[Basis], settings: LeastSquares, dated: bool) -> Weights:
     """The best of these bases, simplest first, and values of λ. `dated`: later episodes may differ."""
-    visits, lams, ridge, target = (
-        len(folds.data),
-        settings.lams,
-        settings.ridge,
-        Target(0.0, settings.first_visit),
-    )
+    visits, ridge = len(folds.data), settings.ridge
     for basis in bases:
         check_size(basis.size, basis.width, visits)
     validation = ValidationSet.of(folds)
     if not len(folds):
-        lam = lams[0 if bases[0].tabular else len(lams) // 2]
-        return _unvalidated(folds, validation, bases[0], replace(target, lam=lam), ridge)
-    basis, lam, searched = bases[0], lams[0], list[_Trial]()
-    if len(bases) * len(lams) > 1:
-        basis, lam, searched = _search(
-            folds.sample(_SEARCH_VISITS), validation, bases, target, lams, ridge, dated
-        )
-    equations = Equations(folds, basis, replace(target, lam=lam))
+        return _unvalidated(folds, validation, bases[0], settings)
+    basis, lam, searched = bases[0], settings.lams[0], list[_Trial]()
+    if len(bases) * len(settings.lams) > 1:
+        basis, lam, searched = _search(folds.sample(_SEARCH_VISITS), validation, bases, settings, dated)
+    equations = Equations(folds, basis, Target(lam, settings.first_visit))
     trials = _trials(equations, validation, _ridges(basis, ridge, visits, fine=True))
     others = searched if visits <= _SEARCH_VISITS else []
     if ridge is not None and validation.discounts.any():
@@ -85,20 +77,9 @@ def solve(folds: Folds, bases: Sequence[Basis], settings: LeastSquares, dated: b
         if _is_sound(validation, basis, weights) and not _is_erratic(validation, trial, reference):
             resampled = equations.resampled(trial.ridge, weights)
             scores = validation.scores(trial.values, returns) if np.isfinite(trial.values).all() else None
-            own = [each for each in searched if each.basis is basis]
-            curve = [
-                {"lam": at, "rmse": _least_error(validation, own, returns, at)}
-                for at in sorted({t.lam for t in own})
-            ]
-            return Weights(
-                basis,
-                weights,
-                resampled,
-                whole.undetermined,
-                {"lam": lam, "ridge": trial.ridge},
-                scores,
-                curve,
-            )
+            curve = _by_lambda(validation, [each for each in searched if each.basis is basis], returns)
+            chosen = {"lam": lam, "ridge": trial.ridge}
+            return Weights(basis, weights, resampled, whole.undetermined, chosen, scores, curve)
     raise _unsound(validation, basis, weights, ridge)
 
 
@@ -113,28 +94,19 @@ def pilot(folds: Folds, validation: ValidationSet, basis: Basis) -> Floats:
 
 
 def _search(
-    folds: Folds,
-    validation: ValidationSet,
-    bases: Sequence[Basis],
-    target: Target,
-    lams: Sequence[float],
-    ridge: float | None,
-    dated: bool,
+    folds: Folds, validation: ValidationSet, bases: Sequence[Basis], settings: LeastSquares, dated: bool
 ) -> tuple[Basis, float, list[_Trial]]:
     """Every λ for the first basis. Another gets one try at the best λ so far, and the rest if it wins."""
-    trials: list[_Trial] = []
+    trials, lams = list[_Trial](), settings.lams
 
     def attempt(basis: Basis, lams: Sequence[float]) -> tuple[float, _Trial]:
-        ridges = _ridges(basis, ridge, len(folds.data), fine=False)
+        ridges = _ridges(basis, settings.ridge, len(folds.data), fine=False)
         for lam in lams if _is_small(basis) else sorted({lams[0], lams[len(lams) // 2], lams[-1]}):
             if not any(trial.basis is basis and trial.lam == lam for trial in trials):
-                trials.extend(
-                    _trials(Equations(folds, basis, replace(target, lam=lam), FOLDS), validation, ridges)
-                )
+                equations = Equations(folds, basis, Target(lam, settings.first_visit), FOLDS)
+                trials.extend(_trials(equations, validation, ridges))
         returns = validation.returns(_reference(validation, trials))
-        scored = [
-            (validation.error(trial.values, returns), trial) for trial in trials if trial.basis is basis
-        ]
+        scored = [(validation.error(each.values, returns), each) for each in trials if each.basis is basis]
         return min(scored, key=lambda pair: (float(f"{pair[0]:.9g}"), pair[1].lam))
 
     _, best = attempt(bases[0], lams)
@@ -150,8 +122,10 @@ def _is_small(basis: Basis) -> bool:
     return is_dense(basis) and basis.size <= _SMALL
 
 
-def _least_error(validation: ValidationSet, trials: list[_Trial], returns: Floats, lam: float) -> float:
-    return min(validation.error(trial.values, returns) for trial in trials if trial.lam == lam)
+def _by_lambda(validation: ValidationSet, trials: list[_Trial], returns: Floats) -> list[dict[str, float]]:
+    """The least error of the trials at each λ."""
+    errors = [(trial.lam, validation.error(trial.values, returns)) for trial in trials]
+    return [{"lam": lam, "rmse": min(e for at, e in errors if at == lam)} for lam in sorted(dict(errors))]
 
 
 def _ridges(basis: Basis, given: float | None, visits: int, fine: bool) -> list[float]:
@@ -182,25 +156,20 @@ def _reference(validation: ValidationSet, trials: list[_Trial]) -> Floats:
     return np.nan_to_num(min(trials, key=lambda trial: validation.own_error(trial.values)).values)
 
 
-def _unvalidated(
-    folds: Folds, validation: ValidationSet, basis: Basis, target: Target, ridge: float | None
-) -> Weights:
-    whole = Equations(folds, basis, target).without()
+def _unvalidated(folds: Folds, validation: ValidationSet, basis: Basis, settings: LeastSquares) -> Weights:
+    """The solution with the least ridge that is sound, where episodes are too few to cross-validate."""
+    lam, ridge = settings.lams[0 if basis.tabular else len(settings.lams) // 2], settings.ridge
+    whole = Equations(folds, basis, Target(lam, settings.first_visit)).without()
     rising = [0.0, 0.1, 10.0, 1e3, 1e5][basis.needs_ridge or not is_dense(basis) :]
     for each in [ridge or 0.0] if ridge is not None or basis.tabular else rising:
         if _is_sound(validation, basis, weights := whole.solve(each)):
-            return Weights(
-                basis,
-                weights,
-                np.empty((0, basis.size)),
-                whole.undetermined,
-                {"lam": target.lam, "ridge": each},
-            )
+            resampled = np.empty((0, basis.size))
+            return Weights(basis, weights, resampled, whole.undetermined, {"lam": lam, "ridge": each})
     raise _unsound(validation, basis, weights, ridge)
 
 
 def _is_sound(validation: ValidationSet, basis: Basis, weights: Floats) -> bool:
-    """A nearly singular system gives values that miss their own returns by far more than a constant would."""
+    """Whether the values miss their returns by at most a few times what a constant would."""
     if not np.isfinite(weights).all():
         return False
     seen = 1 - validation.discounts
@@ -211,10 +180,8 @@ def _is_sound(validation: ValidationSet, basis: Basis, weights: Floats) -> bool:
 
 def _is_erratic(validation: ValidationSet, trial: _Trial, reference: Floats) -> bool:
     """Whether bootstrapping makes the values swing when a fifth of the episodes is left out."""
-    if (
-        trial.basis.tabular
-        or np.count_nonzero(validation.discounts[np.unique(validation.ends, return_index=True)[1]]) < 10
-    ):
+    firsts = np.unique(validation.ends, return_index=True)[1]
+    if trial.basis.tabular or np.count_nonzero(validation.discounts[firsts]) < 10:
         return False
     returns = validation.returns(reference)
     ordinary = max(float(returns.std()), validation.error(reference, returns))

@@ -133,9 +133,8 @@ class Ridge(LSTDQ):
         data, matrices, weights = self.data, self.blocks.matrices, self._shares * self.data.discount
 
         def product(a: int, b: int, rows: Ints) -> Matrix:
-            onward = (
-                matrices[b][data.next_state[rows]] * (weights[rows] * pi[data.next_state[rows], b])[:, None]
-            )
+            after = data.next_state[rows]
+            onward = matrices[b][after] * (weights[rows] * pi[after, b])[:, None]
             return matrices[a][data.state[rows]].T @ onward
 
         terms = (

@@ -52,9 +52,8 @@ class Replay(Method):
                 raise InputError("With --action, replay draws single transitions, and --alpha is one number.")
             return engine.policy(PolicyIteration("replay", alpha=constant_step(self.alpha)))
         if episodes:
-            return engine.incremental(
-                LambdaReturn(1.0 if self.lam is None else self.lam, alpha=self.alpha), "episodes"
-            )
+            lam = 1.0 if self.lam is None else self.lam
+            return engine.incremental(LambdaReturn(lam, alpha=self.alpha), "episodes")
         return engine.incremental(TD(0.0, alpha=self.alpha), "transitions")
 
 

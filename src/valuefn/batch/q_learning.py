@@ -13,14 +13,16 @@ from valuefn.features.columns.state_action import Blocks
 _ROUNDS = 40
 _FALL = 0.01
 """Over all rounds, the step size falls to this share."""
+_Columns = tuple[Array, ...]
 
 
 def replay_rounds(lstdq: LSTDQ, alpha: float | None, updates: int | None, seed: int) -> Rounds:
     data, states, linear = lstdq.data, len(lstdq.data.states), isinstance(lstdq, Ridge)
-    table = Blocks(
-        [sparse.eye_array(states, format="csr")] * data.actions, range(0, states * data.actions, states)
-    )
-    blocks = lstdq.blocks if isinstance(lstdq, Ridge) else table
+    if isinstance(lstdq, Ridge):
+        blocks = lstdq.blocks
+    else:
+        identity = sparse.eye_array(states, format="csr")
+        blocks = Blocks([identity] * data.actions, range(0, states * data.actions, states))
     shared = bool(blocks.offsets[-1])
     x = sparse.vstack([sparse.csr_array(m) for m in blocks.matrices[: 1 if shared else None]], "csr")
     rows = np.arange(data.actions) * (0 if shared else states)
@@ -29,40 +31,23 @@ def replay_rounds(lstdq: LSTDQ, alpha: float | None, updates: int | None, seed: 
     updates = updates or int(np.clip(300 * len(data), 10**6, 3 * 10**9 // (work + 100)))
     start = (alpha or (0.1 if linear else 0.3)) / (x.data @ x.data / x.shape[0] or 1.0)
     sizes, weights = iter(start * _FALL ** (np.arange(_ROUNDS) / _ROUNDS)), np.zeros(blocks.size)
-    log, rng = (
-        (data.state, data.action, data.reward, data.next_state, data.discount),
-        generator(seed, "replay"),
-    )
+    log = data.state, data.action, data.reward, data.next_state, data.discount
+    rng = generator(seed, "replay")
 
     def evaluate(pi: Floats, values: Floats, costs: Floats) -> Floats:
         size = next(sizes)
         for part in chunks(-(-updates // _ROUNDS), 2**20):
-            _learn(
-                weights, *features, rng.integers(len(data), size=part.stop - part.start), *log, costs, size
-            )
+            _learn(weights, features, log, rng.integers(len(data), size=part.stop - part.start), costs, size)
         return weights.copy() if linear else blocks.q(weights)
 
     return Rounds(lstdq, evaluate, _ROUNDS, noisy=True)
 
 
 @threaded_kernel
-def _learn(
-    w: Floats,
-    value: Floats,
-    where: Array,
-    first: Array,
-    rows: Ints,
-    offsets: Ints,
-    drawn: Ints,
-    state: Ints,
-    action: Ints,
-    reward: Floats,
-    next_state: Ints,
-    discount: Floats,
-    costs: Floats,
-    alpha: float,
-) -> None:
-    """w += α(r + γ' max q' − q)φ."""
+def _learn(w: Floats, features: _Columns, log: _Columns, drawn: Ints, costs: Floats, alpha: float) -> None:
+    """w += α(r + γ' max q' − q)φ, for each drawn step of the log. The features are a CSR matrix."""
+    value, where, first, rows, offsets = features
+    state, action, reward, next_state, discount = log
     for t in drawn:
         delta = reward[t]
         if discount[t] > 0:

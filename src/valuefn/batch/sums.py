@@ -55,31 +55,21 @@ def sums_of(data: Transitions, basis: Basis, target: Target) -> Sums:
     decay = arriving * path.spread(np.full(len(data), target.lam))
     reward, counted = path.spread(data.reward), path.spread(target.counted(data))
     for part in chunks(len(path.rows), basis.chunk):
-        indices, values = basis.encode(data.states[path.rows[part]])
-        _accumulate(
-            indices, values, reward[part], arriving[part], decay[part], counted[part], trace, a, b, block
-        )
+        visits = reward[part], arriving[part], decay[part], counted[part]
+        _accumulate(*basis.encode(data.states[path.rows[part]]), visits, trace, a, b, block)
     return Sums(a.transpose(0, 2, 1).reshape(-1, size)[:size], b[:size])
 
 
 @threaded_kernel
 def _accumulate(
-    indices: Array,
-    values: Floats,
-    rewards: Floats,
-    arriving: Floats,
-    decays: Floats,
-    counted: Bools,
-    z: Floats,
-    a: Floats,
-    b: Floats,
-    block: Floats,
+    indices: Array, values: Floats, visits: tuple[Array, ...], z: Floats, a: Floats, b: Floats, block: Floats
 ) -> None:
     """Regrouped by visit, A = Σ uₜxₜᵀ with uₜ = zₜ − γₜzₜ₋₁, which is half the work.
 
     γₜ is the discount of the step that arrives at visit t, and zₜ = γₜλzₜ₋₁ + xₜ, or 0 where no step leaves.
     `a[s, j]` is strip `s` of column `j` of A. One strip of every column fits the processor's fastest cache.
     """
+    rewards, arriving, decays, counted = visits
     width = indices.shape[1]
     for first in range(0, len(rewards), _BLOCK):
         stop = min(first + _BLOCK, len(rewards))

@@ -69,9 +69,8 @@ class Iterative:
     def _links(self) -> sparse.csr_array:
         """A table's A at λ = 1, or else at λ = 0, which links the same states as any λ below 1."""
         data, places, steps = self.data, self.path.places, np.flatnonzero(self.counted)
-        last, discounts = (
-            (data.run_ends(), data.observed()[1]) if self.lam == 1 else (slice(None), data.discount)
-        )
+        last = data.run_ends() if self.lam == 1 else slice(None)
+        discounts = data.observed()[1] if self.lam == 1 else data.discount
         here, onward = self.x[places[steps]], (places + (data.discount > 0))[last][steps]
         return (here.T @ (here - self.x[onward] * discounts[steps, None])).tocsr()
 
@@ -85,9 +84,8 @@ class Iterative:
         b = -self._errors(self.path.spread(self.data.reward), np.zeros(len(self.path.rows)))
         if fixed.any():
             b[fixed] = _pooled(b.sum(), self._times(np.ones(size)).sum())
-        a = LinearOperator(
-            (size, size), lambda w: np.where(fixed, w, self._times(w) + penalty @ w), dtype=float
-        )
+        shape = size, size
+        a = LinearOperator(shape, lambda w: np.where(fixed, w, self._times(w) + penalty @ w), dtype=float)
         diagonal = self.x.power(2).T @ self._visits[2] + penalty.diagonal()
         diagonal[fixed | (diagonal == 0)] = 1.0
         start = np.zeros(size) if near is None else near
@@ -99,13 +97,9 @@ class Iterative:
         weights, failed = bicgstab(a, b, start, M=inverse, rtol=0, atol=enough, maxiter=rounds)
         if failed and tabular:
             # Slow progress means long chains of states, and those are cheap to factorise.
-            links = sparse.diags_array(~fixed * 1.0) @ (self._links + penalty) + sparse.diags_array(
-                fixed * 1.0
-            )
-            factors, lam = splu(links.tocsc()), self.lam % 1
-            inverse = LinearOperator(
-                (size, size), lambda r: lam * r / diagonal + (1 - lam) * factors.solve(r)
-            )
+            free, held = sparse.diags_array(~fixed * 1.0), sparse.diags_array(fixed * 1.0)
+            factors, lam = splu((free @ (self._links + penalty) + held).tocsc()), self.lam % 1
+            inverse = LinearOperator(shape, lambda r: lam * r / diagonal + (1 - lam) * factors.solve(r))
             weights, failed = gmres(a, b, start, M=inverse, rtol=0, atol=100 * enough, restart=30, maxiter=10)
         elif failed:
             failed = not np.linalg.norm(b - a @ weights) <= (10 if near is not None else 1e4) * enough
