@@ -15,7 +15,7 @@ from valuefn.ope import fqe
 from valuefn.ope.importance_sampling import ImportanceWeights
 
 _FOCUS = 1 / 16
-"""About what share of the rows are in focus."""
+"""The share of the rows, roughly, that the reweighting in `sensitivity` favours."""
 _RIDGES = 10.0
 
 

@@ -1,7 +1,5 @@
 """The weighted doubly robust estimator (Jiang and Li, 2016; Thomas and Brunskill, 2016), cross-fitted."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 from valuefn.batch.lstdq import LSTDQ, expected
@@ -13,14 +11,8 @@ from valuefn.ope import fqe
 from valuefn.ope.importance_sampling import ImportanceWeights
 
 
-class CrossFitted(NamedTuple):
+def cross_fit(lstdq: LSTDQ, runs: Transitions, pi: Floats, bounds: Bounds) -> tuple[Floats, Floats]:
     """Each episode's first value and each step's TD error, by values fitted to the other half of them."""
-
-    first: Floats
-    td_errors: Floats
-
-
-def cross_fit(lstdq: LSTDQ, runs: Transitions, pi: Floats, bounds: Bounds) -> CrossFitted:
     first, td_errors = np.empty(runs.episodes), np.empty(len(runs))
     for half in (0, 1):
         own = np.arange(runs.episodes) % 2 == half
@@ -28,9 +20,9 @@ def cross_fit(lstdq: LSTDQ, runs: Transitions, pi: Floats, bounds: Bounds) -> Cr
         values, steps = expected(pi, q), np.repeat(own, runs.lengths)
         first[own] = values[runs.first[own]]
         td_errors[steps] = (runs.targets(values) - q[runs.state, runs.action])[steps]
-    return CrossFitted(first, td_errors)
+    return first, td_errors
 
 
-def doubly_robust(fitted: CrossFitted, weights: ImportanceWeights, span: float) -> Estimate:
+def doubly_robust(first: Floats, td_errors: Floats, weights: ImportanceWeights, span: float) -> Estimate:
     """v(s₀) + Σₜ γᵗ wₜ δₜ, which is right if either the values or the weights are."""
-    return Estimate.of_mean(fitted.first) + weights.estimate(fitted.td_errors, span)
+    return Estimate.of_mean(first) + weights.estimate(td_errors, span)

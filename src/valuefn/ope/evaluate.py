@@ -54,17 +54,15 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions, sign: float) -> Evaluat
 
     The whole `log` bears only on bounds and on the interval's width. `sign` is −1 if less is better.
     """
-    data, bounds, span = (
-        lstdq.data,
-        seen_range(log.reward, log.discount),
-        float(np.ptp(np.append(log.reward, 0))),
-    )
+    data, bounds = lstdq.data, seen_range(log.reward, log.discount)
+    span = float(np.ptp(np.append(log.reward, 0)))
     if data.propensity is None:
         data = replace(data, propensity=estimate_propensities(lstdq))
     lstdq, runs = lstdq.on(data, balanced=True) if isinstance(lstdq, Ridge) else lstdq, data.first_runs()
     assert runs.propensity is not None
     weights = ImportanceWeights.of(runs, pi[runs.state, runs.action] / runs.propensity)
-    critic, crossed = fqe.evaluate(lstdq, pi, bounds), cross_fit(lstdq, runs, pi, bounds)
+    critic = fqe.evaluate(lstdq, pi, bounds)
+    first, td_errors = cross_fit(lstdq, runs, pi, bounds)
     logged, misfit = _logged_return(lstdq, runs)
 
     fitted = critic.estimate().widened(allowances.unseen_outcome(span, data.episodes))
@@ -72,7 +70,7 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions, sign: float) -> Evaluat
     if isinstance(lstdq, Ridge):
         alike = np.ptp(seen_range(data.reward, data.discount)) <= 1e-9 * span  # whatever other episodes are
         bias = np.ptp(bounds) if alike else misfit + allowances.sensitivity(lstdq, pi, bounds, fitted.value)
-        bias += allowances.early_errors(weights, crossed.td_errors, _LEAST_EFFECTIVE)
+        bias += allowances.early_errors(weights, td_errors, _LEAST_EFFECTIVE)
         fitted = replace(fitted, value=float(np.clip(fitted.value, *bounds)), bias=float(bias))
         endless = endless or (data.gamma > fqe.UNDISCOUNTED and fqe.outlasts(lstdq, pi))
     elif log.episodes > data.episodes:
@@ -81,7 +79,7 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions, sign: float) -> Evaluat
     found = {
         "fitted-q": fitted.widened(bias=np.inf) if endless and data.gamma > fqe.UNDISCOUNTED else fitted,
         "importance-sampling": weights.estimate(completed(runs, critic.values), span) + censoring,
-        "doubly-robust": doubly_robust(crossed, weights, span) + censoring,
+        "doubly-robust": doubly_robust(first, td_errors, weights, span) + censoring,
     }
     name, notes = _believed(found, weights, linear=isinstance(lstdq, Ridge))
     listed = {key: _within(each, log.bounds) for key, each in found.items()}
@@ -109,15 +107,13 @@ def _believed(found: dict[str, Estimate], weights: ImportanceWeights, linear: bo
     It is the doubly robust one if the weights are usable, and the values are linear or at odds with it.
     """
     fitted, notes = found["fitted-q"], []
-    usable = (
-        weights.effective >= _LEAST_EFFECTIVE and _PLAUSIBLE_WEIGHT[0] < weights.mean < _PLAUSIBLE_WEIGHT[1]
-    )
+    plausible = _PLAUSIBLE_WEIGHT[0] < weights.mean < _PLAUSIBLE_WEIGHT[1]
+    usable = plausible and weights.effective >= _LEAST_EFFECTIVE
     (low, high), (least, most) = fitted.interval(), found["doubly-robust"].interval()
     name = "doubly-robust" if usable and (linear or high < least or most < low) else "fitted-q"
     if not usable:
-        notes.append(
-            _UNWEIGHTED.format(weights.mean, " and that smooth features can express its values" * linear)
-        )
+        assumed = " and that smooth features can express its values" if linear else ""
+        notes.append(_UNWEIGHTED.format(weights.mean, assumed))
     elif name == "doubly-robust" and not linear:
         notes.append(_AT_ODDS)
     if np.isinf(found[name].bias):

@@ -36,9 +36,8 @@ class Evaluated(NamedTuple):
         """The mean value of the states where episodes begin."""
         data = self.lstdq.data
         found = self.weighted(np.bincount(data.first, minlength=len(self.q)) / data.episodes)
-        return replace(
-            found, influences=found.influences + Estimate.of_mean(self.values[data.first]).influences
-        )
+        starts = Estimate.of_mean(self.values[data.first])
+        return replace(found, influences=found.influences + starts.influences)
 
     def weighted(self, shares: Floats) -> Estimate:
         """The sum of the states' values with these weights."""
@@ -61,10 +60,8 @@ def evaluate(lstdq: LSTDQ, pi: Floats, bounds: Bounds = (-np.inf, np.inf)) -> Ev
     weights = fixed_point(sweep, sweep(weights), _SWEEPS, _MEMORY if data.gamma <= UNDISCOUNTED else 0)
     values = expected(pi, q := lstdq.q(weights))
     beyond = values != values.clip(*bounds)
-    held = replace(data, reward=data.targets(beyond * values.clip(*bounds))).discounted(
-        1.0 * ~beyond[data.next_state]
-    )
-    return Evaluated(pi, weights, q, lstdq.on(held))
+    held = replace(data, reward=data.targets(beyond * values.clip(*bounds)))
+    return Evaluated(pi, weights, q, lstdq.on(held.discounted(1.0 * ~beyond[data.next_state])))
 
 
 def outlasts(lstdq: LSTDQ, pi: Floats) -> bool:

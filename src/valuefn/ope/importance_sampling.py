@@ -45,21 +45,17 @@ class ImportanceWeights:
         shares = self.products / self.totals[data.times]
         means = np.bincount(data.times, shares * amounts)
         later = np.append(np.cumsum((means / self.totals)[::-1])[::-1], 0.0)
-        influences = (
-            data.totals(shares * (amounts - means[data.times]))
-            - self.products[data.last] * later[data.lengths]
-        )
+        while_running = data.totals(shares * (amounts - means[data.times]))
+        influences = while_running - self.products[data.last] * later[data.lengths]
         span = max(span, float(np.ptp(data.totals(amounts))))
-        return Estimate(
-            float(means.sum()), influences, (span / self.effective) ** 2 if self.effective else np.inf
-        )
+        hidden = (span / self.effective) ** 2 if self.effective else np.inf
+        return Estimate(float(means.sum()), influences, hidden)
 
     def stops(self) -> Floats:
         """How much each state's value counts, as that of the censored episodes which stop there."""
         data, last = self.data, self.data.last
-        shares = (
-            self.products[last] / self.totals[data.lengths - 1] * (data.discounting * data.discount)[last]
-        )
+        discounting = (data.discounting * data.discount)[last]
+        shares = self.products[last] / self.totals[data.lengths - 1] * discounting
         return np.bincount(data.next_state[last], shares, len(data.states)).astype(float)
 
     def reach(self, least: float) -> int:

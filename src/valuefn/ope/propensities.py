@@ -13,13 +13,10 @@ _MOST_ITERATIONS = 3000
 
 
 def estimate_propensities(lstdq: LSTDQ) -> Floats:
-    """That of each step's action: its share in a table, and otherwise by regression on the same features."""
-    data, counts = lstdq.data, lstdq.data.by_pair()
-    shares = (
-        logistic_regression(np.asarray(lstdq.blocks.matrices[0]), counts)
-        if isinstance(lstdq, Ridge)
-        else counts
-    )
+    """The probability of each step's action: its share in a table, or by regression on the same features."""
+    data, shares = lstdq.data, lstdq.data.by_pair()
+    if isinstance(lstdq, Ridge):
+        shares = logistic_regression(np.asarray(lstdq.blocks.matrices[0]), shares)
     return shares[data.state, data.action] / shares.sum(axis=1)[data.state]
 
 
