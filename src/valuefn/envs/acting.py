@@ -150,9 +150,8 @@ class Following(gym.Wrapper[Any, int, Any, Any]):
         if self.behaviour:
             pi, mu = self.policy.probabilities(*self._last), self.behaviour.probabilities(*self._last)
             if pi[mu == 0].any():
-                raise InputError(
-                    f"At {self._last[0]!r} the policy takes an action that the behaviour never does."
-                )
+                state = self._last[0]
+                raise InputError(f"At {state!r} the policy takes an action that the behaviour never does.")
             position = self._rng.choice(len(mu), p=mu)
             action, ratio = self.policy.actions.fresh(position), pi[position] / mu[position]
         else:

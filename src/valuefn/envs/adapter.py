@@ -55,10 +55,8 @@ class Adapter(SeededEnv):
         axes, largest = spaces.axes_of(env.observation_space), np.finfo(float).max
         low = constant([axis.low if axis.category else -largest for axis in axes])
         high = constant([axis.high if axis.category else largest for axis in axes])
-        self.world = Hosted(
-            blank_observation(len(axes), len(actions)), host(self), np.zeros(2, bool), low, high
-        )
-        vector, mask, ratio = self.world.seen
+        seen = vector, mask, ratio = blank_observation(len(axes), len(actions))
+        self.world = Hosted(seen, host(self), np.zeros(2, bool), low, high)
         out = Buffers(spaces.writer(env.observation_space, vector), [vector], mask, ratio)
         super().__init__(env, actions, partial(derive, seed), out)
 

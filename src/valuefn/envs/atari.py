@@ -55,23 +55,15 @@ def _registered(id: str) -> dict[str, Any]:
     return _INHERITED | spec.kwargs
 
 
-def _emulators(id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> Any:
-    stated = _registered(id)
-    options = _AtariOptions(**{**{name: stated[name] for name in _INHERITED}, **args})
-    return require("ale_py.vector_env", "atari").AtariVectorEnv(
-        stated["game"],
-        count,
-        autoreset_mode=gymnasium.vector.AutoresetMode.SAME_STEP,
-        reward_clipping=False,
-        **{**options.values(), **overrides},
-    )
-
-
 class GameVectorEnv:
     """A `VectorEnv` of games. An emulator cannot be stored, so `restore` begins new games."""
 
     def __init__(self, id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> None:
-        self.emulators = _emulators(id, args, count, **overrides)
+        stated = _registered(id)
+        options = _AtariOptions(**{name: stated[name] for name in _INHERITED} | dict(args)).values()
+        options |= {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP, "reward_clipping": False}
+        ale = require("ale_py.vector_env", "atari")
+        self.emulators = ale.AtariVectorEnv(stated["game"], count, **options | overrides)
         self._allowed = np.ones((count, self.emulators.single_action_space.n), dtype=bool)
         self._rounds = 0
         self.current = Observations([], self._allowed)
@@ -112,9 +104,8 @@ class Game(gymnasium.Env[Array, Any]):
 
     def __init__(self, id: str, render_mode: str | None = None, **args: Any) -> None:
         self.render_mode = render_mode
-        self._views = [
-            GameVectorEnv(id, args, 1, **each) for each in ([{}, _SCREEN] if render_mode else [{}])
-        ]
+        overrides = [{}, _SCREEN] if render_mode else [{}]
+        self._views = [GameVectorEnv(id, args, 1, **each) for each in overrides]
         self.observation_space = self._views[0].emulators.single_observation_space
         self.action_space = self._views[0].emulators.single_action_space
 
@@ -147,6 +138,4 @@ def from_pixels(id: str, args: Mapping[str, Any]) -> bool:
 
 def open_game(id: str, **args: Any) -> gymnasium.Env[Any, Any]:
     """An Atari id as a single Gymnasium environment."""
-    if not from_pixels(id, args):
-        return gymnasium.make(id, **args)
-    return Game(id, **args)
+    return Game(id, **args) if from_pixels(id, args) else gymnasium.make(id, **args)

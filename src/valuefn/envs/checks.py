@@ -60,14 +60,5 @@ def policy_table(name: str, given: Any, states: int, actions: int) -> Floats:
     return distributions(name, table, (states, actions))
 
 
-def importance_ratios(target: Floats, behaviour: Floats) -> Floats:
-    if (missed := np.argwhere((target > 0) & (behaviour == 0))).size:
-        raise InputError(
-            f"The policy takes action {missed[0, 1]} in state {missed[0, 0]}, and the behaviour never does, "
-            "so its experience says nothing about it. Give the behaviour some chance of every such action."
-        )
-    return np.divide(target, behaviour, out=np.zeros_like(target), where=behaviour > 0)
-
-
 def _place(wrong: Array) -> str:
     return "".join(f"[{i}]" for i in np.argwhere(wrong)[0])

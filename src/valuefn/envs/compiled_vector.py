@@ -103,10 +103,12 @@ class CompiledVectorEnv:
 
     def step(self, actions: Ints) -> Outcome:
         copies, results = self._copies, np.zeros((5, len(actions)))
-        reached, results[3:] = (np.empty_like(copies.observations), np.empty_like(copies.masks)), 1
+        results[3:] = 1  # the importance ratio and the interest, unless a policy says otherwise
+        reached = np.empty_like(copies.observations), np.empty_like(copies.masks)
         _advance(self._twin, self._policy, self._rng, copies, self._limit, actions, (*reached, results))
         self.current = self._observed(copies.observations, copies.masks)
-        (reward, _, _, ratio, interest), (terminated, ended) = results, results[1:3] > 0
+        reward, _, _, ratio, interest = results
+        terminated, ended = results[1:3] > 0
         lost_life = np.zeros_like(ended)
         return Outcome(self._observed(*reached), reward, terminated, ended, lost_life, ratio, interest)
 

@@ -20,9 +20,9 @@ from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.twins import HARMLESS
 
 _COPIES = 12
-"""So many copies miss a draw between two things once in 2,000 times."""
+"""The most copies to compare. A draw between two things is then missed once in 2,000 times."""
 _SECONDS = 0.25
-"""No third copy is begun after this long. What takes long to draw is seldom drawn the same twice."""
+"""The time after which no third copy is begun. What takes long to draw is seldom drawn the same twice."""
 _RESETS = 100
 _GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CODE = (type, types.FunctionType, types.ModuleType, gym.Env)

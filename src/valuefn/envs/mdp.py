@@ -8,18 +8,19 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.settings import Share, convert
-from valuefn.envs.checks import (
-    ROUNDING,
-    distributions,
-    flags,
-    importance_ratios,
-    numbers,
-    policy_table,
-    positions,
-)
+from valuefn.envs.checks import ROUNDING, distributions, flags, numbers, policy_table, positions
 from valuefn.envs.endings import absorbing, shortfall
 from valuefn.errors import InputError
 from valuefn.features.custom import SparseRows, as_rows
+
+
+def importance_ratios(target: Floats, behaviour: Floats) -> Floats:
+    if (missed := np.argwhere((target > 0) & (behaviour == 0))).size:
+        raise InputError(
+            f"The policy takes action {missed[0, 1]} in state {missed[0, 0]}, and the behaviour never does, "
+            "so its experience says nothing about it. Give the behaviour some chance of every such action."
+        )
+    return np.divide(target, behaviour, out=np.zeros_like(target), where=behaviour > 0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -107,17 +108,11 @@ class FiniteMDP:
         ending = np.flatnonzero(rest)
         rewards = (R[pair], R[ending]) if R.ndim == 1 else (R[pair, successor], np.zeros(len(ending)))
         state, action = np.divmod(np.concatenate([pair, ending]), actions)
-        return cls.from_outcomes(
-            state,
-            action,
-            np.concatenate([probability, rest[ending]]),
-            np.concatenate([successor, ending // actions]),
-            np.concatenate(rewards),
-            np.arange(len(state)) >= len(pair),
-            numbers("start", start, (states,)),
-            gamma,
-            **extras,
-        )
+        probability = np.concatenate([probability, rest[ending]])
+        successor = np.concatenate([successor, ending // actions])
+        reward, terminal = np.concatenate(rewards), np.arange(len(state)) >= len(pair)
+        outcomes = state, action, probability, successor, reward, terminal
+        return cls.from_outcomes(*outcomes, numbers("start", start, (states,)), gamma, **extras)
 
     @classmethod
     def from_outcomes(

@@ -84,8 +84,7 @@ def _parse(content: Any) -> FiniteMDP:
         column = positions("feature_column", given["feature_column"], value.shape, MOST_FEATURES)
         given["features"] = coo_array((value, (state, column)), (states, column.max(initial=0) + 1))
     build: Any = FiniteMDP.from_arrays if needed is _DENSE else FiniteMDP.from_outcomes
-    mdp: FiniteMDP = build(**{key: given[key] for key in needed + _EXTRAS if key in given})
-    return mdp
+    return build(**{key: given[key] for key in needed + _EXTRAS if key in given})
 
 
 def write_mdp(mdp: FiniteMDP, path: str | Path, *, overwrite: bool = False) -> None:

@@ -21,9 +21,7 @@ def _is_id(name: str) -> bool:
 
 def is_atari(name: str | None) -> bool:
     """Whether Gymnasium's registry has this id for an Atari game."""
-    if name is None or not _is_id(name):
-        return False
-    return getattr(registered(name), "entry_point", None) == ATARI
+    return name is not None and _is_id(name) and getattr(registered(name), "entry_point", None) == ATARI
 
 
 def registered(name: str) -> EnvSpec | None:

@@ -16,7 +16,7 @@ from valuefn.envs.vector import IDLE, Observations, VectorEnv
 _LONGEST_GAME = 27_000
 """The customary 108,000 frames, at 4 a step."""
 _HORIZONS = 10
-"""After so many times 1/(1 − γ) steps, a reward counts for less than e⁻¹⁰ of itself."""
+"""The most horizons, 1/(1 − γ), that are played. A later reward counts for less than e⁻¹⁰ of itself."""
 
 
 @dataclass(frozen=True)

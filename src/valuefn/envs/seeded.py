@@ -57,10 +57,8 @@ class SeededEnv:
         try:
             self._out.write(observation)
         except (TypeError, ValueError, LookupError) as error:
-            space = self.env.observation_space
-            raise InputError(
-                f"The environment gave {observation!r}, which is not in its space, {space}."
-            ) from error
+            fault = f"{observation!r}, which is not in its space, {self.env.observation_space}"
+            raise InputError(f"The environment gave {fault}.") from error
         mask = mask_in(info) if info else None
         if mask is not None or self._masked:
             self._out.mask[:], self._masked = self._actions.allowed(mask), mask is not None

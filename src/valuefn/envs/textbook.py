@@ -50,15 +50,11 @@ def baird_star() -> gym.Env[Any, Any]:
     """Action 0 leads to one of six outer states, and action 1, which the policy always takes, to the hub."""
     outcomes: Outcomes = [(s, 0, 1 / 6, to, 0, False) for s in range(7) for to in range(6)]
     outcomes += [(s, 1, 1, 6, 0, False) for s in range(7)]
-    return _env(
-        outcomes,
-        np.full(7, 1 / 7),
-        gamma=0.99,
-        features=np.column_stack([np.diag([2, 2, 2, 2, 2, 2, 1]), [1, 1, 1, 1, 1, 1, 2]]),
-        initial_weights=[1, 1, 1, 1, 1, 1, 10, 1],
-        policy=[[0, 1]] * 7,
-        behaviour=[[6 / 7, 1 / 7]] * 7,
-    )
+    features = np.column_stack([np.diag([2, 2, 2, 2, 2, 2, 1]), [1, 1, 1, 1, 1, 1, 2]])
+    weights = [1, 1, 1, 1, 1, 1, 10, 1]
+    policies = {"policy": [[0, 1]] * 7, "behaviour": [[6 / 7, 1 / 7]] * 7}
+    start = np.full(7, 1 / 7)
+    return _env(outcomes, start, gamma=0.99, features=features, initial_weights=weights, **policies)
 
 
 def split() -> gym.Env[Any, Any]:

@@ -31,13 +31,10 @@ def classic_twin(env: gym.Env[Any, Any], seed: int) -> Twin | None:
     if not all(np.array_equal(getattr(inner, key, ()), value) for key, value in copied.items()):
         return None
     seen = blank_observation(inner.observation_space.shape[0], int(inner.action_space.n))
-    world: Twin = twin(seen, np.zeros(size), make_rng(seed), seed)
-    return world
+    return twin(seen, np.zeros(size), make_rng(seed), seed)
 
 
 def known_mdp(env: gym.Env[Any, Any]) -> FiniteMDP | None:
     """The MDP that the environment follows exactly, apart from its time limit."""
     inner, name = _bare(env)
-    if name and type(inner) is FiniteEnv:
-        return inner.mdp
-    return toy_text_mdp(inner, name)
+    return inner.mdp if name and type(inner) is FiniteEnv else toy_text_mdp(inner, name)

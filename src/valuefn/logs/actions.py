@@ -76,7 +76,7 @@ def read_actions(rows: Rows, columns: Columns, steps: Ints, named: bool) -> Logg
             f"{MOST_ACTIONS:,}. Check --action, or group them."
         )
     if rows.propensities is not None:
-        _check_propensities(rows, columns, steps)
+        _check_propensities(rows, columns, steps, rows.propensities)
         _check_shares(columns, actions, codes[steps], rows.propensities[steps])
     return LoggedActions(tuple(actions), codes, rows.propensities)
 
@@ -91,9 +91,7 @@ def _nearest(candidates: Floats, amounts: Floats) -> Ints:
     return np.searchsorted((candidates[1:] + candidates[:-1]) / 2, amounts)
 
 
-def _check_propensities(rows: Rows, columns: Columns, steps: Ints) -> None:
-    chances = rows.propensities
-    assert chances is not None
+def _check_propensities(rows: Rows, columns: Columns, steps: Ints, chances: Floats) -> None:
     if len(bad := steps[~((chances[steps] > 0) & (chances[steps] <= 1 + _ROUNDING))]):
         found = "is empty" if np.isnan(chance := chances[bad.min()]) else f"has {chance:g}"
         raise InputError(
@@ -106,10 +104,8 @@ def _check_propensities(rows: Rows, columns: Columns, steps: Ints) -> None:
 def _check_shares(columns: Columns, actions: Sequence[Action], codes: Ints, chances: Floats) -> None:
     """Over an action's rows, 1/p should add up to no more than the number of all rows."""
     inverses = 1 / chances.clip(min=1e-100)
-    means, errors = (
-        np.bincount(codes, inverses) / len(codes),
-        np.sqrt(np.bincount(codes, inverses**2)) / len(codes),
-    )
+    means = np.bincount(codes, inverses) / len(codes)
+    errors = np.sqrt(np.bincount(codes, inverses**2)) / len(codes)
     if len(bad := np.flatnonzero((means > 1.25) & (means - 1 > _SURELY * errors))):
         raise InputError(
             f"The action {actions[bad[0]]!r} is taken {means[bad[0]]:.2g} times as often as column "

@@ -16,24 +16,12 @@ DAY = 86400.0
 _SERIAL = "excel"
 _SERIAL_1970, _SERIALS = 25569, (36526, 51136)
 """Spreadsheets count days from 1900. These are 1970, and the years from 2000 to 2040."""
-_EPOCHS = {
-    "epoch-seconds": 1.0,
-    "epoch-milliseconds": 1e3,
-    "epoch-microseconds": 1e6,
-    "epoch-nanoseconds": 1e9,
-}
+_EPOCHS = {"epoch-seconds": 1.0, "epoch-milliseconds": 1e3}
+_EPOCHS |= {"epoch-microseconds": 1e6, "epoch-nanoseconds": 1e9}
 _COMPACT = ("YYYYMM", "YYYYMMDD", "YYYYMMDDhhmm", "YYYYMMDDhhmmss")
 _NUMERIC = (NUMBER, _SERIAL, *_EPOCHS)
-_SECONDS = {
-    "millisecond": 1e-3,
-    "second": 1.0,
-    "minute": 60.0,
-    "hour": 3600.0,
-    "day": DAY,
-    "week": 7 * DAY,
-    "month": 365.25 / 12 * DAY,
-    "year": 365.25 * DAY,
-}
+_SECONDS = {"millisecond": 1e-3, "second": 1.0, "minute": 60.0, "hour": 3600.0}
+_SECONDS |= {"day": DAY, "week": 7 * DAY, "month": 365.25 / 12 * DAY, "year": 365.25 * DAY}
 _SHORT = {"ms": "millisecond", "s": "second", "sec": "second", "min": "minute", "h": "hour", "d": "day"}
 _PLACEHOLDERS = np.array(["1899-12-30", "1899-12-31", "1900-01-01", "1970-01-01", "2099-12-31"], "M8[D]")
 
@@ -107,8 +95,10 @@ def _joined(pieces: list[Floats]) -> Floats:
 
 def _spelling(times: Floats, seconds: float | None, dates: str | None, usual: str | None, dated: bool) -> str:
     """What these numbers are. `dated` says that the rest of the log, or the model's, has dates."""
-    if dates in _NUMERIC or not seconds or not len(times):
-        return dates if dates in _NUMERIC else usual if usual in _NUMERIC else NUMBER
+    if dates in _NUMERIC:
+        return dates
+    if not seconds or not len(times):
+        return usual if usual in _NUMERIC else NUMBER
     low, high = times.min(), times.max()
     for name, scale in _EPOCHS.items():
         if 3e8 * scale < low and high < 4e9 * scale:

@@ -11,12 +11,11 @@ from numbers import Number
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import numpy as np
 import pyarrow as pa
 
 from valuefn.errors import InputError
-from valuefn.logs.parts import Part, unreadable
+from valuefn.logs.parts import Connection, Part, unreadable
 
 
 @dataclass
@@ -39,7 +38,7 @@ class Frame(Part):
         return {i: (f"c{i}", value) for i, value in firsts.items() if isinstance(value, list | tuple | dict)}
 
 
-def open_frame(connection: duckdb.DuckDBPyConnection, frame: Any, name: str = "the table") -> Frame:
+def open_frame(connection: Connection, frame: Any, name: str = "the table") -> Frame:
     try:
         titles, columns = _columns_of(frame)
         lengths = {len(column) for column in columns}
@@ -54,7 +53,7 @@ def open_frame(connection: duckdb.DuckDBPyConnection, frame: Any, name: str = "t
     return Frame(connection, name, [str(title) for title in titles], columns, typed=range(len(titles)))
 
 
-def open_npz(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> Frame:
+def open_npz(connection: Connection, name: str, path: Path) -> Frame:
     """Each array is a column. Single values, such as a seed, are left out."""
     try:
         with np.load(path, allow_pickle=False) as stored:
@@ -81,8 +80,7 @@ def _columns_of(frame: Any) -> tuple[list[Any], list[Any]]:
 def _first(column: Any) -> Any:
     """The first value that is not missing, in plain Python."""
     cells = (cell.as_py() if isinstance(cell, pa.Scalar) else cell for cell in column)
-    value = next((cell for cell in cells if cell is not None), None)
-    return _plain(value)
+    return _plain(next((cell for cell in cells if cell is not None), None))
 
 
 def _plain(value: Any) -> Any:

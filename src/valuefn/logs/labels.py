@@ -35,9 +35,8 @@ class Labels:
 
     def recoded(self, names: Sequence[str]) -> Array:
         """Each row's place among other names, or -1."""
-        places = (
-            pc.index_in(self.names, value_set=pa.array(names, pa.string())).fill_null(-1).to_numpy().copy()
-        )
+        exact = pc.index_in(self.names, value_set=pa.array(names, pa.string()))
+        places = exact.fill_null(-1).to_numpy().copy()
         places[places < 0] = list(map(Vocabulary(names).code, self.names.filter(places < 0).to_pylist()))
         return self.codes if np.array_equal(places, np.arange(len(places))) else places[self.codes]
 
@@ -67,10 +66,8 @@ def merged(columns: Sequence[Labels | Array], column: str, case: str | None) -> 
     `case` is `keep`, `ignore`, or None to judge whether letter case matters. The commonest spelling stays.
     """
     pieces = [each if isinstance(each, Labels) else Labels.of(each) for each in columns]
-    offsets = np.cumsum([0, *(len(piece.names) for piece in pieces)]).tolist()
-    shifted = [
-        piece.codes + np.int32(k) if k else piece.codes for piece, k in zip(pieces, offsets, strict=False)
-    ]
+    offsets = np.cumsum([0, *(len(piece.names) for piece in pieces[:-1])], dtype=np.int32)
+    shifted = [piece.codes + k if k else piece.codes for piece, k in zip(pieces, offsets, strict=True)]
     names = pa.concat_arrays([piece.names for piece in pieces])
     if not pc.all(pc.string_is_ascii(names)).as_py():
         names = pc.utf8_normalize(names, "NFC")
@@ -123,11 +120,9 @@ def _alike(keys: pa.Array) -> list[list[int]]:
 def _case_matters(groups: list[set[str]], column: str) -> bool:
     """Whether labels that differ only in case are codes, such as `xXo` and `XxO`, and not words as typed."""
     groups = [group for group in groups if len(group) > 1]
-    mixed = (
-        [x for x in group if x not in (x.lower(), x.upper(), x.title(), x.capitalize())] for group in groups
-    )
-    if any(len(each) > 1 for each in mixed):
-        return True
+    for group in groups:
+        if sum(x not in (x.lower(), x.upper(), x.title(), x.capitalize()) for x in group) > 1:
+            return True
     if groups and not any(re.search(r"[^\W\d_]{3}|^(no|ok)$", min(group).lower()) for group in groups):
         one, other, *_ = sorted(groups[0])
         raise InputError(
@@ -148,9 +143,8 @@ def as_label(value: Any) -> str:
 
 def meaning(label: str) -> str:
     """What remains of a label whatever its type and spelling: the same for `1`, `1.0`, `01` and `TRUE`."""
-    words = "".join(
-        c for c in unicodedata.normalize("NFKC", label) if unicodedata.category(c) != "Cf"
-    ).split()
+    visible = (c for c in unicodedata.normalize("NFKC", label) if unicodedata.category(c) != "Cf")
+    words = "".join(visible).split()
     plain = re.sub(r"([ t]00:00:00|(?<=\w\w)\.)$", "", " ".join(words).casefold())
     if number := re.fullmatch(r"(-?)0*(\d+)(?:[.,](\d*?)0*)?", plain):
         return f"{float(plain.replace(',', '.')):.7g}" if number[3] else number[1] + number[2]

@@ -5,7 +5,6 @@ import os
 from pathlib import Path
 from typing import Any
 
-import duckdb
 import minari
 import numpy as np
 import pyarrow as pa
@@ -15,21 +14,12 @@ from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.logs.frames import Frame, open_frame
 from valuefn.logs.names import USUAL, fold
+from valuefn.logs.parts import Connection
 
-_OWN = (
-    "episode",
-    "episodeid",
-    "step",
-    "action",
-    "reward",
-    "rewards",
-    "terminated",
-    "truncated",
-    "propensity",
-)
+_OWN = ("episode", "episodeid", "step", "action", "reward", "rewards", "terminated", "truncated")
 
 
-def open_minari(connection: duckdb.DuckDBPyConnection, dataset: Any) -> Frame:
+def open_minari(connection: Connection, dataset: Any) -> Frame:
     """`dataset` is an open data set, its folder, or `minari:ID` for one in Minari's own folder."""
     dataset = _open(dataset)
     part = open_frame(connection, as_table(dataset), "the Minari data set")
@@ -44,7 +34,8 @@ def as_table(dataset: Any) -> pa.Table:
     if space is None:
         raise InputError("The observations of this Minari data set hold no numbers.")
     names = [axis.name for axis in spaces.axes_of(space)]
-    clash = any(fold(name) in (*_OWN, *USUAL) or fold(name).startswith("next") for name in names)
+    taken = (*_OWN, "propensity", *USUAL)
+    clash = any(fold(name) in taken or fold(name).startswith("next") for name in names)
     names = [f"observation.{name}" for name in names] if clash and names != ["observation"] else names
     tables = []
     for episode in dataset.iterate_episodes():
@@ -55,7 +46,7 @@ def as_table(dataset: Any) -> pa.Table:
         columns |= dict(zip(names, states[:-1].T, strict=True))
         if isinstance(episode.actions, np.ndarray) and episode.actions.size == steps:
             columns["action"] = episode.actions.ravel()
-        columns |= {"reward": np.asarray(episode.rewards, float)}
+        columns["reward"] = np.asarray(episode.rewards, float)
         columns |= {"terminated": episode.terminations, "truncated": episode.truncations}
         columns |= {f"next_{name}": values for name, values in zip(names, states[1:].T, strict=True)}
         tables.append(pa.table(columns))
@@ -92,10 +83,8 @@ def _open(dataset: Any) -> Any:
     folder = (root / name.removeprefix("minari:") if name.startswith("minari:") else Path(name)) / "data"
     try:
         # Without its spaces, Minari would import and run the environment that the data set names.
-        if (
-            not {"observation_space", "action_space"}
-            <= json.loads((folder / "metadata.json").read_bytes()).keys()
-        ):
+        metadata = json.loads((folder / "metadata.json").read_bytes())
+        if not {"observation_space", "action_space"} <= metadata.keys():
             raise ValueError("it does not state its observation and action spaces")
         return minari.MinariDataset(folder)
     except (OSError, ValueError, KeyError) as error:

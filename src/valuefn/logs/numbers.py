@@ -49,7 +49,8 @@ def readings(cells: pa.Array, marks: str = MARKS) -> dict[str, Floats]:
     if pc.all(pc.ascii_is_decimal(cells)).as_py():
         return dict.fromkeys(marks, _floats(cells))
     odd = pc.match_substring_regex(cells, r"[^-+0-9.,eE]|[-.]$")
-    cells = pc.replace_with_mask(cells, odd, _bare(cells.filter(odd), alone=_all_odd(cells, odd)))
+    alone = not _has(cells.filter(pc.invert(odd)), "[1-9]")  # no cell is a bare number other than 0
+    cells = pc.replace_with_mask(cells, odd, _bare(cells.filter(odd), alone))
     unread = np.where(pc.equal(cells, ""), np.nan, np.inf)
     found = {}
     for mark in marks:
@@ -68,15 +69,13 @@ def holds_numbers(cells: pa.Array, numeric: Bools, words: Bools, typed: bool) ->
     Among many numbers, a few words are faults to report, and do not turn the rest into labels.
     """
     numbers = cells.filter(numeric)
-    whole = not pc.any(pc.match_substring_regex(numbers, r"[^0-9\pL]")).as_py()
+    whole = not _has(numbers, r"[^0-9\pL]")
     if whole and len(numbers) and (typed or _has(numbers, r"^0[0-9]|[0-9]{16}")):
         return False
     if not words.any() and not (whole and _has(numbers, r"\pL")):
         return True
-    count = pc.count_distinct(numbers).as_py()
-    return (
-        count > (_FEW_VALUES if whole else 3) and count >= 3 * pc.count_distinct(cells.filter(words)).as_py()
-    )
+    count, faults = pc.count_distinct(numbers).as_py(), pc.count_distinct(cells.filter(words)).as_py()
+    return count > (_FEW_VALUES if whole else 3) and count >= 3 * faults
 
 
 def _has(cells: pa.Array, pattern: str) -> bool:
@@ -85,11 +84,6 @@ def _has(cells: pa.Array, pattern: str) -> bool:
 
 def _floats(cells: pa.Array) -> Floats:
     return np.asarray(cells.cast(pa.float64()))
-
-
-def _all_odd(cells: pa.Array, odd: pa.Array) -> bool:
-    """Whether no cell is a bare number other than 0."""
-    return not _has(cells.filter(pc.invert(odd)), "[1-9]")
 
 
 def _bare(cells: pa.Array, alone: bool) -> pa.Array:

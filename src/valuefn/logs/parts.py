@@ -13,6 +13,7 @@ import numpy as np
 from valuefn.errors import InputError
 
 LONGEST_VECTOR = 10_000
+Connection = duckdb.DuckDBPyConnection
 
 
 def literal(text: object) -> str:
@@ -37,7 +38,7 @@ class Field(NamedTuple):
 class Part:
     """A table whose columns are `c0`, `c1` and so on in SQL. Each format says how it is scanned."""
 
-    connection: duckdb.DuckDBPyConnection
+    connection: Connection
     name: str
     titles: list[str]
     typed: Collection[int] = field(default=(), kw_only=True)

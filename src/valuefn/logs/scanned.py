@@ -11,7 +11,7 @@ import duckdb
 
 from valuefn.errors import InputError
 from valuefn.logs import names
-from valuefn.logs.parts import Part, file_literal, literal, unreadable
+from valuefn.logs.parts import Connection, Part, file_literal, literal, unreadable
 
 NESTED = re.compile(r".*\]|(STRUCT|MAP).*", re.DOTALL)
 _FAITHFUL = ("BOOLEAN", "BIGINT", "UBIGINT", "DOUBLE")
@@ -33,7 +33,7 @@ class Scanned(Part):
         return {i: (f"c{i}", found[0]) for i, found in zip(places, cells, strict=True) if found}
 
 
-def open_parquet(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> Part:
+def open_parquet(connection: Connection, name: str, path: Path) -> Part:
     """A folder named `key=value` gives a column that the file lacks, as partitioned data sets have it."""
     scan = f"read_parquet({file_literal(path)}, hive_partitioning=false)"
     titles, types = _describe(connection, name, scan)
@@ -44,7 +44,7 @@ def open_parquet(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -
     return Scanned(connection, name, [*titles, *keys], query, kinds, typed=range(len(titles)))
 
 
-def open_json(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> Part:
+def open_json(connection: Connection, name: str, path: Path) -> Part:
     """Every line counts towards the keys and their types."""
     source = f"{file_literal(path)}, hive_partitioning=false, maximum_object_size={2**26}"
     whole = "sample_size=-1, map_inference_threshold=-1, field_appearance_threshold=0"
@@ -59,7 +59,7 @@ def open_json(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> P
     return Scanned(connection, name, keys, f"FROM read_json({source}, columns={{{columns}}})", types)
 
 
-def _check_keys(connection: duckdb.DuckDBPyConnection, name: str, source: str) -> None:
+def _check_keys(connection: Connection, name: str, source: str) -> None:
     spellings: dict[str, str] = {}
     query = f"SELECT DISTINCT unnest(json_keys(json)) FROM read_json_objects({source}) ORDER BY ALL"
     for (key,) in connection.sql(query).fetchall():
@@ -67,7 +67,7 @@ def _check_keys(connection: duckdb.DuckDBPyConnection, name: str, source: str) -
             raise InputError(f"{name} has the keys {other!r} and {key!r}. Spell them alike, or rename one.")
 
 
-def _describe(connection: duckdb.DuckDBPyConnection, name: str, scan: str) -> tuple[list[str], list[str]]:
+def _describe(connection: Connection, name: str, scan: str) -> tuple[list[str], list[str]]:
     try:
         relation = connection.sql(f"FROM {scan}")
     except duckdb.Error as error:

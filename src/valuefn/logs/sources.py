@@ -18,7 +18,7 @@ from valuefn.errors import InputError, require
 from valuefn.logs import text
 from valuefn.logs.frames import open_frame, open_npz
 from valuefn.logs.names import USUAL
-from valuefn.logs.parts import Part
+from valuefn.logs.parts import Connection, Part
 from valuefn.logs.scanned import open_json, open_parquet
 from valuefn.logs.settings import Reading, Spelling
 from valuefn.logs.xes import open_xes
@@ -44,7 +44,7 @@ def file_kind(path: Path) -> str:
 class Source:
     """The parts of one log, in order."""
 
-    connection: duckdb.DuckDBPyConnection
+    connection: Connection
     spelling: Spelling
     fitted: Reading | None
     """How the log of the model in use was read, which settles what this one leaves open."""
@@ -124,9 +124,8 @@ def _expand(pattern: str | Path) -> list[Path]:
         matches = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         found = _shown(matches, fixed) or [each for each in matches if not each.is_dir()]
     if not found:
-        raise InputError(
-            f"Found no log at {pattern}. Give a CSV, Excel, Parquet, JSON Lines, XES or .npz file."
-        )
+        kinds = "CSV, Excel, Parquet, JSON Lines, XES or .npz"
+        raise InputError(f"Found no log at {pattern}. Give a {kinds} file.")
     return sorted(found, key=lambda each: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(each)))
 
 

@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import chardet
-import duckdb
 import pyarrow as pa
 
 from valuefn.errors import InputError
 from valuefn.logs import numbers
 from valuefn.logs.header import HEAD_ROWS, find_header
-from valuefn.logs.parts import Part, file_literal, literal, unreadable
+from valuefn.logs.parts import Connection, Part, file_literal, literal, unreadable
 from valuefn.logs.settings import Spelling
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -137,12 +136,7 @@ class Delimited(Part):
 
 
 def open_text(
-    connection: duckdb.DuckDBPyConnection,
-    name: str,
-    path: Path,
-    spelling: Spelling,
-    expected: Sequence[str],
-    copy: Path,
+    connection: Connection, name: str, path: Path, spelling: Spelling, expected: Sequence[str], copy: Path
 ) -> Delimited:
     """Take the separator under which the first lines show most of the expected names in a steady table."""
     lines = list(itertools.islice(_lines(name, path), HEAD_ROWS))
@@ -165,10 +159,8 @@ def open_text(
     skip = records[header.data - 1][0] if header.data else 0
     head = [cells for _, cells in records[header.data :]]
     part = Delimited(connection, name, header.titles, path, sep, skip, head, copy)
-    odd_quotes = any(f'{sep} "' in line for line in lines) or any(
-        line.count('"') % 2 for line in lines[:skip]
-    )
-    if sep == " " or odd_quotes:
+    spaced_quotes = any(f'{sep} "' in line for line in lines)
+    if sep == " " or spaced_quotes or any(line.count('"') % 2 for line in lines[:skip]):
         part.regularise()
     return part
 

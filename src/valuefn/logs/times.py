@@ -9,7 +9,7 @@ import pyarrow.compute as pc
 
 from valuefn.core.arrays import Floats
 from valuefn.errors import InputError
-from valuefn.logs.parts import literal
+from valuefn.logs.parts import Connection, literal
 
 YEAR_FIRST, TIME_OF_DAY, _SHORT_YEAR_FIRST = "year-first", "time of day", "%y-%m-%d"
 ORDERS = ("day-first", "month-first")
@@ -49,7 +49,7 @@ _REWRITES = (
 
 
 def readings(
-    connection: duckdb.DuckDBPyConnection, cells: pa.Array, name: str, dates: str | None, usual: str | None
+    connection: Connection, cells: pa.Array, name: str, dates: str | None, usual: str | None
 ) -> dict[str, Floats]:
     """The cells' seconds under each spelling that the first could have, with infinity where one has another.
 
@@ -75,9 +75,9 @@ def readings(
         connection.unregister("cells")
     found = {spelling: np.array(column) for spelling, column in zip(spellings, columns, strict=True)}
     spans = {spelling: np.ptp(values) for spelling, values in found.items() if np.isfinite(values).all()}
-    if _SHORT_YEAR_FIRST in found and 5 * spans.get(_SHORT_YEAR_FIRST, np.inf) >= min(
-        spans.get(order, np.inf) for order in ORDERS
-    ):  # a two-digit year seldom comes first, so that is believed only where it makes far better sense
+    # A two-digit year seldom comes first, so that is believed only where it makes far better sense.
+    usual_span = min(spans.get(order, np.inf) for order in ORDERS)
+    if _SHORT_YEAR_FIRST in found and 5 * spans.get(_SHORT_YEAR_FIRST, np.inf) >= usual_span:
         del found[_SHORT_YEAR_FIRST]
     return found
 

@@ -6,14 +6,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import duckdb
 from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
 
 from valuefn.errors import InputError, unknown
 from valuefn.logs.frames import Frame
 from valuefn.logs.header import HEAD_ROWS, find_header
 from valuefn.logs.names import fold
-from valuefn.logs.parts import unreadable
+from valuefn.logs.parts import Connection, unreadable
 from valuefn.logs.settings import Spelling
 
 
@@ -27,7 +26,7 @@ class Sheet(Frame):
 
 
 def open_workbook(
-    connection: duckdb.DuckDBPyConnection, name: str, path: Path, spelling: Spelling, expected: Sequence[str]
+    connection: Connection, name: str, path: Path, spelling: Spelling, expected: Sequence[str]
 ) -> list[Sheet]:
     """The sheets named in `--sheet`, or else the visible ones that have most of the expected columns."""
     try:
@@ -43,9 +42,8 @@ def open_workbook(
     most = max(header.named for header in headers.values())
     chosen = {title: each for title, each in headers.items() if spelling.sheet or each.named == most}
     if not spelling.sheet and len({frozenset(map(fold, each.titles)) for each in chosen.values()}) > 1:
-        raise InputError(
-            f"Several sheets of {name} could be the log: {', '.join(chosen)}. Pass --sheet NAME."
-        )
+        listed = ", ".join(chosen)
+        raise InputError(f"Several sheets of {name} could be the log: {listed}. Pass --sheet NAME.")
     sheets = []
     for title, header in chosen.items():
         numbers = [n for n, row in list(rows[title].items())[header.data :] if row != header.titles]

@@ -4,12 +4,12 @@ from pathlib import Path
 from typing import Any
 from xml.parsers import expat
 
-import duckdb
 import pyarrow as pa
 
 from valuefn.errors import InputError
 from valuefn.logs.frames import Frame
 from valuefn.logs.names import XES_CASE
+from valuefn.logs.parts import Connection
 
 _ATTRIBUTES = ("string", "date", "int", "float", "boolean", "id")
 _NAMES = ("concept:", "org:", "identity:", "lifecycle:")
@@ -19,7 +19,7 @@ _MOST_COLUMNS = 10_000
 _MOST_DEPTH = 100
 
 
-def open_xes(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> Frame:
+def open_xes(connection: Connection, name: str, path: Path) -> Frame:
     def refuse(*_: Any) -> None:
         raise InputError(f"{name} declares a document type or entities, which an XES log has no need of.")
 
@@ -34,10 +34,9 @@ def open_xes(connection: duckdb.DuckDBPyConnection, name: str, path: Path) -> Fr
     except (expat.ExpatError, OSError, LookupError) as error:
         raise InputError(f"{name} is cut short or damaged ({error}). Export or copy it again.") from error
     table = events.table()
-    typed = [
-        i for i, title in enumerate(table.column_names) if title.removeprefix("case:").startswith(_NAMES)
-    ]
-    return Frame(connection, name, table.column_names, table.columns, typed=typed, notes=events.notes)
+    titles = table.column_names
+    typed = [i for i, title in enumerate(titles) if title.removeprefix("case:").startswith(_NAMES)]
+    return Frame(connection, name, titles, table.columns, typed=typed, notes=events.notes)
 
 
 class _Events:

@@ -9,8 +9,7 @@ from valuefn.compiled import constant
 from valuefn.core.arrays import Floats
 from valuefn.envs.acting import Actor, Following, as_table, runs_in_python
 from valuefn.envs.adapter import Adapter
-from valuefn.envs.checks import importance_ratios
-from valuefn.envs.mdp import FiniteMDP
+from valuefn.envs.mdp import FiniteMDP, importance_ratios
 from valuefn.envs.source import Source
 from valuefn.envs.world import Twin, World
 from valuefn.errors import InputError
