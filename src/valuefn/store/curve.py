@@ -1,7 +1,5 @@
 """The learning curve, as a plain CSV table."""
 
-import csv
-import io
 import math
 from collections.abc import Mapping, Sequence
 
@@ -20,9 +18,7 @@ def from_rows(rows: Sequence[Mapping[str, float]]) -> Curve:
 
 
 def to_csv(curve: Curve) -> str:
-    text = io.StringIO()
-    table = csv.writer(text, lineterminator="\n")
-    table.writerow(curve)
+    lines = [",".join(curve)]
     for row in zip(*(column.tolist() for column in curve.values()), strict=True):
-        table.writerow("" if math.isnan(value) else repr(value).removesuffix(".0") for value in row)
-    return text.getvalue()
+        lines.append(",".join("" if math.isnan(value) else repr(value).removesuffix(".0") for value in row))
+    return "\n".join(lines) + "\n"

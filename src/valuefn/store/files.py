@@ -6,9 +6,8 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -19,7 +18,6 @@ import safetensors.numpy
 from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
-from valuefn.store.lock import locked
 from valuefn.store.migrate import FORMAT, migrated
 
 _LOCK_SECONDS = 5.0
@@ -46,9 +44,8 @@ def claim_file(path: str | Path, overwrite: bool) -> Path:
 def _check_claim(path: Path) -> None:
     with writing(path):
         if path.exists() and not path.is_file():
-            raise InputError(
-                f"{path} is a {'folder' if path.is_dir() else 'device'}. Give the name of a file."
-            )
+            kind = "folder" if path.is_dir() else "device"
+            raise InputError(f"{path} is a {kind}. Give the name of a file.")
         if path.exists() and isinstance(path, NewFile):
             raise InputError(f"{path} already exists. Choose another --out, or pass --overwrite.")
 
@@ -71,6 +68,29 @@ def replacing(path: Path) -> Iterator[Path]:
             move(scratch, path)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+@contextmanager
+def locked(lock: Path, guarded: Path, wait: float = 0.0) -> Iterator[None]:
+    """Hold the lock file of `guarded`, or refuse after `wait` seconds. A killed process holds nothing."""
+    import filelock  # it takes 0.1 s, which readers are spared
+
+    holder = filelock.FileLock(lock)
+    try:
+        holder.acquire(timeout=wait)
+    except filelock.Timeout:
+        raise InputError(
+            f"Another job is writing {guarded}. Wait until it ends, or choose another --out."
+        ) from None
+    except OSError as error:
+        raise InputError(f"Cannot write {guarded}: {error.strerror or error}.") from error
+    try:
+        yield
+    finally:
+        # Removed while held, so nobody else's lock goes with it. On Windows, the release removes it.
+        with suppress(OSError):
+            lock.unlink()
+        holder.release()
 
 
 def move(source: Path, target: Path) -> None:
@@ -146,10 +166,11 @@ def sealed(data: dict[str, Any], indent: int | None = None) -> str:
 
 
 def unsealed(path: Path, text: bytes) -> dict[str, Any]:
-    """The data that `sealed` was given, in the present format. Call it while `reading`."""
+    """The data that `sealed` was given, which is the same in every format. Call it while `reading`."""
     data = dict(json.loads(text))
-    _check_format(path, version := data.pop("format"))
-    return _verified(Bundle(data), data.pop("checksum"), json.dumps(data), version).data
+    _check_format(path, data.pop("format"))
+    _verify(data.pop("checksum"), json.dumps(data), {})
+    return data
 
 
 def write_bundle(path: Path, bundle: Bundle) -> None:
@@ -166,17 +187,13 @@ def read_bundle(path: Path) -> Bundle:
         _check_format(path, version := int(header["format"]))
         names = file.keys()
         bundle = Bundle(json.loads(header["data"]), {name: file.get_tensor(name) for name in names})
-        model = partial(read_bundle, path.with_stem("model"))
-        return _verified(bundle, header["checksum"], header["data"], version, model)
+        _verify(header["checksum"], header["data"], bundle.arrays)
+        return migrated(bundle, version, lambda: read_bundle(path.with_stem("model")))
 
 
-def _verified(
-    bundle: Bundle, checksum: str, text: str, version: int, model: Callable[[], Bundle] = Bundle
-) -> Bundle:
-    """The bundle in the present format, if its arrays and the `text` of its data have this checksum."""
-    if checksum != _checksum(text, bundle.arrays):
+def _verify(checksum: str, text: str, arrays: Arrays) -> None:
+    if checksum != _checksum(text, arrays):
         raise ValueError("it was altered: its checksum does not match")
-    return migrated(bundle, version, model)
 
 
 def _checksum(text: str, arrays: Arrays) -> str:

@@ -49,9 +49,8 @@ class Folder:
             raise InputError(f"{path} is not a run folder: it has no {SETTINGS}. Give the --out of a run.")
         stored = read(path, SETTINGS, files.read_json)
         with files.reading(path / SETTINGS):
-            return cls(
-                path, stored["job"], stored["settings"], *map(stored.get, ("signature", "fingerprint"))
-            )
+            job, settings = stored["job"], stored["settings"]
+        return cls(path, job, settings, stored.get("signature"), stored.get("fingerprint"))
 
     @classmethod
     def latest(cls, run: Any) -> Self:

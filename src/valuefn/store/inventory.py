@@ -14,18 +14,7 @@ from pathlib import Path
 
 from valuefn.errors import InputError
 from valuefn.store import files
-from valuefn.store.folder import (
-    CHECKPOINT,
-    CURVE,
-    MODEL,
-    PICTURE,
-    REPORT,
-    RESULT,
-    RUNS,
-    SETTINGS,
-    TABLE,
-    Folder,
-)
+from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, RUNS, SETTINGS, TABLE
 
 RECORDS = {
     "train": (CHECKPOINT, MODEL, RESULT, SETTINGS),
@@ -79,7 +68,8 @@ def exports(folder: Path) -> dict[str, str]:
 def _recognised(folder: Path) -> list[str]:
     marks = {name: mark for (job, name), mark in _MARKS.items() if job == _job(folder)}
     with suppress(InputError):
-        marks |= {f"{name}.png": rb"\x89PNG" for name in Folder.open(folder).settings.get("experiments", ())}
+        settings = files.read_json(folder / SETTINGS).get("settings", {})
+        marks |= {f"{name}.png": rb"\x89PNG" for name in settings.get("experiments", ())}
     marked = [name for name, mark in marks.items() if re.match(mark, _head(folder / name), re.DOTALL)]
     return [name for name in marked if Path(name).name == name]
 

@@ -7,7 +7,7 @@ short, readers still find them, and the next writer finishes it.
 import functools
 import shutil
 import sys
-from collections.abc import Collection, Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
@@ -16,7 +16,6 @@ from typing import Any
 from valuefn.errors import InputError
 from valuefn.store import files, inventory, trust
 from valuefn.store.folder import DRAFT, READY, RESUMABLE, SETTINGS, Folder, has_draft, path_of
-from valuefn.store.lock import locked
 
 _LOCK = ".valuefn-lock"
 _LIBRARIES = ("numpy", "scipy", "numba", "gymnasium", "duckdb", "jax", "optax", "equinox", "ale_py")
@@ -29,10 +28,10 @@ class Writer:
     def __init__(self, path: Path) -> None:
         self.path = self.place = path
         self.job = ""
-        self.inputs: Collection[Path] = ()
+        self.inputs: Sequence[Path] = ()
 
     def claim(
-        self, job: str, overwrite: bool, exports: Collection[str] = (), inputs: Collection[Path] = ()
+        self, job: str, overwrite: bool, exports: Sequence[str] = (), inputs: Sequence[Path] = ()
     ) -> None:
         """Check, before any work is done, that a new job may write its records and these exports.
 
@@ -87,7 +86,7 @@ class Writer:
     def __truediv__(self, name: str) -> Path:
         return self.place / name
 
-    def _check_free(self, names: Collection[str]) -> None:
+    def _check_free(self, names: Sequence[str]) -> None:
         with files.writing(self.path):
             own = {*inventory.records(self.path), *inventory.exports(self.path)}
             for name in names:
@@ -124,7 +123,7 @@ def _writer(path: Path) -> Iterator[Writer]:
         made = [folder for folder in (path, *path.parents) if not folder.exists()]
     files.make_folder(path)
     try:
-        with locked(path / _LOCK, path):
+        with files.locked(path / _LOCK, path):
             if (path / DRAFT).is_symlink() or (path / READY).is_symlink():
                 raise InputError(f"{path} has a link in place of {DRAFT} or {READY}. Remove the link.")
             _move_up(path)
