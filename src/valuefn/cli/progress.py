@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 @contextmanager
 def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
-    """Gives a function that shows how much is done, out of how much, and a remark."""
+    """Yields a function that shows how much is done, out of how much, and a remark."""
     if not sys.stderr.isatty():
         shown = time.monotonic()
 
@@ -35,10 +35,9 @@ def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
         return
     from rich import console, progress
 
-    columns = progress.BarColumn(24), "{task.completed:,} of {task.total:,}", "{task.description}"
-    with progress.Progress(
-        label, *columns, progress.TimeRemainingColumn(), console=console.Console(stderr=True)
-    ) as bar:
+    counts = "{task.completed:,} of {task.total:,}"
+    columns = label, progress.BarColumn(24), counts, "{task.description}", progress.TimeRemainingColumn()
+    with progress.Progress(*columns, console=console.Console(stderr=True)) as bar:
         task = bar.add_task("preparing", total=1)
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
 
@@ -57,10 +56,8 @@ def run_training(start: "Callable[[Watcher], Run]") -> Output:
             if not announced:
                 announced = True
                 print(_chosen(plan), file=sys.stderr, flush=True)
-            done, total = (
-                (totals.episodes, plan.episodes) if plan.episodes else (totals.steps, plan.steps or 1)
-            )
-            show(done, total, _remark(history))
+            done = totals.episodes if plan.episodes else totals.steps
+            show(done, plan.episodes or plan.steps or 1, _remark(history))
 
         try:
             run = start(watch)
@@ -109,11 +106,8 @@ def _how_to_resume(folder: Path) -> str:
 def _chosen(plan: "Plan") -> str:
     shown: dict[str, Any] = {"method": plan.method, "features": plan.features, "form": plan.form}
     shown |= {"gamma": plan.gamma, "seed": plan.seed, "runs in": "its compiled twin" if plan.twin else None}
-    lines = (
-        f"{name:>9}  {str(value)[:600].replace(',', ', ')}"
-        for name, value in shown.items()
-        if value is not None
-    )
+    texts = {name: str(value)[:600].replace(",", ", ") for name, value in shown.items() if value is not None}
+    lines = (f"{name:>9}  {text}" for name, text in texts.items())
     return "\n".join(textwrap.fill(line, 110, subsequent_indent=" " * 11) for line in lines)
 
 

@@ -6,16 +6,15 @@ import signal
 import socket
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import Future
+from concurrent.futures import BrokenExecutor, Future
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 from urllib.parse import urlsplit
 
 from valuefn.errors import InputError, require
 from valuefn.parallel.ray_internals import LOOPBACK, loopback_only
 
-T = TypeVar("T")
 Work = Callable[[Any, Any], Any]
 
 _ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
@@ -55,7 +54,8 @@ def open_pool(workers: int | None = None, ray: str | None = None) -> Iterator[Po
     if (workers := workers or loky.cpu_count()) == 1:
         yield _InProcess()
         return
-    processes = _Processes(workers)
+    options = {"env": _ONE_THREAD, "initializer": _follow_parent, "initargs": (os.getpid(),)}
+    processes = _Processes(workers, lambda: loky.ProcessPoolExecutor(1, **options))
     try:
         yield processes
     finally:
@@ -73,21 +73,11 @@ class _InProcess:
 class _Processes:
     """A pool with one executor a process, so that a crash takes only its own task with it."""
 
-    def __init__(self, cores: int) -> None:
-        self.cores = cores
-        self.executors = [self._start() for _ in range(cores)]
-
-    @staticmethod
-    def _start() -> Any:
-        import loky
-
-        return loky.ProcessPoolExecutor(
-            1, env=_ONE_THREAD, initializer=_follow_parent, initargs=(os.getpid(),)
-        )
+    def __init__(self, cores: int, start: Callable[[], Any]) -> None:
+        self.cores, self.start = cores, start
+        self.executors = [start() for _ in range(cores)]
 
     def map(self, function: Work, shared: Any, tasks: Sequence[Any]) -> Iterator[tuple[int, Any]]:
-        from loky import BrokenProcessPool
-
         waiting, finished = enumerate(tasks), queue.SimpleQueue[tuple[int, int, Future[Any]]]()
 
         def give(worker: int) -> None:
@@ -101,13 +91,13 @@ class _Processes:
             worker, position, future = _next_of(finished)
             try:
                 result = future.result()
-            except BrokenProcessPool:
-                result, self.executors[worker] = Lost("its process died"), self._start()
+            except BrokenExecutor:
+                result, self.executors[worker] = Lost("its process died"), self.start()
             give(worker)
             yield position, result
 
 
-def _next_of(finished: "queue.SimpleQueue[T]") -> T:
+def _next_of(finished: queue.SimpleQueue[Any]) -> Any:
     while True:
         with suppress(queue.Empty):
             return finished.get(timeout=_WAKE_SECONDS)
@@ -157,9 +147,8 @@ def _check_listening(address: str) -> None:
         place = urlsplit(address if "//" in address else f"//{address}")
         socket.create_connection((place.hostname, place.port or 0), timeout=5).close()
     except (OSError, ValueError) as error:
-        raise InputError(
-            f"No Ray cluster answers at {address} ({error}). Give HOST:PORT, auto or local."
-        ) from error
+        remedy = "Give HOST:PORT, auto or local."
+        raise InputError(f"No Ray cluster answers at {address} ({error}). {remedy}") from error
 
 
 class _Cluster:

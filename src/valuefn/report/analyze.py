@@ -16,10 +16,8 @@ from valuefn.store.folder import MODEL, RESULT, Folder
 def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     result, arrays = files.read_json(folder / RESULT), files.read_bundle(folder / MODEL).arrays
     names = "start_value", "optimal_start_value", "min_stable_lam", "max_alpha", "recommended_alpha"
-    facts = {
-        name.replace("_", " "): value
-        for name, value in (folder.settings | {n: result[n] for n in names}).items()
-    }
+    stated = folder.settings | {name: result[name] for name in names}
+    facts = {name.replace("_", " "): value for name, value in stated.items()}
     remedies = [
         {"remedy": each["change"], "flags": each["flags"], "value error": round(each["value_error"], 10)}
         for each in result["remedies"]
@@ -59,16 +57,13 @@ def _values(result: dict[str, Any], arrays: Arrays) -> Figure:
 
 def _against_lambda(result: dict[str, Any]) -> Figure:
     figure, (panel,) = panels()
-    lam, stable, error = (
-        np.array([row[key] for row in result["by_lam"]]) for key in ("lam", "stable", "value_error")
-    )
+    rows = result["by_lam"]
+    lam, stable, error = (np.array([row[key] for row in rows]) for key in ("lam", "stable", "value_error"))
     reached = np.where(stable, error.astype(float).round(10), np.nan)
     panel.plot(lam, reached, ".-", color=BLUE, label="where TD(λ) ends")
     if not stable.all():
-        across = panel.get_xaxis_transform()
-        panel.fill_between(
-            lam, 0, 1, where=~stable, color=ORANGE, alpha=0.2, transform=across, label="unstable"
-        )
+        band = {"color": ORANGE, "alpha": 0.2, "transform": panel.get_xaxis_transform()}
+        panel.fill_between(lam, 0, 1, where=~stable, label="unstable", **band)
         panel.axvline(result["min_stable_lam"], color=ORANGE)
     panel.set(xlabel="λ", ylabel="value error", xlim=(-0.01, 1.01))
     panel.legend(frameon=False)

@@ -15,7 +15,7 @@ from valuefn.store.folder import RESULT, Folder
 _DRAWN_STATES, _DRAWN_ACTIONS = 40, 12
 
 
-def describe(folder: Folder, features: Any = None) -> tuple[str, list[Section]]:
+def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     result = files.read_json(folder / RESULT)
     told = facts(result)
     sections = [Section("How the log was understood", result["notes"], told)]
@@ -31,13 +31,10 @@ def describe(folder: Folder, features: Any = None) -> tuple[str, list[Section]]:
         sections.append(Section("Held-out error", [text], figure=_held_out(result)))
     if values := result.get("values"):
         points = [{"at": state_name(row["state"])} | row for row in values]
-        rows = [
-            {"State": each["at"], "Value": each["value"]}
-            | dict(zip(("Low", "High"), each["interval"] or (None, None), strict=True))
-            | {"Rows": each["rows"]}
-            for each in points
-        ]
-        figure = None
+        rows, figure = [], None
+        for p in points:
+            low, high = p["interval"] or (None, None)
+            rows.append({"State": p["at"], "Value": p["value"], "Low": low, "High": high, "Rows": p["rows"]})
         if len(points) <= _DRAWN_STATES:
             figure, (axes,) = panels(height=1.2 + 0.22 * len(points))
             _dots(axes, points)
@@ -74,13 +71,8 @@ def _decisions(result: dict[str, Any]) -> list[Section]:
     right.set(title="Actions", xlabel="Share of the log's rows", ylim=(len(actions) - 0.5, -0.5))
     right.legend(frameon=False)
     rows = [
-        {
-            "State": state_name(row["state"]),
-            "Action": row["action"],
-            "Value": row["value"],
-            "Rows": row["support"],
-        }
-        for row in result.get("policy", [])
+        {"State": state_name(r["state"]), "Action": r["action"], "Value": r["value"], "Rows": r["support"]}
+        for r in result.get("policy", [])
     ]
     listed = "Values are from the held-out episodes. Rows counts those that chose the action."
     sections = [Section("What the policy is worth", [text], figure=figure)]
@@ -90,19 +82,16 @@ def _decisions(result: dict[str, Any]) -> list[Section]:
 def _held_out(result: dict[str, Any]) -> Figure:
     curve = [row for row in result["by_lambda"] if row["rmse"] is not None]
     figure, axes = panels(2 if len(curve) > 1 else 1)
-    predicted, observed = (
-        [row[k] for row in result["held_out"]["calibration"]] for k in ("predicted", "observed")
-    )
+    groups = result["held_out"]["calibration"]
+    predicted, observed = [row["predicted"] for row in groups], [row["observed"] for row in groups]
     ends = [min(predicted + observed), max(predicted + observed)]
     axes[0].plot(ends, ends, color=GREY, linestyle=":")
     axes[0].plot(predicted, observed, "o-", color=BLUE)
     axes[0].set(title="Calibration", xlabel="Mean predicted value", ylabel="Mean return")
     if len(curve) > 1:
-        baseline = result["held_out"]["baseline_rmse"]
-        axes[1].plot(
-            [row["lam"] for row in curve], [row["rmse"] for row in curve], "o-", color=BLUE, label="the model"
-        )
-        axes[1].axhline(baseline, color=GREY, linestyle=":", label="a constant")
+        lams, errors = [row["lam"] for row in curve], [row["rmse"] for row in curve]
+        axes[1].plot(lams, errors, "o-", color=BLUE, label="the model")
+        axes[1].axhline(result["held_out"]["baseline_rmse"], color=GREY, linestyle=":", label="a constant")
         axes[1].axvline(result["lam"], color=ORANGE, linewidth=1, label="the chosen λ")
         axes[1].set(title="Error by λ", xlabel="λ", ylabel="Held-out RMSE")
         axes[1].legend(frameon=False)
@@ -130,10 +119,7 @@ def _by_column(profiles: list[dict[str, Any]]) -> Figure:
 
 def _dots(panel: Any, points: list[dict[str, Any]], most: int = 50) -> None:
     halves = [point["interval"][1] - point["value"] if point["interval"] else 0.0 for point in points]
-    panel.errorbar(
-        [point["value"] for point in points], range(len(points)), xerr=halves, fmt="o", color=BLUE, ms=4
-    )
-    panel.set_yticks(
-        range(len(points)), [literal(point["at"] or "(empty)", most) for point in points], fontsize=8
-    )
+    places = range(len(points))
+    panel.errorbar([point["value"] for point in points], places, xerr=halves, fmt="o", color=BLUE, ms=4)
+    panel.set_yticks(places, [literal(point["at"] or "(empty)", most) for point in points], fontsize=8)
     panel.set(xlabel="Value", ylim=(len(points) - 0.5, -0.5))

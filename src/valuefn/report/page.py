@@ -4,7 +4,6 @@ import base64
 import io
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from importlib import resources
 from typing import Any
 
 import jinja2
@@ -23,10 +22,10 @@ class Section:
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
-    environment = jinja2.Environment(autoescape=True, trim_blocks=True, lstrip_blocks=True)
+    loader = jinja2.PackageLoader("valuefn", "report")
+    environment = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True, lstrip_blocks=True)
     environment.filters.update(picture=_picture, cell=_cell)
-    template = resources.files(__package__).joinpath("page.html").read_text(encoding="utf-8")
-    return environment.from_string(template).render(title=title, sections=sections)
+    return environment.get_template("page.html").render(title=title, sections=sections)
 
 
 def png(figure: Figure, **options: Any) -> bytes:

@@ -1,11 +1,10 @@
-"""The plots and the report of a study."""
+"""The plots and the report of a study. Here a `study` is what `Study.to_json(curves=True)` returns."""
 
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib.figure import Figure
 
 from valuefn.report.figures import literal, panels
 from valuefn.report.page import Section
@@ -18,15 +17,11 @@ _BESIDE = {"frameon": False, "fontsize": "small", "loc": "upper left", "bbox_to_
 
 def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     study = files.read_json(folder / RESULT)
-    facts = {
-        "measure": f"{study['measure']} ({'higher' if study['higher_is_better'] else 'lower'} is better)"
-    }
+    better = "higher" if study["higher_is_better"] else "lower"
+    facts = {"measure": f"{study['measure']} ({better} is better)"}
     if best := study["best"]:
-        facts |= {
-            "best setting": best["parameters"],
-            "on fresh seeds": best["mean"],
-            "95% interval": best["interval"],
-        }
+        facts["best setting"] = best["parameters"]
+        facts |= {"on fresh seeds": best["mean"], "95% interval": best["interval"]}
     counts = "mean", "interval", "runs", "diverged", "failed"
     rows = [each["parameters"] | {name: each[name] for name in counts} for each in study["settings"]]
     note = (
@@ -34,22 +29,17 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
         "or failed: it stands at the mean of the others, or at the edge if there were none."
     )
     fixed = {name: folder.settings[name] for name in ("runs", "seed")} | folder.settings["settings"]
-    return f"Study of {Path(folder.settings['problem']).name}", [
-        Section("Result", [note], facts, overview(study)),
-        Section("Every setting", rows=rows),
-        Section("Fixed settings", facts=fixed),
-    ]
-
-
-def overview(study: dict[str, Any]) -> Figure:
-    """Sensitivity to one parameter, and the learning curves. `study` is `Study.to_json(curves=True)`."""
     with_curves = any(each["curve"] for each in study["settings"])
     figure, axes = panels(1 + with_curves, height=4.2)
     lines = plot_sensitivity(axes[0], study)
     if with_curves:
         shown = lines[0] if len(lines) == 1 else [_ranked(study, line)[0] for line in lines]
         plot_curves(axes[1], study, _kept(study, shown))
-    return figure
+    return f"Study of {Path(folder.settings['problem']).name}", [
+        Section("Result", [note], facts, figure),
+        Section("Every setting", rows=rows),
+        Section("Fixed settings", facts=fixed),
+    ]
 
 
 def _ranked(study: dict[str, Any], settings: list[Any]) -> list[Any]:
@@ -72,7 +62,7 @@ def _label(parameters: dict[str, Any], but: str = "") -> str:
 
 
 def plot_sensitivity(panel: Any, study: dict[str, Any]) -> list[list[Any]]:
-    """The measure against the numeric parameter with the most values. Gives the settings on each line."""
+    """The measure against the numeric parameter with the most values. Returns each line's settings."""
     settings, groups = study["settings"], defaultdict(list)
     columns = {name: [each["parameters"][name] for each in settings] for name in settings[0]["parameters"]}
     numeric = {name for name, values in columns.items() if all(type(v) in (int, float) for v in values)}
@@ -83,13 +73,10 @@ def plot_sensitivity(panel: Any, study: dict[str, Any]) -> list[list[Any]]:
     lines = {label: line for label, line in groups.items() if any(each in leaders for each in line)}
     for label, line in lines.items():
         line.sort(key=lambda each: each["parameters"][across] if across in numeric else 0)
-        x = np.array(
-            [each["parameters"].get(across) for each in line], float if across in numeric else object
-        )
-        x = x if across in numeric else np.array([literal(value, 20) for value in x])
-        mean, low, high = np.array(
-            [[each["mean"], *(each["interval"] or [None] * 2)] for each in line], float
-        ).T
+        at = [each["parameters"].get(across) for each in line]
+        x = np.array(at, float) if across in numeric else np.array([literal(value, 20) for value in at])
+        mean = np.array([each["mean"] for each in line], float)
+        low, high = np.array([each["interval"] or [None, None] for each in line], float).T
         sound = np.array([not _troubled(each) for each in line])
         style = "o-" if across in numeric else "o"
         colour = panel.plot(x, np.where(sound, mean, np.nan), style, ms=4, label=label)[0].get_color()
@@ -120,14 +107,11 @@ def _frame(panel: Any, study: dict[str, Any], means: list[float]) -> None:
 
 def plot_curves(panel: Any, study: dict[str, Any], settings: list[Any]) -> None:
     for each in settings:
-        if each["curve"]:
-            x, mean, low, high = (
-                np.array(each["curve"][name], float) for name in ("x", "mean", "low", "high")
-            )
+        if curve := each["curve"]:
+            x, mean, low, high = (np.array(curve[name], float) for name in ("x", "mean", "low", "high"))
             label = _label(each["parameters"]) + (f" ({_troubled(each)} lost)" if _troubled(each) else "")
-            panel.fill_between(
-                x, low, high, color=panel.plot(x, mean, label=label)[0].get_color(), alpha=0.2, lw=0
-            )
+            (line,) = panel.plot(x, mean, label=label)
+            panel.fill_between(x, low, high, color=line.get_color(), alpha=0.2, lw=0)
     panel.set(xlabel=study["unit"], ylabel="return" if study["higher_is_better"] else "true error")
     panel.set_title("Learning curves")
     panel.legend(**_BESIDE)

@@ -17,13 +17,12 @@ from valuefn.report.values import ValuePlot
 from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
 
+_ERRORS = [("true_error", "against the true values", BLUE), ("projected_error", "projected Bellman", GREEN)]
+_RETURNS = [("mean_return", "while learning", BLUE), ("evaluation", "greedy", ORANGE)]
+
 
 def draw(model: EnvModel, curve: curves.Curve) -> bytes:
     """One PNG picture: the learning curve, the values and the policy."""
-    return png(overview(model, curve), dpi=110, pil_kwargs={"compress_level": 3})
-
-
-def overview(model: EnvModel, curve: curves.Curve) -> Figure:
     picture = ValuePlot.of(model)
     columns = 1 + (picture is not None) * (1 + model.control)
     # A fixed layout is drawn once, where a constrained one is drawn three times.
@@ -33,17 +32,12 @@ def overview(model: EnvModel, curve: curves.Curve) -> Figure:
     _plot_curve(first, curve)
     if picture:
         picture.plot(*others)
-    return figure
+    return png(figure, dpi=110, pil_kwargs={"compress_level": 3})
 
 
 def _plot_curve(panel: Any, curve: curves.Curve) -> None:
     errors = "true_error" in curve
-    lines = (
-        [("true_error", "against the true values", BLUE), ("projected_error", "projected Bellman", GREEN)]
-        if errors
-        else [("mean_return", "while learning", BLUE), ("evaluation", "greedy", ORANGE)]
-    )
-    for name, label, colour in lines:
+    for name, label, colour in _ERRORS if errors else _RETURNS:
         known = np.isfinite(curve.get(name, []))
         if known.any():
             panel.plot(*_pooled(curve, name, known), ".-", ms=3, lw=1.2, color=colour, label=label)
@@ -81,23 +75,17 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     _plot_curve(panel, curve)
     sections = [Section("Result", notes, facts), Section("Learning curve", figure=figure)]
     try:
-        sections += _describe_model(model_of(folder.path, features))
+        model = model_of(folder.path, features)
+        if picture := ValuePlot.of(model):
+            figure, axes = panels(1 + model.control, height=4)
+            picture.plot(*axes)
+            heading = "Values and policy" if model.control else "Values"
+            sections.append(Section(heading, [picture.caption], figure=figure, rows=picture.rows()))
     except NeedsFeatures as error:
         sections.append(Section("Values", [str(error)]))
-    settings = {
-        k: value for k, value in folder.settings.items() if value not in (None, {}) and value is not False
-    }
+    settings = {k: v for k, v in folder.settings.items() if v not in (None, {}) and v is not False}
     with suppress(InputError):  # the user's own method may not be defined here
         settings["method"] = str(Method.parse(settings["method"])).replace(",", ", ")
     for name in settings.keys() & {"policy", "behaviour"}:
         settings[name] = settings[name] if isinstance(settings[name], str) else "a table"
     return title, [*sections, Section("Settings", facts=settings)]
-
-
-def _describe_model(model: EnvModel) -> list[Section]:
-    if not (picture := ValuePlot.of(model)):
-        return []
-    figure, axes = panels(1 + model.control, height=4)
-    picture.plot(*axes)
-    title = "Values and policy" if model.control else "Values"
-    return [Section(title, [picture.caption], figure=figure, rows=picture.rows())]

@@ -33,7 +33,7 @@ class ValuePlot:
     @classmethod
     def of(cls, model: EnvModel) -> Self | None:
         """None if the model keeps no typical states, as for images."""
-        if not isinstance(model, EnvModel) or not (typical := model.typical()):
+        if not (typical := model.typical()):
             return None
         axes, sample = typical
         if len(axes) <= 2:
@@ -51,9 +51,8 @@ class ValuePlot:
 
     @property
     def caption(self) -> str:
-        text = "The values come from the last weights" + (
-            "." if self.choices is None else ", and the policy from the best."
-        )
+        policy = "" if self.choices is None else ", and the policy from the best"
+        text = f"The values come from the last weights{policy}."
         if np.isnan(self.values).any():
             text += " Nothing was learned about the blank states."
         if not self.grid:
@@ -66,21 +65,16 @@ class ValuePlot:
             values.plot(self.states[:, 0], self.truth, "--", color=GREY, label="true")
             values.legend(frameon=False)
         if policy and self.choices is not None:
-            labels = (
-                self.actions.coordinates[:, 0]
-                if len(self.actions.axes) == 1
-                else np.arange(len(self.actions))
-            )
-            few = len(labels) <= 10 and not self.actions.continuous
+            actions = self.actions
+            labels = actions.coordinates[:, 0] if len(actions.axes) == 1 else np.arange(len(actions))
+            few = len(labels) <= 10 and not actions.continuous
             colours = colormaps["coolwarm" if len(labels) <= 3 or not few else "turbo"].resampled(len(labels))
             half = (labels[-1] - labels[0]) / max(len(labels) - 1, 1) / 2 or 0.5
             chosen = np.where(np.isnan(self.values), np.nan, labels[self.choices])
             limits = {"vmin": labels[0] - half, "vmax": labels[-1] + half}
             self._show(policy, chosen, "Greedy action", colours, labels if few else None, **limits)
 
-    def _show(
-        self, panel: Any, shown: Any, title: str, colours: Any, ticks: Any = None, **limits: float
-    ) -> None:
+    def _show(self, panel: Any, shown: Any, title: str, cmap: Any, ticks: Any = None, **limits: Any) -> None:
         across, up = (0, len(self.axes) - 1) if self.grid else self._most_informative()
         x, y = self.states[:, across], self.states[:, up]
         panel.set(title=title, xlabel=literal(self.axes[across].name))
@@ -91,9 +85,9 @@ class ValuePlot:
                 panel.set_yticks(ticks)
             return
         if self.grid:
-            drawn = panel.pcolormesh(*(a.reshape(self.grid) for a in (x, y, shown)), cmap=colours, **limits)
+            drawn = panel.pcolormesh(*(a.reshape(self.grid) for a in (x, y, shown)), cmap=cmap, **limits)
         else:
-            drawn = panel.scatter(x, y, c=shown, s=9, cmap=colours, linewidths=0, **limits)
+            drawn = panel.scatter(x, y, c=shown, s=9, cmap=cmap, linewidths=0, **limits)
         panel.set_ylabel(literal(self.axes[up].name))
         panel.figure.colorbar(drawn, ax=panel, ticks=ticks)
 

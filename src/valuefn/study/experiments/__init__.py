@@ -29,11 +29,8 @@ def less(claim: str, smaller: Any, larger: Any) -> Claim:
 
 def best(study: Study, **parameters: Any) -> float:
     """The best mean among the settings with these parameters."""
-    means = [
-        s.mean
-        for s in study.settings
-        if s.sound and s.mean is not None and parameters.items() <= s.parameters.items()
-    ]
+    matching = [each for each in study.settings if parameters.items() <= each.parameters.items()]
+    means = [each.mean for each in matching if each.sound and each.mean is not None]
     return (max if study.higher_is_better else min)(means)
 
 

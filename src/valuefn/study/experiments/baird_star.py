@@ -9,34 +9,23 @@ from valuefn.study.experiments import Outcome, less, near, panels
 
 STAR = "valuefn/BairdStar-v0"
 METHODS = ["td:alpha=0.01", "gtd2:alpha=0.005,beta=0.05", "tdc:alpha=0.005,beta=0.05", "tdrc:alpha=0.01"]
+ERRORS = {"true_error": "value error", "projected_error": "projected Bellman error"}
 
 
 def run() -> Outcome:
     figure, axes = panels(2)
     runs = {method.partition(":")[0]: vf.train(STAR, method, steps=10_000) for method in METHODS}
-    for panel, column, label in zip(
-        axes, ("true_error", "projected_error"), ("value", "projected Bellman"), strict=True
-    ):
+    for panel, (column, label) in zip(axes, ERRORS.items(), strict=True):
         for name, each in runs.items():
             panel.plot(each.curve["step"], each.curve[column], label=name)
-        panel.set(xlabel="step", ylabel=f"{label} error", yscale="log")
+        panel.set(xlabel="step", ylabel=label, yscale="log")
     axes[0].legend(frameon=False)
-    td, tdc = runs.pop("td"), runs["tdc"].curve
+    td, eigenvalue = runs.pop("td"), vf.analyze(STAR).eigenvalues[0].real
+    projected = {name: each.curve["projected_error"][-1] for name, each in runs.items()}
+    value_error = runs["tdc"].curve["true_error"][-1]
     return figure, [
-        near(
-            "the expected update has the eigenvalue −0.23925",
-            vf.analyze(STAR).eigenvalues[0].real,
-            -0.23925,
-            1e-5,
-        ),
+        near("the expected update has the eigenvalue −0.23925", eigenvalue, -0.23925, 1e-5),
         ("td diverges", f"{td.status} at step {td.steps:,}", td.status == "diverged"),
-        *(
-            less(f"{name}'s projected error falls", each.curve["projected_error"][-1], 0.05)
-            for name, each in runs.items()
-        ),
-        less(
-            "tdc's is under a tenth of its value error",
-            tdc["projected_error"][-1],
-            tdc["true_error"][-1] / 10,
-        ),
+        *(less(f"{name}'s projected error falls", error, 0.05) for name, error in projected.items()),
+        less("tdc's is under a tenth of its value error", projected["tdc"], value_error / 10),
     ]

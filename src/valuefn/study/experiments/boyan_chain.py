@@ -1,7 +1,6 @@
 """LSTD against TD on Boyan's chain.
 
-Least squares needs no step size, and gets more from each episode than TD does at the best of them (Boyan,
-2002).
+Least squares needs no step size, and gets more from each episode than TD does at its best (Boyan, 2002).
 """
 
 import valuefn as vf

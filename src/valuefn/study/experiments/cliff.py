@@ -11,11 +11,12 @@ import numpy as np
 import valuefn as vf
 from valuefn.study.experiments import Outcome, curves, less, near, panels
 
+CLIFF, METHODS = "CliffWalking-v1", ["sarsa", "q"]
 SETTINGS: dict[str, Any] = {"alpha": 0.5, "epsilon": 0.1, "gamma": 1, "episodes": 500}
 
 
 def walk(model: Any) -> list[int]:
-    env = gym.make("CliffWalking-v1")
+    env = gym.make(CLIFF)
     states = [env.reset(seed=0)[0]]
     while states[-1] != 47 and len(states) < 50:
         states.append(env.step(model.act(states[-1]))[0])
@@ -23,13 +24,11 @@ def walk(model: Any) -> list[int]:
 
 
 def run() -> Outcome:
-    study = vf.sweep("CliffWalking-v1", {"method": ["sarsa", "q"]}, runs=50, workers=1, **SETTINGS)
+    study = vf.sweep(CLIFF, {"method": METHODS}, runs=50, workers=1, **SETTINGS)
     figure, (returns, grid) = panels(2)
     curves(returns, study, ylim=(-100, -10))
     grid.imshow(np.isin(np.arange(48), range(37, 47)).reshape(4, 12), cmap="Greys", vmax=3)
-    paths = {
-        m: walk(vf.train("CliffWalking-v1", m, eval_every=500, **SETTINGS).model) for m in ("sarsa", "q")
-    }
+    paths = {method: walk(vf.train(CLIFF, method, eval_every=500, **SETTINGS).model) for method in METHODS}
     for shift, (method, states) in zip((-0.06, 0.06), paths.items(), strict=True):
         grid.plot(np.remainder(states, 12) + shift, np.floor_divide(states, 12) + shift, label=method)
     grid.set(title="Greedy paths", xticks=[], yticks=[])

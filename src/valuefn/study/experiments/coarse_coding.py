@@ -35,16 +35,9 @@ def run() -> Outcome:
             panel.set(title=f"{name}: {title}", xticks=[], yticks=[])
         reach[name] = np.ptp(GRID[pictures[0] > 0], axis=0)
         errors[name] = np.sqrt(np.mean((pictures[1] - square(GRID)) ** 2))
+    narrow, broad, (along, across) = reach["narrow"][0], reach["broad"][0], reach["stretched"]
     return figure, [
-        less(
-            "one example reaches over twice as far with broad regions",
-            2 * reach["narrow"][0],
-            reach["broad"][0],
-        ),
-        less(
-            "stretched ones carry it over twice as far along as across",
-            2 * reach["stretched"][1],
-            reach["stretched"][0],
-        ),
+        less("one example reaches over twice as far with broad regions", 2 * narrow, broad),
+        less("stretched ones carry it over twice as far along as across", 2 * across, along),
         less("the final errors are within a factor of 1.5", max(errors.values()), 1.5 * min(errors.values())),
     ]

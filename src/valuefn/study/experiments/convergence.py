@@ -15,23 +15,14 @@ import valuefn as vf
 from valuefn.study.experiments import Outcome, panels
 
 PHASES = 2 * np.pi * np.arange(3) / 3
+CIRCLE = np.column_stack([np.cos(PHASES), np.sin(PHASES)])
+STAY_OR_MOVE = (np.eye(3) + np.roll(np.eye(3), -1, axis=1))[:, None] / 2
 RING = vf.FiniteMDP.from_arrays(
-    P=0.95 * (np.eye(3) + np.roll(np.eye(3), -1, axis=1))[:, None] / 2,
-    R=np.zeros((3, 1)),
-    start=np.full(3, 1 / 3),
-    gamma=0.95,
-    features=np.column_stack([np.cos(PHASES), np.sin(PHASES)]),
-    initial_weights=[1, 0],
+    0.95 * STAY_OR_MOVE, np.zeros((3, 1)), np.full(3, 1 / 3), 0.95, features=CIRCLE, initial_weights=[1, 0]
 )
 W_TO_2W = vf.FiniteMDP.from_arrays(
-    P=[[[0, 1]], [[0, 0]]],
-    R=[[0], [0]],
-    start=[1, 0],
-    gamma=0.9,
-    features=[[1], [2]],
-    initial_weights=[1],
-    weighting=[0.95, 0.05],
-)
+    P=[[[0, 1]], [[0, 0]]], R=[[0], [0]], start=[1, 0], gamma=0.9, features=[[1], [2]], initial_weights=[1]
+).with_(weighting=[0.95, 0.05])
 """The second state is seldom updated, as if the behaviour mostly avoided it."""
 METHODS = {"Monte Carlo": "mc", "TD(0)": "td:lam=0", "residual gradient": "residual-gradient"}
 DIVERGING = {("TD(0)", "on", "network"), ("TD(0)", "off", "linear"), ("TD(0)", "off", "network")}
@@ -64,11 +55,8 @@ def run() -> Outcome:
         columns[policy, "table"] = {"features": "table", "initial": 1, "alpha": 0.01}
         columns[policy, "linear"] = {"alpha": 0.01}
         if importlib.util.find_spec("jax"):
-            columns[policy, "network"] = {
-                "features": vf.OwnNetwork(networks()[policy]),
-                "alpha": 0.2,
-                "batch": 32,
-            }
+            network = vf.OwnNetwork(networks()[policy])
+            columns[policy, "network"] = {"features": network, "alpha": 0.2, "batch": 32}
     figure, (curves, table) = panels(2)
     claims, diverged = [], np.zeros((len(METHODS), len(columns)))
     for row, (name, method) in enumerate(METHODS.items()):
@@ -77,15 +65,13 @@ def run() -> Outcome:
             errors, fails = learned.curve["true_error"], (name, policy, function) in DIVERGING
             diverged[row, column] = learned.status == "diverged"
             claim = f"{name}, {policy}-policy, {function}: {'diverges' if fails else 'converges'}"
-            claims.append(
-                (claim, f"error {errors[-1]:.2g}", diverged[row, column] if fails else errors[-1] < 0.1)
-            )
+            held = diverged[row, column] if fails else errors[-1] < 0.1
+            claims.append((claim, f"error {errors[-1]:.2g}", held))
             table.text(column, row, "✗" if diverged[row, column] else "✓", ha="center", va="center", size=16)
             if name == "TD(0)":
                 curves.plot(learned.curve["step"], errors, label=f"{policy}-policy, {function}")
-    curves.set(
-        title="TD(0)", xlabel="step", ylabel="value error", xscale="log", yscale="log", ylim=(1e-4, 1e4)
-    )
+    curves.set(title="TD(0)", xlabel="step", ylabel="value error")
+    curves.set(xscale="log", yscale="log", ylim=(1e-4, 1e4))
     curves.legend(frameon=False, fontsize=7, loc="lower left")
     table.imshow(diverged, cmap="RdYlGn_r", vmin=-0.6, vmax=1.6, aspect="auto")
     table.set_xticks(range(len(columns)), [f"{function}\n{policy}" for policy, function in columns], size=8)

@@ -24,9 +24,8 @@ def run() -> Outcome:
     study = vf.sweep("CartPole-v1", {"replay": [REPLAY, 0], "target": [TARGET, 0]}, runs=4, **PLAIN)
     figure, (panel,) = panels()
     curves(panel, study)
-    both, replay, target, neither = (
-        best(study, replay=replay, target=target) for replay in (REPLAY, 0) for target in (TARGET, 0)
-    )
+    both, replay = (best(study, replay=REPLAY, target=every) for every in (TARGET, 0))
+    target, neither = (best(study, replay=0, target=every) for every in (TARGET, 0))
     return figure, [
         less("with neither, the mean return is lower than with both", neither, both),
         less("with a target network, it is lower without replay", target, both),

@@ -16,9 +16,8 @@ def run() -> Outcome:
     figure, (panel,) = panels()
     claims = []
     for k, (method, expected) in enumerate(EXPECTED.items()):
-        values = vf.train("valuefn/Split-v0", method, alpha="0.1..0.0002@5e5@geometric").model.predict(
-            range(3)
-        )
+        learned = vf.train("valuefn/Split-v0", method, alpha="0.1..0.0002@5e5@geometric")
+        values = learned.model.predict(range(3))
         panel.bar_label(panel.bar(np.arange(3) + 0.27 * (k - 1), values, 0.25, label=method), fmt="%.2f")
         claims.append(near(f"{method} finds {expected}", values, expected, 0.02))
     panel.set(xticks=range(3), xticklabels="ABC", ylabel="value", ylim=(0, 1.1))
