@@ -75,12 +75,9 @@ class Still:
 
 @pytest.mark.parametrize("name", ["game.gif", "game.mp4", "game.webm"])
 def test_a_video_shows_the_game_in_colour(name, tmp_path):
-    count = save_video(
-        Still(), Source("ALE/Pong-v5", {"max_num_frames_per_episode": 200}), tmp_path / name, 0
-    )
+    save_video(Still(), Source("ALE/Pong-v5", {"max_num_frames_per_episode": 200}), tmp_path / name, 0)
     frames = imageio.mimread(tmp_path / name)
-    assert 40 < count <= 52
-    assert 20 < len(frames) <= count
+    assert 20 < len(frames) <= 52
     assert frames[-1].shape[:2] == (210, 160)
     assert not np.array_equal(frames[-1][..., 0], frames[-1][..., 2])
 

@@ -159,3 +159,10 @@ def test_a_plan_knows_every_method_before_any_is_imported():
 def test_eval_every_adds_rows_to_the_curve_of_a_prediction():
     run = vf.train("valuefn/RandomWalk5-v0", "td", steps=100, eval_every=33, out="run")
     assert run.status == "finished" and run.curve["step"].tolist() == [33, 66, 99, 100]
+
+
+def test_steps_may_be_given_as_text():
+    vf.record("MountainCar-v0", "log.csv", steps="1_0")
+    assert pyarrow.csv.read_csv("log.csv")["truncated"].to_pylist() == [False] * 9 + [True]
+    vf.train("valuefn/RandomWalk5-v0", steps=100, out="run")
+    assert vf.resume("run", steps="1_000").steps == 1000

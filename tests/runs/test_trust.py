@@ -8,7 +8,7 @@ import pytest
 from toys import valuefn
 
 import valuefn as vf
-from valuefn.api.trust import code_named
+from valuefn.api.build import code_named
 from valuefn.store import files
 
 WALK = "valuefn/RandomWalk5-v0"

@@ -56,29 +56,18 @@ def analyze(
         policies = {"policy": read_policy(policy, source), "behaviour": read_policy(behaviour, source)}
         plan = Plan(features=features, gamma=gamma, on_policy=on_policy, **policies).fill(gamma=source.gamma)
         experience = Experience(plan, source, control=False, tabulate=True)
-        mdp = experience.mdp
-        if mdp is None:
+        if (mdp := experience.mdp) is None:
             raise InputError("A policy with memory cannot be analysed.")
-        design = assembly.make_design(
-            plan, source.observation_space, experience.actions, False, mdp, lambda _: None
-        )
+        space, actions = source.observation_space, experience.actions
+        design = assembly.make_design(plan, space, actions, False, mdp, lambda _: None)
         task = assembly.make_task(plan, design, mdp, experience.given)
         X = feature_matrix(mdp, design.map)
         analysis = analyse(mdp, X, task.initial, task.gamma, convert("lam", lam, Share), task.norm)
         if writer:
-            settings = {
-                "problem": source.name,
-                "features": str(design.features),
-                "gamma": task.gamma,
-                "lam": lam,
-            }
-            writer.draft(settings)
-            arrays = {
-                "states": np.arange(mdp.states) + mdp.first_state,
-                "path": analysis.path,
-                **analysis.fitted,
-            }
-            files.write_bundle(writer / MODEL, files.Bundle({"kind": "analysis"}, arrays))
+            settings = {"problem": source.name, "features": str(design.features), "gamma": task.gamma}
+            writer.draft(settings | {"lam": lam})
+            arrays = {"states": np.arange(mdp.states) + mdp.first_state, "path": analysis.path}
+            files.write_bundle(writer / MODEL, files.Bundle({"kind": "analysis"}, arrays | analysis.fitted))
             files.write_json(writer / RESULT, analysis.to_json() | {"paragraphs": paragraphs(analysis)})
             writer.publish()
     return analysis

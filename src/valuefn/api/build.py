@@ -19,7 +19,11 @@ from valuefn.methods.plan import Plan
 from valuefn.methods.training import Trainer
 from valuefn.online.trainer import LinearTrainer
 
+Prepared = tuple[Plan, Trainer]
+"""A trainer, with the plan in which it has made every choice."""
 _PLAN = Plan().values().keys()
+_OWN_MODULES = ("valuefn", "ale_py")
+"""valuefn imports these anyway."""
 
 
 def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
@@ -40,30 +44,29 @@ def _default_method(plan: Plan, source: Source) -> str | None:
     mdp, predicts = source.mdp, plan.policy is not None or plan.behaviour is not None
     if predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None)):
         return "td"
-    if plan.neural or (
-        not plan.features and any(is_image(leaf) for _, leaf in leaves(source.observation_space))
-    ):
+    images = any(is_image(leaf) for _, leaf in leaves(source.observation_space))
+    if plan.neural or (images and not plan.features):
         return "pqn" if plan.features and plan.features.name == "gru" else "dqn"
     return None
 
 
 @dataclass(frozen=True)
-class _Trainers:
-    """Builds each kind of trainer, and gives it with the plan that it completed."""
+class _TrainerBuilder:
+    """Builds whichever kind of trainer a method asks for."""
 
     plan: Plan
     source: Source
     rest: dict[str, Any]
     stored: Bundle | None
 
-    def linear(self) -> tuple[Plan, Trainer]:
+    def linear(self) -> Prepared:
         trainer = LinearTrainer(self.plan, self.source, self.rest, self.stored)
         return trainer.plan, trainer
 
-    def network(self) -> tuple[Plan, Trainer]:
+    def network(self) -> Prepared:
         return require("valuefn.neural.setup", "neural").prepare(self.plan, self.source)
 
-    def lspi(self) -> tuple[Plan, Trainer]:
+    def lspi(self) -> Prepared:
         from valuefn.batch.lspi_trainer import LSPITrainer  # SciPy loads slowly, and most runs do not need it
 
         trainer = LSPITrainer(self.plan, self.source)
@@ -72,22 +75,17 @@ class _Trainers:
 
 def make_trainer(
     plan: Plan, source: Source, rest: dict[str, Any] | None = None, stored: Bundle | None = None
-) -> tuple[Plan, Trainer]:
+) -> Prepared:
     """The plan with every choice made, and its trainer. `stored` is the trainer's part of a checkpoint."""
     named = {"policy": plan.policy, "behaviour": plan.behaviour}
     live = plan.replace(**{name: read_policy(policy, source) for name, policy in named.items()})
-    engines = _Trainers(live, source, rest or {}, stored)
-    resolved, trainer = plan.method.trainer(engines, plan.neural) if plan.method else engines.linear()
+    builder = _TrainerBuilder(live, source, rest or {}, stored)
+    resolved, trainer = plan.method.trainer(builder, plan.neural) if plan.method else builder.linear()
     return resolved.replace(**named), trainer
 
 
-def trainers(
-    plan: Plan, source: Source, rest: dict[str, Any], seeds: Iterable[int]
-) -> Iterator[tuple[Plan, Trainer]]:
-    """A fresh trainer for each seed, closed when the next is asked for.
-
-    Linear ones share their preparation.
-    """
+def trainers(plan: Plan, source: Source, rest: dict[str, Any], seeds: Iterable[int]) -> Iterator[Prepared]:
+    """A fresh trainer for each seed, closed when the next is asked for. Linear ones share their set-up."""
     trainer = None
     for seed in seeds:
         if isinstance(trainer, LinearTrainer):
@@ -129,6 +127,17 @@ def open_policy(path: Path) -> Any:
         raise InputError(f"Cannot find the policy {path}: {error}.") from error
 
 
+def code_named(envs: Iterable[Any] = (), policies: Iterable[Any] = ()) -> list[str]:
+    """Those that would run code when opened: `module:Id` environments and `module:function` policies."""
+    ids = [env for env in filter(_names_module, envs) if env.rpartition(":")[0] not in _OWN_MODULES]
+    return ids + [policy for policy in filter(_names_module, policies) if not Path(policy).is_dir()]
+
+
+def _names_module(name: Any) -> bool:
+    """A file's path has a colon too, on Windows."""
+    return isinstance(name, str) and ":" in name and Path(name).suffix.lower() not in SUFFIXES
+
+
 def check_fits(model: Any, source: Source) -> None:
     """Refuse a model that cannot act in this environment."""
     if not getattr(model, "control", True):
@@ -136,19 +145,13 @@ def check_fits(model: Any, source: Source) -> None:
             "This model holds the values of a given policy, and has no policy of its own to play."
         )
     if hasattr(model, "variables"):  # fitted to a log
-        state = [variable.name for variable in model.variables]
-        if len(state) != size_of(source.observation_space):
-            raise InputError(
-                f"The model's state is {', '.join(state)}, "
-                f"and {source.name} shows {source.observation_space}."
-            )
-        space = source.action_space
-        if size_of(space) != 1 or any(
-            isinstance(a, str) or (not space.shape and a not in space) for a in model.actions
-        ):
-            raise InputError(
-                f"The model's actions are {model.actions[:20]}, and {source.name} takes {space}."
-            )
+        state, shown = [variable.name for variable in model.variables], source.observation_space
+        if len(state) != size_of(shown):
+            raise InputError(f"The model's state is {', '.join(state)}, and {source.name} shows {shown}.")
+        actions, space = model.actions, source.action_space
+        foreign = (isinstance(a, str) or (not space.shape and a not in space) for a in actions)
+        if size_of(space) != 1 or any(foreign):
+            raise InputError(f"The model's actions are {actions[:20]}, and {source.name} takes {space}.")
     for name in ("observation_space", "action_space"):
         theirs, ours = getattr(source, name), getattr(model, name, None)
         if ours is not None and _outline(ours) != _outline(theirs):
@@ -156,7 +159,5 @@ def check_fits(model: Any, source: Source) -> None:
 
 
 def _outline(space: Any) -> list[Any]:
-    return [
-        (key, leaf.shape, str(getattr(leaf, "n", "")), str(getattr(leaf, "start", "")))
-        for key, leaf in leaves(space)
-    ]
+    """What must match for a model to act in a space: the shapes and the discrete ranges, not the bounds."""
+    return [(k, x.shape, str(getattr(x, "n", "")), str(getattr(x, "start", ""))) for k, x in leaves(space)]

@@ -43,23 +43,20 @@ def _next_round(count: int, finest: int) -> int:
 
 
 class Driver:
+    """Advances a trainer to the end of its plan, and keeps its `history`."""
+
     def __init__(self, trainer: Trainer, plan: Plan) -> None:
         self.trainer, self.plan = trainer, plan
         self.history = History()
         self.seconds = 0.0
         """Spent learning: not compiling, evaluating or saving."""
-
-    @property
-    def control(self) -> bool:
+        self.control = bool(plan.method and plan.method.control)
         """Whether there is a greedy policy to score. For prediction, `eval_every` only adds rows."""
-        return bool(self.plan.method and self.plan.method.control)
 
-    def run(
-        self, save: Callable[[], object], watch: Callable[[], None], shield: Shield = nullcontext
-    ) -> None:
+    def run(self, save: Callable[[], Any], watch: Callable[[], None], shield: Shield = nullcontext) -> None:
         """Learn to the end of the plan. Each stretch of learning happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
-        totals = trainer.totals()
+        totals, last_step, last_episode = trainer.totals(), plan.steps or _NEVER, plan.episodes or _NEVER
         trainer.advance(totals.steps, totals.episodes)  # compiles, while Ctrl-C still acts at once
         chunk, saved_step, save_time = 16, totals.steps, time.monotonic() + _CHECKPOINT_SECONDS
         while True:
@@ -68,11 +65,7 @@ class Driver:
                 self.history = self.noted(evaluate=self.control and totals.steps >= self._next_evaluation())
                 row_due = self._next_row()
             watch()
-            if (
-                totals.diverged
-                or totals.steps >= (plan.steps or _NEVER)
-                or totals.episodes >= (plan.episodes or _NEVER)
-            ):
+            if totals.diverged or totals.steps >= last_step or totals.episodes >= last_episode:
                 return
             due = _next_multiple(saved_step, plan.checkpoint_every)
             if totals.steps >= due or (not plan.checkpoint_every and time.monotonic() > save_time):
@@ -80,10 +73,10 @@ class Driver:
                 save()
                 saved_step, due = totals.steps, _next_multiple(totals.steps, plan.checkpoint_every)
                 save_time = time.monotonic() + max(_CHECKPOINT_SECONDS, 20 * (time.monotonic() - began))
-            steps = min(row_due[0], due, plan.steps or _NEVER, totals.steps + chunk)
+            steps = min(row_due[0], due, last_step, totals.steps + chunk)
             with shield():
                 began = time.perf_counter()
-                trainer.advance(steps, min(row_due[1], plan.episodes or _NEVER))
+                trainer.advance(steps, min(row_due[1], last_episode))
                 took = time.perf_counter() - began
                 self.seconds += took
             before, totals = totals, trainer.totals()
@@ -105,19 +98,15 @@ class Driver:
         before, rows = history.noted, history.rows
         if totals.steps > before.steps:
             ended = totals.episodes - before.episodes or math.nan
-            row = {"step": totals.steps, "episodes": totals.episodes}
-            means = {
-                "mean_return": (totals.total_return - before.total_return) / ended,
-                "mean_length": (totals.total_length - before.total_length) / ended,
-            }
-            rows += (row | means | self.trainer.measures(),)
+            row: Row = {"step": totals.steps, "episodes": totals.episodes}
+            row["mean_return"] = (totals.total_return - before.total_return) / ended
+            row["mean_length"] = (totals.total_length - before.total_length) / ended
+            rows += (row | self.trainer.measures(),)
         if evaluate and rows and not totals.diverged and "evaluation" not in rows[-1]:
             score = self.trainer.score()
             rows = (*rows[:-1], rows[-1] | {"evaluation": score})
             if score >= history.best_score:
-                history = replace(
-                    history, best=self.trainer.weights(), best_score=score, best_step=totals.steps
-                )
+                return History(rows, totals, self.trainer.weights(), score, totals.steps)
         return replace(history, rows=rows, noted=totals)
 
     def checkpoint(self) -> Bundle:

@@ -7,9 +7,8 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.api.build import check_fits
+from valuefn.api.build import check_fits, code_named
 from valuefn.api.load import model_of
-from valuefn.api.trust import code_named
 from valuefn.api.video import save_video
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import of_mean

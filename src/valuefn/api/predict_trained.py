@@ -13,15 +13,16 @@ from valuefn.logs.queries import Queries, queries_in
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns
 from valuefn.logs.sources import Source
+from valuefn.models.env_model import EnvModel
 
 
-def answer(model: Any, source: Source) -> tuple[Arrays, Queries]:
+def answer(model: EnvModel, source: Source) -> tuple[Arrays, Queries]:
     """`value` and, for control, `best_action`, with the rows that were read.
 
     Every action is taken as allowed, unless the model knows better.
     """
     space, state = model.observation_space, usual_state(source.header)
-    if getattr(model, "remembers", True):
+    if model.remembers:
         raise InputError("This model reads whole episodes. In Python, call its predict with each of them.")
     if len(state) != spaces.size_of(space):
         raise InputError(
@@ -44,6 +45,5 @@ def answer(model: Any, source: Source) -> tuple[Arrays, Queries]:
     best = spaces.flatten(model.action_space, actions).T
     names = ["best_action"] if len(best) == 1 else [f"best_action_{k}" for k in range(len(best))]
     kinds = [int if axis.levels else float for axis in spaces.axes_of(model.action_space)]
-    return {"value": values} | {
-        name: each.astype(kind) for name, each, kind in zip(names, best, kinds, strict=True)
-    }, queries
+    chosen = {name: each.astype(kind) for name, each, kind in zip(names, best, kinds, strict=True)}
+    return {"value": values} | chosen, queries

@@ -55,18 +55,15 @@ def record(
     random action takes its place.
     """
     path, seed = claim_file(out, overwrite), convert("seed", seed, Natural)
+    steps, epsilon = convert("steps", steps, Count | None), convert("epsilon", epsilon, Share)
     episodes = convert("episodes", episodes, Count | None) or (None if steps else 100)
     source = Source(env, env_args, seed)
     policy = read_policy(policy, source)
     if policy is None and source.mdp:
         policy = source.mdp.followed
-    actions = Actions(source.action_space)
-    uniform = isinstance(policy, str)
-    actor = Actor(
-        None if uniform else policy, source.observation_space, actions, convert("epsilon", epsilon, Share)
-    )
-    table = _Layout(source)
-    played = itertools.islice(_play(source, actor, seed, episodes), convert("steps", steps, Count | None))
+    policy = None if isinstance(policy, str) else policy  # uniform
+    actor = Actor(policy, source.observation_space, Actions(source.action_space), epsilon)
+    table, played = _Layout(source), itertools.islice(_play(source, actor, seed, episodes), steps)
     rows = last = 0
     with replacing(path) as scratch, _writer(scratch, table.schema) as writer:
         while batch := list(itertools.islice(played, _BATCH)):
@@ -108,20 +105,14 @@ class _Layout:
     def of(self, batch: list[_Step], cut: bool) -> pa.Table:
         """The rows of these steps. `cut` says that the log stops after them."""
         numbers, times, steps = zip(*batch, strict=True)
-        observations = spaces.flattener(self.source.observation_space)
+        flatten = spaces.flattener(self.source.observation_space)
+        states = flatten([step.observation for step in steps]).T
+        next_states = flatten([step.next_observation for step in steps]).T
+        actions = spaces.flatten(self.source.action_space, [step.action for step in steps]).T
+        outcomes = zip(*((step.propensity, step.reward, step.terminated) for step in steps), strict=True)
         truncated = [step.truncated for step in steps]
         truncated[-1] |= cut and not steps[-1].terminated
-        columns = [
-            numbers,
-            times,
-            *observations([step.observation for step in steps]).T,
-            *spaces.flatten(self.source.action_space, [step.action for step in steps]).T,
-            [step.propensity for step in steps],
-            [step.reward for step in steps],
-            [step.terminated for step in steps],
-            truncated,
-            *observations([step.next_observation for step in steps]).T,
-        ]
+        columns = [numbers, times, *states, *actions, *outcomes, truncated, *next_states]
         arrays = [pa.array(np.asarray(column), from_pandas=True) for column in columns]
         return pa.table(arrays, self.schema.names).cast(self.schema)
 
@@ -135,12 +126,9 @@ def _names(axes: Axes) -> list[str]:
 
 
 def _writer(path: Path, schema: pa.Schema) -> Any:
-    name = path.name.lower()
-    if name.endswith(".parquet"):
+    if (suffix := path.suffix.lower()) == ".parquet":
         return pyarrow.parquet.ParquetWriter(path, schema)
-    if not name.endswith((".csv", ".tsv")):
+    if suffix not in (".csv", ".tsv"):
         raise InputError("The log's name must end in .csv, .tsv or .parquet.")
-    options = pyarrow.csv.WriteOptions(
-        delimiter="\t" if name.endswith(".tsv") else ",", quoting_header="none"
-    )
+    options = pyarrow.csv.WriteOptions(delimiter="\t" if suffix == ".tsv" else ",", quoting_header="none")
     return pyarrow.csv.CSVWriter(path, schema, write_options=options)

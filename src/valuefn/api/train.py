@@ -1,16 +1,15 @@
 """`train` and `resume`: learn from an environment."""
 
 import warnings
-from collections.abc import Callable
-from contextlib import ExitStack, closing
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from valuefn.api.build import make_plan, make_trainer
+from valuefn.api.build import code_named, make_plan, make_trainer
 from valuefn.api.driver import Abandoned, Driver, History, uninterrupted
 from valuefn.api.evaluate import Score, play, stored_source
-from valuefn.api.trust import code_named
 from valuefn.core.seeds import derive
 from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
@@ -51,9 +50,8 @@ class Run:
         score = self.score.to_json() if self.score else {}
         score |= {"evaluation_episodes": score.pop("episodes")} if score else {}
         errors = {name: column[-1] for name, column in self.curve.items() if name.endswith("error")}
-        return (
-            {name: getattr(self, name) for name in names} | score | errors | {"settings": self.plan.to_json()}
-        )
+        own = {name: getattr(self, name) for name in names}
+        return own | score | errors | {"settings": self.plan.to_json()}
 
     def __str__(self) -> str:
         counts = f"{self.steps:,} steps and {self.episodes:,} episodes"
@@ -61,9 +59,8 @@ class Run:
         if self.score:
             lines.append(f"The best policy is that of step {self.best_step:,}. {self.score}")
         if "true_error" in self.curve:
-            lines.append(
-                f"Root mean squared error against the true values: {self.curve['true_error'][-1]:.4g}."
-            )
+            error = self.curve["true_error"][-1]
+            lines.append(f"Root mean squared error against the true values: {error:.4g}.")
         return "\n".join([*lines, *filter(None, [self.message])])
 
 
@@ -145,10 +142,9 @@ def resume(
             if checkpoint:
                 driver.restore(checkpoint)
             del checkpoint
-            if steps and steps < (done := trainer.totals().steps):
-                raise InputError(
-                    f"The run has already taken {done:,} steps. --steps is the total, so give more."
-                )
+            if steps and (plan.steps or 0) < (done := trainer.totals().steps):
+                remedy = "--steps is the total, so give more."
+                raise InputError(f"The run has already taken {done:,} steps. {remedy}")
             writer.reopen(folder, folder.settings | {name: getattr(plan, name) for name in changes})
             return _Job(driver, source, writer).run(watch, True)
 
@@ -157,30 +153,27 @@ def _stored_plan(folder: Folder, features: Any, **policies: Any) -> Plan:
     """The run's plan, with the user's own objects put back."""
     plan = Plan(**folder.settings)
     for name, given in policies.items():
-        if folder.settings[name] == OWN:
-            if given is None:
-                raise InputError(
-                    f"This run's {name} was a Python object. Give it again, as {name}= in Python."
-                )
-            plan = plan.replace(**{name: given})
-    return plan.replace(features=plan.features and with_own(plan.features, features))
+        if folder.settings[name] == OWN and given is None:
+            raise InputError(f"This run's {name} was a Python object. Give it again, as {name}= in Python.")
+    own = {name: given for name, given in policies.items() if folder.settings[name] == OWN}
+    return plan.replace(features=plan.features and with_own(plan.features, features), **own)
 
 
 def _read_checkpoint(folder: Folder) -> files.Bundle | None:
-    if (folder / CHECKPOINT).exists():
+    if (path := folder / CHECKPOINT).exists():
         try:
-            return files.read_bundle(folder / CHECKPOINT)
+            return files.read_bundle(path)
         except InputError as error:
             raise InputError(f"{error} The model and the curve are untouched.") from error
     if (folder / MODEL).exists():
-        raise InputError(
-            f"{folder / CHECKPOINT} is missing, so the run cannot go on. Its model is untouched."
-        )
+        raise InputError(f"{path} is missing, so the run cannot go on. Its model is untouched.")
     return None  # it was stopped before its first checkpoint, and starts again
 
 
 @dataclass(frozen=True)
 class _Job:
+    """A driver's run, with its watchers and the folder to which it is saved."""
+
     driver: Driver
     source: Source
     writer: Writer | None
@@ -190,8 +183,7 @@ class _Job:
         with ExitStack() as stack:
             watchers = [watch] if watch else []
             if plan.tensorboard and self.writer:
-                board = _Board(self.writer.path, len(driver.history.rows))
-                watchers.append(stack.enter_context(closing(board)))
+                watchers.append(stack.enter_context(_tensorboard(self.writer.path, len(driver.history.rows))))
 
             def tell() -> None:
                 for each in watchers:
@@ -238,21 +230,11 @@ class _Job:
                 files.write_bundle(self.writer / CHECKPOINT, self.driver.checkpoint())
 
     def _write(self, status: str, history: History, model: EnvModel, score: Score | None) -> Run:
-        totals, writer = self.driver.trainer.totals(), self.writer
-        run = Run(
-            status,
-            totals.steps,
-            totals.episodes,
-            self.driver.seconds,
-            totals.diverged,
-            score,
-            history.best_step if history.best else None,
-            writer.path if writer else None,
-            self.driver.plan,
-            curves.from_rows(history.rows),
-            model,
-            self.source,
-        )
+        driver, writer, totals = self.driver, self.writer, self.driver.trainer.totals()
+        progress = totals.steps, totals.episodes, driver.seconds, totals.diverged
+        best_step = history.best_step if history.best else None
+        path, curve = writer.path if writer else None, curves.from_rows(history.rows)
+        run = Run(status, *progress, score, best_step, path, driver.plan, curve, model, self.source)
         if writer:
             stored, facts = model.bundle(), {"diverged": bool(totals.diverged), "curve": history.rows}
             result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}
@@ -260,23 +242,21 @@ class _Job:
             files.write_json(writer / RESULT, result | {"env": self.source.name})
             for outdated in (PICTURE, REPORT):
                 inventory.withdraw(writer / outdated)
-            inventory.offer(writer / CURVE, curves.to_csv(run.curve))
+            inventory.offer(writer / CURVE, curves.to_csv(curve))
         return run
 
 
-class _Board:
-    """Copies each new row of the curve to TensorBoard."""
+@contextmanager
+def _tensorboard(folder: Path, written: int) -> Iterator[Watcher]:
+    """A watcher that copies the curve's rows to TensorBoard, after those already `written`."""
 
-    def __init__(self, folder: Path, written: int) -> None:
-        self.writer = require("tensorboardX", "tensorboard").SummaryWriter(str(folder / "tensorboard"))
-        self.written = written
-
-    def __call__(self, plan: Plan, totals: Totals, history: History) -> None:
-        for row in history.rows[self.written :]:
+    def copy(plan: Plan, totals: Totals, history: History) -> None:
+        nonlocal written
+        for row in history.rows[written:]:
             for name, value in row.items():
                 if name != "step" and value == value:
-                    self.writer.add_scalar(name, value, row["step"])
-        self.written = len(history.rows)
+                    board.add_scalar(name, value, row["step"])
+        written = len(history.rows)
 
-    def close(self) -> None:
-        self.writer.close()
+    with require("tensorboardX", "tensorboard").SummaryWriter(str(folder / "tensorboard")) as board:
+        yield copy

@@ -21,8 +21,8 @@ _LONGEST_GIF = 2_000
 """A GIF's frames are all held in memory until it is written."""
 
 
-def save_video(model: Any, source: Source, path: str | Path, seed: int) -> int:
-    """Film one episode of any policy, in the format of the file's suffix. Returns the number of frames."""
+def save_video(model: Any, source: Source, path: str | Path, seed: int) -> None:
+    """Film one episode of any policy, in the format of the file's suffix."""
     path = Path(path)
     suffix = path.suffix.lower()
     if suffix not in _SUFFIXES:
@@ -40,13 +40,11 @@ def save_video(model: Any, source: Source, path: str | Path, seed: int) -> int:
             options, most = {"mode": "I", "duration": 1000 / rate, "loop": 0}, _LONGEST_GIF
         else:
             options, most = {"fps": rate, "codec": _CODECS[suffix], "macro_block_size": 2}, LONGEST_EPISODE
-        frames, count = itertools.islice(_frames(model, source, env, seed), most), 0
+        frames = itertools.islice(_frames(model, source, env, seed), most)
         first = next(frames)
         with files.replacing(path) as scratch, imageio.get_writer(scratch, **options) as writer:
             for frame in itertools.chain([first], frames):
                 writer.append_data(frame)
-                count += 1
-        return count
     finally:
         source.release(env)
 

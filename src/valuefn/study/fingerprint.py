@@ -82,9 +82,9 @@ def _parts(item: Any) -> list[Any]:
         reduced = item.__reduce_ex__(4)
     except (TypeError, ValueError, RuntimeError, pickle.PicklingError):  # a lock or a handle has no content
         return [type(item)]
-    return (
-        [reduced] if isinstance(reduced, str) else [[*x] if isinstance(x, Iterator) else x for x in reduced]
-    )
+    if isinstance(reduced, str):
+        return [reduced]
+    return [[*part] if isinstance(part, Iterator) else part for part in reduced]
 
 
 def _function_parts(function: FunctionType) -> list[Any]:

@@ -17,9 +17,10 @@ from valuefn.features.memory import as_memory
 from valuefn.methods.base import Method
 from valuefn.methods.plan import OWN
 
+Grid = list[dict[str, Any]]
+"""The varied settings, one mapping a combination."""
 MOST_RUNS = 2_000_000
 _RANGE = re.compile(r"(?P<low>[-+.\deE]+?)\.\.(?P<high>[-+.\deE]+):(?P<count>\d+)(?P<log>:log)?")
-_OWN_OPTION = ("seed", "out", "overwrite")
 
 
 def values_of(given: Any) -> list[Any]:
@@ -27,22 +28,20 @@ def values_of(given: Any) -> list[Any]:
     if not isinstance(given, str):
         values = [*given] if isinstance(given, Iterable) else [given]
         return [value.item() if isinstance(value, np.generic) else value for value in values]
-    if match := _RANGE.fullmatch(given.strip()):
-        low, high, count = parse_value(match["low"]), parse_value(match["high"]), int(match["count"])
-        numbers = not isinstance(low, str) and not isinstance(high, str)
-        if not numbers or count > MOST_RUNS or (match["log"] and min(low, high) <= 0):
-            raise InputError(
-                f"{given} is not a range such as 0.1..1:10, or 0.001..1:4:log with positive ends."
-            )
-        spaced = (np.geomspace if match["log"] else np.linspace)(low, high, count)
-        return [int(v) if v.is_integer() else v for v in (float(f"{value:.6g}") for value in spaced)]
-    # A comma before key=value continues a spelling such as tiles:tilings=8,tiles=4.
-    return [parse_value(text.strip()) for text in re.split(r",(?!\s*\w+=)", given) if text.strip()]
+    if not (match := _RANGE.fullmatch(given.strip())):
+        # A comma before key=value continues a spelling such as tiles:tilings=8,tiles=4.
+        return [parse_value(text.strip()) for text in re.split(r",(?!\s*\w+=)", given) if text.strip()]
+    low, high, count = parse_value(match["low"]), parse_value(match["high"]), int(match["count"])
+    numbers = not isinstance(low, str) and not isinstance(high, str)
+    if not numbers or count > MOST_RUNS or (match["log"] and min(low, high) <= 0):
+        raise InputError(f"{given} is not a range such as 0.1..1:10, or 0.001..1:4:log with positive ends.")
+    spaced = (np.geomspace if match["log"] else np.linspace)(low, high, count)
+    return [int(v) if v.is_integer() else v for v in (float(f"{value:.6g}") for value in spaced)]
 
 
-def combinations(lists: Mapping[str, list[Any]], runs: int) -> list[dict[str, Any]]:
+def combinations(lists: Mapping[str, list[Any]], runs: int) -> Grid:
     for name, values in lists.items():
-        if name in _OWN_OPTION:
+        if name in ("seed", "out", "overwrite"):
             raise InputError(f"{name} cannot be varied. Each setting is run on --runs seeds of its own.")
         if not values or len(set(map(str, values))) < len(values):
             raise InputError(f"Give {name} some values, each once: --vary {name}=A,B")
@@ -65,17 +64,13 @@ def apply(settings: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[st
         elif owner == "features" and key:
             if merged.get("features") is None:
                 raise InputError(f"To vary {name}, say which --features.")
-            merged["features"] = _with_option(merged["features"], key, value)
+            kinds = as_features(merged["features"]).parts
+            having = [kind for kind in kinds if key in kind.values()] or kinds
+            merged["features"] = as_features([k.replace(**{key: value}) if k in having else k for k in kinds])
             merged.pop(name, None)
         elif dot:
             raise InputError(f"Cannot vary {name}. Before the dot must come features, memory or env.")
     return merged
-
-
-def _with_option(features: Any, key: str, value: Any) -> Any:
-    kinds = as_features(features).parts
-    having = [kind for kind in kinds if key in kind.values()] or kinds
-    return as_features([kind.replace(**{key: value}) if kind in having else kind for kind in kinds])
 
 
 def plain(value: Any) -> Any:

@@ -8,8 +8,7 @@ from typing import Any
 
 import gymnasium as gym
 
-from valuefn.api.build import open_policy
-from valuefn.api.trust import code_named
+from valuefn.api.build import code_named, open_policy
 from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
@@ -20,7 +19,7 @@ from valuefn.logs.sources import files_of, is_minari, is_path
 from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
 from valuefn.study.fingerprint import fingerprint, is_users
-from valuefn.study.grid import apply, plain
+from valuefn.study.grid import Grid, apply, plain
 from valuefn.study.trials import Workload
 
 _FILE_NAME = re.compile(r"[^:]*\.[a-z]\w*", re.IGNORECASE)
@@ -49,21 +48,20 @@ def _holds_mdp(path: Path) -> bool:
     return False
 
 
-def files_read(work: Workload, grid: list[dict[str, Any]]) -> list[Path]:
+def files_read(work: Workload, grid: Grid) -> list[Path]:
     """The files that the study reads: a log, an MDP, a policy, or an environment's options."""
     log = files_of(work.problem) if work.fits and not is_minari(work.problem) else []
     given = _leaves([None if work.fits else work.problem, work.settings, grid])
-    paths = dict.fromkeys(Path(each) for each in given if is_path(each))
-    found = []
-    for path in paths:
+    found = [file for file in log if file.is_file()]
+    for path in dict.fromkeys(Path(each) for each in given if is_path(each)):
         with suppress(OSError, ValueError):  # text that cannot be a path
             found += [file for file in (path, path / MODEL) if file.is_file()]
-    return [file for file in log if file.is_file()] + found
+    return found
 
 
-def content_fingerprint(work: Workload, grid: list[dict[str, Any]]) -> str:
+def content_fingerprint(work: Workload, grid: Grid) -> str:
     """A hash of what the stored settings only name: files, Python objects, and the user's own modules."""
-    given = list(_leaves([work.settings, grid]))
+    given = _leaves([work.settings, grid])
     objects = [each for each in given if not isinstance(each, str) and OWN in str(plain(each))]
     content = _table(work.problem) if work.fits else _code(work, grid)
     return fingerprint([content, *objects], files_read(work, grid))
@@ -76,7 +74,7 @@ def _table(log: Any) -> Any:
     return None if files_of(log) else log.collect() if hasattr(log, "collect") else log
 
 
-def _code(work: Workload, grid: list[dict[str, Any]]) -> list[Any]:
+def _code(work: Workload, grid: Grid) -> list[Any]:
     """The environment, and the policies that are named as `module:function`."""
     runs = [apply(work.settings, parameters) for parameters in grid]
     named = {str(run[role]) for run in runs for role in ("policy", "behaviour") if is_path(run.get(role))}

@@ -61,19 +61,15 @@ def reproduce(
             began = time.perf_counter()
             figure, claims = modules[name].run()
             seconds[name] = time.perf_counter() - began
-            checks += [Check(name, claim, found, bool(passed)) for claim, found, passed in claims]
+            new = [Check(name, claim, found, bool(passed)) for claim, found, passed in claims]
+            checks += new
             title, *text = str(modules[name].__doc__).split("\n\n")
-            rows = [
-                {"claim": claim, "found": found, "holds": "yes" if ok else "NO"}
-                for claim, found, ok in claims
-            ]
+            rows = [{"claim": c.claim, "found": c.found, "holds": "yes" if c.passed else "NO"} for c in new]
             sections.append(Section(title.strip(), text, figure=figure, rows=rows))
             if writer:
                 inventory.export(writer / f"{name}.png", png(figure, dpi=90))
         if writer:
-            files.write_json(
-                writer / RESULT, {"checks": [vars(check) for check in checks], "seconds": seconds}
-            )
+            files.write_json(writer / RESULT, {"checks": list(map(vars, checks)), "seconds": seconds})
             inventory.export(writer / REPORT, render("Reproduced experiments", sections))
             writer.publish()
     return checks

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections import Counter
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
@@ -34,19 +35,15 @@ class Setting:
     def of(cls, parameters: dict[str, Any], trials: list[Trial]) -> "Setting":
         finished = [trial for trial in trials if trial["status"] == "finished"]
         statuses = Counter(trial["status"] for trial in trials)
+        counts = len(trials), statuses["diverged"], statuses["failed"]
+        messages = Counter(trial["message"] for trial in trials if "message" in trial)
+        message = max(messages, key=lambda text: messages[text], default=None)
+        if not finished:
+            return cls(parameters, None, None, *counts, message, {})
         values = np.array([trial["value"] for trial in finished])
-        messages = Counter(trial["message"] for trial in trials if "message" in trial).most_common(1)
-        low, high = resampled(values)
-        return cls(
-            parameters,
-            float(values.mean()) if finished else None,
-            (float(low), float(high)) if finished else None,
-            len(trials),
-            statuses["diverged"],
-            statuses["failed"],
-            messages[0][0] if messages else None,
-            _mean_curve(finished) if finished and "x" in finished[0] else {},
-        )
+        low, high = map(float, resampled(values))
+        curve = _mean_curve(finished) if "x" in finished[0] else {}
+        return cls(parameters, float(values.mean()), (low, high), *counts, message, curve)
 
     @property
     def sound(self) -> bool:
@@ -58,10 +55,8 @@ class Setting:
 
     def outcome(self) -> str:
         text = f"{self.mean:.5g} [{self.interval[0]:.5g}, {self.interval[1]:.5g}]" if self.interval else "–"
-        troubles = [
-            f"{n} of {self.runs} {what}" for what in ("diverged", "failed") if (n := getattr(self, what))
-        ]
-        return "  ".join([text, *troubles])
+        troubles = {"diverged": self.diverged, "failed": self.failed}
+        return "  ".join([text, *(f"{n} of {self.runs} {what}" for what, n in troubles.items() if n)])
 
 
 def _mean_curve(trials: list[Trial]) -> dict[str, list[float]]:
@@ -96,20 +91,19 @@ class Study:
 
     def rows(self) -> list[dict[str, Any]]:
         """A tidy table with one row a setting, as `pandas.DataFrame` takes it."""
-        return [
-            each.parameters
-            | dict(zip(("mean", "low", "high"), (each.mean, *(each.interval or (None, None))), strict=True))
-            | {"runs": each.runs, "diverged": each.diverged, "failed": each.failed}
-            for each in self.settings
-        ]
+        rows = []
+        for each in self.settings:
+            low, high = each.interval or (None, None)
+            counts = {"runs": each.runs, "diverged": each.diverged, "failed": each.failed}
+            rows.append(each.parameters | {"mean": each.mean, "low": low, "high": high} | counts)
+        return rows
 
     def to_csv(self) -> str:
         text, rows = io.StringIO(), self.rows()
         table = csv.writer(text, lineterminator="\n")
         for row in (rows[0], *(row.values() for row in rows)):
-            table.writerow(
-                f"'{v}" if isinstance(v, str) and v.lstrip()[:1] in tuple("=+-@") else v for v in row
-            )
+            # The quote keeps a spreadsheet from running text as a formula.
+            table.writerow(f"'{v}" if isinstance(v, str) and re.match(r"\s*[-=+@]", v) else v for v in row)
         return text.getvalue()
 
     def __str__(self) -> str:

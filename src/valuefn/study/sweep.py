@@ -1,14 +1,14 @@
 """`sweep`: run every combination of some settings on many seeds."""
 
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import gymnasium as gym
 
-from valuefn.api.trust import code_named
+from valuefn.api.build import code_named
 from valuefn.core.seeds import derive
 from valuefn.core.settings import Count, Natural, convert
 from valuefn.errors import InputError
@@ -17,7 +17,7 @@ from valuefn.parallel.pool import Lost, Pool, open_pool
 from valuefn.store import files, inventory
 from valuefn.store.folder import RESULT, SETTINGS, TABLE, Folder, path_of
 from valuefn.store.writer import Writer, writing
-from valuefn.study.grid import combinations, plain, values_of
+from valuefn.study.grid import Grid, combinations, plain, values_of
 from valuefn.study.journal import Journal, Key
 from valuefn.study.problem import content_fingerprint, files_read, is_log
 from valuefn.study.results import Setting, Study
@@ -111,9 +111,7 @@ def _code_named(stored: dict[str, Any]) -> list[str]:
     return [*code_named(envs, given["policy"] + given["behaviour"]), *clusters]
 
 
-def _open(
-    writer: Writer, work: Workload, grid: list[dict[str, Any]], stored: dict[str, Any], overwrite: bool
-) -> None:
+def _open(writer: Writer, work: Workload, grid: Grid, stored: dict[str, Any], overwrite: bool) -> None:
     """Go on with this very study if the folder holds it, and otherwise start it."""
     stored = files.to_strict_json(plain(stored))
     fingerprint, inputs = content_fingerprint(work, grid), files_read(work, grid)
@@ -145,8 +143,10 @@ def _higher_is_better(column: str) -> bool:
 
 @dataclass(frozen=True)
 class _Scheduler:
+    """Hands the pool the runs that the journal lacks, in batches."""
+
     work: Workload
-    grid: list[dict[str, Any]]
+    grid: Grid
     runs: int
     seed: int
     pool: Pool
@@ -160,12 +160,11 @@ class _Scheduler:
         if not (column or any(each.diverged for each in found)):
             raise InputError(f"Every run failed. {found[0].message}")
         sign = 1 if _higher_is_better(column) else -1
-        ranked = [
-            (sign * each.mean, -k) for k, each in enumerate(found) if each.sound and each.mean is not None
-        ]
-        return found, self.measure([-max(ranked)[1]], "fresh")[0] if ranked else None, column or "result"
+        sound = {k: each.mean for k, each in enumerate(found) if each.sound and each.mean is not None}
+        best = self.measure([max(sound, key=lambda k: sign * sound[k])], "fresh")[0] if sound else None
+        return found, best, column or "result"
 
-    def measure(self, positions: Any, stream: str) -> list[Setting]:
+    def measure(self, positions: Sequence[int], stream: str) -> list[Setting]:
         """The results of these settings. All get the same seeds, which sharpens comparisons."""
         keys = [[(position, stream, run) for run in range(self.runs)] for position in positions]
         missing = [[key for key in each if key not in self.journal.trials] for each in keys]
@@ -173,10 +172,8 @@ class _Scheduler:
         batches = [each[k : k + size] for each in missing for k in range(0, len(each), size)]
         while batches:
             batches = self._run(batches)
-        return [
-            Setting.of(plain(self.grid[each[0][0]]), [self.journal.trials[key] for key in each])
-            for each in keys
-        ]
+        trials = ([self.journal.trials[key] for key in each] for each in keys)
+        return [Setting.of(plain(self.grid[k]), each) for k, each in zip(positions, trials, strict=True)]
 
     def _run(self, batches: list[list[Key]]) -> list[list[Key]]:
         """Run the batches. Returns the runs to retry one by one, because their batch's process died."""

@@ -4,9 +4,9 @@ import math
 import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
@@ -22,7 +22,7 @@ from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals, Trainer
 from valuefn.parallel.pool import share_gpu
 from valuefn.store.curve import from_rows
-from valuefn.study.grid import apply
+from valuefn.study.grid import Grid, apply
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
@@ -30,6 +30,7 @@ Trial = dict[str, Any]
 _POLICIES = ("policy", "behaviour")
 _LONGEST_WAIT = 100_000
 """A run that is counted in episodes fails if none ends in so many steps."""
+_STUCK = f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit."
 
 
 @dataclass(frozen=True)
@@ -40,18 +41,14 @@ class ShippedFiles:
     contents: dict[str, bytes]
 
     @classmethod
-    def of(cls, given: Any) -> Any:
-        """The contents of a file, a folder or a glob. Anything else stays as it is."""
-        if not isinstance(given, str | Path):
-            return given
-        path = Path(given)
+    def of(cls, path: Path) -> Self:
+        """The contents of a file, a folder or a glob, but for checkpoints. Other names have none."""
         fixed = next(folder for folder in path.parents if folder.is_dir())
-        found = [path] if path.exists() else fixed.glob(str(path.relative_to(fixed)))
+        name = str(path.relative_to(fixed))
+        found = [path] if path.exists() else fixed.glob(name)
         files = [file for each in found for file in (each, *each.rglob("*")) if file.is_file()]
-        wanted = {
-            str(f.relative_to(fixed)): f.read_bytes() for f in files if not f.name.startswith("checkpoint.")
-        }
-        return cls(str(path.relative_to(fixed)), wanted) if wanted else given
+        wanted = [file for file in files if not file.name.startswith("checkpoint.")]
+        return cls(name, {str(file.relative_to(fixed)): file.read_bytes() for file in wanted})
 
     def unpack(self, folder: Path) -> str:
         for name, content in self.contents.items():
@@ -68,7 +65,7 @@ class Workload:
     settings: dict[str, Any]
     measure: Measure
     fits: bool
-    shipped: dict[str, Any] | None = None
+    shipped: dict[str, ShippedFiles] = field(default_factory=dict)
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its fields and the Gymnasium ids that it may use, which a worker has not registered."""
@@ -78,11 +75,11 @@ class Workload:
         vars(self).update(state[0])
         gym.registry.update(state[1])
 
-    def packed(self, grid: list[dict[str, Any]]) -> "Workload":
+    def packed(self, grid: Grid) -> "Workload":
         """The workload with every file that it names."""
         policies = [each.get(name) for each in (self.settings, *grid) for name in _POLICIES]
         named = {str(name) for name in (self.problem, *policies) if isinstance(name, str | Path)}
-        return replace(self, shipped={name: ShippedFiles.of(name) for name in named})
+        return replace(self, shipped={name: ShippedFiles.of(Path(name)) for name in named})
 
     @contextmanager
     def unpacked(self, parameters: dict[str, Any]) -> Iterator[tuple[Any, dict[str, Any]]]:
@@ -91,14 +88,12 @@ class Workload:
         if not self.shipped:
             yield self.problem, settings
             return
+        named = {"problem": self.problem} | {role: settings[role] for role in settings.keys() & _POLICIES}
         with tempfile.TemporaryDirectory() as scratch:
-
-            def local(role: str, given: Any) -> Any:
-                sent = (self.shipped or {}).get(str(given)) if isinstance(given, str | Path) else None
-                return sent.unpack(Path(scratch, role)) if isinstance(sent, ShippedFiles) else given
-
-            policies = {role: local(role, settings[role]) for role in settings.keys() & _POLICIES}
-            yield local("problem", self.problem), settings | policies
+            for role, given in named.items():
+                if isinstance(given, str | Path) and (sent := self.shipped[str(given)]).contents:
+                    named[role] = sent.unpack(Path(scratch, role))
+            yield named.pop("problem"), settings | named
 
 
 def failed(message: str) -> Trial:
@@ -121,7 +116,7 @@ def run_batch(work: Workload, batch: tuple[dict[str, Any], list[int]]) -> list[T
     return trials
 
 
-def dry_run(work: Workload, grid: list[dict[str, Any]]) -> None:
+def dry_run(work: Workload, grid: Grid) -> None:
     """Refuse bad settings before any run starts, and compile here what every worker would."""
     share_gpu()
     if work.fits:
@@ -164,14 +159,7 @@ def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: 
         if not paced:
             column = _measured(plan, trainer, measure)
             paced = plan.replace(eval_every=None, checkpoint_every=plan.episodes and _LONGEST_WAIT // 10)
-        try:
-            yield _trial(Driver(trainer, paced), column, measure, Scoring.of(source))
-        except _Stuck:
-            yield failed(f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit.")
-
-
-class _Stuck(Exception):
-    pass
+        yield _trial(Driver(trainer, paced), column, measure, Scoring.of(source))
 
 
 def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> Trial:
@@ -183,7 +171,7 @@ def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> T
         now = trainer.totals()
         moved = now if now.episodes > moved.episodes else moved
         if episodes and now.steps - moved.steps >= _LONGEST_WAIT:
-            raise _Stuck
+            raise InputError(_STUCK)
 
     driver.run(check, lambda: None)
     totals, curve = trainer.totals(), from_rows(driver.noted(evaluate=False).rows)
