@@ -33,7 +33,8 @@ def measure(game: str, size: int, played: int) -> int:
     replay = ReplayBuffer(inputs, count, ENVS, size)
     for entry in itertools.islice(itertools.cycle(steps), size // ENVS):
         replay.add(entry)
-    return max(psutil.Process().memory_info().rss - resident, replay.nbytes)
+    grown = psutil.Process().memory_info().rss - resident
+    return max(grown, sum(array.nbytes for array in replay.save().arrays.values()))
 
 
 def main() -> None:

@@ -11,8 +11,8 @@ from valuefn.compiled import kernel, part
 from valuefn.online import weights  # noqa: F401 (its parts have a method `value` of one argument)
 
 PROBE = (
-    "import numpy as np; from valuefn.features import inputs, table, sparse; "
-    "print(sparse.encode_rows(table.numbering(()), np.zeros((1, 0)), sparse.sparse(1))[0])"
+    "import numpy as np; from valuefn.features import base, inputs, table, sparse; "
+    "print(base.FeatureMap(table.numbering(()), 1, 1).rows(np.zeros((1, 0)))[0])"
 )
 
 

@@ -11,7 +11,7 @@ from scipy.sparse import csr_array
 import valuefn as vf
 from valuefn.features import spaces as flat
 from valuefn.features.base import Inputs, as_features
-from valuefn.features.inputs import Axis, measure
+from valuefn.features.inputs import Axis
 
 AXES = Axis("a", -2.0, 6.0), Axis("b", 0.0, 0.01)
 UNIT = np.random.default_rng(0).random((300, 2))
@@ -76,7 +76,7 @@ def test_features_side_by_side():
 def test_ranges_come_from_experience_where_bounds_say_nothing():
     seen = np.random.default_rng(0).normal(5000, 0.01, (1000, 4))
     declared = [Axis("x", -bound, bound) for bound in (np.inf, 3.4e38, 1e6)] + [Axis("x", 4999.9, 5000.1)]
-    *estimated, kept = measure(declared, seen)
+    *estimated, kept = map(Axis.measured, declared, seen.T)
     assert kept == declared[-1]
     for axis in estimated:
         assert axis.open and (axis.low, axis.high) == pytest.approx((4999.98, 5000.02), abs=0.003)

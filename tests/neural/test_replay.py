@@ -95,7 +95,7 @@ def test_each_frame_is_stored_once_and_old_ones_are_freed():
     for entry in experience(np.random.default_rng(0), 2, 500):
         replay.add(entry)
     # Noise does not compress. A frame is 400 bytes, and a quarter of these steps begin a new stack.
-    assert 400 < replay.nbytes / len(replay) < 900
+    assert 400 < sum(array.nbytes for array in replay.save().arrays.values()) / len(replay) < 900
 
 
 def test_a_cut_stops_returns_in_its_copies_alone():

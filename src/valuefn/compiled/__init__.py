@@ -39,6 +39,13 @@ def vectorised(function: F) -> F:
     return cast(F, register_jitable(**numba_internals.NO_ALLOCATION)(function))
 
 
+@inline
+def copy_into(target: Array, source: Array) -> None:
+    """`target[: len(source)] = source`, which Numba would compile with an allocation."""
+    for i in range(len(source)):
+        target[i] = source[i]
+
+
 def part(cls: T) -> T:
     """Let compiled code call the methods of this `NamedTuple`, with positional arguments."""
     if not cls.__module__.startswith("valuefn."):

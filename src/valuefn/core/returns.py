@@ -13,9 +13,8 @@ def lambda_returns(reward: Floats, discount: Floats, bootstrap: Floats, carry: F
     """G = r + γ'((1 − c)v' + cG'), where v' is `bootstrap`. The `carry` c is λρ', or 0 at a boundary."""
     returns, following = np.empty(len(reward)), 0.0
     for t in range(len(reward) - 1, -1, -1):
-        following = returns[t] = reward[t] + discount[t] * (
-            (1 - carry[t]) * bootstrap[t] + carry[t] * following
-        )
+        after = (1 - carry[t]) * bootstrap[t] + carry[t] * following
+        following = returns[t] = reward[t] + discount[t] * after
     return returns
 
 

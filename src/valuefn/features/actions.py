@@ -3,7 +3,6 @@
 import copy
 import itertools
 import math
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -32,9 +31,7 @@ class Actions:
         free = sum(not axis.levels for axis in self.axes)
         self.continuous = free > 0
         if not all(axis.bounded for axis in self.axes):
-            raise InputError(
-                f"The action space {space} is unbounded. Wrap the environment to give it bounds."
-            )
+            raise InputError(f"The action space {space} is unbounded. Wrap the environment to bound it.")
         if free > max(_CANDIDATES):
             raise InputError(
                 f"The action space {space} has {free} continuous dimensions, and at most {max(_CANDIDATES)} "
@@ -77,10 +74,3 @@ class Actions:
                 f"An action mask needs one entry for each of the {len(self)} actions{axes}: "
                 f"1 if it is allowed, and otherwise 0. This one is {mask!r}."
             ) from error
-
-    def allowed_each(self, masks: Sequence[Any], usual: Bools) -> Bools:
-        """One row a mask. Where that is None, the row of `usual`, which is overwritten."""
-        for row, mask in enumerate(masks):
-            if mask is not None:
-                usual[row] = self.allowed(mask)
-        return usual

@@ -2,21 +2,19 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, TypeVar
+from dataclasses import dataclass
+from typing import Annotated, Any, ClassVar, TypeVar
 
 import numpy as np
 from pydantic import PlainValidator
 
 from valuefn.core.arrays import Floats, Ints
+from valuefn.core.predictor import Regressor
 from valuefn.core.settings import Choice
+from valuefn.core.transitions import Transitions
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes
-from valuefn.features.sparse import Beside, Encoder, encode_rows, sparse
-
-if TYPE_CHECKING:
-    from valuefn.core.predictor import Regressor
-    from valuefn.core.transitions import Transitions
+from valuefn.features.sparse import Beside, Encoder, encode_all, sparse
 
 T = TypeVar("T")
 MOST_FEATURES = 50_000_000
@@ -52,7 +50,9 @@ class FeatureMap:
 
     def rows(self, states: Floats) -> tuple[Floats, Ints, Ints]:
         """The features of these states, as `scipy.sparse.csr_array` takes them."""
-        return encode_rows(self.encoder, np.array(states, float, order="C"), sparse(self.most_active))
+        rows, first = sparse(len(states) * self.most_active), np.zeros(len(states) + 1, np.int64)
+        encode_all(self.encoder, np.array(states, float, order="C"), rows, first)
+        return rows.value[: first[-1]], rows.where[: first[-1]].astype(np.int64), first
 
     def typical_norm(self, states: Floats) -> float:
         """The mean ‖x‖² over these states, by which the step size is divided."""
@@ -66,9 +66,7 @@ class FeatureMap:
         elif value:
             total = self.rows(states)[0].sum() / len(states)
             if total <= 0:
-                raise InputError(
-                    "These features cannot give all states one starting value. Leave `initial` at 0."
-                )
+                raise InputError("These features cannot start all states at one value. Leave `initial` at 0.")
             weights[:] = value / total
         return weights
 
@@ -111,8 +109,8 @@ class Features(Choice):
         raise InputError(f"{self.name} features are not linear, and this method needs linear ones.")
 
     def regressor(
-        self, data: "Transitions", fits: int, updates: int | None, alpha: float | None, seed: int
-    ) -> "Regressor[Any]":
+        self, data: Transitions, fits: int, updates: int | None, alpha: float | None, seed: int
+    ) -> Regressor[Any]:
         """What fits this kind of function to a log, `fits` times over, if it is not linear."""
         raise InputError(f"Fitted iteration takes --features mlp, and not {self.name}.")
 
@@ -168,13 +166,10 @@ class Joined(Features):
     def build(self, inputs: Inputs) -> FeatureMap:
         whole, *others = (kind.build(inputs) for kind in self.kinds)
         for other in others:
-            whole = FeatureMap(
-                Beside(whole.encoder, other.encoder, whole.size),
-                whole.size + other.size,
-                whole.most_active + other.most_active,
-                whole.size + other.bias if whole.bias is None and other.bias is not None else whole.bias,
-                hosts=whole.hosts + other.hosts,
-            )
+            encoder = Beside(whole.encoder, other.encoder, whole.size)
+            size, most_active = whole.size + other.size, whole.most_active + other.most_active
+            bias = whole.size + other.bias if whole.bias is None and other.bias is not None else whole.bias
+            whole = FeatureMap(encoder, size, most_active, bias, hosts=whole.hosts + other.hosts)
         return whole
 
     def __str__(self) -> str:
@@ -188,25 +183,6 @@ def per_axis(name: str, values: Sequence[T], axes: Axes) -> tuple[T, ...]:
             f"{name} has {len(values)} values, and there are {len(axes)} inputs. Give one, or one each."
         )
     return tuple(values) * (len(axes) // len(values))
-
-
-def with_ranges(axes: Axes, low: Sequence[float] | None, high: Sequence[float] | None) -> Axes:
-    """The axes, with the user's own ranges if there are any."""
-    if low is None and high is None:
-        if unbounded := [axis.name for axis in axes if not axis.bounded]:
-            raise InputError(
-                f"{unbounded[0]} has no bounds. Give a `sample` of observations, or low and high."
-            )
-        return axes
-    if low is None or high is None:
-        raise InputError("Give the features both low and high, or neither.")
-    ends = list(zip(per_axis("low", low, axes), per_axis("high", high, axes), strict=True))
-    if any(a >= b for a, b in ends):
-        raise InputError("Each value of low must be less than its value of high.")
-    return tuple(
-        axis if axis.category else replace(axis, low=a, high=b, levels=0, open=False)
-        for axis, (a, b) in zip(axes, ends, strict=True)
-    )
 
 
 def check_size(size: int, most: int, remedy: str) -> None:

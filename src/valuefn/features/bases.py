@@ -45,9 +45,8 @@ class Fourier(Ranged):
 
     def resolve(self, inputs: Inputs) -> "Fourier":
         count = len(inputs.axes)
-        return self.fill(
-            order=5 if count <= 2 else 3, coupling=count if count <= 4 else 2 if count <= 16 else 1
-        )
+        coupling = count if count <= 4 else 2 if count <= 16 else 1
+        return self.fill(order=5 if count <= 2 else 3, coupling=coupling)
 
     def build(self, inputs: Inputs) -> FeatureMap:
         assert self.order and self.coupling
@@ -62,10 +61,8 @@ class Fourier(Ranged):
             for multiples in itertools.product(range(1, self.order + 1), repeat=k)
         ]
         axis, multiple = zip(*terms, strict=True)
-        cosines = Cosines(
-            range_scaler(axes), constant(axis, np.int64), constant(multiple, float), np.zeros(len(axes))
-        )
-        return FeatureMap(cosines, size, size, bias=0)
+        tables = constant(axis, np.int64), constant(multiple, float)
+        return FeatureMap(Cosines(range_scaler(axes), *tables, np.zeros(len(axes))), size, size, bias=0)
 
 
 @part

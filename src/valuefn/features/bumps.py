@@ -78,13 +78,8 @@ class _Bumps(Ranged):
         active = math.prod(min(n, int(2 * reach * w) + 2) for n, w in zip(centres, width, strict=True))
         check_size(active, _MOST_ACTIVE, "Use fewer centres, or tiles, which suit many inputs")
         size, bias = math.prod(centres), not self.binary
-        lattice = Lattice(
-            range_scaler(axes),
-            constant(centres, np.int64),
-            constant(width, float),
-            self.binary,
-            size if bias else -1,
-        )
+        tables = constant(centres, np.int64), constant(width, float)
+        lattice = Lattice(range_scaler(axes), *tables, self.binary, size if bias else -1)
         return FeatureMap(lattice, size + bias, active + bias, size if bias else None)
 
 

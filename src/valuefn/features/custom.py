@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, NamedTuple
 import numpy as np
 from pydantic import BeforeValidator
 
-from valuefn.compiled import call_host, constant, host, part
+from valuefn.compiled import call_host, constant, copy_into, host, part
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Count
 from valuefn.errors import InputError, NeedsFeatures
@@ -27,8 +27,7 @@ class Called(NamedTuple):
     result: Floats
 
     def encode(self, state: Floats, x: Sparse) -> None:
-        for j in range(len(state)):
-            self.state[j] = state[j]
+        copy_into(self.state, state)
         call_host(self.handle, 0)
         for i in range(len(self.result)):
             if self.result[i] != 0:
@@ -61,9 +60,8 @@ class Function(Features):
             raise NeedsFeatures(_NEEDED.format("feature function"))
         result = np.asarray(self.function(*inputs.arguments(state)), dtype=float).ravel()
         if len(result) != (self.size or len(result) or 1) or not np.isfinite(result).all():
-            raise InputError(
-                f"The feature function must give {self.size or 'some'} finite numbers, not {result}."
-            )
+            count = self.size or "some"
+            raise InputError(f"The feature function must give {count} finite numbers, not {result}.")
         return result
 
     def to_json(self) -> dict[str, Any]:
@@ -85,24 +83,20 @@ class SparseRows(NamedTuple):
 def as_rows(matrix: Any) -> SparseRows:
     """Read a dense or a SciPy sparse matrix."""
     if isinstance(matrix, SparseRows):
-        return SparseRows(
-            constant(matrix.value), constant(matrix.where), constant(matrix.first), matrix.columns
-        )
-    if hasattr(matrix, "tocsr"):
+        value, where, first, columns = matrix
+    elif hasattr(matrix, "tocsr"):
         matrix = matrix.tocsr()
-        value, where, first = matrix.data, matrix.indices, matrix.indptr
+        value, where, first, columns = matrix.data, matrix.indices, matrix.indptr, matrix.shape[1]
     else:
         try:
             matrix = np.asarray(matrix, dtype=float)
             row, where = np.nonzero(matrix)
         except (TypeError, ValueError):
             raise InputError("features must be a matrix of numbers, with one row a state.") from None
-        value, first = matrix[row, where], np.searchsorted(row, np.arange(len(matrix) + 1))
-    if not np.isfinite(value).all() or 0 in matrix.shape:
+        value, first, columns = matrix[row, where], row.searchsorted(range(len(matrix) + 1)), matrix.shape[1]
+    if not np.isfinite(value).all() or len(first) < 2 or not columns:
         raise InputError("A feature matrix needs at least one column, and only finite numbers.")
-    return SparseRows(
-        constant(value, float), constant(where, np.int64), constant(first, np.int64), matrix.shape[1]
-    )
+    return SparseRows(constant(value, float), constant(where, np.int64), constant(first, np.int64), columns)
 
 
 @part

@@ -70,8 +70,3 @@ Axes = tuple[Axis, ...]
 def count_states(axes: Sequence[Axis]) -> int:
     """How many states there are, or 0 if any input is continuous."""
     return math.prod(axis.levels for axis in axes)
-
-
-def measure(axes: Sequence[Axis], states: Floats) -> Axes:
-    """The axes with ranges that suit these states, one a row."""
-    return tuple(axis.measured(seen) for axis, seen in zip(axes, states.T, strict=True))

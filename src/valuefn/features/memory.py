@@ -6,7 +6,7 @@ from typing import Annotated, Any, NamedTuple
 import numpy as np
 from pydantic import Field, PlainValidator
 
-from valuefn.compiled import constant, kernel, part
+from valuefn.compiled import constant, copy_into, kernel, part
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Settings, Several, parse_pairs
 from valuefn.features.inputs import Axes, Axis
@@ -65,8 +65,7 @@ def agent_states(memory: Recent, observations: Floats, actions: Ints, rewards: F
             memory.restart(observations[t])
         else:
             memory.remember(observations[t], actions[t], rewards[t])
-        for j in range(len(memory.state)):
-            states[t, j] = memory.state[j]
+        copy_into(states[t], memory.state)
     return states
 
 
@@ -81,25 +80,17 @@ class Memory(Settings):
     def axes(self, observed: Axes, action_count: int) -> Axes:
         """The axes of the agent's state. Before an episode's first action, the action is `action_count`."""
         action, reward = Axis.discrete("action", action_count + 1), Axis("reward", -np.inf, np.inf)
-        axes = [
-            replace(axis, name=f"{axis.name}, {k} back") if k else axis
-            for queue, lags in (
-                (observed, range(self.stack)),
-                ((action,), range(1, self.actions + 1)),
-                ((reward,), range(1, self.rewards + 1)),
-            )
-            for k in lags
-            for axis in queue
-        ]
+        lagged = [(axis, k) for k in range(self.stack) for axis in observed]
+        lagged += [(action, k + 1) for k in range(self.actions)]
+        lagged += [(reward, k + 1) for k in range(self.rewards)]
+        axes = [replace(axis, name=f"{axis.name}, {k} back") if k else axis for axis, k in lagged]
         averaged = observed + (action,) * bool(self.actions) + (reward,) * bool(self.rewards)
         axes += [Axis(f"{a.name}, average {d:g}", a.low, a.high) for d in self.averages for a in averaged]
         return tuple(axes)
 
     def build(self, observed: Axes, action_count: int) -> Recent:
-        state = np.zeros(len(self.axes(observed, action_count)))
-        return Recent(
-            state, self.stack, self.actions, self.rewards, constant(self.averages, float), action_count
-        )
+        state, decays = np.zeros(len(self.axes(observed, action_count))), constant(self.averages, float)
+        return Recent(state, self.stack, self.actions, self.rewards, decays, action_count)
 
 
 def as_memory(given: Any) -> Memory:

@@ -1,5 +1,6 @@
 """Scaling inputs to a common range."""
 
+from dataclasses import replace
 from typing import Annotated, NamedTuple
 
 import numpy as np
@@ -7,7 +8,8 @@ import numpy as np
 from valuefn.compiled import constant, part
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.settings import Several
-from valuefn.features.base import Features, Inputs, with_ranges
+from valuefn.errors import InputError
+from valuefn.features.base import Features, Inputs, per_axis
 from valuefn.features.inputs import Axes
 
 
@@ -18,7 +20,21 @@ class Ranged(Features, kw_only=True):
     high: Annotated[tuple[float, ...], Several] | None = None
 
     def axes(self, inputs: Inputs) -> Axes:
-        return with_ranges(inputs.axes, self.low, self.high)
+        """The inputs' axes, with the user's own ranges if there are any."""
+        axes = inputs.axes
+        if self.low is None and self.high is None:
+            if name := next((axis.name for axis in axes if not axis.bounded), None):
+                raise InputError(f"{name} has no bounds. Give a `sample` of observations, or low and high.")
+            return axes
+        if self.low is None or self.high is None:
+            raise InputError("Give the features both low and high, or neither.")
+        ends = list(zip(per_axis("low", self.low, axes), per_axis("high", self.high, axes), strict=True))
+        if any(low >= high for low, high in ends):
+            raise InputError("Each value of low must be less than its value of high.")
+        return tuple(
+            axis if axis.category else replace(axis, low=low, high=high, levels=0, open=False)
+            for axis, (low, high) in zip(axes, ends, strict=True)
+        )
 
 
 @part
@@ -44,8 +60,5 @@ class RangeScaler(NamedTuple):
 def range_scaler(axes: Axes, margin: float = 0.0) -> RangeScaler:
     """The scaler for these axes. `margin` widens each discrete input's range at both ends."""
     half = np.array([(axis.high - axis.low) / 2 + (margin if axis.levels else 0) for axis in axes])
-    return RangeScaler(
-        constant([(axis.low + axis.high) / 2 for axis in axes], float),
-        constant(1 / np.where(half > 0, half, 1)),
-        constant([axis.open for axis in axes], bool),
-    )
+    middle, scale = [(axis.low + axis.high) / 2 for axis in axes], 1 / np.where(half > 0, half, 1)
+    return RangeScaler(constant(middle, float), constant(scale), constant([axis.open for axis in axes], bool))

@@ -67,15 +67,9 @@ class Beside(NamedTuple):
             x.where[k] += self.shift
 
 
-def encode_rows(encoder: Encoder, states: Floats, x: Sparse) -> tuple[Floats, Ints, Ints]:
-    """The features of many states as compressed sparse rows: values, columns and where each row starts."""
-    rows, first = sparse(len(states) * len(x.value)), np.zeros(len(states) + 1, np.int64)
-    _encode_all(encoder, states, rows, first)
-    return rows.value[: first[-1]], rows.where[: first[-1]].astype(np.int64), first
-
-
 @stepping_kernel
-def _encode_all(encoder: Encoder, states: Floats, rows: Sparse, first: Ints) -> None:
+def encode_all(encoder: Encoder, states: Floats, rows: Sparse, first: Ints) -> None:
+    """Lay the features of many states end to end in `rows`, and note in `first` where each begins."""
     for row in range(len(states)):
         encoder.encode(states[row], rows)
         first[row + 1] = rows.used[0]

@@ -57,6 +57,7 @@ def _grids(
     axes: Axes, cells: Sequence[int], groups: Sequence[Sequence[int]], tilings: int, hash_size: int = 0
 ) -> FeatureMap:
     """`tilings` grids over each group of inputs, hashed if together they have more than `hash_size` cells."""
+    cells = [min(count, axis.levels or count) for count, axis in zip(cells, axes, strict=True)]
     shape = len(groups) * tilings, max(map(len, groups))
     axis, offset, stride = np.zeros(shape, np.int64), np.zeros(shape), np.zeros(shape, np.int64)
     first, size = [], 0
@@ -89,10 +90,7 @@ class Aggregate(Ranged):
 
     def build(self, inputs: Inputs) -> FeatureMap:
         axes = self.axes(inputs)
-        cells = [
-            min(n, a.levels or n) for n, a in zip(per_axis("cells", self.cells, axes), axes, strict=True)
-        ]
-        return _grids(axes, cells, [range(len(axes))[::-1]], 1)
+        return _grids(axes, per_axis("cells", self.cells, axes), [range(len(axes))[::-1]], 1)
 
 
 class Tiles(Ranged):
@@ -118,24 +116,17 @@ class Tiles(Ranged):
         over = self.over or (None if joint else _groups(len(axes)))
         width = min(len(smooth), max(map(len, over))) if over else len(smooth)
         each = 8 if width <= 2 else 6
-        return self.fill(
-            tilings=1 if not smooth else 4 if over and not self.over else 16,
-            tiles=tuple(each if j in smooth else axis.levels for j, axis in enumerate(axes)),
-            over=over,
-        )
+        tiles = tuple(each if j in smooth else axis.levels for j, axis in enumerate(axes))
+        tilings = 1 if not smooth else 4 if over and not self.over else 16
+        return self.fill(tilings=tilings, tiles=tiles, over=over)
 
     def build(self, inputs: Inputs) -> FeatureMap:
         assert self.tiles and self.tilings
         axes = self.axes(inputs)
         groups = self.over or (tuple(range(len(axes))),)
-        if max(map(max, groups)) >= len(axes):
-            raise InputError(
-                f"`over` names input {max(map(max, groups))}, and they run from 0 to {len(axes) - 1}."
-            )
-        cells = [
-            min(n, a.levels or n) for n, a in zip(per_axis("tiles", self.tiles, axes), axes, strict=True)
-        ]
-        return _grids(axes, cells, groups, self.tilings, self.size)
+        if (last := max(map(max, groups))) >= len(axes):
+            raise InputError(f"`over` names input {last}, and they run from 0 to {len(axes) - 1}.")
+        return _grids(axes, per_axis("tiles", self.tiles, axes), groups, self.tilings, self.size)
 
 
 def _groups(inputs: int) -> tuple[tuple[int, ...], ...]:

@@ -62,7 +62,7 @@ class NetworkMethod(Incremental, kw_only=True):
 
 
 class NetworkControl(NetworkMethod, kw_only=True):
-    """One that also acts ε-greedily on its own action values."""
+    """A `NetworkMethod` that acts ε-greedily on its own action values."""
 
     control: ClassVar[bool] = True
     bootstrap: ClassVar[Bootstrap] = "sampled"

@@ -24,6 +24,17 @@ _MOST_NUMBERS = 2**23
 """How many numbers of observations are flattened at once: 64 MB, or about 300 Atari states."""
 
 
+def setting_to_json(space: Space[Any], actions: Actions, memory: Memory) -> dict[str, Any]:
+    """What an agent observes, may do and remembers, as it is stored."""
+    both = {"observation_space": spaces.to_json(space), "action_space": spaces.to_json(actions.space)}
+    return both | {"candidates": actions.candidates, "memory": memory.to_json()}
+
+
+def setting_from_json(data: dict[str, Any]) -> tuple[Space[Any], Actions, Memory]:
+    actions = Actions(spaces.from_json(data["action_space"]), data["candidates"])
+    return spaces.from_json(data["observation_space"]), actions, Memory(**data["memory"] or {})
+
+
 class EnvPredictor(Predictor):
     """A function of an agent's flat states: an observation, followed by whatever its `Memory` adds."""
 
@@ -42,7 +53,7 @@ class EnvPredictor(Predictor):
 
 @dataclass(eq=False, repr=False)
 class EnvModel:
-    """It acts with the `best` function seen in training, and predicts with the `last`."""
+    """A trained agent. It acts with the `best` function seen in training, and predicts with the `last`."""
 
     observation_space: Space[Any]
     actions: Actions
@@ -110,19 +121,10 @@ class EnvModel:
 
     def bundle(self) -> Bundle:
         """Of the best function, it holds only the arrays that differ from the last's."""
-        data = {
-            "kind": "env",
-            "observation_space": spaces.to_json(self.observation_space),
-            "action_space": spaces.to_json(self.action_space),
-            "candidates": self.actions.candidates,
-            "memory": self.memory.to_json(),
-            "control": self.control,
-            "eval_epsilon": self.eval_epsilon,
-        }
+        setting = setting_to_json(self.observation_space, self.actions, self.memory)
+        data = {"kind": "env", **setting, "control": self.control, "eval_epsilon": self.eval_epsilon}
         last, best = self.last.stored(), self.best.bundle().arrays if self.best else {}
-        changed = {
-            name: array for name, array in best.items() if not np.array_equal(array, last.arrays[name])
-        }
+        changed = {name: own for name, own in best.items() if not np.array_equal(own, last.arrays[name])}
         optional = {"allowed": self.allowed, "true_values": self.true_values}
         arrays = {name: array for name, array in optional.items() if array is not None}
         return Bundle(data, arrays | nest(best=changed)).joined(last=last)
@@ -136,17 +138,10 @@ class EnvModel:
             assert isinstance(opened, EnvPredictor)
             return opened
 
-        return cls(
-            spaces.from_json(data["observation_space"]),
-            Actions(spaces.from_json(data["action_space"]), data["candidates"]),
-            Memory(**data["memory"]),
-            data["control"],
-            function(last),
-            function(Bundle(last.data, last.arrays | changed)) if changed else None,
-            bundle.arrays.get("allowed"),
-            bundle.arrays.get("true_values"),
-            data["eval_epsilon"],
-        )
+        setting = setting_from_json(data)
+        best = function(Bundle(last.data, last.arrays | changed)) if changed else None
+        optional = bundle.arrays.get("allowed"), bundle.arrays.get("true_values")
+        return cls(*setting, data["control"], function(last), best, *optional, data["eval_epsilon"])
 
     @cached_property
     def _observed(self) -> Axes:
@@ -169,8 +164,11 @@ class EnvModel:
         unstated = [mask is None for mask in masks]
         if not self.control or (not self._seen and all(unstated)):
             return q
-        usual = self._seen.allowed_in(states) if self._seen and any(unstated) else np.ones(q.shape, bool)
-        return np.where(self.actions.allowed_each(masks, usual), q, -np.inf)
+        allowed = self._seen.allowed_in(states) if self._seen and any(unstated) else np.ones(q.shape, bool)
+        for row, mask in enumerate(masks):
+            if mask is not None:
+                allowed[row] = self.actions.allowed(mask)
+        return np.where(allowed, q, -np.inf)
 
     def _states(self, rows: Floats, actions: Sequence[Any] = (), rewards: Sequence[float] = ()) -> Floats:
         """The agent's states along one episode's flat observations."""

@@ -42,8 +42,7 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
         """With a function applied to each array, and to its counterparts in any other batches."""
-        mapped: Batch = jax.tree.map(function, self, *others)
-        return mapped
+        return jax.tree.map(function, self, *others)
 
     def arrays(self) -> Arrays:
         """Each array under its stored name."""

@@ -26,12 +26,7 @@ VECTORS, IMAGES, ATARI, NATURE = _columns(
     {"gamma": 0.99, "momentum": 0, "clip_gradient": 0},
     steps=(100_000, 200_000, 500_000, 50_000_000),
     eval_every=(5_000, 10_000, 50_000, 250_000),
-    alpha=(
-        "1e-3..1e-4@100000@geometric",
-        "5e-4..1e-4@200000@geometric",
-        "4e-4..1e-4@250000@geometric",
-        2.5e-4,
-    ),
+    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "4e-4..1e-4@2.5e5@geometric", 2.5e-4),
     epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.01@40000", "1..0.1@1000000"),
     persist=(100, 100, 1, 1),
     n=(5, 3, 5, 1),

@@ -4,7 +4,6 @@ from functools import partial
 
 import jax
 import numpy as np
-from jax import Array
 
 from valuefn.core import seeds
 from valuefn.core.arrays import Bools, Ints
@@ -14,7 +13,7 @@ from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.layers import Params
 from valuefn.neural.losses import forward_view
 from valuefn.neural.network import QNetwork, to_device, to_host
-from valuefn.neural.optimiser import Optimiser, gradient_of
+from valuefn.neural.optimiser import Optimiser, Report, gradient_of
 from valuefn.neural.replay import ReplayBuffer
 from valuefn.neural.returns import bootstrap
 
@@ -28,9 +27,7 @@ def with_targets(q: QNetwork, hp: Hyperparameters, weights: Params, target: Para
     return Batch(batch.state, batch.action, jax.lax.stop_gradient(batch.reward + batch.discount * value))
 
 
-def loss(
-    q: QNetwork, hp: Hyperparameters, weights: Params, target: Params, batch: Batch
-) -> tuple[Array, Array]:
+def loss(q: QNetwork, hp: Hyperparameters, weights: Params, target: Params, batch: Batch) -> Report:
     return forward_view(q, hp, weights, None, with_targets(q, hp, weights, target, batch))
 
 

@@ -6,7 +6,6 @@ from gymnasium import Env
 from gymnasium.spaces import Discrete
 
 from valuefn.envs import atari
-from valuefn.envs.acting import Actor, Following
 from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.recall import Recall, Recalling
 from valuefn.envs.registry import is_atari
@@ -43,9 +42,7 @@ class VectorEnvFactory:
         self.single = remembers or (source.single and not experience.twin)
         """Whether there is only one copy of the environment, or of a policy with memory."""
         if self.game and plan.memory:
-            raise InputError(
-                "An Atari game stacks its own frames. In place of --memory, use --env-arg stack_num=N."
-            )
+            raise InputError("Atari stacks its own frames. In place of --memory, use --env-arg stack_num=N.")
         if plan.memory and plan.memory.actions and not method.control:
             raise InputError("A network that predicts does not see the actions. Leave them out of --memory.")
         if mdp and mdp.weighting is not None and not experience.twin:
@@ -62,11 +59,6 @@ class VectorEnvFactory:
         return GymVectorEnv(envs, self.actions, source.release)
 
     def _env(self) -> Env[Any, Any]:
-        env, (policy, behaviour) = self._source.open(), self._policies
-        if not self._control:
-            env = Following(env, self._actor(policy), None if behaviour is None else self._actor(behaviour))
+        env = self._source.open()
+        env = env if self._control else self.experience.following(env, *self._policies)
         return Recalling(env, self.recall.fresh(), self.actions) if self.recall else env
-
-    def _actor(self, policy: Any) -> Actor:
-        uniform = isinstance(policy, str)
-        return Actor(None if uniform else policy, self._source.observation_space, self.experience.actions)

@@ -40,7 +40,7 @@ _WILD = 1e3
 
 
 class LogLearner:
-    """A round draws some episodes, finds their returns by the present weights, and learns them shuffled.
+    """Fits a network to each fold, in rounds: draw episodes, find their returns, and learn them shuffled.
 
     `reference` completes the returns of censored episodes, for scoring alone.
     """
@@ -61,13 +61,8 @@ class LogLearner:
         self._optimiser = optimiser_for(function, self._hp)
 
     def settings(self) -> dict[str, Any]:
-        hp, lam = self._hp, self._method.values().get("lam")
-        return {
-            "lam": lam and lam.end,
-            "alpha": str(hp.alpha),
-            "steps": round(np.mean(self._stops)),
-            "batch": hp.batch,
-        }
+        hp, lam, steps = self._hp, self._method.values().get("lam"), round(np.mean(self._stops))
+        return {"lam": lam and lam.end, "alpha": str(hp.alpha), "steps": steps, "batch": hp.batch}
 
     def learn(self, fold: int) -> Predictor:
         """The network with the least error on this fold or, if none can be held out, the last."""
@@ -102,10 +97,9 @@ class LogLearner:
     def _rounds(self, data: Transitions, random: np.random.Generator) -> Iterator[Transitions]:
         least = _FUSED * max(self._hp.batch, self._network.function.span)
         size = max(min(len(data), _ROUND, self._steps // _CHECKS), least)
+        passes = math.ceil(4 * size / len(data))
         while True:
-            order = np.concatenate(
-                [random.permutation(data.episodes) for _ in range(-(-4 * size // len(data)))]
-            )
+            order = np.concatenate([random.permutation(data.episodes) for _ in range(passes)])
             ends, start = np.cumsum([0, *data.lengths[order]]), 0
             while (stop := int(ends.searchsorted(ends[start] + size))) < len(ends):
                 yield data.take(order[start:stop])

@@ -51,10 +51,6 @@ class Frames:
         while (oldest := next(iter(self._blocks))) < number // _BLOCK:
             del self._blocks[oldest]
 
-    @property
-    def nbytes(self) -> int:
-        return sum(len(packed) + len(ends) * ends.itemsize for packed, ends in self._blocks.values())
-
     def save(self) -> Bundle:
         saved = {"count": np.array(self._count), "numbers": self._numbers.copy()}
         for index, (packed, ends) in self._blocks.items():
@@ -84,8 +80,7 @@ class Frames:
     def _unpack(self, number: int) -> bytes:
         index, place = divmod(number, _BLOCK)
         packed, ends = self._blocks[index]
-        frame: bytes = _CODEC.decompress(packed[ends[place] : ends[place + 1]], self._size, asbytes=True)
-        return frame
+        return _CODEC.decompress(packed[ends[place] : ends[place + 1]], self._size, asbytes=True)
 
 
 def bytes_a_step(layout: ImageLayout, sample: Array) -> float:

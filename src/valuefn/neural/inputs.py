@@ -99,15 +99,11 @@ class NetworkInputs:
 
     def state(self, leaves: list[Array]) -> Arrays:
         """The state for observations given leaf by leaf. A category becomes its position among its kind."""
-        state = {
-            name: leaves[i].astype(self.images[name].dtype, copy=False) for name, i in self._places.items()
-        }
+        state = {k: leaves[i].astype(self.images[k].dtype, copy=False) for k, i in self._places.items()}
         if self._plain:
             vector = (self.vector(leaves) - self.scales[f"{VECTOR}/centre"]) / self.scales[f"{VECTOR}/unit"]
             if self.labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
-                raise InputError(
-                    f"An observation lies outside its space, {self.space}. Check the environment."
-                )
+                raise InputError(f"An observation lies outside {self.space}. Check the environment.")
             if self.scales["bend"]:
                 vector = np.where(self._labels, vector, _LINEAR_RANGE * np.arcsinh(vector / _LINEAR_RANGE))
             state[VECTOR] = vector.astype(np.float32)
@@ -118,15 +114,12 @@ class NetworkInputs:
     def split(self, rows: Floats) -> list[Array]:
         """Flat observations, leaf by leaf."""
         columns = np.split(rows, np.cumsum([spaces.size_of(leaf) for leaf in self._leaves])[:-1], axis=1)
-        leaves = [
-            c.reshape(len(c), *(leaf.shape or ())) for c, leaf in zip(columns, self._leaves, strict=True)
-        ]
+        shapes = [(len(rows), *(leaf.shape or ())) for leaf in self._leaves]
+        leaves = list(map(np.reshape, columns, shapes))
         for name, i in self._places.items():
             kind = self.images[name].dtype
             if kind.kind != "f" and (leaves[i].astype(kind) != leaves[i]).any():
-                raise InputError(
-                    f"Expected images of {kind} values, unscaled, as the environment gives them."
-                )
+                raise InputError(f"Expected unscaled images of {kind} values, as the environment gives them.")
         return leaves
 
     def vector(self, leaves: list[Array]) -> Floats:

@@ -13,7 +13,7 @@ from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import FIRST
 from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork
-from valuefn.neural.optimiser import Optimiser, gradient_of
+from valuefn.neural.optimiser import Optimiser, Report, gradient_of
 from valuefn.neural.returns import bootstrap
 
 
@@ -24,9 +24,7 @@ def penalty(kind: str, values: Any, targets: Any) -> Array:
     return (optax.huber_loss if kind == "huber" else optax.l2_loss)(values, targets)
 
 
-def forward_view(
-    q: QNetwork, hp: Hyperparameters, weights: Params, _: None, batch: Batch
-) -> tuple[Array, Array]:
+def forward_view(q: QNetwork, hp: Hyperparameters, weights: Params, _: None, batch: Batch) -> Report:
     """The `Loss` whose gradient step is w += αρ(G − q)∇q.
 
     With next states, G is r + γ'v', and the gradient flows through v' too: that is the residual gradient.
@@ -39,13 +37,8 @@ def forward_view(
 
 
 def backward_view(
-    q: QNetwork,
-    hp: Hyperparameters,
-    weights: Params,
-    traces: Params,
-    fixed: tuple[float, float],
-    batch: Batch,
-) -> tuple[Params, Params, tuple[Array, Array]]:
+    q: QNetwork, hp: Hyperparameters, weights: Params, z: Params, fixed: tuple[float, float], batch: Batch
+) -> tuple[Params, Params, Report]:
     """The `Gradient` of z = ρ(γλz + i∇q) and w += αδz, with a trace for each row of the batch.
 
     What is fixed is λ and ε. γ is the previous step's discount, which `carry` must hold as a factor.
@@ -59,11 +52,11 @@ def backward_view(
     next_value = bootstrap(hp.backup, q(weights, batch.next_state), batch, epsilon)
     target = batch.reward + batch.discount * next_value
     loss, errors = jax.value_and_grad(lambda v: penalty(hp.loss, v, target).mean())(values)
-    traces = {k: (lam * batch.carry * z.T + batch.weight * slopes[k].T).T for k, z in traces.items()}
-    return jax.tree.map(lambda z: jnp.tensordot(errors, z, 1), traces), traces, (loss, jnp.abs(values).max())
+    z = {k: (lam * batch.carry * z[k].T + batch.weight * slopes[k].T).T for k in z}
+    return {k: jnp.tensordot(errors, z[k], 1) for k in z}, z, (loss, jnp.abs(values).max())
 
 
 def optimiser_for(q: QNetwork, hp: Hyperparameters, decay: float = 0.0) -> Optimiser:
     """The optimiser of the view that the method takes."""
     gradient = partial(backward_view, q, hp) if hp.trace else gradient_of(partial(forward_view, q, hp))
-    return Optimiser(gradient, q.initial, hp, not q.inputs.images, decay, hp.batch if hp.trace else 0)
+    return Optimiser(gradient, q.initial, hp, not q.inputs.images, decay)

@@ -1,18 +1,16 @@
 """The settings of the neural methods and of their networks. Importing this does not import JAX."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Annotated, Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
 
+from valuefn.core.predictor import Regressor
 from valuefn.core.schedules import Scheduled, ScheduledShare
 from valuefn.core.settings import Count, Natural, Several
+from valuefn.core.transitions import Transitions
 from valuefn.errors import require
 from valuefn.features.base import Features
 from valuefn.methods.networks import NetworkControl
 from valuefn.methods.online import Bootstrap
-
-if TYPE_CHECKING:
-    from valuefn.core.predictor import Regressor
-    from valuefn.core.transitions import Transitions
 
 
 class _Deep(NetworkControl):
@@ -88,13 +86,12 @@ class MLP(Network):
     layer_norm: bool | None = None
 
     def regressor(
-        self, data: "Transitions", fits: int, updates: int | None, alpha: float | None, seed: int
-    ) -> "Regressor[Any]":
+        self, data: Transitions, fits: int, updates: int | None, alpha: float | None, seed: int
+    ) -> Regressor[Any]:
         if self.name != "mlp":
             return super().regressor(data, fits, updates, alpha, seed)
-        return require("valuefn.neural.regressor", "neural").NetworkRegressor(
-            self, data, fits, updates, alpha, seed
-        )
+        module = require("valuefn.neural.regressor", "neural")
+        return module.NetworkRegressor(self, data, fits, updates, alpha, seed)
 
     def __str__(self) -> str:
         """Equal widths are all spelled out, since their number is the depth."""

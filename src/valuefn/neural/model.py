@@ -16,7 +16,7 @@ from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.memory import Memory
-from valuefn.models.env_model import EnvModel, EnvPredictor
+from valuefn.models.env_model import EnvModel, EnvPredictor, setting_from_json, setting_to_json
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import HIDDEN, NetworkInputs
 from valuefn.neural.layers import Params
@@ -28,7 +28,7 @@ _CHUNK = 256
 
 @dataclass(frozen=True)
 class TrainedNetwork(EnvPredictor):
-    """A value is `unit` times the network's output."""
+    """A network with its trained weights. A value is `unit` times its output."""
 
     kind: ClassVar[str] = "env-network"
     network: QNetwork
@@ -95,22 +95,19 @@ class TrainedNetwork(EnvPredictor):
         network, (space, memory) = self.network, self._observed
         data = {
             "network": network.spec.to_json(),
-            "observation_space": spaces.to_json(space),
-            "action_space": spaces.to_json(self.actions.space),
-            "candidates": self.actions.candidates,
-            "memory": memory.to_json() if self.recall else None,
+            **setting_to_json(space, self.actions, memory),
             "state_values": network.actions < len(self.actions),
             "action_in": network.codes is not None,
             "dueling": network.dueling,
             "unit": self.unit,
         }
+        data["memory"] = data["memory"] if self.recall else None
         return Bundle(data, nest(weights=to_host(self.params), scales=network.inputs.scales))
 
     @classmethod
     def open(cls, bundle: Bundle, context: Context) -> Self:
-        data, space = bundle.data, spaces.from_json(bundle.data["observation_space"])
-        actions = Actions(spaces.from_json(data["action_space"]), data["candidates"])
-        recall = Recall(Memory(**data["memory"]), space, len(actions)) if data["memory"] else None
+        data, (space, actions, memory) = bundle.data, setting_from_json(bundle.data)
+        recall = Recall(memory, space, len(actions)) if data["memory"] else None
         spec = stored_network(data["network"], context.features)
         inputs = NetworkInputs(recall.space if recall else space)
         inputs.scales, count = bundle.part("scales").arrays, 1 if data["state_values"] else len(actions)

@@ -147,9 +147,7 @@ def to_device(arrays: Any) -> Any:
 def _one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
     """For each input of the network, its axis, and its category or -1 for a plain number."""
     if any(axis.category and not 0 < axis.levels <= 1_000_000 for axis in inputs.axes):
-        raise InputError(
-            "A network takes at most 1,000,000 categories on one axis. Describe the state by numbers."
-        )
+        raise InputError("A network takes at most 1,000,000 categories on one axis. Use numbers instead.")
     levels = [np.arange(axis.levels) if axis.category else np.array([-1]) for axis in inputs.axes]
     source = np.repeat(np.arange(len(levels)), [len(each) for each in levels])
     return source, np.concatenate(levels or [np.zeros(0)])
@@ -164,9 +162,8 @@ def _codes(actions: Actions) -> np.ndarray:
         if axis.category and axis.levels <= _MOST_ONE_HOT:
             columns += [values == axis.low + level for level in range(axis.levels)]
         elif axis.category:
-            columns += [
-                f(np.pi * 2**k * place) for k in range(axis.levels.bit_length()) for f in (np.sin, np.cos)
-            ]
+            angles = [np.pi * 2**k * place for k in range(axis.levels.bit_length())]
+            columns += [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
     return np.column_stack(columns).astype(np.float32)
 
 
@@ -175,18 +172,14 @@ class _OwnLayers:
 
     def __init__(self, spec: Network, shapes: Shapes, outputs: int, seed: int) -> None:
         if not isinstance(spec, OwnNetwork) or spec.make is None:
-            raise NeedsFeatures(
-                "This run uses your own network. Pass it again, as features=OwnNetwork(make)."
-            )
+            raise NeedsFeatures("This run uses your own network. Pass it again as features=OwnNetwork(make).")
         module = spec.make(jax.random.key(seeds.derive(seed, "weights") % 2**31), _sole(shapes), outputs)
         learned, self._fixed = eqx.partition({"own": module}, eqx.is_inexact_array)
         named, self._structure = jax.tree.flatten_with_path(learned)
         self.initial = {jax.tree_util.keystr(path, simple=True, separator="."): w for path, w in named}
         example = {name: jax.ShapeDtypeStruct((1, *shape), jnp.float32) for name, shape in shapes.items()}
         if (shape := jax.eval_shape(self, self.initial, example, None)[0].shape[1:]) != (outputs,):
-            raise InputError(
-                f"Your network should give {outputs} numbers, but its output has the shape {shape}."
-            )
+            raise InputError(f"Your network should give {outputs} numbers, but gives the shape {shape}.")
 
     def __call__(self, weights: Params, inputs: State, codes: None) -> tuple[Array, None]:
         learned = jax.tree.unflatten(self._structure, [weights[name] for name in self.initial])

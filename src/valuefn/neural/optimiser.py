@@ -16,10 +16,12 @@ from valuefn.neural.layers import Params
 from valuefn.neural.network import to_device, to_host
 from valuefn.neural.xla_internals import keep_scratch_memory
 
-Loss = Callable[[Params, Any, Any], tuple[Array, Array]]
-"""From the weights, whatever is held fixed and a batch, to the loss and the largest value predicted."""
-Gradient = Callable[[Params, Params, Any, Any], tuple[Params, Params, tuple[Array, Array]]]
-"""From the weights, any traces, what is fixed and a batch, to a gradient, the traces and a `Loss`'s pair."""
+Report = tuple[Array, Array]
+"""The loss, and the largest value predicted."""
+Loss = Callable[[Params, Any, Any], Report]
+"""A function of the weights, whatever is held fixed, and a batch."""
+Gradient = Callable[[Params, Params, Any, Any], tuple[Params, Params, Report]]
+"""From the weights, any traces, what is fixed and a batch, to a gradient, the new traces and a report."""
 
 
 def gradient_of(loss: Loss) -> Gradient:
@@ -34,20 +36,14 @@ class Optimiser:
     """Weights, and what moves them. `descend` returns at once, and reading the weights waits for it.
 
     Unless `fused`, each update is a call of its own: XLA's CPU convolutions are ten times slower in a loop.
-    `decay` is the decoupled weight decay of AdamW, and `traces` is how many eligibility traces are kept.
+    `decay` is the decoupled weight decay of AdamW. With `hp.trace`, each row of a batch keeps a trace.
     """
 
     def __init__(
-        self,
-        gradient: Gradient,
-        weights: Params,
-        hp: Hyperparameters,
-        fused: bool,
-        decay: float = 0.0,
-        traces: int = 0,
+        self, gradient: Gradient, weights: Params, hp: Hyperparameters, fused: bool, decay: float = 0.0
     ) -> None:
         self._gradient, self._direction = gradient, _direction(hp, decay)
-        self._fused, self._traces = fused, traces
+        self._fused, self._traces = fused, hp.batch if hp.trace else 0
         if not fused:
             keep_scratch_memory()
         self._round = jax.jit(self._updates if fused else self._update, donate_argnums=0)

@@ -26,7 +26,7 @@ def inputs_of(scaler: Scaler) -> NetworkInputs:
 
 @dataclass(frozen=True)
 class FittedNetwork(Predictor):
-    """A value is `centre` plus `unit` times the network's output."""
+    """A network with its fitted weights. A value is `centre` plus `unit` times its output."""
 
     kind: ClassVar[str] = "network"
     function: QNetwork
@@ -46,15 +46,12 @@ class FittedNetwork(Predictor):
             for part in chunks(len(inputs), 4 * _CHUNK):
                 outputs[part] = self._bound({VECTOR: inputs[part]})[0]
             return outputs, None
-        first, memories = (
-            np.ones(len(inputs), bool) if first is None else first,
-            [*function.initial_memory(1).values()],
-        )
+        first = np.ones(len(inputs), bool) if first is None else first
+        memories = [*function.initial_memory(1).values()]
         for part in chunks(len(inputs), _CHUNK):  # padded to one compiled shape, and read as one sequence
             rows, count = part.start + np.arange(_CHUNK) % (part.stop - part.start), part.stop - part.start
-            states = {VECTOR: inputs[rows], FIRST: first[rows]} | (
-                {HIDDEN: memories[-1][-1:]} if self.remembers else {}
-            )
+            memory = {HIDDEN: memories[-1][-1:]} if self.remembers else {}
+            states = {VECTOR: inputs[rows], FIRST: first[rows]} | memory
             found, kept = function.compiled_step(self.weights, states)
             outputs[part] = np.asarray(found)[:count]
             memories += [np.asarray(kept)[:count]] if self.remembers else []
@@ -70,25 +67,19 @@ class FittedNetwork(Predictor):
 
     @property
     def size(self) -> int:
-        return sum(w.size for w in self.weights.values())
+        return self.function.size
 
     def bundle(self) -> Bundle:
-        function = self.function
-        data = {
-            "network": function.spec.to_json(),
-            "actions": function.actions,
-            "centre": self.centre,
-            "unit": self.unit,
-        }
+        spec, actions = self.function.spec, self.function.actions
+        data = {"network": spec.to_json(), "actions": actions, "centre": self.centre, "unit": self.unit}
         return Bundle(data).joined(scaler=self.scaler.bundle(), weights=Bundle({}, to_host(self.weights)))
 
     @classmethod
     def open(cls, bundle: Bundle, context: Context) -> Self:
         data, scaler = bundle.data, open_scaler(bundle.part("scaler"))
         function = _function(stored_network(data["network"], context.features), scaler.size, data["actions"])
-        return cls(
-            function, function.adopt(bundle.part("weights").arrays), scaler, data["centre"], data["unit"]
-        )
+        weights = function.adopt(bundle.part("weights").arrays)
+        return cls(function, weights, scaler, data["centre"], data["unit"])
 
     def __str__(self) -> str:
         return str(self.function.spec)

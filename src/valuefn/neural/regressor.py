@@ -31,23 +31,20 @@ class NetworkRegressor(Regressor[FittedNetwork]):
         returns = data.observed()[0] if data.actions == 1 else data.totals(data.reward * data.discounting)
         self._unit = float(returns.std() or np.abs(data.reward).max() or 1)
         self._centre = float(returns.mean()) if data.actions == 1 else 0.0
-        self._function = QNetwork(
-            spec.fill(hidden=(64, 64)), inputs_of(self._scaler), data.actions, False, seed
-        )
+        spec = spec.fill(hidden=(64, 64))
+        self._function = QNetwork(spec, inputs_of(self._scaler), data.actions, False, seed)
         self._optimiser = optimiser_for(self._function, Hyperparameters(), _DECAY)
         self._rng, self._shape = generator(seed, "batches"), (-(-(updates or _UPDATES) // fits), _BATCH)
-        self._alphas = iter(
-            (alpha or _STEP) * (0.505 + 0.495 * np.cos(np.pi * (np.arange(fits) + 0.5) / fits))
-        )
+        cosine = np.cos(np.pi * (np.arange(fits) + 0.5) / fits)
+        self._alphas = iter((alpha or _STEP) * (0.505 + 0.495 * cosine))
 
     def fit(self, targets: Floats) -> FittedNetwork:
         drawn = self._rng.integers(len(targets), size=self._shape)
         state = {VECTOR: self._inputs[self.data.state[drawn]]}
         batches = Batch(state, self.data.action[drawn], (targets[drawn] - self._centre) / self._unit)
         self._optimiser.descend(None, batches, float(next(self._alphas)))
-        return FittedNetwork(
-            self._function, to_device(self._optimiser.weights), self._scaler, self._centre, self._unit
-        )
+        weights = to_device(self._optimiser.weights)
+        return FittedNetwork(self._function, weights, self._scaler, self._centre, self._unit)
 
     def predictor(self, fitted: FittedNetwork) -> Predictor:
         return fitted

@@ -29,12 +29,6 @@ class ReplayBuffer:
     def __len__(self) -> int:
         return min(self._added, self._capacity)
 
-    @property
-    def nbytes(self) -> int:
-        """The memory that its contents take."""
-        frames = sum(frames.nbytes for frames in self._frames.values())
-        return frames + sum(column.nbytes for column in self._contents().values())
-
     def add(self, step: Batch) -> None:
         ring, start = self._ring, self._added % self._capacity
         rows = slice(start, start + self._envs)

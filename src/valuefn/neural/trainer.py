@@ -94,9 +94,7 @@ class NeuralTrainer:
     def advance(self, steps: int, episodes: int) -> None:
         step = self._control_step if self.hp.control else self._prediction_step
         with np.errstate(over="ignore", invalid="ignore"):  # values that blow up are reported below
-            while (
-                self._totals.steps < steps and self._totals.episodes < episodes and not self._totals.diverged
-            ):
+            while (now := self._totals).steps < steps and now.episodes < episodes and not now.diverged:
                 step()
         if not math.isfinite(sum(self.learner.optimiser.latest())):
             self._check_values()
@@ -165,8 +163,9 @@ class NeuralTrainer:
             self.evaluator.envs.close()
 
     def _control_step(self) -> None:
-        """A round of updates starts once the actions are chosen, and runs while the environments step and
-        the next batches are unpacked. Each action waits for the round before it, so timing changes no result.
+        """Act once in each copy, and start any round of updates that is due.
+
+        The round runs while the environments step. Each action waits for it, so timing changes no result.
         """
         time, now = self._totals.steps, self.envs.current
         due = self.learner.prepare(time)
@@ -211,15 +210,14 @@ class NeuralTrainer:
         self._largest_reward = max(self._largest_reward, *map(abs, reward.tolist()))
         self._returns += earned
         self._lengths += 1
-        if count := np.count_nonzero(ended):
-            totals = replace(
-                totals,
-                episodes=totals.episodes + int(count),
-                total_return=totals.total_return + float(self._returns[ended].sum()),
-                total_length=totals.total_length + int(self._lengths[ended].sum()),
-            )
+        steps, episodes = totals.steps + len(actions), totals.episodes
+        total_return, total_length = totals.total_return, totals.total_length
+        if count := int(np.count_nonzero(ended)):
+            episodes += count
+            total_return += float(self._returns[ended].sum())
+            total_length += int(self._lengths[ended].sum())
             self._begin(ended)
-        self._totals = replace(totals, steps=totals.steps + len(actions))
+        self._totals = Totals(steps, episodes, total_return, total_length, totals.diverged)
 
     def _state_of(self, observations: Observations, memory: Arrays) -> Arrays:
         return self.network.inputs.state(observations.leaves) | memory

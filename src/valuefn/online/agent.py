@@ -18,9 +18,9 @@ _DIVERGED = 1e4
 
 
 def clock(largest: float = 0.0) -> Array:
-    """`largest` starts as the size of the starting values, and grows to what the rewards could add up to.
+    """An agent's counters and sums, under the names by which checkpoints store them.
 
-    Checkpoints store these numbers under these names.
+    `largest` starts as the size of the starting values, and grows to what the rewards could add up to.
     """
     counts = dict.fromkeys(("steps", "episodes", "length", "total_length", "action"), np.int64)
     sums = dict.fromkeys(("earned", "total_return", "weight", "largest", "ratio", "interest", "carry"), float)

@@ -16,10 +16,10 @@ from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.features.base import as_features
 from valuefn.features.custom import Matrix
-from valuefn.features.inputs import Axes, count_states, measure
+from valuefn.features.inputs import Axes, Axis, count_states
 from valuefn.features.masks import mask_inputs, seen_masks
 from valuefn.features.memory import Memory
-from valuefn.features.spaces import axes_of
+from valuefn.features.spaces import axes_of, size_of
 from valuefn.features.sparse import sparse
 from valuefn.features.table import Table, all_states
 from valuefn.methods.networks import NetworkControl
@@ -27,13 +27,16 @@ from valuefn.methods.online import Control, Incremental, OnlineMethod
 from valuefn.methods.plan import Plan
 from valuefn.online import defaults, methods
 from valuefn.online.agent import Agent, clock
-from valuefn.online.design import Design, check_inputs
+from valuefn.online.design import Design
 from valuefn.online.policies import EpsilonGreedy, FixedPolicy
 from valuefn.online.rule import AgentContext, Task
 from valuefn.online.weights import weights
 
+_MOST_INPUTS = 5_000
 _SAMPLE = 2000
 """How many typical states a model keeps."""
+Sampler = Callable[[Memory], Floats | None]
+"""Gives some states of an agent with this memory, if it can."""
 
 
 def linear_method(plan: Plan) -> OnlineMethod | None:
@@ -46,18 +49,14 @@ def linear_method(plan: Plan) -> OnlineMethod | None:
 
 
 def make_design(
-    plan: Plan,
-    space: Space[Any],
-    actions: Actions,
-    control: bool,
-    mdp: FiniteMDP | None,
-    explore: Callable[[Memory], Floats | None],
+    plan: Plan, space: Space[Any], actions: Actions, control: bool, mdp: FiniteMDP | None, explore: Sampler
 ) -> Design:
-    """The plan's features, or the default ones, fitted to the ranges of the states.
-
-    `explore` gives some states of an agent with this memory, if it can.
-    """
-    check_inputs(space)
+    """The plan's features, or the default ones, fitted to the ranges of the states."""
+    if (count := size_of(space)) > _MOST_INPUTS:
+        raise InputError(
+            f"The observation has {count:,} numbers, and linear features take at most {_MOST_INPUTS:,}. "
+            "Use --method dqn."
+        )
     if plan.form and not control:
         raise InputError(f"{plan.form} is a form of action values, and this method learns state values.")
     form = plan.form or ("action-in" if actions.continuous else "action-out") if control else None
@@ -68,12 +67,11 @@ def make_design(
     if seen is None:
         sample = _even_sample(axes)
     else:
-        axes = measure(axes, seen)
+        axes = tuple(map(Axis.measured, axes, seen.T))
         sample = np.ascontiguousarray(seen[:: -(-len(seen) // _SAMPLE)])
     design = Design(space, actions, memory, form, axes, sample, Table())
-    features = plan.features or defaults.features(
-        design.inputs, plan.method, mdp, mask_inputs(space, actions.space)
-    )
+    mask = mask_inputs(space, actions.space)
+    features = plan.features or defaults.features(design.inputs, plan.method, mdp, mask)
     if mdp and mdp.features:
         own = Matrix(mdp.features, own=True)
         features = as_features([own if isinstance(k, Matrix) and not k.rows else k for k in features.parts])
@@ -114,9 +112,8 @@ def make_agent(
     policy: FixedPolicy | EpsilonGreedy = given
     if isinstance(method, Control | NetworkControl):
         assert method.epsilon
-        policy = EpsilonGreedy(
-            method.epsilon.ramp(), method.bootstrap == "sampled", method.bootstrap == "greedy"
-        )
+        sampled, greedy = method.bootstrap == "sampled", method.bootstrap == "greedy"
+        policy = EpsilonGreedy(method.epsilon.ramp(), sampled, greedy)
     context = AgentContext(seen, design.function(), policy, make_rng(seed, "actions"))
     masks = seen_masks(design.observed if method.control else (), design.values)
     largest = np.abs(task.initial).max()
@@ -129,9 +126,8 @@ def make_agent(
 
 def divergence(method: OnlineMethod, task: Task, steps: int) -> str:
     """The message for weights that have blown up, with what to change."""
-    remedies = [
-        f"a smaller --alpha than {method.alpha}" if isinstance(method, Incremental) else "a larger ridge"
-    ]
+    first = f"a smaller --alpha than {method.alpha}" if isinstance(method, Incremental) else "a larger ridge"
+    remedies = [first]
     if defaults.accumulates(method) and not task.corrected:
         remedies.append("trace=true-online")
     if isinstance(method, methods.TD | methods.LambdaReturn) and task.corrected:

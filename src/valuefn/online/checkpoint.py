@@ -4,7 +4,7 @@ Each function gives the live arrays, so writing to them restores the agent. Scra
 """
 
 from valuefn.compiled import arrays_of
-from valuefn.core.arrays import Array, Arrays
+from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import nest
 from valuefn.envs.world import Twin
 from valuefn.online.agent import Agent
@@ -21,13 +21,12 @@ def state_of(agent: Agent, twin: Twin | None, spare: Twin | None) -> Arrays:
     w, x, context = agent.w, agent.x, agent.context
     state = nest(
         weights={"base": w.base, "marks": w.marks, "listed": w.listed, "eligible": w.eligible},
-        trace=_columns(w.shared),
         x={"where": x.where, "value": x.value, "used": x.used},
-        clock=_columns(agent.clock),
         rule=_rule(agent.rule),
         twin={"state": twin.state, "rng": twin.rng.state, "mask": twin.seen.mask} if twin else {},
         spare={"rng": spare.rng.state} if spare else {},
     )
+    state |= arrays_of(w.shared, "trace") | arrays_of(agent.clock, "clock")
     state |= {"observation": context.seen.observation, "rng": context.rng.state}
     state |= {"memory": agent.memory.state, "allowed": agent.masks.allowed}
     return {name: array for name, array in state.items() if array.size}
@@ -57,8 +56,4 @@ def _rule(rule: Rule) -> Arrays:
 
 def _buffer(buffer: NStepBuffer) -> Arrays:
     own = {"alpha/visits": buffer.alpha.visits, "where": buffer.where, "value": buffer.value}
-    return own | nest(steps=_columns(buffer.steps), ring=_columns(buffer.ring))
-
-
-def _columns(records: Array) -> Arrays:
-    return {name: records[name] for name in records.dtype.names or ()}
+    return own | arrays_of(buffer.steps, "steps") | arrays_of(buffer.ring, "ring")

@@ -52,10 +52,8 @@ def _tiles_over(chosen: list[int], inputs: Inputs, method: Method | None) -> Til
     if not isinstance(tiles, Tiles):
         tiles = Tiles(tilings=1, tiles=tuple(axis.levels for axis in alone.axes))
     counts = dict(zip(chosen, tiles.tiles or (), strict=True))
-    return tiles.replace(
-        tiles=tuple(counts.get(j, 1) for j in range(len(inputs.axes))),
-        over=[[chosen[k] for k in group] for group in tiles.over or [range(len(chosen))]],
-    )
+    over = [[chosen[k] for k in group] for group in tiles.over or [range(len(chosen))]]
+    return tiles.replace(tiles=tuple(counts.get(j, 1) for j in range(len(inputs.axes))), over=over)
 
 
 def control_method(design: Design) -> OnlineMethod:
@@ -93,12 +91,7 @@ class Pace:
 
 
 def method(
-    chosen: OnlineMethod,
-    design: Design,
-    task: Task,
-    budget: int,
-    largest_ratio: float | None = None,
-    pace: Callable[[], Pace] = Pace,
+    chosen: OnlineMethod, design: Design, task: Task, budget: int, pace: Callable[[], Pace] = Pace
 ) -> OnlineMethod:
     """The method with each of its open settings filled. `pace` is asked only if a table needs a step size."""
     table, discrete = isinstance(design.features, Table), count_states(design.axes) > 0
@@ -108,14 +101,10 @@ def method(
         if table and averages and not task.corrected and not accumulates(chosen):
             chosen = chosen.replace(alpha=_by_visits(chosen, task, pace()))
         else:
-            ratio = largest_ratio or (4.0 if task.off_policy else 1.0)
-            chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget, ratio))
-    return chosen.fill(
-        lam=0.9 if isinstance(chosen, methods.LambdaReturn) else lam,
-        trace="accumulating" if task.corrected else "true-online",
-        epsilon=_epsilon(chosen, table, budget),
-        ridge=0.01,
-    )
+            chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget))
+    lam = 0.9 if isinstance(chosen, methods.LambdaReturn) else lam
+    trace = "accumulating" if task.corrected else "true-online"
+    return chosen.fill(lam=lam, trace=trace, epsilon=_epsilon(chosen, table, budget), ridge=0.01)
 
 
 def accumulates(chosen: Method) -> bool:
@@ -147,8 +136,9 @@ def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
     return f"{round(horizon**power, 1):g}/N^{power}"
 
 
-def _by_steps(chosen: Method, design: Design, task: Task, budget: int, largest_ratio: float) -> Schedule:
+def _by_steps(chosen: Method, design: Design, task: Task, budget: int) -> Schedule:
     """The default step size for other features: a schedule that starts well below divergence."""
+    largest_ratio = task.largest_ratio or (4.0 if task.off_policy else 1.0)
     # Dense features all pull on the same few directions, and a problem's own are not rescaled.
     start = 0.3 if design.map.bias is None else 0.03
     start *= task.norm / max(_largest_norm(design), task.norm) / largest_ratio

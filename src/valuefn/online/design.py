@@ -17,10 +17,10 @@ from valuefn.features.custom import Matrix, SparseRows
 from valuefn.features.inputs import Axes, Axis
 from valuefn.features.memory import Memory, Recent
 from valuefn.features.sparse import sparse
+from valuefn.models.env_model import setting_from_json, setting_to_json
 from valuefn.online.function import ActionIn, ActionOut, QFunction
 
 MOST_WEIGHTS = 100_000_000
-MOST_INPUTS = 5_000
 _MATRIX = ("value", "where", "first", "columns")
 """The stored names of a matrix's parts."""
 
@@ -82,26 +82,17 @@ class Design:
         return len(self.actions) if self.form else 1
 
     def function(self) -> QFunction:
-        scratch = sparse(self.map.most_active)
+        encoder, scratch = self.map.encoder, sparse(self.map.most_active)
         if self.form == "action-in":
-            return ActionIn(
-                self.map.encoder, scratch, self.actions.coordinates, np.zeros(len(self.inputs.axes))
-            )
-        return ActionOut(self.map.encoder, scratch, self.outputs)
+            return ActionIn(encoder, scratch, self.actions.coordinates, np.zeros(len(self.inputs.axes)))
+        return ActionOut(encoder, scratch, self.outputs)
 
     def recent(self) -> Recent:
         return self.memory.build(self.observed, len(self.actions))
 
     def bundle(self) -> Bundle:
-        data = {
-            "observation_space": spaces.to_json(self.observation_space),
-            "action_space": spaces.to_json(self.actions.space),
-            "candidates": self.actions.candidates,
-            "memory": self.memory.to_json(),
-            "form": self.form,
-            "axes": [axis.to_json() for axis in self.axes],
-            "features": self.features.to_json(),
-        }
+        data = setting_to_json(self.observation_space, self.actions, self.memory) | {"form": self.form}
+        data |= {"axes": [axis.to_json() for axis in self.axes], "features": self.features.to_json()}
         arrays = {"sample": self.sample}
         for k, kind in enumerate(self.features.parts):
             if isinstance(kind, Matrix) and kind.rows:
@@ -117,21 +108,5 @@ class Design:
             if isinstance(kind, Matrix):
                 value, where, first, columns = (bundle.arrays[f"matrix{k}/{name}"] for name in _MATRIX)
                 kinds[k] = kind.replace(rows=SparseRows(value, where, first, int(columns)))
-        return cls(
-            spaces.from_json(data["observation_space"]),
-            Actions(spaces.from_json(data["action_space"]), data["candidates"]),
-            Memory(**data["memory"]),
-            data["form"],
-            tuple(map(Axis.from_json, data["axes"])),
-            bundle.arrays["sample"],
-            with_own(as_features(kinds), features),
-        )
-
-
-def check_inputs(space: Space[Any]) -> None:
-    """Refuse observations that linear features cannot serve."""
-    if (count := spaces.size_of(space)) > MOST_INPUTS:
-        raise InputError(
-            f"The observation has {count:,} numbers, and linear features take at most {MOST_INPUTS:,}. "
-            "Use --method dqn."
-        )
+        axes, features = tuple(map(Axis.from_json, data["axes"])), with_own(as_features(kinds), features)
+        return cls(*setting_from_json(data), data["form"], axes, bundle.arrays["sample"], features)

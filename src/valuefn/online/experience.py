@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+from gymnasium import Env
 
 from valuefn.compiled import constant
 from valuefn.core.arrays import Floats
@@ -31,17 +32,16 @@ class Stage:
 
 
 def fixed_policy(
-    axes: Axes = (),
-    policy: Floats | None = None,
-    behaviour: Floats | None = None,
-    interest: Floats | None = None,
+    axes: Axes, policy: Floats, behaviour: Floats | None = None, interest: Floats | None = None
 ) -> FixedPolicy:
-    """The compiled form of two tables, or with no arguments, the uniform policy."""
-    policy = np.zeros((0, 1)) if policy is None else policy
+    """The compiled form of a target policy's table and a behaviour's."""
     behaviour = policy if behaviour is None else behaviour
     interest = np.ones(len(policy)) if interest is None else interest
     tables = policy.cumsum(axis=1), behaviour.cumsum(axis=1), importance_ratios(policy, behaviour), interest
     return FixedPolicy(numbering(axes), *map(constant, tables))
+
+
+UNIFORM = fixed_policy((), np.zeros((0, 1)))
 
 
 class Experience:
@@ -54,7 +54,7 @@ class Experience:
         self.policy, self.behaviour, self._on_policy = plan.policy, plan.behaviour, plan.on_policy
         self.mdp: FiniteMDP | None = None
         """For prediction on a known MDP: that MDP, with this plan's policy and behaviour."""
-        self.given = fixed_policy()
+        self.given = UNIFORM
         if control and (plan.policy is not None or plan.behaviour is not None):
             raise InputError("A control method finds its own policy. To evaluate one, use td or mc.")
         if self.actions.continuous and plan.behaviour is not None:
@@ -88,10 +88,8 @@ class Experience:
         if _is_uniform(policy) and mdp:
             return mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
         if mdp and runs_in_python(policy) and not getattr(policy, "remembers", not self._tabulate_functions):
-            actor = self._actor(policy)
-            policy = [
-                actor.probabilities(s + mdp.first_state, mdp.allowed[s], 0.0) for s in range(mdp.states)
-            ]
+            actor, first = self._actor(policy), mdp.first_state
+            policy = [actor.probabilities(first + s, mdp.allowed[s], 0.0) for s in range(mdp.states)]
         if policy is None or _is_uniform(policy) or runs_in_python(policy):
             return policy
         return as_table(name, policy, self.source.observation_space, self.actions)
@@ -107,11 +105,14 @@ class Experience:
             return Stage(twin, twin)
         env, actions = self.source.open(), self.actions
         if self.in_python:
-            behaviour = None if self.behaviour is None else self._actor(self.behaviour)
-            env = Following(env, self._actor(self.policy), behaviour)
+            env = self.following(env, self.policy, self.behaviour)
             actions = Actions(env.action_space)
         adapter = Adapter(env, actions, seed)
         return Stage(adapter.world, adapter=adapter)
+
+    def following(self, env: Env[Any, Any], policy: Any, behaviour: Any) -> Following:
+        """The environment, playing the behaviour or else the policy by itself."""
+        return Following(env, self._actor(policy), None if behaviour is None else self._actor(behaviour))
 
     def release(self, stage: Stage) -> None:
         if stage.adapter:

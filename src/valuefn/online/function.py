@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.compiled import part
+from valuefn.compiled import copy_into, part
 from valuefn.core.arrays import Floats
 from valuefn.features.sparse import Encoder, Sparse
 from valuefn.online.weights import Frozen, Weights
@@ -50,17 +50,12 @@ class ActionIn(NamedTuple):
     joint: Floats
 
     def encode(self, state: Floats) -> None:
-        for j in range(len(state)):
-            self.joint[j] = state[j]
+        copy_into(self.joint, state)
 
     def q_values(self, w: Weights | Frozen, q: Floats) -> None:
-        x = self.features
         for a in range(len(q)):
-            self.select(a, x)
-            total = 0.0
-            for k in range(x.used[0]):
-                total += w.at(x.where[k]) * x.value[k]
-            q[a] = total
+            self.select(a, self.features)
+            q[a] = w.value(self.features)
 
     def select(self, action: int, x: Sparse) -> None:
         width = self.coordinates.shape[1]

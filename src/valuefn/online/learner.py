@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space
 
-from valuefn.compiled import stepping_kernel
+from valuefn.compiled import copy_into, stepping_kernel
 from valuefn.core.arrays import Floats
 from valuefn.envs.protocol import as_reward
 from valuefn.envs.world import Observation, blank_observation
@@ -20,7 +20,7 @@ from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults
 from valuefn.online.agent import Agent
-from valuefn.online.experience import fixed_policy
+from valuefn.online.experience import UNIFORM
 from valuefn.online.loop import cut
 from valuefn.online.predictor import linear_model
 from valuefn.online.weights import Frozen
@@ -35,22 +35,13 @@ def _begin(agent: Agent) -> None:
 
 @stepping_kernel
 def _learn(
-    agent: Agent,
-    action: int,
-    reward: float,
-    arrived: Observation,
-    terminated: bool,
-    truncated: bool,
-    next_action: int,
+    agent: Agent, action: int, reward: float, seen: Observation, terminated: bool, cut: bool, following: int
 ) -> None:
-    seen = agent.context.seen
     if action != agent.clock[0]["action"]:
         agent.take(action, agent.x)
-    for j in range(len(seen.observation)):
-        seen.observation[j] = arrived.observation[j]
-    for a in range(len(seen.mask)):
-        seen.mask[a] = arrived.mask[a]
-    agent.advance(reward, terminated, truncated, next_action)
+    copy_into(agent.context.seen.observation, seen.observation)
+    copy_into(agent.context.seen.mask, seen.mask)
+    agent.advance(reward, terminated, cut, following)
 
 
 class Learner:
@@ -79,30 +70,27 @@ class Learner:
     ) -> None:
         plan = Plan(method=method, features=features, gamma=gamma, seed=seed, memory=memory, form=form)
         named = assembly.linear_method(plan)
-        self._flatten, self._actions = flattener(observation_space), Actions(action_space, candidates)
+        self._flatten = flattener(observation_space)
+        self._actions = actions = Actions(action_space, candidates)
 
         def explore(memory: Memory) -> Floats | None:
             if sample is None or not len(sample):
                 return None
-            recent = memory.build(axes_of(observation_space), len(self._actions))
+            recent = memory.build(axes_of(observation_space), len(actions))
             taken = np.array([-1] + [0] * (len(sample) - 1))
             return agent_states(recent, self._flatten(sample), taken, np.zeros(len(sample)))
 
         control = named is None or named.control
         if control and off_policy:
             raise InputError("Importance ratios are for prediction. For control from others' actions, use q.")
-        self._design = design = assembly.make_design(
-            plan, observation_space, self._actions, control, None, explore
-        )
+        self._design = design = assembly.make_design(plan, observation_space, actions, control, None, explore)
         chosen = (named or defaults.control_method(design)).replace(**settings)
-        given = fixed_policy()
-        task = assembly.make_task(plan.replace(method=chosen), design, None, given)
+        task = assembly.make_task(plan.replace(method=chosen), design, None, UNIFORM)
         self._task = replace(task, off_policy=off_policy)
         self.method = defaults.method(chosen, design, self._task, defaults.steps(design, chosen, False))
-        self._seen, self._arrived = (
-            blank_observation(size_of(observation_space), len(self._actions)) for _ in range(2)
-        )
-        self._agent = assembly.make_agent(self.method, design, self._task, self._seen, given, seed)
+        self._seen = blank_observation(size_of(observation_space), len(actions))
+        self._arrived = blank_observation(size_of(observation_space), len(actions))
+        self._agent = assembly.make_agent(self.method, design, self._task, self._seen, UNIFORM, seed)
         self._mask_key = mask_key(observation_space, action_space)
         self._acted_on = self._arrived_at = _NOTHING
         """The caller's own objects for the state that the agent stands in, which may be overwritten."""
@@ -137,9 +125,7 @@ class Learner:
         if any(np.size(each) != 1 for each in (terminated, truncated, ratio) if hasattr(each, "__len__")):
             raise InputError("update takes one transition of one environment. Call it once for each.")
         if not 0 <= ratio < math.inf or (ratio != 1 and not self._task.off_policy):
-            raise InputError(
-                f"The ratio {ratio!r} must be at least 0, and the learner made with off_policy=True."
-            )
+            raise InputError(f"The ratio {ratio!r} must be at least 0, and needs off_policy=True.")
         taken = 0 if action is None and not self.method.control else self._actions.index(action)
         following = -1 if next_action is None else self._actions.index(next_action)
         if not terminated:
@@ -176,9 +162,7 @@ class Learner:
         allowed = self._actions.allowed(self._mask(observation, mask))
         if playing and (state == seen.observation).all():
             if mask is not None and (allowed != seen.mask).any():
-                raise InputError(
-                    "This mask differs from the state's last one. Give `update` the next_mask too."
-                )
+                raise InputError("This mask differs from the state's last one. Give `update` the next_mask.")
             return
         if playing:
             cut(self._agent)

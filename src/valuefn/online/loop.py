@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from valuefn.compiled import part, stepping_kernel
+from valuefn.compiled import copy_into, part, stepping_kernel
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
 from valuefn.envs.world import Observation, Twin, World
@@ -51,8 +51,7 @@ def explore(world: World, memory: Recent, rng: Rng, limit: int, states: Floats) 
             world.reset(episode)
             memory.restart(world.seen.observation)
             episode, length, over = episode + 1, 0, False
-        for j in range(len(memory.state)):
-            states[t, j] = memory.state[j]
+        copy_into(states[t], memory.state)
     return episode, endings
 
 
@@ -68,10 +67,7 @@ class Rewinding(NamedTuple):
         self.world.reset(episode)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
-        for j in range(len(self.world.state)):
-            self.spare.state[j] = self.world.state[j]
-        for j in range(len(self.seen.observation)):
-            self.spare.seen.observation[j] = self.seen.observation[j]
-        for a in range(len(self.seen.mask)):
-            self.spare.seen.mask[a] = self.seen.mask[a]
+        copy_into(self.spare.state, self.world.state)
+        copy_into(self.spare.seen.observation, self.seen.observation)
+        copy_into(self.spare.seen.mask, self.seen.mask)
         return self.world.step(action)

@@ -155,13 +155,11 @@ class LSTD(OnlineMethod):
 
     def rule(self, task: Task) -> Rule:
         assert self.lam
-        if (size := len(task.initial)) > MOST_RECURSIVE:
-            raise InputError(
-                f"Recursive lstd takes at most {MOST_RECURSIVE:,} features, not {size:,}. Use td."
-            )
+        if (n := len(task.initial)) > MOST_RECURSIVE:
+            raise InputError(f"Recursive lstd takes at most {MOST_RECURSIVE:,} features, not {n:,}. Use td.")
         if not self.ridge:
             raise InputError("Recursive lstd needs a positive ridge, such as 0.001.")
-        return Recursive(self.lam.ramp(), np.eye(size) / self.ridge, np.zeros(size), np.zeros(size))
+        return Recursive(self.lam.ramp(), np.eye(n) / self.ridge, np.zeros(n), np.zeros(n))
 
 
 class ResidualGradient(NetworkMethod):
@@ -297,6 +295,5 @@ class DoubleQ(Control):
         if task.context is None:
             raise InputError("double-q learns from an environment. Use it with train.")
         alphas = step_size(self.alpha, task), step_size(self.alpha, task)
-        return Double(
-            alphas, np.stack([task.initial] * 2), task.context, np.zeros(len(task.context.seen.mask))
-        )
+        pair, q = np.stack([task.initial] * 2), np.zeros(len(task.context.seen.mask))
+        return Double(alphas, pair, task.context, q)

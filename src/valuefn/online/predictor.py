@@ -61,12 +61,8 @@ class LinearPredictor(EnvPredictor):
 
 
 def linear_model(
-    design: Design,
-    last: Frozen | Weights,
-    best: Floats | None = None,
-    allowed: Bools | None = None,
-    true_values: Floats | None = None,
+    design: Design, last: Frozen | Weights, best: Floats | None = None, allowed: Bools | None = None
 ) -> EnvModel:
     setting = design.observation_space, design.actions, design.memory, design.form is not None
     acting = None if best is None else LinearPredictor(design, Frozen(best))
-    return EnvModel(*setting, LinearPredictor(design, last), acting, allowed, true_values)
+    return EnvModel(*setting, LinearPredictor(design, last), acting, allowed)

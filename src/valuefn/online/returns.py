@@ -23,7 +23,7 @@ class NStepBuffer(NamedTuple):
 
     alpha: StepSize
     steps: Array
-    where: Ints
+    where: Array
     value: Floats
     x: Sparse
     ring: Array
@@ -85,10 +85,9 @@ def n_step_buffer(alpha: StepSize, task: Task, steps: int) -> NStepBuffer:
     room = min(steps, task.longest or _MOST_STEPS, _MOST_ENTRIES // task.most_active)
     numbers = dict.fromkeys(("reward", "discount", "bootstrap", "ratio", "interest", "target"), float)
     entries = np.zeros(room, scalars(**numbers, time=np.int64, used=np.int64).dtype)
-    shape, ring = (room, task.most_active), scalars(oldest=np.int64, count=np.int64)
-    return NStepBuffer(
-        alpha, entries, np.zeros(shape, np.uint32), np.zeros(shape), sparse(task.most_active), ring
-    )
+    where, value = np.zeros((room, task.most_active), np.uint32), np.zeros((room, task.most_active))
+    ring = scalars(oldest=np.int64, count=np.int64)
+    return NStepBuffer(alpha, entries, where, value, sparse(task.most_active), ring)
 
 
 @part
@@ -121,7 +120,7 @@ class Visited(NamedTuple):
     episode_of: Ints
     episode: Ints
 
-    def revisit(self, where: Ints, value: Floats, used: int) -> bool:
+    def revisit(self, where: Array, value: Floats, used: int) -> bool:
         """Whether this vector was met before in the episode. It is then recorded."""
         key = np.uint64(0)
         for k in range(used):
@@ -152,20 +151,18 @@ class Episodic(NamedTuple):
             self.conclude(w)
 
     def conclude(self, w: Weights) -> None:
-        buffer = self.buffer
+        buffer, visited = self.buffer, self.visited
         if buffer.waiting():
             buffer.lambda_return(0, buffer.waiting(), self.lam.at(buffer.entry(0)["time"]))
-        self.visited.episode[0] += 1
+        visited.episode[0] += 1
         while buffer.waiting():
             if len(self.lengths):
                 target = 0.0
                 for k in range(len(self.lengths)):
                     target += self.shares[k] * buffer.lambda_return(0, self.lengths[k], 1.0)
                 buffer.entry(0)["target"] = target
-            slot = buffer.slot(0)
-            if len(self.visited.keys) and self.visited.revisit(
-                buffer.where[slot], buffer.value[slot], buffer.entry(0)["used"]
-            ):
+            slot, used = buffer.slot(0), buffer.entry(0)["used"]
+            if len(visited.keys) and visited.revisit(buffer.where[slot], buffer.value[slot], used):
                 buffer.pop()
             else:
                 buffer.apply(w)
@@ -179,6 +176,5 @@ def episodic(
     buffer = n_step_buffer(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
     room = 2 * len(buffer.steps) * first_visit
     visited = Visited(np.zeros(room, np.uint64), np.zeros(room, np.int64), np.zeros(1, np.int64))
-    return Episodic(
-        buffer, lam, constant([*mixture], np.int64), constant([*mixture.values()], float), visited
-    )
+    lengths, shares = constant([*mixture], np.int64), constant([*mixture.values()], float)
+    return Episodic(buffer, lam, lengths, shares, visited)

@@ -77,6 +77,8 @@ class Task:
     """None on a log."""
     spare: Twin | None = None
     """A second simulator, in the state that the last step left from."""
+    largest_ratio: float | None = None
+    """The largest importance ratio, if the policies are tables."""
 
     @property
     def corrected(self) -> bool:

@@ -80,9 +80,8 @@ class Emphasis(NamedTuple):
         followon = self.inherited[0] + step.interest
         self.inherited[0] = step.discount * step.ratio * followon
         w.decay_trace(step.ratio * step.previous_discount * lam)
-        w.add_to_trace(
-            self.alpha.times(step.x, step.time), step.ratio * (lam * step.interest + (1 - lam) * followon)
-        )
+        emphasis = lam * step.interest + (1 - lam) * followon
+        w.add_to_trace(self.alpha.times(step.x, step.time), step.ratio * emphasis)
         w.add_trace(delta)
 
     def conclude(self, w: Weights) -> None:

@@ -38,10 +38,7 @@ _PROBE_STEPS = 5000
 
 class LinearTrainer:
     def __init__(self, plan: Plan, source: Source, settings: dict[str, Any], stored: Bundle | None) -> None:
-        """`settings` are for the method, if the plan names none.
-
-        `stored` is a checkpoint about to be restored.
-        """
+        """`settings` are for the default method, and `stored` is a checkpoint about to be restored."""
         self.source, mdp = source, source.mdp
         plan = plan.fill(gamma=source.gamma)
         named = assembly.linear_method(plan)
@@ -50,32 +47,26 @@ class LinearTrainer:
         if experience.in_python and plan.memory and plan.memory.actions:
             raise InputError("Memory of actions needs a policy that is uniform or a table.")
         self._explored = stored.arrays.get("explored") if stored else None
-        space = source.observation_space
-        self.design = design = assembly.make_design(
-            plan, space, experience.actions, control, mdp, self._typical
-        )
+        space, actions = source.observation_space, experience.actions
+        self.design = design = assembly.make_design(plan, space, actions, control, mdp, self._typical)
         method = named or defaults.control_method(design).replace(**settings)
         task = assembly.make_task(plan.replace(method=method), design, mdp, experience.given)
-        self.task = task = replace(task, longest=source.limit, off_policy=experience.off_policy)
-        budget = defaults.steps(design, method, experience.twin)
         ratio = None if experience.in_python else experience.given.ratio.max(initial=1)
-        self.method = defaults.method(method, design, task, budget, ratio, self._pace)
-        self.plan = plan.replace(method=self.method, features=design.features).fill(
-            form=design.form,
-            candidates=design.actions.candidates,
-            gamma=task.gamma,
-            steps=None if plan.episodes else budget,
-            eval_every=budget // defaults.evaluations(design, experience.twin) if control else None,
-            twin=experience.twin,
-        )
+        task = replace(task, longest=source.limit, off_policy=experience.off_policy, largest_ratio=ratio)
+        budget = defaults.steps(design, method, experience.twin)
+        self.task, self.method = task, defaults.method(method, design, task, budget, self._pace)
+        steps = None if plan.episodes else budget
+        eval_every = budget // defaults.evaluations(design, experience.twin) if control else None
+        plan = plan.fill(form=design.form, candidates=actions.candidates, gamma=task.gamma)
+        plan = plan.fill(steps=steps, eval_every=eval_every, twin=experience.twin)
+        self.plan = plan.replace(method=self.method, features=design.features)
         self.start(plan.seed)
         self.truth: Truth | None = None
         if experience.mdp and not plan.memory:
             from valuefn.exact import truth  # SciPy loads slowly, and most runs do not need it
 
-            self.truth = truth.Truth.of(
-                experience.mdp, truth.feature_matrix(experience.mdp, design.map), task.gamma
-            )
+            features = truth.feature_matrix(experience.mdp, design.map)
+            self.truth = truth.Truth.of(experience.mdp, features, task.gamma)
 
     def start(self, seed: int) -> None:
         """Begin from nothing with this seed. Doing so again, after `close`, costs little."""
@@ -88,10 +79,8 @@ class LinearTrainer:
             self._spare = spare = experience.open(derive(seed, "spare")).twin
             assert spare
             self.world = Rewinding(self.world.seen, self.stage.twin, spare)
-        task = replace(self.task, spare=self._spare)
-        self.agent = assembly.make_agent(
-            self.method, self.design, task, self.world.seen, experience.given, seed
-        )
+        task, seen = replace(self.task, spare=self._spare), self.world.seen
+        self.agent = assembly.make_agent(self.method, self.design, task, seen, experience.given, seed)
 
     def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
@@ -112,11 +101,9 @@ class LinearTrainer:
 
     def totals(self) -> Totals:
         now = self.agent.clock[0]
-        steps = int(now["steps"])
+        steps, episodes = int(now["steps"]), int(now["episodes"])
         message = assembly.divergence(self.method, self.task, steps) if now["diverged"] else None
-        return Totals(
-            steps, int(now["episodes"]), float(now["total_return"]), int(now["total_length"]), message
-        )
+        return Totals(steps, episodes, float(now["total_return"]), int(now["total_length"]), message)
 
     def advance(self, steps: int, episodes: int) -> None:
         play(self.world, self.agent, self.source.limit or NEVER, steps, episodes)
@@ -128,17 +115,10 @@ class LinearTrainer:
         """The mean over whole episodes that fill a half (in Python, a fifth) of `eval_every` steps."""
         self._evaluation = stage = self._evaluation or self.experience.open(derive(self.seed, "evaluation"))
         scoring = scoring or Scoring.of(self.source, self.task.gamma)
-        room, now = self.task.most_active, clock()
-        player = self.agent._replace(
-            context=self.agent.context._replace(seen=stage.world.seen, function=self.design.function()),
-            memory=self.design.recent(),
-            gamma=scoring.gamma,
-            learning=False,
-            q=np.zeros(self.design.values),
-            x=sparse(room),
-            x_next=sparse(room),
-            clock=now,
-        )
+        agent, design, room, now = self.agent, self.design, self.task.most_active, clock()
+        context = agent.context._replace(seen=stage.world.seen, function=design.function())
+        player = agent._replace(context=context, memory=design.recent(), gamma=scoring.gamma, learning=False)
+        player = player._replace(q=np.zeros(design.values), x=sparse(room), x_next=sparse(room), clock=now)
         budget = min(self.plan.eval_every or 1, self.totals().steps) // (2 if self.experience.twin else 5)
         play(stage.world, player, scoring.limit, budget + 1, NEVER)
         play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
@@ -150,10 +130,9 @@ class LinearTrainer:
         return self.truth.errors(self.agent.w.dense()) if self.truth else {}
 
     def model(self, best: Arrays | None) -> EnvModel:
-        last, values = Frozen(self.agent.w.dense()), self.truth.values if self.truth else None
-        return linear_model(
-            self.design, last, best["weights"] if best else None, self.agent.masks.kept(), values
-        )
+        last, acting = Frozen(self.agent.w.dense()), best["weights"] if best else None
+        model = linear_model(self.design, last, acting, self.agent.masks.kept())
+        return replace(model, true_values=self.truth.values) if self.truth else model
 
     def checkpoint(self) -> Bundle:
         arrays = state_of(self.agent, self.stage.twin, self._spare)

@@ -117,5 +117,8 @@ class Frozen(NamedTuple):
     def at(self, i: int | np.uint32) -> float:
         return self.values[i]
 
+    def value(self, x: Sparse) -> float:
+        return x.dot(self.values)
+
     def dense(self) -> Floats:
         return self.values

@@ -1,6 +1,5 @@
 """Features that the user named, such as tiles or a function, over a log's state columns."""
 
-import dataclasses
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -56,9 +55,8 @@ class NamedBasis(Basis):
         typical = sample[0] if own else np.ma.median(np.ma.masked_invalid(sample), axis=0).filled(0.0)
         labelled = [Variable(variable.name, ()) for variable in variables]
         levels = None if own else Splines.of(labelled, _labels_and_gaps(variables, sample), knots=0)
-        basis = cls(
-            features, variables, axes, typical, np.arange(0), levels if levels and levels.size > 1 else None
-        )
+        levels = levels if levels and levels.size > 1 else None
+        basis = cls(features, variables, axes, typical, np.arange(0), levels)
         inputs = replace(basis._inputs, sample=basis._numbers(sample[:: 1 + len(sample) // 2000]))
         basis = replace(basis, features=features.resolve(inputs))
         check_size(min(basis.map.size, basis.width * len(rows)), basis.width, len(rows))
@@ -72,7 +70,7 @@ class NamedBasis(Basis):
     @classmethod
     def open(cls, bundle: Bundle, variables: tuple[Variable, ...], given: Any) -> Self:
         features = with_own(as_features(bundle.data["features"]), given)
-        axes = tuple(Axis(**axis) for axis in bundle.data["axes"])
+        axes = tuple(map(Axis.from_json, bundle.data["axes"]))
         levels = Splines.open(bundle.part("levels")) if "levels" in bundle.data else None
         basis = cls(features, variables, axes, bundle.arrays["typical"], bundle.arrays["used"], levels)
         if basis.map.size != bundle.data["built"]:
@@ -130,7 +128,7 @@ class NamedBasis(Basis):
         return sparse.block_diag([own, self.levels.penalty()], format="csr") if self.levels else own
 
     def bundle(self) -> Bundle:
-        axes = [dataclasses.asdict(axis) for axis in self.axes]
+        axes = [axis.to_json() for axis in self.axes]
         data = {"kind": "named", "features": self.features.to_json(), "axes": axes, "built": self.map.size}
         own = Bundle(data, {"typical": self.typical, "used": self.used})
         return own.joined(levels=self.levels.bundle() if self.levels else None)

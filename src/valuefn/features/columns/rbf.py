@@ -20,7 +20,7 @@ _REACH = 2.0
 
 @dataclass(frozen=True)
 class FittedRBF(Basis):
-    """Feature 0 is the constant."""
+    """A constant, the standardised columns, and Gaussians of width `sigma` around the `centres`."""
 
     scaler: Standard
     centres: Floats
@@ -50,12 +50,8 @@ class FittedRBF(Basis):
 
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
-        return cls(
-            Standard.open(bundle.part("scaler")),
-            bundle.arrays["centres"],
-            bundle.data["sigma"],
-            bundle.arrays["marks"],
-        )
+        scaler = Standard.open(bundle.part("scaler"))
+        return cls(scaler, bundle.arrays["centres"], bundle.data["sigma"], bundle.arrays["marks"])
 
     @property
     def size(self) -> int:

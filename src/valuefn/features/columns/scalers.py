@@ -42,9 +42,8 @@ class Standard:
             elif np.isnan(column).any():
                 flags.append((place, np.nan))
         flagged, levels = np.reshape(flags, (-1, 2)).T
-        return cls(
-            numbers, known.mean(axis=0).filled(0.0)[numbers], std[numbers], flagged.astype(int), levels
-        )
+        mean = known.mean(axis=0).filled(0.0)
+        return cls(numbers, mean[numbers], std[numbers], flagged.astype(int), levels)
 
     def __call__(self, states: Floats) -> Floats:
         numbers = np.nan_to_num((states[:, self.numbers] - self.mean) / self.std, posinf=0, neginf=0)

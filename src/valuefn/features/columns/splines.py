@@ -14,6 +14,7 @@ from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Variable
 from valuefn.features.columns.basis import Basis
 
+Variables = Sequence[Variable]
 LEVELS_IN_ALL = 800
 _LEVELS_IN_PAIRS = 12
 _PAIRED_FEATURES = 600
@@ -40,7 +41,7 @@ class _Term(NamedTuple):
 
 @dataclass(frozen=True)
 class Splines(Basis):
-    """Feature 0 is the constant. Numbers beyond the outer knots count as those knots."""
+    """A constant, and then levels and splines. Numbers beyond the outer knots count as those knots."""
 
     bases: Ints
     """One row a basis: its column, its kind, and where its points start and stop."""
@@ -53,12 +54,7 @@ class Splines(Basis):
 
     @classmethod
     def of(
-        cls,
-        variables: Sequence[Variable],
-        states: Floats,
-        knots: int,
-        pairs: bool = False,
-        both: Sequence[int] = (),
+        cls, variables: Variables, states: Floats, knots: int, pairs: bool = False, both: Sequence[int] = ()
     ) -> Self:
         """Knots at quantiles of these states, and a level for each of their commoner labels.
 
@@ -81,18 +77,14 @@ class Splines(Basis):
         firsts = np.cumsum([1, *(slots[a] * slots[b] for a, b in terms)])
         stops = np.cumsum([len(basis.points) for basis in bases], dtype=np.int64)
         rows = [(b.column, b.kind, stop - len(b.points), stop) for b, stop in zip(bases, stops, strict=True)]
-        return cls(
-            np.array(rows, np.int64).reshape(-1, 4),
-            np.concatenate([[], *(basis.points for basis in bases)]),
-            np.column_stack([np.array(terms, np.int64).reshape(-1, 2), firsts[:-1]]),
-            int(firsts[-1]),
-        )
+        points = np.concatenate([[], *(basis.points for basis in bases)])
+        table = np.column_stack([np.array(terms, np.int64).reshape(-1, 2), firsts[:-1]])
+        return cls(np.array(rows, np.int64).reshape(-1, 4), points, table, int(firsts[-1]))
 
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
-        return cls(
-            bundle.arrays["bases"], bundle.arrays["points"], bundle.arrays["terms"], bundle.data["size"]
-        )
+        arrays = bundle.arrays
+        return cls(arrays["bases"], arrays["points"], arrays["terms"], bundle.data["size"])
 
     @property
     def size(self) -> int:
@@ -147,7 +139,7 @@ class Splines(Basis):
         return "additive splines with pairwise interactions" if self.paired else "additive splines"
 
 
-def _bases(variables: Sequence[Variable], states: Floats, knots: int, levels: int) -> list[_Term]:
+def _bases(variables: Variables, states: Floats, knots: int, levels: int) -> list[_Term]:
     bases = []
     for column, (variable, seen) in enumerate(zip(variables, states.T, strict=True)):
         known = seen[~np.isnan(seen)]
@@ -159,16 +151,14 @@ def _bases(variables: Sequence[Variable], states: Floats, knots: int, levels: in
         elif len(points) > knots:
             points = np.unique(np.quantile(known, np.linspace(0, 1, knots), method="nearest"))
             if len(points) <= knots // 2:  # most rows share one value, so spread the knots over the others
-                spread = np.quantile(
-                    np.unique(known), np.linspace(0, 1, knots - len(points)), method="nearest"
-                )
-                points = np.union1d(points, spread)
+                shares = np.linspace(0, 1, knots - len(points))
+                points = np.union1d(points, np.quantile(np.unique(known), shares, method="nearest"))
         kind = _SPLINE if variable.labels is None and len(points) > 1 else _LEVELS
         bases.append(_Term(column, kind, points))
     return bases
 
 
-def _coarse_bases(variables: Sequence[Variable], states: Floats) -> list[_Term]:
+def _coarse_bases(variables: Variables, states: Floats) -> list[_Term]:
     """The finest bases whose pairs are few enough, or none."""
     for knots in (16, 12, 9, 7, 5, 4, 3, 2):
         bases = _bases(variables, states, knots, min(2 * knots, _LEVELS_IN_PAIRS))
@@ -179,9 +169,7 @@ def _coarse_bases(variables: Sequence[Variable], states: Floats) -> list[_Term]:
 
 
 @threaded_kernel
-def _encode(
-    columns: Floats, bases: Ints, points: Floats, terms: Ints, indices: Array, values: Floats
-) -> None:
+def _encode(columns: Floats, bases: Ints, points: Floats, terms: Ints, where: Array, values: Floats) -> None:
     rows = columns.shape[1]
     slots, shares = np.zeros((len(bases) + 1, rows), np.int32), np.zeros((len(bases) + 1, rows))
     for b in range(len(bases)):
@@ -210,7 +198,7 @@ def _encode(
                     slot[row], shares[b, row] = gap, 1.0 - gap
                 else:
                     shares[b, row] = 0.5 + min(max((x[row] - own[0]) / (own[1] - own[0]), 0.0), 1.0)
-    indices[:, 0], values[:, 0] = 0, 1.0
+    where[:, 0], values[:, 0] = 0, 1.0
     place = 1
     for t in range(len(terms)):
         a, b, first = terms[t, 0], terms[t, 1], terms[t, 2]
@@ -219,6 +207,6 @@ def _encode(
             for j in range(1 if b < 0 else 1 + (bases[b, 1] == _SPLINE)):
                 for row in range(rows):
                     one, other = shares[a, row], shares[b, row]
-                    indices[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j
+                    where[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j
                     values[row, place] = (one if i else 1 - one) * (other if j else 1 - other)
                 place += 1

@@ -101,11 +101,8 @@ class StateAction:
 
     @classmethod
     def open(cls, bundle: Bundle, context: Context) -> Self:
-        coordinates, basis, variables = (
-            bundle.arrays.get("coordinates"),
-            bundle.part("basis"),
-            context.variables,
-        )
+        coordinates, basis = bundle.arrays.get("coordinates"), bundle.part("basis")
+        variables = context.variables
         if basis.data["kind"] != "named":
             kinds = {"table": StateTable.open, "splines": Splines.open, "rbf": FittedRBF.open}
             return cls(kinds[basis.data["kind"]](basis), bundle.data["actions"], coordinates)
