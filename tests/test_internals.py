@@ -9,6 +9,8 @@ import numba
 import numpy as np
 import pytest
 
+from valuefn.batch.sklearn_internals import nodes_of
+from valuefn.batch.trees import Trees
 from valuefn.compiled import kernel, numba_internals, stepping_kernel
 from valuefn.envs import gymnasium_internals
 from valuefn.parallel.ray_internals import LOOPBACK, loopback_only
@@ -66,3 +68,14 @@ def test_gymnasium_has_no_constant_that_a_twin_does_not_check(id):
     read = set(re.findall(r"self\.(\w+)", inspect.getsource(env.step))) - changing
     assert {name for name in read if isinstance(getattr(env, name), bool | float | int | str)} <= {*copied}
     assert all(np.array_equal(getattr(env, name), value) for name, value in copied.items())
+
+
+@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
+def test_scikit_learn_trees_give_the_same_values_as_arrays(loss):
+    from sklearn.ensemble import HistGradientBoostingRegressor
+
+    rng = np.random.default_rng(0)
+    x = np.where(rng.random((500, 3)) < 0.1, np.nan, rng.normal(size=(500, 3)))
+    model = HistGradientBoostingRegressor(loss=loss, max_iter=5).fit(x, np.nan_to_num(x[:, 0], nan=2) ** 2)
+    values = Trees(np.empty(0, int), np.empty((0, 2)), *nodes_of(model, 5)).values(x)[:, 0]
+    assert (np.exp(values) if loss == "poisson" else values) == pytest.approx(model.predict(x))

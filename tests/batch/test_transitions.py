@@ -11,7 +11,7 @@ import valuefn as vf
 from valuefn.batch import incremental, lstd
 from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.fitted import fitted_iteration
-from valuefn.batch.predictors import Table
+from valuefn.batch.predictors import Tabular
 from valuefn.core.linalg import fixed_point
 from valuefn.core.predictor import Regressor
 from valuefn.core.validation import Folds
@@ -83,7 +83,7 @@ def test_a_network(ring, trace):
         vf.TD(0.7, trace=trace, alpha=0.01),
         plan,
         ring,
-        Table(StateTable(STATES), np.append(VALUES, 0)[:, None, None]),
+        Tabular(StateTable(STATES), np.append(VALUES, 0)[:, None, None]),
     )
     assert learner.learn(0).values(STATES)[:, 0] == pytest.approx(VALUES, abs=0.1)
 

@@ -24,12 +24,12 @@ def test_tickets_still_open_neither_vanish_nor_count_as_closed():
     onward = np.array([[after.get(stage, 0) for stage in STAGES] for _, after in STAGES.values()])
     truth = PACE["normal"] * np.linalg.solve(np.eye(5) - onward, [days for days, _ in STAGES.values()])
     columns = {"episode": "ticket", "time": "at", "state": "stage,priority", "time_to_go": "days"}
-    log, states = example_log(4000), [(stage, "normal") for stage in STAGES]
-    result = fit(log, terminal="stage=closed", **columns)
+    log, states = example_log(12000), [(stage, "normal") for stage in STAGES]
+    result = fit(log, "lstd", terminal="stage=closed", **columns)
     assert result.unfinished > 300
-    assert result.predict(states) == pytest.approx(truth, rel=0.06)
+    assert result.predict(states) == pytest.approx(truth, rel=0.05)
     assert result.predict([("closed", "urgent")]) == 0
-    assert fit(log, **columns).predict(states)[0] < 0.95 * truth[0]
+    assert fit(log, "lstd", **columns).predict(states)[0] < 0.95 * truth[0]
 
 
 def test_a_cut_at_a_fixed_row_does_not_bring_the_end_nearer(walks):

@@ -35,9 +35,9 @@ def test_a_reward_on_arrival_belongs_to_the_row_before():
 
 
 @pytest.mark.parametrize("times", [[0, 1, 4, 2, 2.5], [1.7e9 + 3600 * t for t in (0, 1, 4, 2, 2.5)]])
-def test_time_to_go_does_not_score_the_end(times):
+def test_time_to_go_counts_the_silence_and_does_not_score_the_end(times):
     found = visits(LOG | {"at": times}, episode="id", time="at", terminal="end", time_to_go="hours")
-    assert found == [(0, 1, GOES_ON), (1, 3, TERMINATES), (3, 0.5, GOES_ON), (4, 0, STOPS)]
+    assert found == [(0, 1, GOES_ON), (1, 3, TERMINATES), (3, 0.5, GOES_ON), (4, 1.5, GOES_ON), (4, 0, STOPS)]
 
 
 def test_next_states_are_bootstrapped_from():

@@ -9,14 +9,19 @@ import numpy as np
 from valuefn.api.fit import pop_settings
 from valuefn.api.fit_text import errors
 from valuefn.api.load import model_of
-from valuefn.core.validation import along, compare, completed_returns
+from valuefn.core.validation import compare
 from valuefn.errors import InputError
 from valuefn.fitting.engine import Engine
+from valuefn.fitting.scoring import as_of, by_rows
+from valuefn.logs.queries import moment_in
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Spelling
+from valuefn.logs.steps import Needs
+from valuefn.logs.watch import LAST_ROW
 from valuefn.methods.fitting import FitPlan
 from valuefn.models.log_model import LogModel
 from valuefn.store.folder import Folder
+from valuefn.survival.payoff import Payoff
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,8 @@ class LogEvaluation:
     """This and `baseline_mae` are the errors of the best constants for this very log."""
     baseline_mae: float
     calibration: list[dict[str, Any]]
+    predicted_total: float
+    observed_total: float
     notes: list[str]
 
     def to_json(self) -> dict[str, Any]:
@@ -46,6 +53,9 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) ->
 
     Values are scored on every row that has a reward. The returns of unfinished episodes are completed by a
     default fit to this log. It is the same whichever model is judged, so that models can be compared.
+
+    With `as_of`, the episodes that are open at that moment are valued from the rows up to it, and scored
+    against what the log shows after it.
 
     A policy is a run of `fit` with actions or of `train`, `"uniform"`, a table, or a function of the state
     that gives an action or their probabilities. It takes `gamma`, and the options of `fit` that name columns.
@@ -66,21 +76,29 @@ def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) ->
         raise InputError(
             f"This model's values are judged with the columns and γ of its fit. Leave out {name}."
         )
-    read = read_log(log, model.columns, given, model.schema).at_fixed_cut(even=True)
-    data, notes, places = read.data.discounted(model.gamma), list(read.notes), read.data.path().places
-    values = along(model.function, read.data)[:, 0, 0].clip(*model.bounds)
-    if data.censored.any() and data.gamma == 1 and data.discount.all():
-        returns = data.returns(np.roll(values, -1)[places])
-        notes.append(
-            "No episode finishes, so the model completes the returns itself. "
-            "That shows whether its values agree with each other, and not whether their level is right."
-        )
+    return _evaluate_values(model, log, given)
+
+
+def _evaluate_values(model: LogModel, log: Any, given: Spelling) -> LogEvaluation:
+    payoff = model.outlook.payoff if model.outlook else Payoff("leaving", model.gamma)
+    limited, timed = given.as_of not in (None, LAST_ROW), bool(payoff.per or payoff.horizon)
+    needs = Needs(timed or limited, timed and not model.columns.time_to_go, model.informed)
+    read = read_log(
+        log, model.columns, given.replace(as_of=None) if limited else given, model.schema, needs=needs
+    )
+    read = read.at_fixed_cut(even=True)
+    engine = Engine(
+        FitPlan(gamma=payoff.gamma, gamma_per=payoff.per, horizon=payoff.horizon),
+        lambda: read,
+    )
+    if limited:
+        moment = moment_in(log, model.schema, given)
+        values, returns, notes = as_of(model, read, moment, engine)
+        notes.insert(0, "Each of those rows is an episode that was open at --as-of.")
+        if model.outlook and (model.outlook.moment or -np.inf) > moment:
+            notes.append("The model's log went on after that. For a backtest, fit with the same --as-of.")
     else:
-        returns = completed_returns(
-            data, reference := Engine(FitPlan(gamma=model.gamma), lambda: read).reference()
-        )
-        notes += ["The returns of unfinished episodes are completed by a separate fit to this log."] * bool(
-            reference
-        )
-    scores = compare(values[places], returns, float(returns.mean()), float(np.median(returns)))
-    return LogEvaluation(read.rows, read.count, read.unfinished, **scores, notes=notes)
+        values, returns, notes = by_rows(model, read, engine)
+    scores = compare(values, returns, float(returns.mean()), float(np.median(returns)))
+    scores |= {"predicted_total": float(values.sum()), "observed_total": float(returns.sum())}
+    return LogEvaluation(read.rows, read.count, read.unfinished, **scores, notes=read.notes + notes)

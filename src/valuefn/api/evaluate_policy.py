@@ -19,10 +19,12 @@ from valuefn.core.settings import Share, convert
 from valuefn.core.transitions import Transitions, Variable
 from valuefn.errors import InputError, unknown
 from valuefn.features import spaces
+from valuefn.fitting.task import prepare_actions
 from valuefn.logs.actions import Action, beginnings
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
-from valuefn.methods.fitting import Choosing
+from valuefn.logs.steps import Needs
+from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
 from valuefn.ope.evaluate import LEAST_EPISODES, evaluate
 
@@ -79,12 +81,21 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
         raise unknown("option", name, [*Columns().values(), *Spelling().values(), "gamma", "goal"])
     if columns.time_to_go and not goal:
         raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
-    read = read_log(log, columns, spelling, policy.schema if fitted else None).at_fixed_cut(even=True)
+    per = policy.outlook.payoff.per if fitted and policy.outlook else None
+    read = read_log(
+        log,
+        columns,
+        spelling,
+        policy.schema if fitted else None,
+        needs=Needs(bool(per), bool(per and columns.reward)),
+    ).at_fixed_cut(even=True)
     assert read.actions
     logged = (
         read.actions.among(rounded or policy.actions, bool(rounded)) if fitted or rounded else read.actions
     )
-    gamma, (data, notes) = read.discount(gamma, few_ends=True), read.with_actions(logged)
+    data, notes = read.with_actions(logged)
+    task = prepare_actions(read, data, FitPlan(gamma=gamma, choosing=Choosing(), gamma_per=per))
+    data, gamma, notes = task.data, task.payoff.gamma, task.notes + notes
     if fitted and len(new := logged.actions[len(fitted.actions) :]):
         notes.append(f"The fit never saw actions such as {new[0]!r}, so the policy does not take them.")
     critic, fresh = (
@@ -98,7 +109,7 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
             f"Judging a policy takes {LEAST_EPISODES} episodes that did not choose it, and the log has "
             f"{len(fresh)}. Give another log."
         )
-    data = data.discounted(gamma)
+    data = data.discounted(task.payoff.row_discount)
     states = (lstdq := critic.regressor(critic.within_memory(data.take(fresh)))).data.states[:]
     if fitted:
         pi = one_hot(fitted.policy(states)[0], data.actions)

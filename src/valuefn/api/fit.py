@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -16,6 +16,8 @@ from valuefn.fitting.summary import profiles, summarise
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
+from valuefn.logs.steps import Needs
+from valuefn.logs.watch import LAST_ROW
 from valuefn.methods.base import Method
 from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
@@ -63,6 +65,8 @@ def fit(
     features: Any = None,
     *,
     gamma: float | None = None,
+    gamma_per: str | None = None,
+    horizon: str | float | None = None,
     steps: int | None = None,
     seed: int = 0,
     out: str | Path | None = None,
@@ -75,11 +79,15 @@ def fit(
     `log` is a path, a glob, a pandas, Polars or Arrow table, or a Minari data set. The options say
 
     - what its columns mean: `episode`, `time`, `state`, `reward` or `time_to_go`, `terminal`, `truncated`,
-      `next_state`, `reward_on`, `categorical`, `action` and `propensity`;
+      `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `action` and `propensity`;
+    - up to which moment it is known: `as_of`;
     - how a policy is chosen: `goal`, `form`, `caution`, `least_support`, `lookahead` and `holdout`;
     - how a file is written, where that cannot be told: `sep`, `decimal`, `dates`, `encoding` and `header`;
     - settings of the method, such as `lam`, `ridge` or `alpha`. `steps` is how many updates an incremental
     one makes.
+
+    `horizon` counts only what comes within that time, such as `"90days"`, and with `gamma_per`, such as
+    `"year"`, `gamma` discounts time and not rows.
 
     By default the method is LSTD, and its features, λ and ridge are chosen on held-out episodes.
     With `out`, the model is stored there for `load`, `predict` and `report`. With `ray`, the address of a
@@ -90,6 +98,14 @@ def fit(
     columns, spelling = pop_settings(options, Columns), pop_settings(options, Spelling)
     choosing = pop_settings(options, Choosing)
     plan = _plan(features, gamma, steps, seed, columns, choosing)
+    plan = replace(
+        plan,
+        horizon=horizon,
+        gamma_per=gamma_per,
+        history=not (method or options or plan.features or columns.action or ray),
+    )
+    timed, limited = horizon is not None or gamma_per is not None, spelling.as_of not in (None, LAST_ROW)
+    needs = Needs(timed, (timed or limited) and not columns.time_to_go, plan.history)
     usual = plan.features.fit_methods if plan.features else Features.fit_methods
     chosen = _method(method or usual[bool(columns.action)], options)
     with writing(out) as writer:
@@ -99,9 +115,9 @@ def fit(
         if ray:
             from valuefn.fitting.distributed import DistributedEngine
 
-            engine: Engine = DistributedEngine(plan, paths, columns, spelling, ray)
+            engine: Engine = DistributedEngine(plan, paths, columns, spelling, needs, ray)
         else:
-            engine = Engine(plan, lambda: read_log(log, columns, spelling))
+            engine = Engine(plan, lambda: read_log(log, columns, spelling, needs=needs))
         try:
             solution = chosen.solve(engine)
         except Diverged as error:
@@ -120,7 +136,10 @@ def fit(
                 **solution.log.columns.to_json(),
                 "spelling": spelling.to_json(),
                 "method": chosen.to_json(),
-                **{name: summary[name] for name in ("features", "gamma", *solution.settings)},
+                **{
+                    name: summary[name]
+                    for name in ("features", "gamma", "gamma_per", "horizon", *solution.settings)
+                },
                 "seed": plan.seed,
             }
             writer.draft(settings)

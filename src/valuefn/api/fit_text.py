@@ -65,7 +65,10 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         + (f", in order of {columns['time']}" if columns["time"] else ", in the file's order")
         + (f", finished at {columns['terminal']}" if columns["terminal"] else "")
         + (f", cut at {columns['truncated']}" if columns["truncated"] else ""),
-        "State": ", ".join(state),
+        "As of": f"{summary['as_of']}, until when the unfinished episodes were watched"
+        if summary.get("as_of") is not None and summary["unfinished"]
+        else "",
+        "State": ", ".join(state) + ", and each episode's history" * bool(summary.get("history")),
         "Next state": ", ".join(columns["next_state"]),
         "Value": f"{columns['time_to_go']} to go"
         if columns["time_to_go"]
@@ -82,6 +85,10 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         "Updates": f"{summary['steps']:,}, with step size {summary['alpha']}" if "steps" in summary else "",
         "Features": f"{summary['features']} ({summary['size']:,})",
     }
+    if summary.get("horizon"):
+        told["Value"] += f", within {summary['horizon']:,g} {summary['unit']}"
+    if summary.get("gamma_per"):
+        told["Value"] += f", discounted by γ every {summary['gamma_per']:,g} {summary['unit']}"
     if columns["action"]:
         ending = {"settled": "settled", "cycles": "cycles", "unsettled": "has not settled"}[
             summary["outcome"]
@@ -93,7 +100,10 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         )
         told |= worth(summary)
     else:
-        told["Held out"] = errors(summary["held_out"]) if summary["held_out"] else ""
+        told["Backtest" if summary.get("backtested") else "Held out"] = (
+            errors(summary["held_out"]) if summary["held_out"] else ""
+        )
+        told["Open cases"] = errors(summary["open_backtest"]) if summary.get("open_backtest") else ""
         told["At the start"] = with_interval(summary["start_value"], summary["start_interval"])
     return {label: text for label, text in told.items() if text}
 

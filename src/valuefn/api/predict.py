@@ -22,6 +22,7 @@ def predict(
     A fitted policy gives `value`, `best_action` and `support`, and then each action's value and support.
     The columns mean what they did in the fit. `spelling` is as in `fit`, such as `dates="day-first"`.
     A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.
+    With `as_of`, only the latest row of each episode that is open then is written, with `idle` and `due`.
     The result counts the rows with `unseen` labels, `new_gaps` and numbers `out_of_range`, by column.
     """
     model = model_of(run, features)
@@ -32,12 +33,12 @@ def predict(
     expected = fitted.columns.mentioned() if fitted else ()
     with open_source(log, given, expected, fitted.reading if fitted else None) as source:
         if fitted:
-            queries = queries_in(source, fitted, model.remembers)
+            queries = queries_in(source, fitted, model.remembers, model.informed)
             added, unfamiliar = model.answer(queries), fitted.unfamiliar(queries.states.columns)
         else:
             from valuefn.api.predict_trained import answer
 
             (added, queries), unfamiliar = answer(model, source), Unfamiliar()
-        write_rows(source, added, path, queries.sizes)
+        write_rows(source, added, path, queries.sizes, queries.as_of.rows if queries.as_of else None)
     notes = source.notes + unfamiliar.notes()
     return {"rows": len(queries), "path": str(path), **asdict(unfamiliar), "notes": notes}

@@ -1,7 +1,7 @@
 """Finding the columns of numbers that are really labels, such as the codes of stores."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -34,7 +34,7 @@ def find_codes(folds: Folds, build: Callable[[Codes], Splines]) -> Codes:
 
     Those are tried in which what a spline misses at each value is missed again in held-out episodes.
     """
-    folds = folds.sample(_SAMPLE_VISITS)
+    folds = replace(folds, forward=False).sample(_SAMPLE_VISITS)
     data, variables = folds.data, folds.data.states.variables
     repeating = [
         place

@@ -22,24 +22,22 @@ class Counts:
 
     state: Ints
     next_state: Ints
-    count: Ints
+    count: Floats
     reward: Floats
     starts: Ints
     """How many episodes begin in each state."""
 
     @classmethod
-    def of(cls, data: Transitions) -> Self:
-        """From steps whose states are a table's cells."""
-        size = len(data.states)
-        pairs = data.state * (size + 1) + np.where(data.discount > 0, data.next_state + 1, 0)
-        kinds, which, count = np.unique(pairs, return_inverse=True, return_counts=True)
+    def of(cls, data: Transitions, gamma: float) -> Self:
+        """From steps whose states are a table's cells. One discounted beyond γ counts partly as an end."""
+        size, going = len(data.states), (data.discount / (gamma or 1.0)).clip(max=1)
+        pairs = np.tile(data.state * (size + 1), 2) + np.append(data.next_state + 1, 0 * data.state)
+        shares = np.append(going, 1 - going).round(12)
+        kinds, which = np.unique(pairs[shares > 0], return_inverse=True)
+        count, earned = (np.bincount(which, (shares * x)[shares > 0]) for x in (1.0, np.tile(data.reward, 2)))
         state, after = np.divmod(kinds, size + 1)
         return cls(
-            state,
-            after - 1,
-            count,
-            np.bincount(which, data.reward) / count,
-            np.bincount(data.first, minlength=size),
+            state, after - 1, count.astype(float), earned / count, np.bincount(data.first, minlength=size)
         )
 
     @classmethod

@@ -52,6 +52,11 @@ def candidates(folds: Folds, textbook: bool) -> list[Basis]:
     return [*bases, table] if table and table.size > _SMALL_TABLE else bases
 
 
+def simplest(folds: Folds) -> Basis:
+    """A small table, or else additive splines."""
+    return StateTable.of(folds.data, _SMALL_TABLE) or additive(folds)
+
+
 def additive(folds: Folds, codes: Codes | None = None, pairs: bool = False) -> Splines:
     sample, variables = folds.sample(_SAMPLE_VISITS).data, folds.data.states.variables
     numbers = max(1, sum(variable.labels is None for variable in variables))

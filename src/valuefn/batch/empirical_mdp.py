@@ -6,7 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from valuefn.batch.lstdq import LSTDQ, expected
-from valuefn.batch.predictors import Table
+from valuefn.batch.predictors import Tabular
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.intervals import Estimate
 from valuefn.core.linalg import solver, undetermined
@@ -98,9 +98,9 @@ class EmpiricalMDP(LSTDQ):
         share = blind / (visits.sum() or 1.0)
         return Estimate(float(start @ values), influences, hidden, unknown * blind, float(share))
 
-    def _table(self, entries: Floats, elsewhere: float) -> Table:
+    def _table(self, entries: Floats, elsewhere: float) -> Tabular:
         with_default = np.vstack([entries, np.full_like(entries[:1], elsewhere)])
-        return Table(StateTable(self.data.states[:]), with_default)
+        return Tabular(StateTable(self.data.states[:]), with_default)
 
     def _shrunk(self, means: Floats) -> Floats:
         logged = np.where(self._visits > 0, expected(self.behaviour, means), self._pooled)

@@ -2,6 +2,7 @@
 
 import functools
 import operator
+from collections.abc import Sequence
 
 import numpy as np
 from scipy import sparse
@@ -30,7 +31,7 @@ class Equations:
 
     def __init__(self, folds: Folds, basis: Basis, target: Target, most_groups: int = MOST_GROUPS) -> None:
         self.basis, self.target, self._data = basis, target, (data := folds.data)
-        self._dense = is_dense(basis)
+        self._dense, self._forward = is_dense(basis), folds.forward
         affordable = (
             GROUP_BYTES // (8 * basis.size**2) if self._dense else 4e6 // (len(data) * basis.width**2)
         )
@@ -50,7 +51,7 @@ class Equations:
             self._counted = target.counted(data)
             self._group = np.repeat(np.argsort(folds.order) % self.groups, data.lengths)
 
-    def without(self, groups: range = range(0)) -> Dense | Iterative:
+    def without(self, groups: Sequence[int] = ()) -> Dense | Iterative:
         if self._dense:
             sums = functools.reduce(operator.sub, (self._parts[group] for group in groups), self.sums)
             return Dense(sums, self.basis, self._penalty)
@@ -58,7 +59,9 @@ class Equations:
         return Iterative(self._data, self._path, self._x, counted, self.basis, self.target.lam)
 
     def without_fold(self, fold: int) -> Dense | Iterative:
-        return self.without(range(fold, self.groups, FOLDS))
+        """Without this fold and, in a backtest, the later ones."""
+        folds = range(fold, FOLDS if self._forward else fold + 1)
+        return self.without([group for group in range(self.groups) if group % FOLDS in folds])
 
     def resampled(self, ridge: float, whole: Floats) -> Floats:
         """One row of weights for each group of episodes left out."""

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from valuefn.batch.equations import Equations
-from valuefn.batch.lstd import Weights as Learned
+from valuefn.batch.lstd import LinearFit
 from valuefn.batch.predictors import Linear
 from valuefn.batch.sums import Target
 from valuefn.compiled import inline, stepping_kernel
@@ -29,7 +29,7 @@ _WILD = 1e3
 
 def solve(
     folds: Folds, basis: Basis, method: Incremental, draw: Draw, steps: int | None, seed: int
-) -> Learned:
+) -> LinearFit:
     """With a step size and no `steps`, an incremental method makes one pass, as if the log were live."""
     data, validation = folds.data, ValidationSet.of(folds)
     check_size(basis.size, basis.width, len(data))
@@ -70,7 +70,7 @@ def solve(
         scores = validation.scores(values, validation.returns(values))
     lam = method.values().get("lam")
     settings = {"lam": lam and lam.end, "ridge": None, "alpha": str(method.alpha), "steps": steps}
-    return Learned(basis, last, resampled.reshape(-1, basis.size), fixed, settings, scores)
+    return LinearFit(basis, last, resampled.reshape(-1, basis.size), fixed, settings, scores)
 
 
 def _initial(basis: Basis, value: float | None, states: Floats) -> Floats:

@@ -26,7 +26,7 @@ _SMALL = 750
 
 
 @dataclass(frozen=True)
-class Weights:
+class LinearFit:
     """Linear state values, as they were solved for or learned."""
 
     basis: Basis
@@ -50,7 +50,7 @@ class _Trial:
 
 
 @threadpool_limits.wrap(1, "blas")  # many small solves go faster side by side than on several threads each
-def solve(folds: Folds, bases: Sequence[Basis], settings: LeastSquares, dated: bool) -> Weights:
+def solve(folds: Folds, bases: Sequence[Basis], settings: LeastSquares, dated: bool) -> LinearFit:
     """The best of these bases, simplest first, and values of λ. `dated`: later episodes may differ."""
     visits, ridge = len(folds.data), settings.ridge
     for basis in bases:
@@ -79,7 +79,7 @@ def solve(folds: Folds, bases: Sequence[Basis], settings: LeastSquares, dated: b
             scores = validation.scores(trial.values, returns) if np.isfinite(trial.values).all() else None
             curve = _by_lambda(validation, [each for each in searched if each.basis is basis], returns)
             chosen = {"lam": lam, "ridge": trial.ridge}
-            return Weights(basis, weights, resampled, whole.undetermined, chosen, scores, curve)
+            return LinearFit(basis, weights, resampled, whole.undetermined, chosen, scores, curve)
     raise _unsound(validation, basis, weights, ridge)
 
 
@@ -156,7 +156,7 @@ def _reference(validation: ValidationSet, trials: list[_Trial]) -> Floats:
     return np.nan_to_num(min(trials, key=lambda trial: validation.own_error(trial.values)).values)
 
 
-def _unvalidated(folds: Folds, validation: ValidationSet, basis: Basis, settings: LeastSquares) -> Weights:
+def _unvalidated(folds: Folds, validation: ValidationSet, basis: Basis, settings: LeastSquares) -> LinearFit:
     """The solution with the least ridge that is sound, where episodes are too few to cross-validate."""
     lam, ridge = settings.lams[0 if basis.tabular else len(settings.lams) // 2], settings.ridge
     whole = Equations(folds, basis, Target(lam, settings.first_visit)).without()
@@ -164,7 +164,7 @@ def _unvalidated(folds: Folds, validation: ValidationSet, basis: Basis, settings
     for each in [ridge or 0.0] if ridge is not None or basis.tabular else rising:
         if _is_sound(validation, basis, weights := whole.solve(each)):
             resampled = np.empty((0, basis.size))
-            return Weights(basis, weights, resampled, whole.undetermined, {"lam": lam, "ridge": each})
+            return LinearFit(basis, weights, resampled, whole.undetermined, {"lam": lam, "ridge": each})
     raise _unsound(validation, basis, weights, ridge)
 
 

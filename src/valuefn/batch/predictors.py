@@ -83,7 +83,7 @@ class Support(Predictor):
 
 
 @dataclass(frozen=True)
-class Table(Predictor):
+class Tabular(Predictor):
     kind: ClassVar[str] = "table"
     cells: StateTable
     entries: Floats

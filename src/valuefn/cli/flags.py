@@ -55,9 +55,16 @@ FLAGS = {
     "config": Flag("FILE.toml", "Settings by name. Flags win over them.", Path),
     # What a log's columns mean
     "episode": Flag("COL[,COL]", "The columns that the rows of one episode share.", list[str]),
+    "as_of": Flag("TIME", "The log is known up to this moment. Or last-row: each episode up to its own."),
+    "duration": Flag("COL", "A row is a spell of this length."),
+    "until": Flag("COL", "A row is a spell that ends then, or is still open if this is empty."),
+    "horizon": Flag("AMOUNT", "Count only what comes within this time, such as 90days."),
+    "gamma_per": Flag("UNIT", "Apply --gamma for each such unit of time, and not for each row."),
     "time": Flag("COL", "The column that orders the rows: dates or numbers."),
     "state": Flag(
-        "COL[,COL]", "What is known at a row. Also @step, @elapsed, and positions such as 3-26.", list[str]
+        "COL[,COL]",
+        "What is known at a row. Also history such as @elapsed or @previous:COL, and positions such as 3-26.",
+        list[str],
     ),
     "reward": Flag("COL", "Predict the sum of this column that is still to come."),
     "time_to_go": Flag("UNIT", "Predict the time left, such as in days, hours or steps."),

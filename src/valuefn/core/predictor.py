@@ -19,7 +19,9 @@ _KINDS = {
     "env-network": "valuefn.neural.model:TrainedNetwork",
     "linear": "valuefn.batch.predictors:Linear",
     "support": "valuefn.batch.predictors:Support",
-    "table": "valuefn.batch.predictors:Table",
+    "table": "valuefn.batch.predictors:Tabular",
+    "trees": "valuefn.batch.trees:Trees",
+    "hazards": "valuefn.survival.hazards:Hazards",
     "network": "valuefn.neural.predictor:FittedNetwork",
 }
 """The class that opens each stored kind. A file never names a module."""

@@ -41,7 +41,7 @@ class States:
             own[:] = column[rows]
         return states.T
 
-    def take(self, rows: Array) -> Self:
+    def take(self, rows: Array | slice) -> Self:
         return replace(self, columns=[column[rows] for column in self.columns])
 
 
@@ -85,6 +85,8 @@ class Transitions:
     propensity: Floats | None = None
     keys: Array | None = None
     """A hash of each episode's name."""
+    duration: Floats | None = None
+    """How long each step took, if the episodes share a clock."""
 
     def __len__(self) -> int:
         return len(self.state)
@@ -116,6 +118,11 @@ class Transitions:
     def censored(self) -> Bools:
         """Which steps end a run without terminating."""
         return self.boundary & (self.discount > 0)
+
+    @property
+    def silent(self) -> Bools:
+        """Which steps are waits for a row that has not come. They are censored, and stay in their state."""
+        return self.censored & (self.next_state == self.state)
 
     @cached_property
     def gamma(self) -> float:
@@ -240,8 +247,8 @@ class Transitions:
         boundary[starts[1:] - 1] = True
         own = (self.state[steps], self.next_state[steps], self.reward[steps], self.discount[steps], boundary)
         action = self.action[steps] if self.actions > 1 else no_actions(len(steps))
-        propensity = None if self.propensity is None else self.propensity[steps]
-        return type(self)(self.states, *own, starts, action, self.actions, propensity, keys)
+        propensity, duration = (None if x is None else x[steps] for x in (self.propensity, self.duration))
+        return type(self)(self.states, *own, starts, action, self.actions, propensity, keys, duration)
 
 
 def no_actions(steps: int) -> Ints:

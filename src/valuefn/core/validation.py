@@ -22,6 +22,8 @@ T = TypeVar("T")
 FOLDS = 5
 LEAST_EPISODES = 3
 """With fewer, nothing can be held out."""
+_LEAST_FORWARD, _FIRST_FORWARD = 100, 2
+"""A backtest takes so many episodes, and begins at this fold."""
 _SCORED_STEPS = 100_000
 _CALIBRATION_BINS = 10
 _MOST_THREADS = 4
@@ -38,6 +40,24 @@ class Folds:
 
     data: Transitions
     order: Ints
+    forward: bool = False
+    """Whether the folds follow each other in time, so that each is valued by the earlier ones: a backtest."""
+
+    @classmethod
+    def in_time(cls, data: Transitions, began: Floats | None, seed: int) -> Self:
+        """Forward folds by when each episode began, if that is known and they are enough."""
+        folds = cls.of(data, seed)
+        if (
+            began is None
+            or len(began) != data.episodes
+            or len(np.unique(began)) < FOLDS
+            or len(began) < _LEAST_FORWARD
+        ):
+            return folds
+        order, ranked = np.empty_like(folds.order), np.argsort(began[folds.order], kind="stable")
+        for fold, block in enumerate(np.array_split(ranked, FOLDS)):
+            order[fold::FOLDS] = folds.order[np.sort(block)]
+        return cls(data, order, forward=True)
 
     @classmethod
     def of(cls, data: Transitions, seed: int) -> Self:
@@ -52,7 +72,7 @@ class Folds:
         if len(self.data) <= steps:
             return self
         data = self.data.take_about(self.order, steps, least=FOLDS)
-        return Folds(data, np.arange(data.episodes))
+        return Folds(data, np.arange(data.episodes), self.forward)
 
     def without(self, fold: int) -> Transitions:
         return self.data.take(np.delete(self.order, np.s_[fold::FOLDS]))
@@ -78,23 +98,24 @@ class ValidationSet:
     @classmethod
     def of(cls, folds: Folds) -> Self:
         folds = folds.sample(5 * _SCORED_STEPS)
-        data, steps = folds.data, np.arange(len(folds.data))
+        data, fold_of = folds.data, np.argsort(folds.order) % FOLDS
+        steps = np.flatnonzero(np.repeat(fold_of >= _FIRST_FORWARD * folds.forward, data.lengths))
         if len(steps) > _SCORED_STEPS:
             steps = np.sort(np.random.default_rng(0).choice(steps, _SCORED_STEPS, replace=False))
         path, (earned, discounts) = data.path(), data.observed()
         last, ends = np.unique(data.run_ends()[steps], return_inverse=True)
         visits = np.concatenate([path.places[steps], path.places[last] + data.censored[last]])
         episodes = np.searchsorted(data.starts, np.concatenate([steps, last]), side="right") - 1
-        own = data.states[path.rows[visits]], np.argsort(folds.order)[episodes] % FOLDS, len(steps) + ends
+        own = data.states[path.rows[visits]], fold_of[episodes], len(steps) + ends
         return cls(data, visits, *own, earned[steps], discounts[steps], data.bounds)
 
     def cross_validate(
         self, learn: Callable[[int], Predictor], threads: bool = False
     ) -> tuple[Sequence[Predictor], Floats]:
         """What `learn` makes without each fold, and their held-out values of `states`, one row an output."""
-        folds = range(min(FOLDS, self.data.episodes))
+        folds = np.unique(self.folds).tolist()
         members, held = in_threads(learn, folds) if threads else list(map(learn, folds)), []
-        for fold, member in enumerate(members):
+        for fold, member in zip(folds, members, strict=True):
             rows = np.flatnonzero(self.folds == fold)
             whole = (
                 along(member, self.data)[self.visits[rows]] if member.remembers else member(self.states[rows])

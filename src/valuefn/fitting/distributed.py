@@ -28,13 +28,17 @@ from valuefn.features.columns.state_action import StateAction
 from valuefn.features.columns.table import StateTable
 from valuefn.fitting.engine import Engine
 from valuefn.fitting.solution import Solution
+from valuefn.fitting.task import FitTask, prepare
 from valuefn.logs.log import Log
 from valuefn.logs.pieces import joined, recoded
 from valuefn.logs.read import read_log
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns, Spelling
+from valuefn.logs.steps import Needs
+from valuefn.logs.watch import show_moment
 from valuefn.methods.fitting import FitPlan, LeastSquares
 from valuefn.parallel.pool import Lost, open_pool
+from valuefn.survival.outlook import Outlook
 
 T = TypeVar("T")
 _SAMPLE_STEPS = 300_000
@@ -62,13 +66,14 @@ class _Reader:
     columns: Columns
     spelling: Spelling
     plan: FitPlan
+    needs: Needs
     even: bool = False
 
     def read(self, file: _File, fitted: Schema | None = None) -> Log:
         with tempfile.TemporaryDirectory(prefix="valuefn-") as scratch:
             (copy := Path(scratch, file.path.name)).write_bytes(file.content or b"")
             try:
-                return read_log(copy, self.columns, self.spelling, fitted, whole=False).at_fixed_cut(
+                return read_log(copy, self.columns, self.spelling, fitted, False, self.needs).at_fixed_cut(
                     self.even
                 )
             except InputError as error:
@@ -89,13 +94,19 @@ class DistributedEngine(Engine):
     """Its `log` is the sample, with the whole log's counts."""
 
     def __init__(
-        self, plan: FitPlan, paths: Sequence[Path], columns: Columns, spelling: Spelling, ray: str
+        self,
+        plan: FitPlan,
+        paths: Sequence[Path],
+        columns: Columns,
+        spelling: Spelling,
+        needs: Needs,
+        ray: str,
     ) -> None:
         if not paths:
             raise InputError("--ray shares out the files of a log. Give paths, a folder or a glob.")
         super().__init__(plan, self._sample)
         self._files, self._ray = [_File(*each) for each in enumerate(paths)], ray
-        self._reader = _Reader(columns, spelling, plan)
+        self._reader = _Reader(columns, spelling, plan, needs)
 
     def incremental(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(
@@ -111,13 +122,21 @@ class DistributedEngine(Engine):
         with open_pool(ray=self._ray) as self._pool:
             return super().least_squares(name, settings)
 
-    def _prepared(self, even: bool) -> tuple[Log, Folds, float]:
-        gamma = self.log.discount(self.plan.gamma)  # each file was cut evenly as it was read
-        return self.log, Folds.of(self.log.data.discounted(gamma), self.plan.seed), gamma
+    def _task(self, even: bool) -> FitTask:
+        return prepare(self.log, self.plan)  # each file was cut evenly as it was read
+
+    def _survey(self) -> list[_Survey]:
+        found = dict(self._results(_survey, (self._reader, _SAMPLE_STEPS // len(self._files))))
+        return [found[place] for place in range(len(self._files))]
 
     def _sample(self) -> Log:
-        found = dict(self._results(_survey, (self._reader, _SAMPLE_STEPS // len(self._files))))
-        self._surveys = surveys = [found[place] for place in range(len(self._files))]
+        surveys = self._survey()
+        moments, first = {survey.sample.watch.moment for survey in surveys}, surveys[0].sample
+        if len(moments) > 1:  # each file took its own latest time for the export's
+            latest = show_moment(max(filter(None, moments)), first.unit.seconds if first.dated else None)
+            self._reader = replace(self._reader, spelling=self._reader.spelling.replace(as_of=latest))
+            surveys = self._survey()
+        self._surveys = surveys
         keys = np.concatenate([survey.keys for survey in surveys])
         if surveys[0].sample.columns.episode and len(np.unique(keys)) < len(keys):
             raise InputError(
@@ -133,9 +152,10 @@ class DistributedEngine(Engine):
         return sample
 
     def _linear(
-        self, log: Log, folds: Folds, gamma: float, found: lstd.Weights, settings: LeastSquares | None = None
+        self, task: FitTask, folds: Folds, found: lstd.LinearFit, settings: LeastSquares | None = None
     ) -> Solution:
         """With the weights that were found on the sample solved for again, over every row."""
+        log = task.log
         basis = self._all_states(log.schema) if found.basis.tabular else found.basis
         if basis is None or basis.size > _MOST_CELLS or not (basis.tabular or is_dense(basis)):
             raise InputError(
@@ -144,7 +164,7 @@ class DistributedEngine(Engine):
         groups = min(log.count, MOST_GROUPS, max(FOLDS, GROUP_BYTES // (16 * basis.size**2)))
         target = Target(found.settings["lam"], bool(settings and settings.first_visit))
         parts, bounds = [Sums(np.zeros((basis.size,) * 2), np.zeros(basis.size))] * groups, (0.0, 0.0)
-        shared = self._reader, log.schema, StateAction(basis).bundle(), gamma, target, groups
+        shared = self._reader, log.schema, StateAction(basis).bundle(), task.outlook, target, groups
         for _, (more, (least, most)) in self._results(_add_up, shared):
             bounds = min(bounds[0], least), max(bounds[1], most)
             parts = [part + more[group] if group in more else part for group, part in enumerate(parts)]
@@ -160,7 +180,7 @@ class DistributedEngine(Engine):
             resampled=resampled,
             undetermined=whole.undetermined,
         )
-        return replace(super()._linear(log, folds, gamma, found), bounds=bounds)
+        return super()._linear(replace(task, bounds=bounds), folds, found)
 
     def _all_states(self, schema: Schema) -> StateTable | None:
         tables = [(survey.table, survey.sample.schema.variables) for survey in self._surveys]
@@ -178,23 +198,28 @@ class DistributedEngine(Engine):
 def _survey(shared: tuple[_Reader, int], file: _File) -> _Survey:
     reader, steps = shared
     data = (log := reader.read(file)).data
+    if log.entered is not None:
+        raise InputError("Spells that were entered late need the whole log on one machine. Leave out --ray.")
     count = math.ceil(data.episodes * min(1, steps / len(data)))
     some = data.take(
         np.sort(generator(reader.plan.seed, "sample", file.place).permutation(data.episodes)[:count])
     )
     return _Survey(
-        replace(log, data=some.compact(), keys=[]), StateTable.of(data, _MOST_CELLS), log.hashed_keys()
+        replace(log, data=some.compact(), keys=[], timeline=None),
+        StateTable.of(data, _MOST_CELLS),
+        log.hashed_keys(),
     )
 
 
 def _add_up(
-    shared: tuple[_Reader, Schema, Bundle, float, Target, int], file: _File
+    shared: tuple[_Reader, Schema, Bundle, Outlook, Target, int], file: _File
 ) -> tuple[dict[int, Sums], Bounds]:
     """The sums of each group of episodes, and the range of the file's returns."""
-    reader, schema, stored, gamma, target, groups = shared
-    data = reader.read(file, schema).data.discounted(gamma)
+    reader, schema, stored, outlook, target, groups = shared
+    steps, payoff = reader.read(file, schema).data, outlook.payoff
+    data = outlook.waits.completed(steps, payoff) if outlook.waits else payoff.discounted(steps)
     basis = StateAction.open(stored, Context(schema.variables, reader.plan.features)).basis
     rng = generator(reader.plan.seed, "groups", file.place)
     members = (rng.permutation(data.episodes) + rng.integers(groups)) % groups
     own = {group: data.take(np.flatnonzero(members == group)) for group in np.unique(members).tolist()}
-    return {group: sums_of(each, basis, target) for group, each in own.items()}, data.bounds
+    return {group: sums_of(each, basis, target) for group, each in own.items()}, payoff.bounds(steps)

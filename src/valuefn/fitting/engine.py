@@ -1,14 +1,16 @@
 """The batch engine: each way to learn from a log, from its rows to a `Solution`."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 
 from valuefn.batch import defaults, lstd
 from valuefn.batch.counts import Counts
 from valuefn.batch.fitted import fitted_iteration
-from valuefn.batch.predictors import Linear, Table
+from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.predictor import Ensemble, Predictor
 from valuefn.core.seeds import derive
 from valuefn.core.validation import Folds, ValidationSet
@@ -18,6 +20,7 @@ from valuefn.features.columns.named import NamedBasis
 from valuefn.features.columns.table import StateTable
 from valuefn.fitting.policy import fit_policy
 from valuefn.fitting.solution import Solution
+from valuefn.fitting.task import FitTask, prepare, with_waits
 from valuefn.logs.log import Log
 from valuefn.methods.fitting import Draw, FitPlan, LeastSquares, PolicyIteration
 from valuefn.online.methods import Incremental
@@ -44,25 +47,24 @@ class Engine:
             return self._fitted(settings.lams[len(settings.lams) // 2])
         if self.plan.steps:
             raise InputError(f"{name} solves for the whole log at once, so it takes no --steps.")
-        log, folds, gamma = self._prepared(even=tuned)
+        task = self._task(even=tuned)
+        folds = Folds.in_time(task.data, task.log.began, self.plan.seed)
         bases = self._bases(folds, settings.counted, textbook=settings != LeastSquares())
-        return self._linear(log, folds, gamma, lstd.solve(folds, bases, settings, log.dated), settings)
+        return self._linear(task, folds, lstd.solve(folds, bases, settings, task.log.dated), settings)
 
     def incremental(self, method: Incremental, draw: Draw = None) -> Solution:
         plan = self.plan
         if plan.features and not plan.features.linear:
             require("valuefn.neural.support", "neural").check_for_log(method, plan.features, draw)
-            log, folds, gamma = self._prepared(even=True)
+            folds = Folds.of((task := self._task(even=True)).data, plan.seed)
             reference = self.reference()
             learner = require("valuefn.neural.fitting", "neural").LogLearner(method, plan, folds, reference)
-            return self._ensemble(log, folds, gamma, learner.learn, learner.settings, reference)
+            return self._ensemble(task, folds, learner.learn, learner.settings, reference)
         from valuefn.batch import incremental
 
-        log, folds, gamma = self._prepared(even=False)
+        folds = Folds.of((task := self._task(even=False)).data, plan.seed)
         basis = self._bases(folds, False, textbook=True)[0]
-        return self._linear(
-            log, folds, gamma, incremental.solve(folds, basis, method, draw, plan.steps, plan.seed)
-        )
+        return self._linear(task, folds, incremental.solve(folds, basis, method, draw, plan.steps, plan.seed))
 
     def policy(self, settings: PolicyIteration) -> Solution:
         plan, regressed = self.plan, self.plan.features and not self.plan.features.linear
@@ -76,15 +78,33 @@ class Engine:
 
     def reference(self) -> Predictor | None:
         """The default fit, which completes the returns of censored episodes for scoring, if there are any."""
-        if not self.log.at_fixed_cut(even=True).data.censored.any():
-            return None
-        plain = Engine(FitPlan(gamma=self.plan.gamma, seed=self.plan.seed), lambda: self.log)
-        return plain.least_squares("lstd", LeastSquares()).function
+        return self.default().function if self._task(even=True).data.censored.any() else None
 
-    def _prepared(self, even: bool) -> tuple[Log, Folds, float]:
-        log = self.log.at_fixed_cut(even)
-        gamma = log.discount(self.plan.gamma)
-        return log, Folds.of(log.data.discounted(gamma), self.plan.seed), gamma
+    def default(self) -> Solution:
+        """LSTD with the default features, and no history."""
+        plan = replace(self.plan, features=None, steps=None, history=False)
+        return Engine(plan, lambda: self.log).least_squares("lstd", LeastSquares())
+
+    def _task(self, even: bool) -> FitTask:
+        return prepare(self.log.at_fixed_cut(even), self.plan)
+
+    def _solution(
+        self,
+        task: FitTask,
+        folds: Folds,
+        function: Predictor,
+        settings: dict[str, Any],
+        findings: dict[str, Any],
+    ) -> Solution:
+        outlook = replace(with_waits(task, function, self.plan.seed), moment=task.log.watch.moment)
+        findings = findings | {"backtested": folds.forward}
+        if self.plan.history:
+            from valuefn.fitting.informed import inform
+
+            outlook, found = inform(task, outlook, function, self.plan.seed)
+            findings |= found
+        about = task.payoff.gamma, function, task.bounds, settings, findings, task.notes
+        return Solution(task.log, folds, *about, outlook=outlook)
 
     def _bases(self, folds: Folds, counted: bool, textbook: bool) -> list[Basis]:
         features = self.plan.features
@@ -93,20 +113,24 @@ class Engine:
         return [NamedBasis.of(features, folds)] if features else defaults.candidates(folds, textbook)
 
     def _linear(
-        self, log: Log, folds: Folds, gamma: float, found: lstd.Weights, settings: LeastSquares | None = None
+        self, task: FitTask, folds: Folds, found: lstd.LinearFit, settings: LeastSquares | None = None
     ) -> Solution:
         function: Predictor = Linear.of(found.basis, found.weights, found.resampled)
         if isinstance(cells := found.basis, StateTable):
-            counts = Counts.of(cells.numbered(log.data)) if settings and settings.counted else None
+            counts = (
+                Counts.of(cells.numbered(task.data), task.payoff.row_discount)
+                if settings and settings.counted
+                else None
+            )
             entries, fallback = np.append(found.weights, 0.0)[:, None, None], _fallback(folds, cells, found)
-            function = Table(cells, entries, found.resampled, found.undetermined, fallback, counts)
+            function = Tabular(cells, entries, found.resampled, found.undetermined, fallback, counts)
         findings = {"held_out": found.scores, "by_lambda": found.by_lambda}
-        return Solution(log, folds, gamma, function, folds.data.bounds, found.settings, findings)
+        return self._solution(task, folds, function, found.settings, findings)
 
     def _fitted(self, lam: float) -> Solution:
         """Fitted value iteration on λ-returns, with the features' own regressor."""
-        (log, folds, gamma), plan = self._prepared(even=True), self.plan
-        bounds = folds.data.bounds
+        task, plan = self._task(even=True), self.plan
+        folds, bounds = Folds.of(task.data, plan.seed), task.bounds
 
         def learn(fold: int) -> Predictor:
             assert plan.features
@@ -119,19 +143,18 @@ class Engine:
                 fitted_iteration(regressor, lambda q: q[:, 0].clip(*bounds), start, _SWEEPS, lam)
             )
 
-        return self._ensemble(log, folds, gamma, learn, lambda: {"lam": lam}, self.reference())
+        return self._ensemble(task, folds, learn, lambda: {"lam": lam}, self.reference())
 
     def _ensemble(
         self,
-        log: Log,
+        task: FitTask,
         folds: Folds,
-        gamma: float,
         learn: Callable[[int], Predictor],
         settings: Callable[[], dict[str, object]],
         reference: Predictor | None,
     ) -> Solution:
         """One function for each fold left out. `settings` gives those that they were learned with."""
-        scores, bounds = None, folds.data.bounds
+        scores, bounds = None, task.bounds
         if len(folds):
             members, (values,) = (validation := ValidationSet.of(folds)).cross_validate(learn)
             completions = reference.values(validation.states)[:, 0].clip(*bounds) if reference else 0 * values
@@ -139,10 +162,10 @@ class Engine:
         else:
             members = [learn(0)]
         findings: dict[str, object] = {"held_out": scores, "by_lambda": []}
-        return Solution(log, folds, gamma, Ensemble(members), bounds, {"ridge": None} | settings(), findings)
+        return self._solution(task, folds, Ensemble(members), {"ridge": None} | settings(), findings)
 
 
-def _fallback(folds: Folds, table: StateTable, found: lstd.Weights) -> Linear:
+def _fallback(folds: Folds, table: StateTable, found: lstd.LinearFit) -> Linear:
     """Splines fitted to a table's values, so that a new mix of known parts gets a fair one."""
     splines, cells = defaults.additive(folds), np.flatnonzero(~found.undetermined | found.undetermined.all())
     x = splines.matrix(table.states[cells := cells[:: 1 + len(cells) // _FALLBACK_CELLS]])

@@ -16,6 +16,7 @@ from valuefn.core.transitions import Transitions
 from valuefn.core.validation import Folds
 from valuefn.errors import Diverged, InputError
 from valuefn.fitting.solution import Solution
+from valuefn.fitting.task import prepare_actions
 from valuefn.logs.actions import beginnings
 from valuefn.logs.log import Log
 from valuefn.methods.fitting import Choosing, FitPlan, PolicyIteration
@@ -40,7 +41,9 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
             f"Column {log.columns.action!r} holds only the action {logged.actions[0]!r}, so the log cannot "
             "compare actions. Check --action, or leave it out to learn the values of that one."
         )
-    gamma, (data, notes) = log.discount(plan.gamma, few_ends=True), log.with_actions(logged)
+    data, notes = log.with_actions(logged)
+    task = prepare_actions(log, data, plan)
+    data, gamma, notes = task.data, task.payoff.row_discount, task.notes + notes
     linear = not features or features.linear
     joint = choosing.form == "action-in" or (not choosing.form and logged.amounts is not None and linear)
     critic = actor = ActionValues.default(data)
@@ -112,7 +115,15 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
     )
     told = ending | worth, _unsettled(found) + notes
     return Solution(
-        log, Folds(data, order), gamma, lstdq.predictor(weights), bounds, settings, *told, decisions
+        log,
+        Folds(data, order),
+        task.payoff.gamma if task.payoff.per else gamma,
+        lstdq.predictor(weights),
+        bounds,
+        settings,
+        *told,
+        decisions,
+        task.outlook,
     )
 
 

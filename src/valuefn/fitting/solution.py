@@ -8,6 +8,7 @@ from valuefn.core.returns import Bounds
 from valuefn.core.validation import Folds
 from valuefn.logs.log import Log
 from valuefn.models.log_model import Decisions, LogModel
+from valuefn.survival.outlook import Outlook
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,8 @@ class Solution:
     """Further keys of the summary, such as the held-out error."""
     notes: list[str] = field(default_factory=list)
     decisions: Decisions | None = None
+    outlook: Outlook | None = None
 
     @property
     def model(self) -> LogModel:
-        return LogModel(self.log.schema, self.gamma, self.function, self.bounds, self.decisions)
+        return LogModel(self.log.schema, self.gamma, self.function, self.bounds, self.decisions, self.outlook)

@@ -4,12 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.batch.predictors import Linear, Table
+from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.arrays import Ints
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.splines import Splines
 from valuefn.fitting.leaks import find_leaks, leak_notes
 from valuefn.fitting.solution import Solution
+from valuefn.logs.watch import show_moment
 from valuefn.models.log_model import Decisions, LogModel
 
 _LISTED_STATES = 1000
@@ -24,6 +25,8 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
         decisions.policy.q if decisions else solution.function,
         find_leaks(log.data, solution.gamma),
     )
+    outlook, moment = solution.outlook, log.watch.moment
+    payoff = outlook.payoff if outlook else None
     own = _policy(solution, decisions) if decisions else _values(solution)
     return {
         "status": "finished",
@@ -37,6 +40,11 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
         },
         "method": method,
         "gamma": solution.gamma,
+        "gamma_per": payoff and payoff.per,
+        "horizon": payoff and payoff.horizon,
+        "unit": log.unit.name,
+        "as_of": None if moment is None else show_moment(moment, log.unit.seconds if log.dated else None),
+        "history": bool(outlook and (outlook.at_rows or outlook.between or outlook.attrition)),
         "features": str(function),
         "size": function.size,
         **solution.settings,
@@ -51,7 +59,7 @@ def _values(solution: Solution) -> dict[str, Any]:
     model, data, describe = solution.model, solution.log.data, solution.log.schema.describe
     start, codes = model.mean(solution.log.openings[:]), _numbers_as_labels(model)
     summary = {"start_value": start["value"], "start_interval": start["interval"], "numbers_as_labels": codes}
-    if isinstance(table := model.function, Table):
+    if isinstance(table := model.function, Tabular):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells]
         rows = zip(states, *model.estimates(states), visits[cells].tolist(), strict=True)
@@ -83,7 +91,7 @@ def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
         ],
         "agreement": float(np.mean(choices == data.action[steps])),
     }
-    if isinstance(table := solution.function, Table):
+    if isinstance(table := solution.function, Tabular):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells[visits[cells] > 0]]
         summary["policy"] = [
@@ -100,14 +108,14 @@ def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
     return summary
 
 
-def _commonest(table: Table, data: Transitions) -> tuple[Ints, Ints]:
+def _commonest(table: Tabular, data: Transitions) -> tuple[Ints, Ints]:
     """The cells to list, and how many steps leave each cell."""
     visits = np.bincount(table.cells.numbered(data).state, minlength=table.size)
     return np.sort(np.argsort(-visits, kind="stable")[:_LISTED_STATES]), visits
 
 
 def _numbers_as_labels(model: LogModel) -> list[str]:
-    linear = model.function.fallback if isinstance(model.function, Table) else model.function
+    linear = model.function.fallback if isinstance(model.function, Tabular) else model.function
     splines = linear.features.basis if isinstance(linear, Linear) else None
     variables = [model.variables[i] for i in splines.levelled] if isinstance(splines, Splines) else []
     return [variable.name for variable in variables if variable.labels is None]
@@ -134,9 +142,10 @@ def _warnings(solution: Solution, lost: list[dict[str, Any]], count: int) -> lis
             f"from them to an end: {named}. They get an average value, "
             "on which the states that lead to them partly rest."
         )
-    if not finished:
+    payoff = solution.outlook.payoff if solution.outlook else None
+    if not finished and not (payoff and (payoff.per or payoff.horizon)):
         notes.append(f"No episode finishes, so the values are discounted by {solution.gamma:g} a step.")
-    elif log.unfinished and solution.gamma == 1 and finished < min(_FEW_EPISODES, log.unfinished):
+    elif log.unfinished and solution.gamma == 1 and 0 < finished < min(_FEW_EPISODES, log.unfinished):
         notes.append(f"Only {finished} of the episodes finish, and the level of all values rests on those.")
     if not scores:
         notes.append("There is no held-out error: too few episodes could be fitted without the others.")

@@ -10,7 +10,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.clock import NUMBER, TYPED
@@ -45,16 +45,21 @@ class Cells:
     spelled: str | None
     """None for text, which has yet to be understood."""
     typed: bool
+    rows: Ints | None = None
+    """If some rows have been left out, where these are in the part."""
 
     def __len__(self) -> int:
         return len(self.values.codes if isinstance(self.values, Labels) else self.values)
 
-    def less_last(self) -> "Cells":
+    def take(self, rows: Ints) -> "Cells":
         values = self.values
         if isinstance(values, Labels):
-            used, codes = np.unique(values.codes[:-1], return_inverse=True)
-            return Cells(Labels(codes.astype(np.int32), values.names.take(used)), None, self.typed)
-        return Cells(values[:-1], self.spelled, self.typed)
+            used, codes = np.unique(values.codes[rows], return_inverse=True)
+            return Cells(Labels(codes.astype(np.int32), values.names.take(used)), None, self.typed, rows)
+        return Cells(values[rows], self.spelled, self.typed, rows)
+
+    def locate(self, part: Part, row: int) -> str:
+        return part.locate(row if self.rows is None else int(self.rows[row]))
 
 
 def read_cells(part: Part, wanted: Sequence[Wanted]) -> dict[Wanted, Cells]:
@@ -72,7 +77,7 @@ def read_cells(part: Part, wanted: Sequence[Wanted]) -> dict[Wanted, Cells]:
             part.mend(error)
     if not part.typed and any(map(_ends_in_total, found)):
         part.notes.append(f"The total on {part.locate(len(found[0]) - 1)} is left out.")
-        found = [cells.less_last() for cells in found]
+        found = [cells.take(np.arange(len(cells) - 1)) for cells in found]
     return dict(zip(wanted, found, strict=True))
 
 

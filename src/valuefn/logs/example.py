@@ -21,7 +21,7 @@ _OPENING, _DAYS = datetime(2025, 1, 1), 90
 
 
 def example_log(tickets: int = 2000, seed: int = 0) -> pa.Table:
-    """The events of tickets opened over 90 days. Those still open when the log ends are unfinished."""
+    """90 days of tickets' events, exported on 1 April 2025 with some in the middle of a wait."""
     return pa.Table.from_pylist(sorted(_events(tickets, seed), key=lambda event: event["at"]))
 
 
@@ -29,11 +29,10 @@ def _events(tickets: int, seed: int) -> Iterator[dict[str, Any]]:
     rng = generator(seed, "tickets")
     for number, day in enumerate(sorted(rng.uniform(0, _DAYS, tickets)), 1):
         stage, priority = "new", "urgent" if rng.random() < 0.3 else "normal"
-        # A stage's length is drawn as it begins, and a stage that has begun is always seen to its end.
-        while True:
+        while day <= _DAYS:
             at = _OPENING + timedelta(seconds=round(day * 86400))
             yield {"ticket": f"T{number}", "at": at, "stage": stage, "priority": priority}
-            if stage == "closed" or day > _DAYS:
+            if stage == "closed":
                 break
             days, onward = STAGES[stage]
             day += rng.gamma(4, days * PACE[priority] / 4)

@@ -8,23 +8,23 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.core.arrays import Array
+from valuefn.core.arrays import Array, Floats
 from valuefn.core.transitions import States, Transitions
-from valuefn.errors import InputError
 from valuefn.logs.actions import LoggedActions
 from valuefn.logs.flags import check_values
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns
+from valuefn.logs.timeline import Timeline
+from valuefn.logs.watch import Unit, Watch
 
-_CONTINUING_GAMMA = 0.99
-_LEAST_CUT, _FEW_ENDS = 20, 20
+_LEAST_CUT = 20
 _FEW_EPISODES, _STRETCHES = 10, 100
 
 
 @dataclass(frozen=True)
 class Log:
     data: Transitions
-    """Undiscounted. An episode that is a single row has no step, and is not among them."""
+    """Undiscounted. An open episode's last silence is a censored step from its state to itself."""
     schema: Schema
     rows: int
     count: int
@@ -38,8 +38,22 @@ class Log:
     actions: LoggedActions | None
     terminal_labels: list[str]
     """What the column of `--terminal` holds."""
-    dated: bool
-    """Whether the times are dates, so that some episodes are later than others."""
+    unit: Unit
+    watch: Watch
+    timeline: Timeline | None
+    """None if nothing will need it."""
+    began: Floats | None
+    """When each of the data's episodes began, if the times are dates."""
+    entered: Floats | None
+    """For each state, the age at which its spell came under watch, if some were entered late."""
+
+    @property
+    def dated(self) -> bool:
+        return self.began is not None
+
+    def entries(self, data: Transitions) -> Floats | None:
+        """For each of these steps, how long its wait had lasted when it was first seen."""
+        return None if self.entered is None else self.entered[data.state]
 
     @property
     def columns(self) -> Columns:
@@ -56,23 +70,6 @@ class Log:
             return np.arange(self.count, dtype=np.uint64)
         joined = pc.binary_join_element_wise(*self.keys, "\0").cast(pa.binary()).to_pylist()
         return np.frombuffer(b"".join(blake2b(key, digest_size=8).digest() for key in joined), np.uint64)
-
-    def discount(self, gamma: float | None, few_ends: bool = False) -> float:
-        """The given γ or the default, which is 1, or 0.99 if no episode terminates.
-
-        With `few_ends` it is also 0.99 if fewer than 20 terminate, and fewer than do not. Those are too few
-        to share between choosing a policy and evaluating it.
-        """
-        if gamma is None and few_ends and self.count - self.unfinished < min(_FEW_ENDS, self.unfinished):
-            return _CONTINUING_GAMMA
-        if not self.data.discount.all():
-            return 1.0 if gamma is None else gamma
-        if gamma == 1 or (gamma is None and self.columns.time_to_go):
-            raise InputError(
-                "No episode finishes, so the log cannot say how much is to come in all. "
-                "Check --terminal, or pass a --gamma below 1 for a discounted value."
-            )
-        return _CONTINUING_GAMMA if gamma is None else gamma
 
     def with_actions(self, logged: LoggedActions) -> tuple[Transitions, list[str]]:
         """The steps with their actions, in enough episodes to resample, and notes on how they were made."""
@@ -103,7 +100,7 @@ class Log:
         data, finished = self.data, self.data.discount[self.data.last] == 0
         rows = data.lengths + ~finished
         cut, lucky = np.count_nonzero((rows == rows.max()) & ~finished), (rows == rows.max()) & finished
-        seen_whole = self.columns.ends_on_row or self.columns.next_state
+        seen_whole = self.columns.ends_on_row or self.columns.next_state or data.duration is not None
         if (
             seen_whole
             or cut < max(_LEAST_CUT, self.unfinished / 2)

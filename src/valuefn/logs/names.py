@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from functools import lru_cache
 
 from valuefn.errors import InputError, unknown
+from valuefn.logs.history import FORMS, Derived
 from valuefn.logs.settings import ELAPSED, FILE, STEP, Columns
 
 XES_CASE, _XES_TIME = "case:concept:name", "time:timestamp"
@@ -54,7 +55,7 @@ def position(name: str, header: Sequence[str], flag: str) -> int:
                 f"Unknown {flag} column {name!r}. The log seems to have no header: give positions "
                 f"from 1 to {len(header)}, or pass --header."
             )
-        raise unknown(f"{flag} column", name, header)
+        raise unknown(f"{flag} column", name, [*FORMS.values(), FILE] if name.startswith("@") else header)
     if len(found) > 1:
         places = " or ".join(str(i + 1) for i in found)
         raise InputError(f"Several columns are called {name!r}. Give {flag} its position instead: {places}.")
@@ -81,7 +82,7 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
 
     def titles(names: Sequence[str], flag: str) -> list[str]:
         spread = [each for name in names for each in _spread(name, header)]
-        return list(dict.fromkeys(n if n in (STEP, ELAPSED, FILE) else title(n, flag) for n in spread))
+        return list(dict.fromkeys(n if n == FILE or Derived.parse(n) else title(n, flag) for n in spread))
 
     def usual(*names: str) -> str | None:
         return next((title(name, name) for name in names if has(name, header)), None)
@@ -91,7 +92,11 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
     if not time and (found := usual(*_EPISODE)) and found in episode:
         time = usual(_XES_TIME) or (usual("step") if not columns.episode or FILE in episode else None)
     reward = title(columns.reward, "--reward") if columns.reward else None
-    if not reward and not columns.time_to_go and not (reward := usual(*_REWARD)):
+    duration, until = (
+        name and title(name, flag)
+        for name, flag in ((columns.duration, "--duration"), (columns.until, "--until"))
+    )
+    if not reward and not columns.time_to_go and not columns.spells and not (reward := usual(*_REWARD)):
         raise InputError(
             "Say what to predict: --reward COLUMN for the sum of a column still to come, or "
             f"--time-to-go UNIT for the time left. The columns are: {', '.join(header)}."
@@ -122,15 +127,22 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
             "Give --state the columns that describe a row. Leave out any that was filled in later, since it "
             f"would give away the future. Choose from: {', '.join([*others, STEP, ELAPSED])}."
         )
-    if ELAPSED in state and not time:
-        raise InputError(f"{ELAPSED} needs --time. Without one, use {STEP}.")
-    logged = [name for name in state if name not in (STEP, ELAPSED)]
+    for name in state:
+        if (derived := Derived.parse(name)) and derived.needs_time and not (time or columns.spells):
+            raise InputError(f"{name} needs --time. Without one, use {STEP}.")
+        if derived and derived.kind == "total" and not reward:
+            raise InputError(f"{name} adds up the --reward, and there is none.")
+    logged = [name for name in state if not Derived.parse(name)]
     following = titles(columns.next_state, "--next-state")
-    if following and (len(following) != len(logged) or columns.ends_on_row):
+    if following and (len(following) != len(logged) or columns.ends_on_row or columns.spells):
         raise InputError(
             f"--next-state needs one column for each of {', '.join(logged)}, and a reward earned on leaving."
         )
-    if not following and not columns.ends_on_row and all(has(f"next_{name}", header) for name in logged):
+    if (
+        logged
+        and not (following or columns.ends_on_row or columns.spells)
+        and all(has(f"next_{name}", header) for name in logged)
+    ):
         following = [title(f"next_{name}", "--next-state") for name in logged]
     return columns.replace(
         episode=episode,
@@ -142,6 +154,8 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         next_state=following,
         action=action,
         propensity=propensity,
+        duration=duration,
+        until=until,
         categorical=titles(columns.categorical, "--categorical"),
     )
 

@@ -89,7 +89,9 @@ def _concatenated(parts: Sequence[Transitions], variables: tuple[Variable, ...])
     ]
     state, next_state, reward, discount, boundary, lengths = map(np.concatenate, zip(*columns, strict=True))
     states, starts = _stacked([part.states for part in parts], variables), np.append(0, np.cumsum(lengths))
-    return Transitions(states, state, next_state, reward, discount, boundary, starts, no_actions(len(state)))
+    durations = [part.duration for part in parts if part.duration is not None]
+    data = Transitions(states, state, next_state, reward, discount, boundary, starts, no_actions(len(state)))
+    return replace(data, duration=np.concatenate(durations)) if len(durations) == len(parts) else data
 
 
 def _common_variable(alike: Sequence[Variable], case: str | None) -> Variable:

@@ -15,10 +15,23 @@ from valuefn.core.transitions import States, Variable
 from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs import names
 from valuefn.logs.labels import Vocabulary, as_label
-from valuefn.logs.rows import read_rows
+from valuefn.logs.rows import Rows, read_rows
 from valuefn.logs.schema import Schema
-from valuefn.logs.settings import Columns, Spelling
+from valuefn.logs.settings import ELAPSED, Columns, Spelling
 from valuefn.logs.sources import Source, is_path, open_source
+from valuefn.logs.steps import finished_episodes, watch_of
+from valuefn.logs.timeline import Moments, Timeline
+
+
+@dataclass(frozen=True)
+class AsOf:
+    """Which rows are the latest of the episodes that are open at some moment."""
+
+    rows: Ints
+    times: Floats
+    """That moment for each, in the log's unit."""
+    seconds: float | None
+    """How many make one unit, if the times are dates."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +48,11 @@ class Queries:
     """Where each episode begins in `order`, with the length of that as a last entry."""
     stand_ins: Ints | None = None
     """If some rows are not in `order`, the one that stands for each row."""
+    past: tuple[States, Moments] | None = None
+    """All the rows read, and each query's moment among them, if the rows came with their history."""
+    idle: Floats | None = None
+    """How long each has waited since its row, for queries as of a moment and for spells entered late."""
+    as_of: "AsOf | None" = None
 
     def __len__(self) -> int:
         return len(self.states)
@@ -67,13 +85,18 @@ class RowReader:
         """Whether a value depends on the rows before it."""
         return False
 
+    @property
+    def informed(self) -> bool:
+        """Whether a value makes use of the rows before it, where they are given."""
+        return False
+
     def unfamiliar(self, observations: Any, **spelling: Any) -> dict[str, dict[str, int]]:
         """How many rows have `unseen` labels, `new_gaps` and numbers `out_of_range`, by column."""
         queries = read_queries(observations, self.schema, Spelling(**spelling))
         return asdict(self.schema.unfamiliar(queries.states.columns))
 
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
-        queries = read_queries(observations, self.schema, Spelling(**spelling), self.remembers)
+        queries = read_queries(observations, self.schema, Spelling(**spelling), self.remembers, self.informed)
         self._warn_of(queries.states.columns)
         return queries
 
@@ -101,46 +124,118 @@ class RowReader:
             warnings.warn(" ".join(notes), UnfamiliarRows, stacklevel=4)
 
 
-def read_queries(given: Any, schema: Schema, spelling: Spelling, ordered: bool = False) -> Queries:
+def read_queries(
+    given: Any, schema: Schema, spelling: Spelling, ordered: bool = False, informed: bool = False
+) -> Queries:
     """From anything that `fit` reads, or from a sequence of states, which is one episode."""
     if isinstance(given, list | tuple | range | np.ndarray) and not _lists_rows_or_files(given):
         variables = tuple(Variable(each.name.replace("@", "at "), each.labels) for each in schema.variables)
-        schema = replace(schema, columns=Columns(state=tuple(v.name for v in variables)), variables=variables)
+        schema = replace(
+            schema, columns=Columns(state=tuple(v.name for v in variables)), variables=variables, aged=False
+        )
         if not len(given):
             return Queries(States(variables, [np.empty(0)] * len(variables)))
         given = _as_table(given, variables)
     with open_source(given, spelling, schema.columns.mentioned(), schema.reading) as source:
-        return queries_in(source, schema, ordered)
+        return queries_in(source, schema, ordered, informed)
 
 
-def queries_in(source: Source, schema: Schema, ordered: bool = False) -> Queries:
-    """Read only what the states need, and the flags that say for certain where an episode ends."""
-    columns, header = schema.columns, source.header
-    flag = names.split_terminal(columns.terminal or "", header)[0]
-    marked = bool(flag) and names.has(flag, header)
-    closes = marked and columns.ends_on_row and columns.end_at == "first"
-    closes = closes and all(names.has(name, header) for name in (*columns.episode, columns.time) if name)
-    ordered = ordered or closes or columns.state != columns.logged_state
-    splits = ordered and not columns.episode
-    cut = splits and columns.truncated and names.has(columns.truncated, header)
+def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: bool = False) -> Queries:
+    """Read only what the states need, and the flags that say for certain where an episode ends.
+
+    The rows must be in `ordered` episodes. An `informed` model is given their history if they have it.
+    """
+    columns, header, as_of = schema.columns, source.header, source.spelling.as_of
+
+    def present(*wanted: str | None) -> bool:
+        return all(names.has(name, header) for name in wanted if name)
+
+    flag, keyed = (
+        names.split_terminal(columns.terminal or "", header)[0],
+        bool(columns.episode or columns.spells),
+    )
+    marked, placed = bool(flag) and present(flag), present(*columns.episode, columns.time)
+    totals = any(each.kind == "total" for each in columns.derived.values())
+    historic = (
+        keyed
+        and bool(columns.time or as_of)
+        and placed
+        and present(columns.reward)
+        and (informed or bool(as_of))
+    )
+    closes = marked and placed and columns.ends_on_row and columns.end_at == "first"
+    late = schema.aged and bool(columns.time) and present(columns.time)
+    ordered = ordered or historic or closes or bool(as_of or columns.derived) or (late and placed)
+    spells = bool(as_of) or (ordered and not columns.time)
     needed = columns.replace(
         episode=columns.episode if ordered else (),
-        time=columns.time if ordered else None,
-        reward=None,
-        terminal=columns.terminal if marked and (splits or columns.ends_on_row) else None,
-        truncated=columns.truncated if cut else None,
+        time=columns.time if ordered or late else None,
+        reward=columns.reward if historic or totals else None,
+        terminal=columns.terminal
+        if marked and (as_of or columns.ends_on_row or (ordered and not keyed))
+        else None,
+        truncated=columns.truncated if ordered and not keyed and present(columns.truncated) else None,
+        duration=columns.duration if spells else None,
+        until=columns.until if spells else None,
         next_state=(),
         action=None,
         propensity=None,
     )
-    rows = read_rows(source, needed, schema.variables)
-    each = slice(None) if rows.stand_ins is None else rows.stand_ins
-    states = schema.familiar([column[each] for column in rows.states.values()])
-    terminal, kept = None if rows.terminal is None else rows.terminal[each], rows.table.kept
-    queries = Queries(States(schema.variables, states), terminal, rows.table.sizes)
-    if ordered and kept is not None:
-        return replace(queries, order=kept[rows.order], starts=rows.starts, stand_ins=kept[each])
-    return replace(queries, order=rows.order, starts=rows.starts) if ordered else queries
+    rows = read_rows(source, needed, schema.variables, schema.aged)
+    known = States(schema.variables, schema.familiar([*rows.states.values()]))
+    timeline = rows.timeline() if ordered else None
+    lacking = bool(timeline and schema.beginnings.lacking(known.columns, timeline))
+    if lacking and columns.needs_past:
+        raise InputError(
+            "These episodes do not begin as the fit's did, so their earlier rows seem to be missing, and "
+            f"{', '.join(columns.derived)} cannot be found. Give each episode from its first row. "
+            "For the latest rows alone, add --as-of."
+        )
+    single = late and rows.clock and not (ELAPSED in columns.state or columns.time in columns.state)
+    entered = (
+        rows.clock.times if single and rows.clock and (not ordered or rows.entered() is not None) else None
+    )
+    if as_of and timeline:
+        return _open_episodes(rows, schema, known, timeline, entered, historic and not lacking)
+    each, kept = slice(None) if rows.stand_ins is None else rows.stand_ins, rows.table.kept
+    terminal, idle = (
+        None if rows.terminal is None else rows.terminal[each],
+        None if entered is None else entered[each],
+    )
+    queries = Queries(known.take(each), terminal, rows.table.sizes, idle=idle)
+    if not timeline:
+        return queries
+    past = (known, timeline.at_rows(np.argsort(rows.order)[each])) if historic and not lacking else None
+    order, stand_ins = rows.table.origin(rows.order), None if kept is None else kept[each]
+    return replace(queries, order=order, starts=rows.starts, stand_ins=stand_ins, past=past)
+
+
+def moment_in(log: Any, schema: Schema, spelling: Spelling) -> float:
+    """`--as-of`, in the log's unit."""
+    columns = Columns(time=schema.columns.time, time_to_go=schema.columns.time_to_go)
+    with open_source(log, spelling, schema.columns.mentioned(), schema.reading) as source:
+        moment = read_rows(source, columns).moment
+    assert moment is not None
+    return moment
+
+
+def _open_episodes(
+    rows: Rows, schema: Schema, known: States, timeline: Timeline, entered: Floats | None, historic: bool
+) -> Queries:
+    """One query for each episode that is open at `--as-of`, in the order of their latest rows in the log."""
+    finished = finished_episodes(rows, rows.columns, open_ended=True)
+    watch, latest = watch_of(rows, finished, calendar=True), rows.order[timeline.last]
+    episodes = np.flatnonzero(~finished & (schema.ends.going_on(known[latest], None) > 0))
+    episodes = episodes[np.argsort(latest[episodes])]
+    times = watch.until[episodes] if rows.moment is None else np.full(len(episodes), rows.moment)
+    now = timeline.between(timeline.last[episodes], times)
+    return Queries(
+        known.take(now.rows),
+        sizes=rows.table.sizes,
+        past=(known, now) if historic else None,
+        idle=now.idle() + (0.0 if entered is None else entered[now.rows]),
+        as_of=AsOf(rows.table.origin(now.rows), times, timeline.seconds),
+    )
 
 
 def _lists_rows_or_files(given: Any) -> bool:

@@ -198,13 +198,13 @@ def _identical(log: Sorted, these: Ints, those: Ints) -> bool:
     """Whether most of these pairs of twins also agree in every other column that their files share."""
     table, step = log.table, 1 + len(these) // _COMPARED
     rows = np.concatenate([these[::step], those[::step]])
-    parts, edges = table.parts_of(rows), np.cumsum([0, *table.sizes])
+    parts, edges, rows = table.parts_of(rows), np.cumsum([0, *table.sizes]), table.origin(rows)
     cells = {}
     for index in np.unique(parts).tolist():
         part = table.source.parts[index]
         for row, values in part.rows_at((rows[parts == index] - edges[index]).tolist()).items():
             cells[row + edges[index]] = dict(zip(map(fold, part.titles), values, strict=True))
-    pairs = [(cells[a], cells[b]) for a, b in zip(these[::step], those[::step], strict=True)]
+    pairs = [(cells[a], cells[b]) for a, b in rows.reshape(2, -1).T]
     return 2 * sum(all(a[k] == b[k] for k in a.keys() & b.keys() - table.played) for a, b in pairs) >= len(
         pairs
     )

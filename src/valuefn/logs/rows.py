@@ -1,7 +1,7 @@
 """A log's rows with their meaning: their states, their order, and where episodes end."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -10,19 +10,20 @@ import pyarrow.compute as pc
 
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.transitions import Variable
-from valuefn.errors import InputError
-from valuefn.logs import names
+from valuefn.errors import InputError, unknown
+from valuefn.logs import calendar, names
 from valuefn.logs.cells import Wanted
-from valuefn.logs.clock import NUMBER, Clock, read_clock
+from valuefn.logs.clock import NUMBER, Clock
 from valuefn.logs.flags import read_flags
-from valuefn.logs.labels import Labels, merged
+from valuefn.logs.history import Derived
+from valuefn.logs.labels import Labels, meaning, merged
 from valuefn.logs.order import joint_key, sort_rows
 from valuefn.logs.repeats import Sorted, find_copies
-from valuefn.logs.settings import ELAPSED, STEP, Columns, Reading
+from valuefn.logs.settings import Columns, Reading
 from valuefn.logs.sources import Source
-from valuefn.logs.table import Table, read_table, separator
-
-_COUNTED = ("step", "steps", "row", "rows")
+from valuefn.logs.table import Table, read_table
+from valuefn.logs.timeline import Timeline
+from valuefn.logs.watch import LAST_ROW, Unit
 
 
 @dataclass
@@ -45,14 +46,44 @@ class Rows:
     order: Ints
     starts: Ints
     """Where each episode begins in `order`, with the number of rows as a last entry."""
+    columns: Columns
+    ends: Floats | None = None
+    """When each spell ended, on the scale of the clock's times. NaN if it is open."""
+    moment: float | None = None
+    """`--as-of`, in the log's unit."""
+    aged: bool = False
     stand_ins: Ints | None = None
-    """If rows have been left out, then for each row of the log, the one that stands for it."""
+    """If rows have been left out, then for each row that was read, the one that stands for it."""
 
     @property
     def reading(self) -> Reading:
-        source = self.table.source
-        clock = self.clock.spelled if self.clock else None
-        return Reading(source.spelling, separator(source.parts[0]), clock, self.table.spellings)
+        return replace(
+            self.table.reading, clock=self.clock.spelled if self.clock and self.columns.time else None
+        )
+
+    @property
+    def unit(self) -> Unit:
+        return calendar.unit_of(self.columns, self.clock)
+
+    def times_of(self, places: Ints) -> Floats:
+        """The times, in the log's unit, at these places in `order`. Without a clock they count rows."""
+        return self.clock.times[self.order[places]] / self.clock.ticks if self.clock else places.astype(float)
+
+    def entered(self) -> Floats | None:
+        """The age at which each episode came under watch, if they are single spells entered late."""
+        return (
+            self.clock.times if self.aged and self.clock and len(self.order) == len(self.starts) - 1 else None
+        )
+
+    def timeline(self) -> Timeline:
+        columns, seconds = self.columns, self.clock.ticks if self.clock and self.clock.dated else None
+        rewards = None if self.rewards is None else np.nan_to_num(self.rewards[self.order])
+        if columns.time_to_go and columns.counts_rows:
+            rewards = np.where(np.isin(np.arange(len(self.order)), self.starts - 1), 0.0, 1.0)
+        times = self.times_of(np.arange(len(self.order)))
+        return Timeline(
+            self.order, self.starts, times, rewards, columns.reward_on == "arrival", seconds, self.aged
+        )
 
     def gaps(self, places: Ints) -> Bools:
         """Whether the next state of the row at each place in `order` differs from the row after it."""
@@ -80,7 +111,7 @@ class Rows:
         self.states, self.next_states = (
             {name: column[kept] for name, column in each.items()} for each in (self.states, self.next_states)
         )
-        for name in ("rewards", "terminal", "truncated", "actions", "propensities"):
+        for name in ("rewards", "terminal", "truncated", "actions", "propensities", "ends"):
             setattr(self, name, less(getattr(self, name)))
         self.keys = list(map(less, self.keys))
         if self.clock:
@@ -91,21 +122,28 @@ class Rows:
         self.table.kept = np.flatnonzero(kept) if self.table.kept is None else self.table.kept[kept]
 
 
-def counts_rows(columns: Columns) -> bool:
-    """Whether the time to go is a number of rows."""
-    return not columns.time or (columns.time_to_go or "").lower() in _COUNTED
-
-
-def read_rows(source: Source, columns: Columns, known: Sequence[Variable] = ()) -> Rows:
+def read_rows(
+    source: Source, columns: Columns, known: Sequence[Variable] = (), aged: bool | None = None
+) -> Rows:
     """Read the columns that have a part. States are coded as the `known` variables, if there are any."""
     rows = _read(source, columns, known)
     _leave_out_copies(rows, columns)
-    if not columns.episode and len(rows.order):
+    if not columns.episode and len(rows.order) and not columns.spells:
         rows.starts = _starts_by_flags(rows)
     elif columns.end_at == "first" and rows.terminal is not None:
         _leave_out_aftermath(rows, rows.terminal)
-    for name in {STEP, ELAPSED} & set(columns.state):
-        rows.states[name] = _since_start(rows, rows.clock if name == ELAPSED else None)
+    rows.aged = _are_ages(rows) if aged is None else aged
+    timeline, variables = (
+        rows.timeline() if columns.derived else None,
+        {each.name: each for each in rows.variables},
+    )
+    for name, derived in columns.derived.items():
+        assert timeline
+        values = derived.compute(
+            timeline, rows.states.get(name), variables[name], lambda text: rows.unit.amount(text, "@total")
+        )
+        rows.states[name] = np.empty_like(values)
+        rows.states[name][rows.order] = values
     rows.states = {name: rows.states[name] for name in columns.state}
     return rows
 
@@ -121,6 +159,14 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
 
     logged, (flag, value) = columns.logged_state, names.split_terminal(columns.terminal or "", source.header)
     state = {name: want_state(name, name, "--state") for name in logged}
+    for name, each in columns.derived.items():
+        if each.column:
+            like = name if name in texts or known else each.column
+            state[name] = (
+                want_state(each.column, like, "--state")
+                if each.copies
+                else Wanted(each.column, "--state", "text", case)
+            )
     following = {
         a: want_state(b, a, "--next-state") for a, b in zip(logged, columns.next_state, strict=False)
     }
@@ -132,11 +178,44 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
     ending, cut = Wanted(flag, "--terminal", "text"), Wanted(columns.truncated or "", "--truncated", "text")
     action = Wanted(columns.action or "", "--action", "either", source.spelling.case)
     propensity = Wanted(columns.propensity or "", "--propensity", "number")
-    parts = (*keys, time, *state.values(), *following.values(), reward, ending, cut, action, propensity)
-    table = read_table(source, [want for want in parts if want.name] or [Wanted("1", "--state", "text")])
+    length, until = (
+        Wanted(columns.duration or "", "--duration", "time"),
+        Wanted(columns.until or "", "--until", "time"),
+    )
+    parts = (
+        *keys,
+        time,
+        *state.values(),
+        *following.values(),
+        reward,
+        ending,
+        cut,
+        action,
+        propensity,
+        length,
+        until,
+    )
+    moment: float | None = None
+
+    def up_to_moment(times: Table) -> Bools:
+        nonlocal moment
+        clock = calendar.clock_of(times, times.columns[time], columns)
+        moment = calendar.moment_of(times, clock, columns)
+        mask = clock.times <= (np.inf if moment is None else moment)
+        if len(mask) and not mask.any():
+            raise InputError(f"No row is as early as --as-of {source.spelling.as_of}.")
+        return mask
+
+    if (limited := source.spelling.as_of not in (None, LAST_ROW)) and not time.name:
+        raise InputError(f"--as-of needs --time. Without one, it can only be {LAST_ROW}.")
+    wanted = [want for want in parts if want.name] or [Wanted("1", "--state", "text")]
+    table = read_table(source, wanted, up_to_moment if limited else None)
     states, next_states = (
         {name: table.columns[w] for name, w in each.items()} for each in (state, following)
     )
+    for name, each in columns.derived.items():
+        if name in states:
+            states[name] = _source(each, states[name], name, strict=not known and not limited)
     for name, then in next_states.items():
         if isinstance(then, Labels) or isinstance(states[name], Labels):  # numbers can lead to "end"
             both, notes = merged([states[name], then], name, case)
@@ -145,9 +224,10 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
     variables = tuple(known) or tuple(_variable(name, states.get(name)) for name in columns.state)
     for coded in (states, next_states):
         coded |= {v.name: coded[v.name].recoded(v.labels) for v in variables if v.labels and v.name in coded}
-    clock = _clock(table, table.columns[time], columns) if time.name else None
+    if clock := calendar.clock_of(table, table.columns[time], columns) if time.name else None:
+        calendar.check_placeholders(table, clock, columns)
     labels = [_key(table, want) for want in keys]
-    key = joint_key(labels) if keys else np.zeros(len(table), np.int32)
+    key = joint_key(labels) if keys else np.arange(len(table), dtype=np.int32) * columns.spells
     rows = Rows(
         table,
         variables,
@@ -162,32 +242,35 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         labels,
         table.columns[ending].names.to_pylist() if ending.name else [],
         *sort_rows(key, clock.times if clock else None),
+        columns,
+        calendar.ends_of(table, table.columns[until], clock, columns) if until.name else None,
+        moment / clock.ticks if clock and moment is not None else None,
     )
+    if columns.spells:
+        _spell_ends(
+            rows, calendar.lengths_of(table, table.columns[length], clock, columns) if length.name else None
+        )
     table.columns.clear()
     return rows
 
 
+def _source(derived: Derived, column: Labels | Floats, name: str, strict: bool) -> Labels | Array:
+    """What a derived input is computed from: its column with a label for a gap, or which rows match."""
+    if not isinstance(column, Labels):
+        return column
+    labels = column.names.to_pylist()
+    if derived.copies:
+        return column if labels[:1] == [""] else Labels(column.codes + np.int32(1), pa.array(["", *labels]))
+    if derived.value is None:
+        return column.codes
+    matches = np.array([meaning(label) == meaning(derived.value) for label in labels], bool)
+    if strict and not matches.any():
+        raise unknown(f"value in {name}", derived.value, labels[:30])
+    return matches[column.codes]
+
+
 def _variable(name: str, column: Labels | Floats | None) -> Variable:
     return Variable(name, tuple(column.names.to_pylist()) if isinstance(column, Labels) else None)
-
-
-def _clock(table: Table, pieces: list[tuple[Floats, str]], columns: Columns) -> Clock:
-    source, unit = table.source, None if counts_rows(columns) else columns.time_to_go
-    clock, usual = read_clock(pieces, unit, source.spelling.dates, source.fitted), source.fitted
-    if (row := clock.placeholder()) is not None:
-        raise InputError(
-            f"Column {columns.time!r} has {np.datetime64(int(clock.times[row]), 's').astype('M8[D]')} on "
-            f"{table.locate(row)}, which stands for no date at all. If that event has not happened, remove "
-            "its row, and its episode will count as unfinished."
-        )
-    mismatch = usual and usual.clock and clock.dated != (usual.clock != NUMBER) and len(clock.times)
-    if mismatch and ELAPSED in columns.state and not unit and not source.spelling.dates:
-        now, then = ("dates", "plain numbers") if clock.dated else ("plain numbers", "dates")
-        raise InputError(
-            f"Column {columns.time!r} holds {now}, and the fit's held {then}, so {ELAPSED} may have another "
-            "unit. Write the times as they were, or pass --dates to say how these are spelled."
-        )
-    return clock
 
 
 def _key(table: Table, want: Wanted) -> Labels:
@@ -208,8 +291,16 @@ def _key(table: Table, want: Wanted) -> Labels:
 
 def _leave_out_copies(rows: Rows, columns: Columns) -> None:
     actions = rows.actions.codes if isinstance(rows.actions, Labels) else rows.actions
-    contents = [x for x in (*rows.states.values(), rows.rewards, actions) if x is not None]
-    log = Sorted(rows.table, rows.order, rows.starts, rows.clock.times if rows.clock else None, contents)
+    contents = [x for x in (*rows.states.values(), rows.rewards, rows.ends, actions) if x is not None]
+    log = Sorted(
+        rows.table,
+        rows.order,
+        rows.starts,
+        rows.clock.times if rows.clock and columns.time else None,
+        contents,
+    )
+    if columns.spells and not columns.episode:
+        return
     copies, originals = find_copies(log, columns, _ending(rows))
     if len(copies):
         for flags, joined in ((rows.terminal, np.logical_or), (rows.truncated, np.logical_and)):
@@ -245,10 +336,47 @@ def _starts_by_flags(rows: Rows) -> Ints:
     return np.concatenate([[0], np.flatnonzero(last) + 1])
 
 
-def _since_start(rows: Rows, clock: Clock | None) -> Floats:
-    """For each row, the time or the number of rows since its episode began."""
-    now = clock.times[rows.order] if clock else np.arange(len(rows.order), dtype=float)
-    now -= np.repeat(now[rows.starts[:-1]], np.diff(rows.starts))
-    since = np.empty(len(now))
-    since[rows.order] = now / clock.ticks if clock else now
-    return since
+def _spell_ends(rows: Rows, lengths: Floats | None) -> None:
+    """Give each spell its end and, without times, its start. One that ends after `--as-of` is open."""
+    given = rows.ends if lengths is None else lengths
+    assert given is not None
+    if not rows.clock:
+        ends, before = (
+            np.nan_to_num(given)[rows.order],
+            np.zeros(len(rows.order)),
+        )
+        before[1:] = ends[:-1] if lengths is None else np.cumsum(ends)[:-1]
+        before -= np.repeat(before[rows.starts[:-1]], np.diff(rows.starts)) * (lengths is not None)
+        before[rows.starts[:-1]] = 0.0
+        rows.clock = Clock(before[np.argsort(rows.order)], 1.0, NUMBER)
+    rows.ends = rows.ends if lengths is None else rows.clock.times + lengths
+    assert rows.ends is not None
+    faults = (rows.ends < rows.clock.times) | (np.isnan(rows.ends) & (not rows.columns.time))
+    if faults.any():
+        name = rows.columns.duration or rows.columns.until
+        raise InputError(
+            f"The spell on {rows.table.locate(int(faults.argmax()))} has no length, or a negative one. "
+            f"Check column {name!r}."
+        )
+    if rows.moment is not None:
+        rows.ends[rows.ends > rows.moment * rows.clock.ticks] = np.nan
+
+
+def _are_ages(rows: Rows) -> bool:
+    """Whether spells are timed by age: their starts differ, and those that were cut share no last moment."""
+    if (
+        not (rows.clock and rows.columns.time)
+        or rows.clock.dated
+        or rows.ends is None
+        or np.isnan(rows.ends).any()
+    ):
+        return False
+    last = rows.order[rows.starts[1:] - 1]
+    cut = rows.ends[last] if rows.terminal is None else rows.ends[last][~rows.terminal[last]]
+    calendar = rows.moment is not None or (len(cut) > 0 and np.mean(cut == rows.ends.max()) > 0.5)
+    return (
+        not calendar
+        and rows.terminal is not None
+        and rows.clock.times.min() >= 0
+        and rows.times_of(rows.starts[:-1]).max() > 0
+    )

@@ -9,6 +9,7 @@ import numpy as np
 from valuefn.core.arrays import Array, Floats
 from valuefn.core.transitions import Variable
 from valuefn.logs.ends import Ends
+from valuefn.logs.history import Beginnings
 from valuefn.logs.settings import Columns, Reading
 
 _MOST_LEVELS = 1000
@@ -86,6 +87,9 @@ class Schema:
     reading: Reading = field(default_factory=Reading)
     ranges: Mapping[int, Range] = field(default_factory=dict)
     """By the position of each column of numbers in the state."""
+    beginnings: Beginnings = field(default_factory=Beginnings)
+    aged: bool = False
+    """Whether the times are ages."""
 
     def describe(self, state: Floats) -> dict[str, str | float | None]:
         return {each.name: each.show(x) for each, x in zip(self.variables, state.tolist(), strict=True)}
@@ -111,6 +115,8 @@ class Schema:
             "ends": asdict(self.ends),
             "reading": self.reading.to_json(),
             "ranges": [[place, asdict(each)] for place, each in self.ranges.items()],
+            "beginnings": asdict(self.beginnings),
+            "aged": self.aged,
         }
 
     @classmethod
@@ -124,4 +130,6 @@ class Schema:
             Ends(**data["ends"]),
             Reading.from_json(data.get("reading", {})),
             {place: Range(**each) for place, each in data.get("ranges", ())},
+            Beginnings(**data.get("beginnings", {})),
+            data.get("aged", False),
         )

@@ -8,8 +8,10 @@ from pydantic import BeforeValidator
 
 from valuefn.core.settings import Settings
 from valuefn.errors import InputError
+from valuefn.logs.history import Derived
 
 STEP, ELAPSED = "@step", "@elapsed"
+_COUNTED = ("step", "steps", "row", "rows")
 FILE = "@file"
 """A column that every log has: the file or sheet that a row is in."""
 
@@ -45,22 +47,45 @@ class Columns(Settings):
     """The probability that the logged policy gave to the action taken."""
     end_at: Literal["last", "first"] = "last"
     """Whether only an episode's last row can end it, or the first that matches `terminal` does."""
+    duration: Name | None = None
+    until: Name | None = None
+    """With this or `duration`, a row is a spell, and the column holds its end or its length."""
 
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
             raise InputError("Give either --reward or --time-to-go, not both")
+        if self.spells and (self.reward or (self.duration and self.until)):
+            raise InputError("Spells are for a time to go. Give one of --duration, --until and --reward")
         if self.propensity and not self.action:
             raise InputError("--propensity is the probability of the action taken, so it needs --action")
 
     @property
     def logged_state(self) -> tuple[str, ...]:
         """The state columns that the file itself holds."""
-        return tuple(name for name in self.state if name not in (STEP, ELAPSED))
+        return tuple(name for name in self.state if not Derived.parse(name))
+
+    @property
+    def derived(self) -> dict[str, Derived]:
+        """The state columns that are computed from the rows so far."""
+        return {name: found for name in self.state if (found := Derived.parse(name))}
+
+    @property
+    def needs_past(self) -> bool:
+        return any(each.needs_past for each in self.derived.values())
+
+    @property
+    def spells(self) -> bool:
+        return bool(self.duration or self.until)
+
+    @property
+    def counts_rows(self) -> bool:
+        """Whether a time to go would be a number of rows."""
+        return not (self.time or self.spells) or (self.time_to_go or "").lower() in _COUNTED
 
     @property
     def ends_on_row(self) -> bool:
         """Whether a finished episode's last row is the end itself, as opposed to a last step."""
-        return bool(self.time_to_go) or self.reward_on == "arrival"
+        return bool(self.time_to_go and not self.spells) or self.reward_on == "arrival"
 
     def mentioned(self) -> list[str]:
         singles: tuple[str | None, ...] = (
@@ -69,7 +94,8 @@ class Columns(Settings):
             self.truncated,
             (self.terminal or "").partition("=")[0],
         )
-        singles += (self.action, self.propensity)
+        singles += (self.action, self.propensity, self.duration, self.until)
+        singles += tuple(each.column for each in self.derived.values())
         return [*self.episode, *self.logged_state, *self.next_state, *filter(None, singles)]
 
 
@@ -83,6 +109,8 @@ class Spelling(Settings):
     encoding: str | None = None
     header: bool | None = None
     sheet: Names = ()
+    as_of: Name | None = None
+    """The moment up to which the log is known, or `last-row` if each episode was watched up to its own."""
     repeats: Literal["keep", "drop"] | None = None
     """Whether rows that repeat others are events of their own."""
     case: Literal["keep", "ignore"] | None = None

@@ -1,6 +1,6 @@
 """The wanted columns of a log as labels and numbers. What a column holds is judged from all of its cells."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -17,6 +17,7 @@ from valuefn.logs.clock import NUMBER, TYPED, check_dates
 from valuefn.logs.labels import FALSE, TRUE, Labels, merged
 from valuefn.logs.names import fold
 from valuefn.logs.parts import Part
+from valuefn.logs.settings import Reading
 from valuefn.logs.sources import Source
 from valuefn.logs.text import Delimited
 
@@ -45,20 +46,46 @@ class Table:
     def __len__(self) -> int:
         return sum(self.sizes) if self.kept is None else len(self.kept)
 
+    @property
+    def reading(self) -> Reading:
+        return Reading(self.source.spelling, separator(self.source.parts[0]), None, self.spellings)
+
+    def origin(self, rows: Any) -> Any:
+        """Where these rows are in the log."""
+        return rows if self.kept is None else self.kept[rows]
+
     def parts_of(self, rows: Any) -> Any:
-        return np.searchsorted(np.cumsum(self.sizes), rows if self.kept is None else self.kept[rows], "right")
+        return np.searchsorted(np.cumsum(self.sizes), self.origin(rows), "right")
 
     def locate(self, row: int) -> str:
         index = int(self.parts_of(row))
-        place = row if self.kept is None else int(self.kept[row])
-        return self.source.parts[index].locate(place - sum(self.sizes[:index]))
+        return self.source.parts[index].locate(int(self.origin(row)) - sum(self.sizes[:index]))
 
 
-def read_table(source: Source, wanted: Sequence[Wanted]) -> Table:
+def read_table(
+    source: Source, wanted: Sequence[Wanted], known: Callable[[Table], Bools] | None = None
+) -> Table:
+    """The wanted columns. `known` picks rows by `--time`, and the others have no say in a column's type."""
     check_dates(source.spelling.dates)
     wanted = list(dict.fromkeys(wanted))
     parts = [read_cells(part, wanted) for part in source.parts]
     table = Table(source, [len(cells[wanted[0]]) for cells in parts], notes=source.notes)
+    if known:
+        time = next(want for want in wanted if want.flag == "--time")
+        mask = known(_understand(table, [{time: cells[time]} for cells in parts], [time]))
+        table.kept, own = (
+            np.flatnonzero(mask),
+            map(np.flatnonzero, np.split(mask, np.cumsum(table.sizes)[:-1])),
+        )
+        for cells, rows, (times_, spelled) in zip(parts, own, table.columns[time], strict=True):
+            cells |= {
+                want: each.take(rows) for want, each in (cells | {time: Cells(times_, spelled, True)}).items()
+            }
+    return _understand(table, parts, wanted)
+
+
+def _understand(table: Table, parts: list[dict[Wanted, Cells]], wanted: Sequence[Wanted]) -> Table:
+    source = table.source
     table.played = {fold(want.name) for want in wanted}
     valid: dict[Wanted, list[Readings]] = {}
     for want in wanted:
@@ -98,26 +125,30 @@ def _differing(readings: Readings) -> Bools:
 
 def _readings(source: Source, want: Wanted, part: Part, piece: Cells) -> Readings:
     if not isinstance(piece.values, Labels):
-        return {"." if separator(part) else piece.spelled or NUMBER: piece.values}
+        return {"." if separator(part) and piece.spelled == NUMBER else piece.spelled or NUMBER: piece.values}
     cells, dates = piece.values.names, source.spelling.dates
     usual = source.fitted.spellings.get(fold(want.name)) if source.fitted else None
     filled = next((text for cell in cells if (text := cell.as_py()).lower() not in numbers.GAPS), "0")
     if want.kind == "time":
-        if "%" in (dates or "") or not numbers.is_number(filled):
-            return times.readings(source.connection, cells, want.name, dates, usual)
+        if ("%" in (dates or "") and want.flag != "--duration") or not numbers.is_number(filled):
+            return _dates(source, want, cells, filled, dates, usual)
     elif want.flag in ("--state", "--next-state") and _are_dates(pa.array([filled])):
         gaps = pc.is_in(pc.utf8_lower(cells), pa.array(numbers.GAPS))
         if _are_dates(cells.filter(pc.invert(gaps))):
-            order = dates if dates in times.ORDERS else None
-            found = times.readings(
-                source.connection, pc.if_else(gaps, filled, cells), want.name, order, usual
-            )
-            return {spelled: np.where(gaps, np.nan, values) for spelled, values in found.items()}
+            return _dates(source, want, cells, filled, dates if dates in times.ORDERS else None, usual)
     elif want.kind == "number" and filled.lower() in TRUE + FALSE:
         lower = pc.utf8_lower(cells)
         cells = pc.if_else(pc.is_in(lower, pa.array(FALSE)), "0", cells)
         cells = pc.if_else(pc.is_in(lower, pa.array(TRUE)), "1", cells)
     return numbers.readings(cells, source.spelling.decimal or numbers.MARKS)
+
+
+def _dates(
+    source: Source, want: Wanted, cells: pa.Array, filled: str, dates: str | None, usual: str | None
+) -> Readings:
+    gaps = pc.is_in(pc.utf8_lower(cells), pa.array(numbers.GAPS))
+    found = times.readings(source.connection, pc.if_else(gaps, filled, cells), want.name, dates, usual)
+    return {spelled: np.where(gaps, np.nan, values) for spelled, values in found.items()}
 
 
 def _are_dates(cells: pa.Array) -> bool:
@@ -141,7 +172,7 @@ def _holds_numbers(pieces: list[Cells], found: list[Readings]) -> bool:
 
 def _valid(want: Wanted, part: Part, piece: Cells, readings: Readings) -> Readings:
     """The readings that suit every cell."""
-    faults = {s: ~np.isfinite(x) if want.kind == "time" else np.isinf(x) for s, x in readings.items()}
+    faults = {s: ~np.isfinite(x) if want.flag == "--time" else np.isinf(x) for s, x in readings.items()}
     if valid := {spelled: readings[spelled] for spelled in faults if not faults[spelled].any()}:
         return valid
     cell, place = _first(part, piece, min(faults.values(), key=np.count_nonzero))
@@ -159,9 +190,9 @@ def _first(part: Part, piece: Cells, marked: Bools) -> tuple[str, str]:
     """The text and the place of the first cell among those that are marked in a reading."""
     if isinstance(values := piece.values, Labels):
         row = int(marked[values.codes].argmax())
-        return values.names[values.codes[row]].as_py(), part.locate(row)
+        return values.names[values.codes[row]].as_py(), piece.locate(part, row)
     row = int(marked.argmax())
-    return "" if np.isnan(values[row]) else str(values[row]), part.locate(row)
+    return "" if np.isnan(values[row]) else str(values[row]), piece.locate(part, row)
 
 
 def _hints(

@@ -8,7 +8,7 @@ import duckdb
 import numpy as np
 import pyarrow as pa
 
-from valuefn.core.arrays import Arrays
+from valuefn.core.arrays import Arrays, Ints
 from valuefn.errors import InputError
 from valuefn.logs.names import fold
 from valuefn.logs.parts import Part, literal
@@ -33,8 +33,10 @@ def check_format(path: Path) -> None:
         raise InputError(f"Cannot write {path}. End --out in one of {', '.join(_FORMATS)}, or .csv.gz.")
 
 
-def write_rows(source: Source, added: Arrays, path: Path, sizes: Sequence[int]) -> None:
-    """Write each part's rows, of which there are `sizes`, with the added columns.
+def write_rows(
+    source: Source, added: Arrays, path: Path, sizes: Sequence[int], only: Ints | None = None
+) -> None:
+    """Write each part's rows, of which there are `sizes`, or `only` some of them, with the added columns.
 
     A column of the log that has the name of an added one gets `_logged` after it.
     """
@@ -42,8 +44,15 @@ def write_rows(source: Source, added: Arrays, path: Path, sizes: Sequence[int]) 
     spellings = {fold(title): title for part in reversed(source.parts) for title in part.titles}
     last = [*added, _PLACE]
     taken = [name.lower() for name in last]
-    answers = {f"a{i}": pa.array(values, from_pandas=True) for i, values in enumerate(added.values())}
-    numbered = pa.table({**answers, "place": np.arange(sum(sizes))})
+    answers = {
+        f"a{i}": pa.array(values, from_pandas=values.dtype.kind != "M")
+        for i, values in enumerate(added.values())
+    }
+    numbered = pa.table({**answers, "place": np.arange(sum(sizes)) if only is None else only})
+    if only is not None:
+        places = np.full(sum(sizes), -1)
+        places[only] = np.arange(len(only))
+        numbered = numbered.take(pa.array(places, mask=places < 0))
 
     def select(part: Part, start: int, size: int) -> str:
         titles, used = [], set(taken)
@@ -63,7 +72,7 @@ def write_rows(source: Source, added: Arrays, path: Path, sizes: Sequence[int]) 
             is_text = kind in ("VARCHAR", "BLOB", "JSON") or kind.startswith("ENUM")
             safe = _defused(f"{cell}::VARCHAR") if form.startswith("csv") and is_text else cell
             cells.append(f"{safe} AS {_quoted(title)}")
-        return f"(SELECT {', '.join(cells)} {rows})"
+        return f"(SELECT {', '.join(cells)} {rows} WHERE place IS NOT NULL)"
 
     selects = list(map(select, source.parts, accumulate(sizes, initial=0), sizes))
     while len(selects) > 1:  # in pairs, since a long chain of unions is too deep to plan

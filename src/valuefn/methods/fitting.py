@@ -43,6 +43,11 @@ class FitPlan:
     seed: int = 0
     choosing: Choosing | None = None
     """None unless the log has actions."""
+    horizon: str | float | None = None
+    gamma_per: str | float | None = None
+    """This and `horizon` are amounts of time, such as `90days`."""
+    history: bool = False
+    """Whether to try inputs from each episode's past."""
 
 
 @dataclass(frozen=True)

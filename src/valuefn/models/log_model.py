@@ -8,16 +8,20 @@ import numpy as np
 
 from valuefn.batch.counts import Counts
 from valuefn.batch.pessimism import Policy
-from valuefn.batch.predictors import Linear, Table
+from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.intervals import jackknife_margin
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.returns import Bounds
+from valuefn.core.transitions import States
 from valuefn.errors import InputError
 from valuefn.logs.actions import Action
 from valuefn.logs.queries import Queries, RowReader
 from valuefn.logs.schema import Schema
+from valuefn.logs.timeline import Moments
+from valuefn.survival.outlook import Outlook
+from valuefn.survival.payoff import Payoff
 
 if TYPE_CHECKING:
     from valuefn.envs.mdp import FiniteMDP
@@ -51,6 +55,12 @@ class LogModel(RowReader):
     bounds: Bounds
     """The range of a return, which no value or interval leaves."""
     decisions: Decisions | None = None
+    outlook: Outlook | None = None
+    """What silence and history do to a value."""
+
+    @property
+    def informed(self) -> bool:
+        return bool(self.outlook and self.outlook.informed)
 
     @property
     def control(self) -> bool:
@@ -65,7 +75,7 @@ class LogModel(RowReader):
         return self._decisions.actions
 
     def predict(self, observations: Any, **spelling: Any) -> Floats:
-        """One value a row. With actions, it is the policy's."""
+        """One value a row or, given `as_of`, for each episode open then. With actions, it is the policy's."""
         return self.answer(self._read(observations, spelling), intervals=False)["value"]
 
     def intervals(self, observations: Any, **spelling: Any) -> Floats:
@@ -96,9 +106,15 @@ class LogModel(RowReader):
 
     def answer(self, queries: Queries, intervals: bool = True) -> Arrays:
         """The columns that `predict` adds to a log."""
+        if queries.as_of and self.remembers:
+            raise InputError("A gru reads rows, and has no value between them. Predict without --as-of.")
         choices, q, support = self._rate(queries)
         rows = np.arange(len(queries))
         answer = {"value": q[rows, choices]}
+        if (now := queries.as_of) and queries.idle is not None:
+            answer = {"idle": queries.idle} | answer
+            if now.seconds and self.columns.time_to_go and not self.columns.counts_rows:
+                answer["due"] = ((now.times + answer["value"]) * now.seconds).round().astype("M8[s]")
         if self.decisions:
             names = [str(action) for action in self.actions]
             if len({name.lower() for name in names}) < len(names):
@@ -137,7 +153,7 @@ class LogModel(RowReader):
     def weights(self) -> Floats:
         """Those of linear features, or a table's values, with one column an action if there are several."""
         function = self.function
-        if not isinstance(function, Linear | Table):
+        if not isinstance(function, Linear | Tabular):
             raise InputError("Only linear features and tables have one weight a feature.")
         weights = function.weights[..., 0] if isinstance(function, Linear) else function.entries[:-1, :, 0]
         return weights if self.control else weights[:, 0]
@@ -145,27 +161,31 @@ class LogModel(RowReader):
     @property
     def states(self) -> list[dict[str, Any]]:
         """A table's states, in the order of `weights`."""
-        if not isinstance(self.function, Table):
+        if not isinstance(self.function, Tabular):
             raise InputError("Only a table lists its states. Fit with --features table.")
         return [self.schema.describe(state) for state in self.function.cells.states]
 
     @property
     def counts(self) -> Counts | None:
         """The transitions that certainty equivalence counted."""
-        return self.function.counts if isinstance(self.function, Table) else None
+        return self.function.counts if isinstance(self.function, Tabular) else None
 
     def mdp(self) -> "FiniteMDP":
         """The empirical MDP of certainty equivalence, with one action. Its states are `states`."""
         table = self.function
-        if not isinstance(table, Table) or not table.counts or table.undetermined is None:
+        if not isinstance(table, Tabular) or not table.counts or table.undetermined is None:
             raise InputError(
                 "Only a fit with --method certainty-equivalence keeps a model of the transitions."
             )
-        return table.counts.mdp(self.gamma, table.undetermined, self.weights)
+        return table.counts.mdp(
+            self.outlook.payoff.row_discount if self.outlook else self.gamma, table.undetermined, self.weights
+        )
 
     def bundle(self) -> Bundle:
         data = {"kind": "log", "schema": self.schema.to_json(), "gamma": self.gamma}
-        bundle = Bundle(data, {"bounds": np.array(self.bounds)}).joined(function=self.function.stored())
+        bundle = Bundle(data, {"bounds": np.array(self.bounds)}).joined(
+            function=self.function.stored(), outlook=self.outlook.bundle() if self.outlook else None
+        )
         if not (own := self.decisions):
             return bundle
         about = {"actions": own.actions, "continuous": own.continuous, "goal": own.goal}
@@ -187,7 +207,8 @@ class LogModel(RowReader):
             open_predictor(bundle.part("function"), context),
             bundle.arrays["bounds"].tolist(),
         )
-        return cls(schema, bundle.data["gamma"], function, (low, high), decisions)
+        outlook = Outlook.open(bundle.part("outlook"), context) if "outlook" in bundle.data else None
+        return cls(schema, bundle.data["gamma"], function, (low, high), decisions, outlook)
 
     @property
     def _decisions(self) -> Decisions:
@@ -205,7 +226,12 @@ class LogModel(RowReader):
                 choices[rows], support[rows] = self.decisions.policy(states)
                 chosen = np.arange(shape[1]) == choices[rows, None]
                 q[rows] = np.where(chosen | (self.decisions.seen.values(states) > _SEEN), q[rows], np.nan)
-        return choices, q[self._stand_ins(queries)], support.round(1) if self.decisions else support
+        q = q[self._stand_ins(queries)]
+        if queries.idle is not None or queries.past:
+            values = q[np.arange(len(q)), choices]
+            change = self.corrected(queries.states, values, queries.idle, queries.past)[0] - values
+            q = (q + (change * (self._going_on(queries, slice(None)) > 0))[:, None]).clip(*self.bounds)
+        return choices, q, support.round(1) if self.decisions else support
 
     def _margins(self, queries: Queries) -> Floats:
         margins = np.empty(len(queries))
@@ -213,9 +239,36 @@ class LogModel(RowReader):
             margins[rows] = np.where(
                 going_on > 0, going_on * jackknife_margin(self.function.replicates(states, first)), 0
             )
-        return margins[self._stand_ins(queries)]
+        margins = margins[self._stand_ins(queries)]
+        if not (queries.past and self.outlook):
+            return margins
+        values = self.function.values(queries.states[:])[:, 0].clip(*self.bounds)
+        more = self.corrected(queries.states, values, queries.idle, queries.past)[1]
+        return more if self.outlook.attrition and queries.as_of else np.hypot(margins, more * (margins != 0))
+
+    def corrected(
+        self, states: States, values: Floats, idle: Floats | None, past: tuple[States, Moments] | None
+    ) -> tuple[Floats, Floats]:
+        """Rows' values given their silence and their past, and the margins of those changes."""
+        outlook = self.outlook or Outlook(
+            Payoff("time" if self.columns.time_to_go else "leaving", self.gamma)
+        )
+        if idle is not None and not (
+            outlook.waits or (outlook.attrition and past) or outlook.payoff.earned == "time"
+        ):
+            raise InputError(
+                "--as-of needs each episode's rows from its first, with their rewards, for this model."
+                if outlook.attrition
+                else "This model has not learned what silence means. Fit it again, with --as-of."
+            )
+        return outlook.corrected(states[:], values, idle, past, self.bounds)
+
+    def _going_on(self, queries: Queries, rows: Ints | slice) -> Floats:
+        terminal = None if queries.terminal is None else queries.terminal[rows]
+        return self.schema.ends.going_on(queries.states[rows], terminal)
 
     def _interval(self, values: Floats, margins: Floats) -> Floats:
+        margins = np.hypot(margins, values * (self.outlook.doubt if self.outlook else 0.0))
         return np.clip([values - margins, values + margins], *self.bounds)
 
     def _batches(self, queries: Queries) -> Iterator[tuple[Ints | slice, Floats, Bools | None, Floats]]:
@@ -224,11 +277,7 @@ class LogModel(RowReader):
             queries.episodes() if self.remembers else ((part, None) for part in chunks(len(queries), 2**15))
         )
         for rows, first in parts:
-            states, terminal = (
-                queries.states[rows],
-                None if queries.terminal is None else queries.terminal[rows],
-            )
-            yield rows, states, first, self.schema.ends.going_on(states, terminal)
+            yield rows, queries.states[rows], first, self._going_on(queries, rows)
 
     def _stand_ins(self, queries: Queries) -> Ints | slice:
         return queries.stand_ins if self.remembers and queries.stand_ins is not None else slice(None)

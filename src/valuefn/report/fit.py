@@ -22,8 +22,10 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     if "verdict" in result:
         return f"Policy: {told['Value']}", sections + _decisions(result)
     if result["held_out"]:
+        later = result.get("backtested")
         text = (
-            "Each episode is scored by a model fitted without it. Rows are grouped by predicted value: "
+            f"Each episode is scored by a model fitted {'to earlier ones' if later else 'without it'}. "
+            "Rows are grouped by predicted value: "
             "on the diagonal, a group's mean prediction equals its mean return."
         )
         if result["unfinished"]:

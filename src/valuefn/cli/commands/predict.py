@@ -7,7 +7,7 @@ from valuefn.cli.output import Output
 
 
 @takes(
-    f"run log out {FILE_FORMAT} overwrite",
+    f"run log out as_of {FILE_FORMAT} overwrite",
     out=Flag("FILE", "A .csv, .tsv, .parquet or .jsonl file to write.", Path, ...),
 )
 def command(given: Given) -> Output:

@@ -1,0 +1,213 @@
+"""From a log and a plan to the transitions that a method learns from: discounted, with silence counted."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from valuefn.batch import defaults
+from valuefn.batch.equations import Equations
+from valuefn.batch.sums import Target
+from valuefn.core.arrays import Floats
+from valuefn.core.predictor import Predictor
+from valuefn.core.returns import Bounds
+from valuefn.core.seeds import generator
+from valuefn.core.transitions import Transitions
+from valuefn.core.validation import Folds
+from valuefn.errors import InputError
+from valuefn.fitting import horizons
+from valuefn.logs.log import Log
+from valuefn.methods.fitting import FitPlan
+from valuefn.survival.outlook import Outlook
+from valuefn.survival.payoff import Payoff
+from valuefn.survival.strata import Strata
+from valuefn.survival.waits import Waits, imputed, stratified
+
+_CONTINUING_GAMMA = 0.99
+_FEW_ENDS = 20
+_SAMPLE_STEPS = 200_000
+_FALLING_TAIL, _ANY_TAIL = 0.015, 0.25
+"""The share of all waiting that may lie beyond what was watched: under a falling hazard, and any other."""
+_DOUBT = 0.35
+"""How far off the mean of such a tail may be, as a share. It was set on simulated Weibull waits."""
+_STUCK = 5.0
+"""A silence this many times as long as nearly every wait that ended is no ordinary wait."""
+_NAMED_STATES = 5
+
+
+@dataclass(frozen=True)
+class FitTask:
+    log: Log
+    data: Transitions
+    bounds: Bounds
+    outlook: Outlook
+    notes: list[str]
+
+    @property
+    def payoff(self) -> Payoff:
+        return self.outlook.payoff
+
+
+def payoff_of(log: Log, plan: FitPlan) -> Payoff:
+    """γ is 1 by default, or 0.99 a row if no episode terminates and there is no calendar for a horizon.
+
+    With actions it is also 0.99 if fewer than 20 terminate, and fewer than do not. Those are too few to
+    share between choosing a policy and evaluating it.
+    """
+    columns, gamma, finished = log.columns, plan.gamma, log.count - log.unfinished
+    per, horizon = (
+        None if text is None else log.unit.amount(text, flag)
+        for text, flag in ((plan.gamma_per, "--gamma-per"), (plan.horizon, "--horizon"))
+    )
+    if (per or horizon) and log.data.duration is None:
+        raise InputError("--horizon and --gamma-per count time, so they need --time, and no --next-state.")
+    if per and not (gamma and gamma < 1):
+        raise InputError(
+            "--gamma-per needs a --gamma between 0 and 1, which applies for each such unit of time."
+        )
+    if horizon and not per and gamma not in (None, 1):
+        raise InputError(
+            "Within a --horizon, time discounts and rows do not. Add --gamma-per, or leave out --gamma."
+        )
+    endless, timed = bool(log.data.discount.all()), bool(columns.time_to_go) and not columns.counts_rows
+    if (
+        endless
+        and gamma is None
+        and not (horizon or columns.time_to_go or plan.choosing)
+        and log.timeline
+        and log.watch.moment is not None
+    ):
+        horizon = horizons.half_the_log(log.timeline, log.watch)
+    if endless and not horizon and (gamma == 1 or (gamma is None and columns.time_to_go)):
+        raise InputError(
+            "No episode finishes, so the log cannot say how much is to come in all. "
+            "Check --terminal, or pass a --horizon, or a --gamma below 1 for a discounted value."
+        )
+    scarce = plan.choosing and finished < min(_FEW_ENDS, log.unfinished)
+    usual = _CONTINUING_GAMMA if (endless or scarce) and not horizon else 1.0
+    return Payoff(
+        "time" if timed else columns.reward_on if columns.reward else "leaving",
+        usual if gamma is None else gamma,
+        per,
+        horizon,
+    )
+
+
+def prepare(log: Log, plan: FitPlan) -> FitTask:
+    """The task of learning state values."""
+    payoff, data = payoff_of(log, plan), log.data
+    if data.duration is None:
+        return FitTask(log, (data := payoff.discounted(data)), data.bounds, Outlook(payoff), [])
+    sample = Folds.of(data, plan.seed).sample(_SAMPLE_STEPS).data
+    strata, notes = strata_of(sample), stuck_notes(log)
+    waiting = payoff == Payoff("time", 1.0)
+    later, unseen, falling = _unseen_shares(log, sample, strata) if waiting else (0.0, 0.0, 0.0)
+    if log.timeline and (unseen > _ANY_TAIL or falling > _FALLING_TAIL):
+        payoff = replace(payoff, horizon=horizons.longest_seen(log))
+    if payoff.horizon:
+        if not log.timeline:
+            raise InputError(
+                "A --horizon needs the whole log on one machine. Leave out --ray, or use --gamma-per."
+            )
+        if plan.horizon is None:
+            notes.append(
+                "The log does not show how the longest episodes end, so values count only the next "
+                f"{payoff.horizon:,g} {log.unit.name}. Pass --horizon to choose another span."
+            )
+        targets, bounds, outlook = horizons.targets(log, strata, payoff, plan.seed)
+        steps = replace(
+            data, reward=targets, discount=0 * targets, boundary=np.ones(len(data), bool), duration=None
+        )
+        return FitTask(log, steps, bounds, outlook, notes)
+    bounds = payoff.bounds(data)
+    waits = Waits.of(strata, sample, _pilot(sample, payoff, bounds), payoff, log.entries(sample))
+    doubt = np.hypot(_DOUBT * unseen, 2 * later / np.sqrt(1 + np.count_nonzero(~sample.silent)))
+    steps = waits.completed(data, payoff, log.entries(data))
+    return FitTask(log, steps, bounds, Outlook(payoff, waits, doubt=float(doubt)), notes)
+
+
+def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
+    """The task of choosing among these steps' actions. They are discounted by time, and not yet by row."""
+    payoff = payoff_of(log, plan)
+    if payoff.horizon:
+        raise InputError(
+            "A policy is chosen for all that is to come. With --action, use --gamma-per and not --horizon."
+        )
+    if data.duration is None:
+        return FitTask(log, data, data.bounds, Outlook(payoff), [])
+    sample = Folds.of(data, plan.seed).sample(_SAMPLE_STEPS).data.without_actions()
+    strata = strata_of(sample)
+    waits = Waits.of(strata, sample, _pilot(sample, payoff, (-np.inf, np.inf)), payoff)
+    if data.silent.any() and not data.silent.all():
+        groups = strata(data.states[data.state]) * data.actions + data.action
+        data = imputed(data, groups, payoff, generator(plan.seed, "silences"))
+    data = replace(payoff, gamma=payoff.gamma if payoff.per else 1.0).discounted(data)
+    return FitTask(log, data, data.bounds, Outlook(payoff, waits), stuck_notes(log))
+
+
+def with_waits(task: FitTask, function: Predictor, seed: int) -> Outlook:
+    """The task's outlook, with its waits found again from the values that were learned."""
+    if task.log.data.duration is None or task.outlook.attrition or function.remembers:
+        return task.outlook
+    sample = Folds.of(task.log.data, seed).sample(_SAMPLE_STEPS).data
+    strata = task.outlook.waits.strata if task.outlook.waits else strata_of(sample)
+    values = function.values(sample.states[sample.next_state])[:, 0].clip(*task.bounds)
+    return replace(
+        task.outlook, waits=Waits.of(strata, sample, values, task.payoff, task.log.entries(sample))
+    )
+
+
+def strata_of(data: Transitions) -> Strata:
+    assert data.duration is not None
+    return Strata.of(
+        data.states.variables, data.states[data.state], data.duration, (~data.silent).astype(float)
+    )
+
+
+def stuck_notes(log: Log) -> list[str]:
+    """Name the last states of episodes that have been silent for far longer than any wait that ended."""
+    data, silent = log.data, log.data.silent
+    if data.duration is None or silent.all() or not log.columns.terminal:
+        return []
+    ended = data.duration[~silent]
+    stuck = silent & (data.duration > min(2 * ended.max(), _STUCK * np.quantile(ended, 0.995)))
+    labelled = [i for i, each in enumerate(data.states.variables) if each.labels is not None]
+    if stuck.sum() < max(5, 0.02 * silent.sum()) or not labelled:
+        return []
+    flag = log.columns.terminal.partition("=")[0]
+    place = next((i for i in labelled if data.states.variables[i].name == flag), labelled[0])
+    variable, counts = (
+        data.states.variables[place],
+        np.bincount(data.states.columns[place][data.state[stuck]].clip(min=0)),
+    )
+    commonest = [
+        code
+        for code in np.argsort(-counts, kind="stable")[:_NAMED_STATES]
+        if counts[code] >= counts.max() / 10
+    ]
+    named = ", ".join(f"{variable.name}={variable.show(code)} ({counts[code]:,})" for code in commonest)
+    return [
+        f"{stuck.sum():,} episodes have been silent for far longer than any wait that ended, after: {named}. "
+        "If such a row ends an episode, add its value to --terminal."
+    ]
+
+
+def _unseen_shares(log: Log, data: Transitions, strata: Strata) -> tuple[float, float, float]:
+    """The shares of all waiting after the export, beyond any wait watched, and there as hazards fall."""
+    assert data.duration is not None
+    found = [each for _, each in stratified(data, strata(data.states[data.state]), log.entries(data))]
+    tails = np.array([len(steps) * waits.tail * waits.tail_mean for steps, waits in found])
+    whole = sum(len(steps) * float(waits.restricted_mean(np.array(1e300))) for steps, waits in found) or 1.0
+    later = max(0.0, 1 - data.duration.sum() / whole) * data.silent.any()
+    return later, tails.sum() / whole, tails[[waits.falling for _, waits in found]].sum() / whole
+
+
+def _pilot(data: Transitions, payoff: Payoff, bounds: Bounds) -> Floats:
+    """The value of the state that each step leads to, by a quick fit in which silence says nothing."""
+    paid = data.silent & (payoff.earned == "leaving")
+    steps = payoff.discounted(data)
+    folds = Folds.of(replace(steps, reward=steps.reward * (1 - paid * steps.discount)), seed=0)
+    basis = defaults.simplest(folds)
+    weights = (
+        Equations(folds, basis, Target(0.8), most_groups=1).without().solve(0.0 if basis.tabular else 10.0)
+    )
+    return np.nan_to_num(basis.times(data.states[data.next_state], weights)).clip(*bounds)

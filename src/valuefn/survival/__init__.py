@@ -1,0 +1,1 @@
+"""Time in logs: censored waits, the worth of silence, and values as of any moment."""

@@ -1,0 +1,122 @@
+"""Rewards to come from episodes that may stop without a word, as customers do.
+
+Each episode has rows at a Poisson rate of its own, until it drops out at a hazard of its own. That is the
+Pareto/NBD model (Schmittlein, Morrison and Colombo, 1987), with a mixture on a grid in place of its gammas.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from valuefn.core.arrays import Bools, Floats, chunks
+from valuefn.core.bundle import Bundle
+from valuefn.logs.timeline import Moments
+from valuefn.survival.payoff import Payoff
+
+_RATES, _HAZARDS = 20, 16
+_ROUNDS, _GROUPS = 300, 5
+_SAMPLE = 20_000
+_CREDIBILITIES = (0.1, 0.3, 1.0, 3.0, 10.0, 1e6)
+
+
+@dataclass(frozen=True)
+class Attrition:
+    rates: Floats
+    hazards: Floats
+    shares: Floats
+    """Of each rate and hazard: for all the episodes, and then with each group of them left out."""
+    amounts: Floats
+    """The mean reward of a row that is not its episode's first, for each of `shares`."""
+    credibility: float
+    """So many rows of that mean count beside an episode's own (Bühlmann, 1967)."""
+
+    @classmethod
+    def of(cls, last: Moments, finished: Bools, rng: np.random.Generator) -> Self:
+        """From the moment at which each episode was last watched."""
+        line, some = last.timeline, np.sort(rng.permutation(len(last))[:_SAMPLE])
+        repeats, age, span = _repeats(last), last.elapsed(), float(last.elapsed().max())
+        fastest = np.max((repeats + 1) / (age - last.idle() + span / 100))
+        rates, hazards = np.geomspace(0.02 / span, fastest, _RATES), np.geomspace(0.02, 100, _HAZARDS) / span
+        alive, gone = _likelihoods(rates, hazards, repeats[some], age[some], last.idle()[some])
+        likelihoods = alive * ~finished[some, None, None] + gone
+        shares = [_mixture(likelihoods, np.ones((_RATES, _HAZARDS)), _ROUNDS)]
+        for group in range(_GROUPS if len(some) >= _GROUPS else 0):
+            shares.append(
+                _mixture(np.delete(likelihoods, np.s_[group::_GROUPS], 0), shares[0], _ROUNDS // 10)
+            )
+
+        places = np.union1d(np.flatnonzero(np.diff(line.times)), line.last)  # the last row at each time
+        days = line.between(places, line.times[places])
+        totals, counts = days.total(), _repeats(days)
+        later = np.flatnonzero(counts > 0) if counts.any() else np.arange(len(counts))
+        paid, before = (totals - np.roll(totals, 1) * (counts > 0))[later], np.roll(totals, 1)[later]
+        groups = days.episodes[later] % _GROUPS
+        amounts = np.array(
+            [paid[groups != k].sum() / max(1, (groups != k).sum()) for k in range(-1, len(shares) - 1)]
+        )
+        errors = [
+            np.mean((paid - (before + k * amounts[0]) / (counts[later] + k)) ** 2) for k in _CREDIBILITIES
+        ]
+        return cls(rates, hazards, np.array(shares), amounts, _CREDIBILITIES[int(np.argmin(errors))])
+
+    def intensities(self, now: Moments) -> Floats:
+        """The expected reward a unit of time, by moment, set of `shares`, and hazard at which it fades."""
+        repeats, age, idle, totals = _repeats(now), now.elapsed(), now.idle(), now.total()
+        found = np.empty((len(now), len(self.shares), len(self.hazards)))
+        for part in chunks(len(now), 4096):
+            alive, gone = _likelihoods(self.rates, self.hazards, repeats[part], age[part], idle[part])
+            evidence = np.tensordot(alive + gone, self.shares, ((1, 2), (1, 2))) + 1e-300
+            found[part] = (
+                np.einsum("mrh,srh->msh", alive, self.shares * self.rates[:, None], optimize=True)
+                / evidence[..., None]
+            )
+        weights = repeats[:, None] + 1 + self.credibility
+        return found * ((totals[:, None] + self.credibility * self.amounts) / weights)[..., None]
+
+    def exposures(self, spans: Floats, payoff: Payoff) -> Floats:
+        """For each span and hazard, the expected discounted time before dropping out."""
+        fading = self.hazards - (np.log(payoff.gamma) / payoff.per if payoff.per else 0.0)
+        return -np.expm1(-fading * spans[:, None]) / fading
+
+    def forecast(self, now: Moments, payoff: Payoff) -> Floats:
+        """The reward within the horizon after each moment, with a column for each set of `shares`."""
+        return self.intensities(now) @ self.exposures(np.array([payoff.horizon or np.inf]), payoff)[0]
+
+    def bundle(self) -> Bundle:
+        arrays = {"rates": self.rates, "hazards": self.hazards, "shares": self.shares}
+        return Bundle({"credibility": self.credibility}, arrays | {"amounts": self.amounts})
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(**bundle.arrays, credibility=bundle.data["credibility"])
+
+
+def _mixture(likelihoods: Floats, shares: Floats, rounds: int) -> Floats:
+    """The likeliest shares of rates and of hazards, taken to be independent, by expectation-maximisation."""
+    flat = likelihoods.reshape(len(likelihoods), -1)
+    flat = (flat / flat.max(axis=1, keepdims=True).clip(min=1e-300)).clip(min=1e-20).astype(np.float32)
+    for _ in range(rounds):
+        evidence = flat @ (shares.ravel() + 1e-12).astype(np.float32)
+        shares = shares * (1 / evidence @ flat).reshape(shares.shape)
+        shares = np.outer(shares.sum(axis=1), shares.sum(axis=0)) / shares.sum() ** 2
+    return shares
+
+
+def _repeats(now: Moments) -> Floats:
+    """How many times, after its first, each episode has had rows."""
+    line = now.timeline
+    return now.count((np.diff(line.times, prepend=0) > 0) & (np.diff(line.episode, prepend=-1) == 0))
+
+
+def _likelihoods(
+    rates: Floats, hazards: Floats, repeats: Floats, age: Floats, idle: Floats
+) -> tuple[Floats, Floats]:
+    """Of each history with its episode still alive, and with it gone, by rate and hazard, up to a factor."""
+    either = rates[:, None] + hazards
+    logs = repeats[:, None, None] * np.log(rates)[:, None] - either * (age - idle)[:, None, None]
+    until_last, lasting = (
+        np.exp(logs - logs.max(axis=(1, 2), keepdims=True)),
+        np.exp(-either * idle[:, None, None]),
+    )
+    return until_last * lasting, until_last * hazards / either * (1 - lasting)

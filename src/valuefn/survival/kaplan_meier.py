@@ -1,0 +1,127 @@
+"""The Kaplan–Meier estimate of a duration's distribution, from right-censored and left-truncated samples."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from valuefn.core.arrays import Bools, Floats, Ints
+
+_LEAST_AT_RISK = 5
+_LEAST_EVENTS = 30
+_LONGEST_TAIL = 3.0
+"""The tail's mean is at most this many times the longest duration watched."""
+_CHANGE, _CLEAR = 0.1, 2.7
+"""A hazard has changed if it differs by this share, and by so many standard errors."""
+
+
+@dataclass(frozen=True)
+class KaplanMeier:
+    """Beyond `limit`, where too few were watched to say more, the hazard is constant."""
+
+    events: Ints
+    """The samples that ended by `limit`, in order of their durations."""
+    times: Floats
+    masses: Floats
+    """This and `times` have an entry for each of `events`."""
+    at_risk: Floats
+    limit: float
+    tail: float
+    """The chance of lasting beyond `limit`."""
+    tail_mean: float
+    """The mean time left there."""
+    falling: bool
+    """Whether the hazard is still falling at the end, so that the tail may be far longer than it seems."""
+
+    @classmethod
+    def of(cls, durations: Floats, ended: Bools, entries: Floats | None = None) -> Self:
+        """A sample is at risk from just after its entry to its duration."""
+        entries = np.zeros(len(durations)) if entries is None else entries
+        order = np.lexsort((~ended, durations))
+        ranked, late = durations[order], np.sort(entries[entries > 0])
+        at_risk = len(order) - np.arange(len(order)) - (len(late) - np.searchsorted(late, ranked, "left"))
+        censored_late = not ended[order[-_LEAST_AT_RISK:]].all()
+        limit = float(ranked[max(len(order) - _LEAST_AT_RISK, len(order) // 2) if censored_late else -1])
+        kept = ended[order] & (ranked <= limit)
+        at_risk = np.maximum(
+            at_risk[kept],
+            1.0 if not len(late) else np.minimum(_LEAST_AT_RISK, (len(order) - np.arange(len(order)))[kept]),
+        )
+        surviving = np.append(1.0, np.cumprod(1 - 1 / at_risk))
+        tail = _tail(durations, ended, entries) if surviving[-1] > 0 else (0.0, False)
+        return cls(
+            order[kept], ranked[kept], -np.diff(surviving), at_risk, limit, float(surviving[-1]), *tail
+        )
+
+    def survival(self, times: Floats) -> Floats:
+        """The chance of lasting longer than each of these."""
+        steps = np.append(np.cumsum(self.masses[::-1])[::-1], 0.0)[
+            np.searchsorted(self.times, times, "right")
+        ]
+        return steps + self.tail * np.exp(-(times - self.limit).clip(min=0) / (self.tail_mean or 1.0))
+
+    def restricted_mean(self, horizon: Floats) -> Floats:
+        """The mean of the duration or the horizon, whichever is less: the area under the curve up to it."""
+        count = np.searchsorted(self.times, horizon, "right")
+        ended, lasting = (
+            np.append(0, np.cumsum(self.masses * self.times))[count],
+            np.append(0, np.cumsum(self.masses))[count],
+        )
+        beyond = -self.tail_mean * np.expm1(-(horizon - self.limit).clip(min=0) / (self.tail_mean or 1.0))
+        return ended + (1 - lasting).clip(min=0) * np.minimum(horizon, self.limit) + self.tail * beyond
+
+    def pseudo_values(self, durations: Floats, entries: Floats, horizon: float) -> Floats:
+        """For each sample, the restricted mean plus its influence on it (Andersen, Hansen and Klein, 2004).
+
+        Their mean is the estimate, their spread gives its error, and they can be regressed on like outcomes.
+        """
+        whole = float(self.restricted_mean(np.array(horizon)))
+        jumps = (
+            len(durations)
+            * (whole - self.restricted_mean(np.minimum(self.times, horizon)))
+            / np.maximum(self.at_risk - 1, 1)
+        )
+        drift = np.append(0.0, np.cumsum(jumps / self.at_risk))
+        passed = np.searchsorted(self.times, durations, "right")
+        passed[self.events] = np.arange(1, len(self.events) + 1)
+        values = (
+            whole
+            + drift[passed]
+            - drift[np.where(entries > 0, np.searchsorted(self.times, entries, "right"), 0)]
+        )
+        values[self.events] -= jumps
+        return values + (whole - values.mean())
+
+
+def _tail(durations: Floats, ended: Bools, entries: Floats) -> tuple[float, bool]:
+    """The mean time left in the tail, and whether the hazard is still falling there.
+
+    It is the time at risk for each ending, since the last quarter of the endings began or, if the hazard is
+    changing, since the last few did.
+    """
+    ends, longest = np.sort(durations[ended]), _LONGEST_TAIL * float(durations.max())
+    if len(ends) < 2:
+        return longest, True
+
+    def exposure(events: int) -> tuple[float, int]:
+        start = ends[-events - 1] if events < len(ends) else 0.0
+        return float((durations - np.maximum(entries, start)).clip(min=0).sum()), max(
+            int((ends > start).sum()), 1
+        )
+
+    def differs(events: int) -> float:
+        """The log ratio of the last quarter's hazard to that of so many before, if it is clear."""
+        both, counts = exposure(quarter + events)
+        ratio = (
+            np.log((both - late) * count / (late * (counts - count)))
+            if both > late > 0 and counts > count
+            else 0.0
+        )
+        return float(
+            ratio * (abs(ratio) > max(_CHANGE, _CLEAR * np.sqrt(1 / count + 1 / max(counts - count, 1))))
+        )
+
+    late, count = exposure(quarter := max(_LEAST_EVENTS, len(ends) // 4))
+    change = differs(quarter) or differs(len(ends))
+    late, count = exposure(max(_LEAST_EVENTS, len(ends) // 30)) if change else (late, count)
+    return min(late / count, longest), change < 0
