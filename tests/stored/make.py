@@ -7,6 +7,7 @@ import json
 from pathlib import Path
 
 import numpy as np
+from exports import CASES, SHOP, customers, reviews
 from toys import Beacon, own_features
 
 import valuefn as vf
@@ -77,7 +78,11 @@ FITTED = {
     "fit-action-rbf": (places(action="move"), PLACES),
     "fit-action-in": (places(action="move", features="polynomial:degree=2", form="action-in"), PLACES),
     "fit-action-mlp": (places(action="move", features="mlp:hidden=4", steps=500), PLACES),
+    "fit-history": ({"log": reviews(600), **CASES}, ["review"]),
+    "fit-horizon": ({"log": customers(60, 200, 50), **SHOP, "horizon": 60}, ["retail"]),
 }
+RUNNING = {"id": [1, 1], "at": ["2025-01-01", "2025-01-03"], "stage": ["post", "review"]}
+RUNNING |= {"kind": ["retail"] * 2, "paid": [20, 50]}
 
 
 def facts(model, states):
@@ -98,7 +103,11 @@ def trained(out, env, method, features, states, options=None):
 
 
 def fitted(out, options, states):
-    return facts(vf.fit(**options, out=out).model, states)
+    model = vf.fit(**options, out=out).model
+    if options.get("episode") != "id":
+        return facts(model, states)
+    values = [*model.predict(RUNNING), *model.predict(RUNNING, as_of="2025-01-09")]
+    return facts(model, states) | {"running": {"rows": RUNNING, "as_of": "2025-01-09", "values": values}}
 
 
 def analyzed(out):
