@@ -188,22 +188,24 @@ def turbofan(data: Path) -> Iterator[Figure]:
     yield "  with λ = 0 and the ridge held at 0.01: refused", refused, 1, 1
 
 
+def show(figures: Iterator[Figure]) -> int:
+    """Print each, and return 1 if any misses its bounds."""
+    missed = False
+    for name, value, low, high in figures:
+        missed |= (outside := not low <= value <= high)
+        print(f"{name:<76}{value:>8.4g}" + f"   not in [{low:g}, {high:g}]" * outside, flush=True)
+    return int(missed)
+
+
 def main() -> int:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("--data", type=Path, required=True)
     parser.add_argument("--networks", action="store_true", help="takes some minutes")
-    args, missed = parser.parse_args(), 0
-    for problem in (
-        (helpdesk_networks, turbofan_networks) if args.networks else (baseball, helpdesk, turbofan)
-    ):
-        for name, value, low, high in problem(args.data):
-            missed += not low <= value <= high
-            print(
-                f"{name:<70}{value:>8.4g}{'' if low <= value <= high else f'   not in [{low:g}, {high:g}]'}"
-            )
-    return int(missed > 0)
+    args = parser.parse_args()
+    problems = (helpdesk_networks, turbofan_networks) if args.networks else (baseball, helpdesk, turbofan)
+    return show(figure for problem in problems for figure in problem(args.data))
 
 
 if __name__ == "__main__":
