@@ -148,7 +148,7 @@ class _Sample:
         risk = AtRisk.of(self.inputs, self.labelled, self.clocks, left, ended, self.ranks)
         tested, held = self.tested, self.ranks % 4 == 0
         plainest = np.isin(np.arange(len(self.clocks)), [int(self.clocks.argmax()), len(self.clocks) - 1])
-        rich, poor = in_threads(lambda own: risk.fit(~tested, held, limit, own), (None, plainest))
+        rich, poor = in_threads(lambda own: risk.fit(~tested, held, limit, own), (plainest | True, plainest))
         gains = risk.losses(poor, tested | held, plainest) - risk.losses(rich, tested | held)
         if gains.sum() <= clear * np.linalg.norm(gains):
             return None, self.scores(0.0)

@@ -87,9 +87,9 @@ class AtRisk:
         ended = finished[moment] & (left[moment] <= edges[span + 1])
         return cls(inputs, labelled, clocks, left, episodes, edges, moment, span, exposure, ended)
 
-    def fit(self, used: Bools, held: Bools, limit: float, columns: Bools | None = None) -> Hazards:
+    def fit(self, used: Bools, held: Bools, limit: float, columns: Bools | bool = True) -> Hazards:
         """Hazards from some `columns` of the moments that are `used`, stopped early on those `held`."""
-        inputs, rows = self.inputs if columns is None else self.inputs * columns, used[self.moment]
+        inputs, rows = np.where(columns, self.inputs, 0.0), used[self.moment]
         levels = label_levels(
             inputs[used & ~held], self.labelled, self.left[used & ~held], self.episodes[used & ~held]
         )
@@ -106,9 +106,9 @@ class AtRisk:
         )
         return Hazards(trees, self.edges, self.clocks, limit)
 
-    def losses(self, hazards: Hazards, tested: Bools, columns: Bools | None = None) -> Floats:
+    def losses(self, hazards: Hazards, tested: Bools, columns: Bools | bool = True) -> Floats:
         """The negative log likelihood of the tested moments, summed by episode."""
-        inputs, rows = self.inputs if columns is None else self.inputs * columns, tested[self.moment]
+        inputs, rows = np.where(columns, self.inputs, 0.0), tested[self.moment]
         logs = hazards.log_rates.values(
             _ahead(inputs[self.moment[rows]], self.edges[self.span[rows]], self.clocks)
         )[:, 0]
