@@ -74,6 +74,13 @@ def test_a_missed_terminal_value_is_named():
     assert not vf.fit(log, "lstd", **CASES | {"terminal": "stage=closed,cancelled"}).notes
 
 
+def test_a_stray_date_is_not_taken_for_the_export():
+    log = until(waits(100, 90), 90).copy()
+    log.loc[0, "at"] = pd.Timestamp("2052-01-01")
+    with pytest.raises(vf.InputError, match="long after nearly all others"):
+        vf.fit(log[log.index != 100], **CASES)
+
+
 def test_named_history_matches_pandas():
     log = customers(40, 200, 50).sort_values(["id", "at"], ignore_index=True)
     log["kind"], log["score"] = np.where(log.paid > 30, "large", "small"), log.paid.where(log.index % 3 == 0)

@@ -17,9 +17,11 @@ from valuefn.logs.log import Log
 from valuefn.logs.rows import Rows
 from valuefn.logs.schema import Range, Schema
 from valuefn.logs.settings import ELAPSED, STEP, Columns
-from valuefn.logs.watch import LAST_ROW, Watch, shares_clock
+from valuefn.logs.watch import LAST_ROW, Watch, shares_clock, show_moment
 
 _OPENINGS = 50_000
+_STRAY = 200
+"""A time that is far beyond the others is in doubt if only one episode in so many reaches it."""
 
 
 @dataclass(frozen=True)
@@ -162,8 +164,24 @@ def watch_of(rows: Rows, finished: Bools, calendar: bool) -> Watch:
         and rows.table.source.spelling.as_of != LAST_ROW
         and (rows.ends is None or not cut.all())
     ):
-        moment = float(ends.max())
+        moment = _export_time(rows, ends, silent=bool(rows.columns.time) and not (finished | cut).all())
     return Watch.of(ends, finished, cut, moment)
+
+
+def _export_time(rows: Rows, ends: Floats, silent: bool) -> float:
+    """The log's latest time, unless it is a stray one that would lengthen every silence."""
+    latest, first = np.sort(ends), rows.times_of(rows.starts[:-1]).min()
+    latest = latest[-2 - len(ends) // _STRAY :]
+    jumps = np.flatnonzero((np.diff(latest) > latest[:-1] - first) & (latest[:-1] > first))
+    if silent and len(ends) >= _STRAY / 10 and len(jumps):
+        place = rows.order[rows.starts[1:][ends.argmax()] - 1]
+        seconds = rows.clock.ticks if rows.clock and rows.clock.dated else None
+        raise InputError(
+            f"The time on {rows.table.locate(int(place))} is long after nearly all others, which end at "
+            f"{show_moment(float(latest[jumps[0]]), seconds)}. Correct it, or say with --as-of when the log "
+            "was exported."
+        )
+    return float(latest[-1])
 
 
 def _has_calendar(rows: Rows, columns: Columns, finished: Bools, needs: Needs) -> bool:
