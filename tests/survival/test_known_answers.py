@@ -99,6 +99,15 @@ def test_customers_who_leave_without_a_word():
     assert result.predict(log, as_of=day(540)).min() >= 0
 
 
+@pytest.mark.parametrize(
+    ("options", "days"),
+    [({"horizon": 60}, 200 * (1 - np.exp(-0.3))), ({"gamma": 0.7, "gamma_per": "year"}, 167.3)],
+)
+def test_a_new_customer_is_worth_a_first_purchase_and_those_of_the_days_they_stay(options, days):
+    result = vf.fit(customers(3000, 700, joining=300), "lstd", **SHOP, **options)
+    assert result.start_value == pytest.approx(32 * (1 + days / 20), rel=0.06)
+
+
 def test_endless_episodes_get_a_stated_horizon():
     result = vf.fit(customers(300, 400, joining=100).assign(left=0), **SHOP, terminal="left")
     assert result.horizon == 190 and "next 190 days" in str(result)

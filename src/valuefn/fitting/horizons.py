@@ -16,6 +16,8 @@ from valuefn.survival.payoff import Payoff
 from valuefn.survival.strata import Strata
 
 _LEAST_AT_RISK = 20
+_FADED, _CLEAR = 0.05, 3.0
+"""Rows have grown rarer if they have by this share, and by so many standard errors."""
 
 
 def half_the_log(timeline: Timeline, watch: Watch) -> float:
@@ -31,6 +33,17 @@ def longest_seen(log: Log) -> float:
     return _rounded(float(min(watched, lengths[log.watch.finished].max())) or float(lengths.max()))
 
 
+def fades(log: Log) -> bool:
+    """Whether most episodes are open and their rows grow rarer, as if some had left without a word."""
+    if not (line := log.timeline) or log.watch.moment is None or 2 * log.unfinished < log.count:
+        return False
+    first = line.times[line.starts[:-1]]
+    middle = (first + log.watch.until) / 2
+    counted = (line.times > first[line.episode]) & ~log.watch.finished[line.episode]
+    fewer = np.bincount(line.episode, counted * np.sign(middle[line.episode] - line.times))
+    return bool(fewer.sum() > max(_FADED * counted.sum() / 2, _CLEAR * np.linalg.norm(fewer)))
+
+
 def _rounded(span: float) -> float:
     """Down to two significant digits."""
     size = 10 ** (np.floor(np.log10(span or 1.0)) - 1)
@@ -40,7 +53,7 @@ def _rounded(span: float) -> float:
 def targets(log: Log, strata: Strata, payoff: Payoff, seed: int) -> tuple[Floats, Bounds, Outlook]:
     """One for each step, the range of what they stand for, and what was fitted on the way."""
     line, data = log.timeline, log.data
-    assert line and payoff.horizon
+    assert line
     places = np.empty(len(data.states), np.int64)
     places[line.rows] = np.arange(len(line.rows))
     now = line.at_rows(places[data.state])

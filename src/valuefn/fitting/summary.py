@@ -55,9 +55,22 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
     }
 
 
+def _newness(solution: Solution) -> float:
+    """How much more a first row is worth, on average, than its state is with the history unknown."""
+    model, log, data = solution.model, solution.log, solution.folds.data
+    if not (model.outlook and log.timeline and (model.informed or model.outlook.attrition)):
+        return 0.0
+    now = log.timeline.at_rows(log.timeline.starts[:-1][:: 1 + log.count // len(log.openings)])
+    states = log.data.states.take(now.rows)
+    values = model.function.values(states[:])[:, 0].clip(*model.bounds)
+    if model.outlook.attrition:  # each step's reward is then its whole return
+        return float(data.reward[data.starts[:-1]].mean() - values.mean())
+    return float(np.mean(model.corrected(states, values, None, (log.data.states, now))[0] - values))
+
+
 def _values(solution: Solution) -> dict[str, Any]:
     model, data, describe = solution.model, solution.log.data, solution.log.schema.describe
-    start, codes = model.mean(solution.log.openings[:]), _numbers_as_labels(model)
+    start, codes = model.mean(solution.log.openings[:], _newness(solution)), _numbers_as_labels(model)
     summary = {"start_value": start["value"], "start_interval": start["interval"], "numbers_as_labels": codes}
     if isinstance(table := model.function, Tabular):
         cells, visits = _commonest(table, data)

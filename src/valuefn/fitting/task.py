@@ -103,12 +103,12 @@ def prepare(log: Log, plan: FitPlan) -> FitTask:
     later, unseen, falling = _unseen_shares(log, sample, strata) if waiting else (0.0, 0.0, 0.0)
     if log.timeline and (unseen > _ANY_TAIL or falling > _FALLING_TAIL):
         payoff = replace(payoff, horizon=horizons.longest_seen(log))
-    if payoff.horizon:
+    if payoff.horizon or (payoff.per and payoff.earned != "time" and horizons.fades(log)):
         if not log.timeline:
             raise InputError(
                 "A --horizon needs the whole log on one machine. Leave out --ray, or use --gamma-per."
             )
-        if plan.horizon is None:
+        if payoff.horizon and plan.horizon is None:
             notes.append(
                 "The log does not show how the longest episodes end, so values count only the next "
                 f"{payoff.horizon:,g} {log.unit.name}. Pass --horizon to choose another span."

@@ -134,20 +134,14 @@ class LogModel(RowReader):
         intervals = self._interval(values, jackknife_margin(self.function.replicates(states))).T
         return values.tolist(), [None if np.isnan(each).any() else each.tolist() for each in intervals]
 
-    def mean(self, states: Floats) -> dict[str, Any]:
-        """The mean value of coded states, with its interval, which is None where the log cannot tell."""
-        value, replicates = (
-            self.function.values(states).clip(*self.bounds).mean(),
-            self.function.replicates(states),
-        )
-        known = ~np.isnan(replicates).any(axis=1)
-        half = (
-            jackknife_margin(replicates[known].sum(axis=0) / len(states)) if known.any() else np.array(np.nan)
-        )
-        return {
-            "value": float(value),
-            "interval": self._interval(value, half).tolist() if half == half else None,
-        }
+    def mean(self, states: Floats, shift: float = 0.0) -> dict[str, Any]:
+        """The mean value of coded states plus `shift`, and its interval, or None if the log cannot tell."""
+        value = self.function.values(states).clip(*self.bounds).mean() + shift
+        replicates = self.function.replicates(states)
+        known = replicates[~np.isnan(replicates).any(axis=1)]
+        half = jackknife_margin(known.sum(axis=0) / len(states)) if len(known) else np.array(np.nan)
+        interval = None if np.isnan(half) else self._interval(value, half).tolist()
+        return {"value": float(value), "interval": interval}
 
     @property
     def weights(self) -> Floats:

@@ -27,7 +27,7 @@ class Outlook:
     between: Predictor | None = None
     """This and `at_rows` give what history adds to a value, from its inputs and the value itself."""
     attrition: Attrition | None = None
-    """For rewards within a horizon, it takes the place of `waits`."""
+    """For rewards within a horizon, or from episodes that fade, it takes the place of `waits`."""
     doubt: float = 0.0
     """The share of a value by which its interval is widened, as the jackknife takes the waits for known."""
     moment: float | None = None
