@@ -93,7 +93,7 @@ def test_named_history_matches_pandas():
         "@since:kind=large": days(log["at"] - log["at"].where(log.kind == "large").groupby(log.id).ffill()),
         "@total": own.paid.cumsum() - log.paid,
         "@total:30days": own.rolling("30D", on="at").paid.sum().to_numpy() - log.paid,
-        "@weekday": log["at"].dt.weekday,
+        "@weekday": log["at"].dt.day_of_week,
         "@hour": log["at"].dt.hour,
     }
     columns = Columns(**SHOP | {"state": ",".join(expected)})
