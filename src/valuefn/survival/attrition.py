@@ -14,8 +14,8 @@ from valuefn.core.bundle import Bundle
 from valuefn.logs.timeline import Moments
 from valuefn.survival.payoff import Payoff
 
-_RATES, _HAZARDS = 20, 16
-_ROUNDS, _GROUPS = 300, 5
+_RATES, _HAZARDS = 20, 28
+_ROUNDS, _GROUPS = 1200, 5
 _SAMPLE = 20_000
 _CREDIBILITIES = (0.1, 0.3, 1.0, 3.0, 10.0, 1e6)
 
