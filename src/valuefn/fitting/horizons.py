@@ -54,9 +54,7 @@ def targets(log: Log, strata: Strata, payoff: Payoff, seed: int) -> tuple[Floats
     """One for each step, the range of what they stand for, and what was fitted on the way."""
     line, data = log.timeline, log.data
     assert line
-    places = np.empty(len(data.states), np.int64)
-    places[line.rows] = np.arange(len(line.rows))
-    now = line.at_rows(places[data.state])
+    now = line.at_states(data.state)
     if payoff.earned != "time":
         assert line.rewards is not None
         attrition = Attrition.of(

@@ -22,7 +22,7 @@ def by_rows(model: LogModel, log: Log, engine: Engine) -> Scored:
     """`engine` makes the fit that completes censored returns."""
     path, line = log.data.path(), log.timeline
     visits = along(model.function, log.data)[:, 0, 0].clip(*model.bounds)
-    values, now = visits[path.places], line.at_rows(np.argsort(line.rows)[log.data.state]) if line else None
+    values, now = visits[path.places], line.at_states(log.data.state) if line else None
     if now and (model.informed or log.entered is not None):
         states = log.data.states
         values = model.corrected(states.take(now.rows), values, log.entries(log.data), (states, now))[0]

@@ -205,7 +205,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
     queries = Queries(known.take(each), terminal, rows.table.sizes, idle=idle)
     if not timeline:
         return queries
-    past = (known, timeline.at_rows(np.argsort(rows.order)[each])) if historic and not lacking else None
+    past = (known, timeline.at_states(each)) if historic and not lacking else None
     order, stand_ins = rows.table.origin(rows.order), None if kept is None else kept[each]
     return replace(queries, order=order, starts=rows.starts, stand_ins=stand_ins, past=past)
 

@@ -54,6 +54,12 @@ class Timeline:
         places = np.arange(len(self.rows)) if places is None else places
         return Moments(self, places, self.times[places], self.on_arrival)
 
+    def at_states(self, states: Ints | slice) -> "Moments":
+        """The moments of rows that are given by their places among the states."""
+        places = np.empty_like(self.rows)
+        places[self.rows] = np.arange(len(places))
+        return self.at_rows(places[states])
+
     def between(self, places: Ints, times: Floats) -> "Moments":
         """Moments after these rows, and before any that follow them."""
         return Moments(self, places, times, True)
