@@ -51,3 +51,11 @@ def reviews(cases=1500):
     times = np.concatenate([opened, reviewed, reviewed + rng.gamma(9, np.where(post, 20, 2) / 9)])
     stages = np.concatenate([np.where(post, "post", "web"), np.repeat(["review", "closed"], cases)])
     return until(pd.DataFrame({"id": np.tile(range(cases), 3), "at": day(times), "stage": stages}), 300)
+
+
+def games(count, plays, seed=0):
+    """A lead that moves by a standard normal step at each play. `won` stands on every row of its game."""
+    leads = np.random.default_rng(seed).normal(size=(count, plays + 1)).cumsum(axis=1)
+    game, play = np.indices((count, plays)).reshape(2, -1)
+    rows = {"game": game, "left": plays - play, "lead": leads[game, play]}
+    return pd.DataFrame(rows | {"won": leads[game, -1] > 0})

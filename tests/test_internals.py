@@ -9,8 +9,7 @@ import numba
 import numpy as np
 import pytest
 
-from valuefn.batch.sklearn_internals import nodes_of
-from valuefn.batch.trees import Trees
+from valuefn.batch.sklearn_internals import cross_entropy, trees_of
 from valuefn.compiled import kernel, numba_internals, stepping_kernel
 from valuefn.envs import gymnasium_internals
 from valuefn.parallel.ray_internals import LOOPBACK, loopback_only
@@ -70,12 +69,13 @@ def test_gymnasium_has_no_constant_that_a_twin_does_not_check(id):
     assert all(np.array_equal(getattr(env, name), value) for name, value in copied.items())
 
 
-@pytest.mark.parametrize("loss", ["squared_error", "poisson"])
-def test_scikit_learn_trees_give_the_same_values_as_arrays(loss):
+def test_scikit_learn_trees_sort_rows_as_their_arrays_do():
     from sklearn.ensemble import HistGradientBoostingRegressor
 
     rng = np.random.default_rng(0)
     x = np.where(rng.random((500, 3)) < 0.1, np.nan, rng.normal(size=(500, 3)))
-    model = HistGradientBoostingRegressor(loss=loss, max_iter=5).fit(x, np.nan_to_num(x[:, 0], nan=2) ** 2)
-    values = Trees(np.empty(0, int), np.empty((0, 2)), *nodes_of(model, 5)).values(x)[:, 0]
-    assert (np.exp(values) if loss == "poisson" else values) == pytest.approx(model.predict(x))
+    chances = 1 / (1 + np.nan_to_num(x[:, 0], nan=2) ** 2)
+    model = HistGradientBoostingRegressor(loss=cross_entropy(), max_iter=5, learning_rate=0.8).fit(x, chances)
+    weights = np.concatenate([t.nodes["value"][t.nodes["is_leaf"] > 0] for (t,) in model._predictors])
+    odds = np.exp(weights[trees_of(model, 5).leaves(x.T)].sum(axis=0)) * chances.mean() / (1 - chances.mean())
+    assert odds / (1 + odds) == pytest.approx(model.predict(x))

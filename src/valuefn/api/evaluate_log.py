@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.api.fit import pop_settings
-from valuefn.api.fit_text import errors
+from valuefn.api.fit_text import covered, errors
 from valuefn.api.load import model_of
 from valuefn.core.validation import compare
 from valuefn.errors import InputError
@@ -39,13 +39,21 @@ class LogEvaluation:
     predicted_total: float
     observed_total: float
     notes: list[str]
+    log_loss: float | None = None
+    """This and the next three are for a probability."""
+    brier: float | None = None
+    baseline_log_loss: float | None = None
+    baseline_brier: float | None = None
+    quantiles: dict[str, Any] | None = None
+    """Their coverage, and the MAE of the median."""
 
     def to_json(self) -> dict[str, Any]:
-        return asdict(self)
+        return {name: value for name, value in asdict(self).items() if value is not None}
 
     def __str__(self) -> str:
         scope = f"On {self.scored_rows:,} rows of {self.episodes:,} episodes, {self.unfinished:,} unfinished"
-        return "\n".join([f"{scope}: {errors(self.to_json())}", *self.notes])
+        quantiles = [f"Of the outcomes, {covered(self.quantiles)}"] if self.quantiles else []
+        return "\n".join([f"{scope}: {errors(self.to_json())}", *quantiles, *self.notes])
 
 
 def evaluate_log(run: Any, log: Any, *, features: Any = None, **options: Any) -> Any:
@@ -93,12 +101,16 @@ def _evaluate_values(model: LogModel, log: Any, given: Spelling) -> LogEvaluatio
     )
     if limited:
         moment = moment_in(log, model.schema, given)
-        values, returns, notes = as_of(model, read, moment, engine)
+        values, returns, notes, quantiles = as_of(model, read, moment, engine)
         notes.insert(0, "Each of those rows is an episode that was open at --as-of.")
         if model.outlook and (model.outlook.moment or -np.inf) > moment:
             notes.append("The model's log went on after that. For a backtest, fit with the same --as-of.")
     else:
-        values, returns, notes = by_rows(model, read, engine)
-    scores = compare(values, returns, float(returns.mean()), float(np.median(returns)))
+        values, returns, notes, quantiles = by_rows(model, read, engine)
+    scores = compare(
+        values, returns, float(returns.mean()), float(np.median(returns)), chance=model.schema.chance
+    )
     scores |= {"predicted_total": float(values.sum()), "observed_total": float(returns.sum())}
-    return LogEvaluation(read.rows, read.count, read.unfinished, **scores, notes=read.notes + notes)
+    return LogEvaluation(
+        read.rows, read.count, read.unfinished, **scores, notes=read.notes + notes, quantiles=quantiles
+    )

@@ -2,6 +2,7 @@
 
 import itertools
 import time
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -72,14 +73,16 @@ def fit(
     out: str | Path | None = None,
     overwrite: bool = False,
     ray: str | None = None,
+    progress: Callable[[int, int, str], None] | None = None,
     **options: Any,
 ) -> Fit:
     """Learn the reward or the time still to come from each row of a log or, given `action`, a better policy.
 
     `log` is a path, a glob, a pandas, Polars or Arrow table, or a Minari data set. The options say
 
-    - what its columns mean: `episode`, `time`, `state`, `reward` or `time_to_go`, `terminal`, `truncated`,
-      `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `action` and `propensity`;
+    - what its columns mean: `episode`, `time`, `state`, `reward`, `time_to_go` or `outcome`, `terminal`,
+      `truncated`, `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `action` and
+      `propensity`;
     - up to which moment it is known: `as_of`;
     - how a policy is chosen: `goal`, `form`, `caution`, `least_support`, `lookahead` and `holdout`;
     - how a file is written, where that cannot be told: `sep`, `decimal`, `dates`, `encoding` and `header`;
@@ -89,12 +92,14 @@ def fit(
     `horizon` counts only what comes within that time, such as `"90days"`, and with `gamma_per`, such as
     `"year"`, `gamma` discounts time and not rows.
 
-    By default the method is LSTD, and its features, λ and ridge are chosen on held-out episodes.
+    By default a table, splines, boosted trees or a blend is chosen on held-out episodes, with λ and the ridge.
+    `progress` is told how many stages are done, out of how many, and which begins.
     With `out`, the model is stored there for `load`, `predict` and `report`. With `ray`, the address of a
     cluster or `local`, the log's files are read there, one a task.
     """
     began = time.perf_counter()
     options = {name: value for name, value in options.items() if value is not None}
+    summed = "reward_on" in options
     columns, spelling = pop_settings(options, Columns), pop_settings(options, Spelling)
     choosing = pop_settings(options, Choosing)
     plan = _plan(features, gamma, steps, seed, columns, choosing)
@@ -102,10 +107,11 @@ def fit(
         plan,
         horizon=horizon,
         gamma_per=gamma_per,
-        history=not (method or options or plan.features or columns.action or ray),
+        watch=progress,
+        automatic=not (method or options or plan.features or columns.action or ray),
     )
     timed, limited = horizon is not None or gamma_per is not None, spelling.as_of not in (None, LAST_ROW)
-    needs = Needs(timed, (timed or limited) and not columns.time_to_go, plan.history)
+    needs = Needs(timed, (timed or limited) and not columns.time_to_go, plan.automatic, summed)
     usual = plan.features.fit_methods if plan.features else Features.fit_methods
     chosen = _method(method or usual[bool(columns.action)], options)
     with writing(out) as writer:
@@ -159,7 +165,7 @@ def _plan(
         else as_features(features)
     )
     if features and len(features.parts) > 1 and not all(part.linear for part in features.parts):
-        raise InputError("A network learns its own features, so it cannot be joined with others.")
+        raise InputError("Trees and networks learn their own features, so they cannot be joined with others.")
     if columns.action and columns.time_to_go and not choosing.goal:
         raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
     for name in (

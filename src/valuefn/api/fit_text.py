@@ -5,7 +5,7 @@ from typing import Any
 
 from valuefn.fitting.summary import state_name
 
-_SHOWN_STATES = 30
+_SHOWN_STATES, _SHOWN_COLUMNS = 30, 5
 ESTIMATORS = {
     "fitted-q": "fitted Q evaluation",
     "importance-sampling": "importance sampling",
@@ -14,8 +14,8 @@ ESTIMATORS = {
 _VERDICTS = {"better": "better", "worse": "worse", "cannot tell": "the data cannot tell"}
 
 
-def number(value: float) -> str:
-    return f"{value:,.0f}" if 1e4 <= abs(value) < 1e12 else f"{value:.4g}"
+def number(value: float, digits: int = 4) -> str:
+    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
 
 
 def with_interval(value: float, interval: list[float] | None) -> str:
@@ -25,10 +25,29 @@ def with_interval(value: float, interval: list[float] | None) -> str:
 
 
 def errors(scores: dict[str, Any]) -> str:
+    if "log_loss" in scores:
+        loss, brier, flat_loss, flat_brier = (
+            number(scores[k]) for k in ("log_loss", "brier", "baseline_log_loss", "baseline_brier")
+        )
+        return f"log loss {loss}, Brier score {brier}; a constant gives {flat_loss} and {flat_brier}"
     rmse, mae, flat_rmse, flat_mae = (
         number(scores[k]) for k in ("rmse", "mae", "baseline_rmse", "baseline_mae")
     )
     return f"RMSE {rmse}, MAE {mae}; a constant gives {flat_rmse} and {flat_mae}"
+
+
+def covered(scores: dict[str, Any]) -> str:
+    shares = ", ".join(
+        f"{share:.0%} under q{100 * level:g}"
+        for level, share in zip(scores["levels"], scores["coverage"], strict=True)
+    )
+    return f"{shares}; q50 has MAE {number(scores['median_mae'])}"
+
+
+def weightiest(importance: list[dict[str, Any]]) -> str:
+    """The columns that matter most, each with how far it typically moves a value."""
+    shown = [row for row in importance[:_SHOWN_COLUMNS] if row["effect"] > 0.02 * importance[0]["effect"]]
+    return ", ".join(f"{row['column']} (±{number(row['effect'], 2)})" for row in shown)
 
 
 def worth(summary: dict[str, Any]) -> dict[str, str]:
@@ -72,6 +91,8 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         "Next state": ", ".join(columns["next_state"]),
         "Value": f"{columns['time_to_go']} to go"
         if columns["time_to_go"]
+        else f"{'the chance of' if summary['probability'] else 'the mean of'} {columns['outcome']} at the end"
+        if columns.get("outcome")
         else f"{columns['reward']} to come, earned {earned} a row",
         "Action": columns["action"]
         and f"{columns['action']} ({len(summary['actions']):,})"
@@ -104,6 +125,9 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
             errors(summary["held_out"]) if summary["held_out"] else ""
         )
         told["Open cases"] = errors(summary["open_backtest"]) if summary.get("open_backtest") else ""
+        for label, key in (("Quantiles", "quantiles"), ("  open cases", "open_quantiles")):
+            told[label] = covered(summary[key]) if summary.get(key) else ""
+        told["Reasons"] = weightiest(summary["importance"]) if len(summary.get("importance", ())) > 1 else ""
         told["At the start"] = with_interval(summary["start_value"], summary["start_interval"])
     return {label: text for label, text in told.items() if text}
 

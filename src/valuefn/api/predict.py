@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from valuefn.api.load import model_of
+from valuefn.errors import InputError
 from valuefn.logs.queries import queries_in
 from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
@@ -15,10 +16,21 @@ from valuefn.store import files
 
 
 def predict(
-    run: Any, log: Any, out: str | Path, *, features: Any = None, overwrite: bool = False, **spelling: Any
+    run: Any,
+    log: Any,
+    out: str | Path,
+    *,
+    quantiles: Any = None,
+    within: str | float | None = None,
+    explain: bool = False,
+    features: Any = None,
+    overwrite: bool = False,
+    **spelling: Any,
 ) -> dict[str, Any]:
     """Write the log's rows to `out`, in their order, with `value`, `value_low` and `value_high`.
 
+    Those two bound the mean. `q10`, `q50` and `q90`, or other `quantiles`, are of the outcome itself. `within`
+    adds `p_within`, the chance of finishing in that time, and `explain` adds `reason_1` to `reason_3`.
     A fitted policy gives `value`, `best_action` and `support`, and then each action's value and support.
     The columns mean what they did in the fit. `spelling` is as in `fit`, such as `dates="day-first"`.
     A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.
@@ -34,7 +46,14 @@ def predict(
     with open_source(log, given, expected, fitted.reading if fitted else None) as source:
         if fitted:
             queries = queries_in(source, fitted, model.remembers, model.informed)
-            added, unfamiliar = model.answer(queries), fitted.unfamiliar(queries.states.columns)
+            added, unfamiliar = (
+                model.answer(queries, quantiles, within, explain),
+                fitted.unfamiliar(queries.states.columns),
+            )
+        elif quantiles is not None or within is not None or explain:
+            raise InputError(
+                "--quantiles, --within and --explain are for a model from fit, and not from train."
+            )
         else:
             from valuefn.api.predict_trained import answer
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -25,6 +25,14 @@ _WILD = 3.0
 _SMALL = 750
 
 
+class HeldOut(NamedTuple):
+    """A fit's values of a validation set's states, and the returns that they were scored on."""
+
+    validation: ValidationSet
+    values: Floats
+    returns: Floats
+
+
 @dataclass(frozen=True)
 class LinearFit:
     """Linear state values, as they were solved for or learned."""
@@ -38,6 +46,7 @@ class LinearFit:
     settings: dict[str, Any]
     scores: dict[str, Any] | None = None
     by_lambda: list[dict[str, float]] = field(default_factory=list)
+    held: HeldOut | None = None
 
 
 @dataclass(frozen=True)
@@ -79,7 +88,8 @@ def solve(folds: Folds, bases: Sequence[Basis], settings: LeastSquares, dated: b
             scores = validation.scores(trial.values, returns) if np.isfinite(trial.values).all() else None
             curve = _by_lambda(validation, [each for each in searched if each.basis is basis], returns)
             chosen = {"lam": lam, "ridge": trial.ridge}
-            return LinearFit(basis, weights, resampled, whole.undetermined, chosen, scores, curve)
+            held = HeldOut(validation, trial.values, returns) if scores else None
+            return LinearFit(basis, weights, resampled, whole.undetermined, chosen, scores, curve, held)
     raise _unsound(validation, basis, weights, ridge)
 
 
@@ -132,7 +142,7 @@ def _ridges(basis: Basis, given: float | None, visits: int, fine: bool) -> list[
     if given is not None or basis.tabular:
         return [given or 0.0]
     if not _is_small(basis):
-        return [0.3, 10.0, 300.0]
+        return [0.02, 0.3, 2.0, 10.0, 300.0] if fine and not is_dense(basis) else [0.3, 10.0, 300.0]
     step = 0.5 if fine else 1.0
     ridges = [float(f"{10**power:.1g}") for power in np.arange(-3, np.log10(visits) + 1.5, step)]
     return ridges if basis.needs_ridge else [0.0, *ridges]

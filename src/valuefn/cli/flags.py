@@ -22,7 +22,7 @@ class Positional(Flag):
 
 
 LEARNING = "method features steps episodes alpha gamma lam n epsilon trace form memory policy behaviour"
-COLUMNS = "episode time state reward time_to_go terminal action propensity"
+COLUMNS = "episode time state reward time_to_go outcome terminal action propensity"
 FILE_FORMAT = "sep decimal dates encoding header sheet repeats case"
 SETTINGS = "pairs config overwrite"
 
@@ -68,6 +68,7 @@ FLAGS = {
     ),
     "reward": Flag("COL", "Predict the sum of this column that is still to come."),
     "time_to_go": Flag("UNIT", "Predict the time left, such as in days, hours or steps."),
+    "outcome": Flag("COL[=VALUE]", "Predict how an episode ends, from its last row. 0 or 1 gives a chance."),
     "terminal": Flag("COL[=VALUE]", "An episode has finished if its last row matches."),
     "end_at": Flag("last|first", "With first, the first match of --terminal ends an episode."),
     "truncated": Flag("COL", "A flag that marks where an episode was cut short."),

@@ -39,6 +39,14 @@ def jackknife_margin(replicates: Floats) -> Floats:
     return stdtrit(groups - 1, 0.975) * np.sqrt(groups - 1) * replicates.std(axis=-1)
 
 
+def half_sample_margin(estimates: Floats) -> Floats:
+    """Half the width of the interval for the mean of estimates that are each from half of the data.
+
+    They vary about it as it varies about the truth (McCarthy, 1969). Each half comes with its complement.
+    """
+    return stdtrit(estimates.shape[-1] // 2, 0.975) * estimates.std(axis=-1)
+
+
 @dataclass(frozen=True)
 class Estimate:
     """A number from a log, with its influence function: to first order, how it depends on each episode."""

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Generic, Self, TypeVar
 
 import numpy as np
 
-from valuefn.core.arrays import Bools, Floats, chunks
+from valuefn.core.arrays import Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Transitions, Variable
 from valuefn.errors import require, unknown
@@ -15,13 +15,13 @@ from valuefn.errors import require, unknown
 W = TypeVar("W")
 _KINDS = {
     "ensemble": "valuefn.core.predictor:Ensemble",
+    "blend": "valuefn.core.predictor:Blend",
     "env-linear": "valuefn.online.predictor:LinearPredictor",
     "env-network": "valuefn.neural.model:TrainedNetwork",
     "linear": "valuefn.batch.predictors:Linear",
     "support": "valuefn.batch.predictors:Support",
     "table": "valuefn.batch.predictors:Tabular",
-    "trees": "valuefn.batch.trees:Trees",
-    "hazards": "valuefn.survival.hazards:Hazards",
+    "trees": "valuefn.batch.trees:BoostedTrees",
     "network": "valuefn.neural.predictor:FittedNetwork",
 }
 """The class that opens each stored kind. A file never names a module."""
@@ -77,6 +77,15 @@ class Predictor(ABC):
         """
         return np.empty((len(states), 0))
 
+    def left_out(self, states: Floats, places: Ints) -> Floats:
+        """The values of the fit's own states, by refits without their episodes, at these places in its folds."""
+        values = self.values(states)[:, 0]
+        for part in chunks(len(states)):
+            if (replicates := self.replicates(states[part])).shape[1] > 1:
+                own = replicates[np.arange(len(replicates)), places[part] % replicates.shape[1]]
+                values[part] = np.where(np.isnan(own), values[part], own)
+        return values
+
     def stored(self) -> Bundle:
         """The bundle, with the kind by which `open_predictor` knows it."""
         bundle = self.bundle()
@@ -104,6 +113,12 @@ class Ensemble(Predictor):
     def replicates(self, states: Floats, first: Bools | None = None) -> Floats:
         return np.column_stack([member.values(states, first)[:, 0] for member in self.members])
 
+    def left_out(self, states: Floats, places: Ints) -> Floats:
+        values, folds = np.empty(len(states)), places % len(self.members)
+        for fold, member in enumerate(self.members):
+            values[folds == fold] = member.values(states[folds == fold])[:, 0]
+        return values
+
     @property
     def size(self) -> int:
         return sum(member.size for member in self.members)
@@ -124,6 +139,48 @@ class Ensemble(Predictor):
 
     def __str__(self) -> str:
         return f"{self.members[0]}, an ensemble of {len(self.members)}"
+
+
+@dataclass(frozen=True)
+class Blend(Predictor):
+    """A weighted mean of a function and an ensemble that was fitted on the same folds."""
+
+    kind: ClassVar[str] = "blend"
+    base: Predictor
+    ensemble: Predictor
+    share: float
+    """The ensemble's."""
+
+    def __call__(self, states: Floats, first: Bools | None = None) -> Floats:
+        return self._mixed(self.base(states), self.ensemble(states))
+
+    def replicates(self, states: Floats, first: Bools | None = None) -> Floats:
+        """The base may have left out smaller groups, so the members' spread is scaled to their size."""
+        fine, coarse = self.base.replicates(states), self.ensemble.replicates(states)
+        groups, folds, mean = fine.shape[1], coarse.shape[1], coarse.mean(axis=1, keepdims=True)
+        spread = (coarse - mean)[:, np.arange(groups) % folds] * np.sqrt((folds - 1) / max(groups - 1, 1))
+        return self._mixed(fine, mean + spread)
+
+    def left_out(self, states: Floats, places: Ints) -> Floats:
+        return self._mixed(self.base.left_out(states, places), self.ensemble.left_out(states, places))
+
+    def _mixed(self, base: Floats, ensemble: Floats) -> Floats:
+        return base + self.share * (ensemble - base)
+
+    @property
+    def size(self) -> int:
+        return self.base.size + self.ensemble.size
+
+    def bundle(self) -> Bundle:
+        return Bundle({"share": self.share}).joined(base=self.base.stored(), ensemble=self.ensemble.stored())
+
+    @classmethod
+    def open(cls, bundle: Bundle, context: Context) -> Self:
+        base, ensemble = (open_predictor(bundle.part(name), context) for name in ("base", "ensemble"))
+        return cls(base, ensemble, bundle.data["share"])
+
+    def __str__(self) -> str:
+        return f"{1 - self.share:.0%} {self.base}, and {self.share:.0%} {self.ensemble}"
 
 
 class Regressor(ABC, Generic[W]):

@@ -30,6 +30,16 @@ def return_range(reward: Floats, discount: Floats) -> Bounds:
     return 0.0 - most(-1), most(1)
 
 
+def outcome_range(reward: Floats, discount: Floats) -> Bounds:
+    """The same, but without 0 where a return is just the last reward, as with a rating from 1 to 5."""
+    (low, high), ends = return_range(reward, discount), discount == 0
+    if not ends.any() or reward.any(where=~ends) or not np.all(discount == 1, where=~ends):
+        return low, high
+    least, most = (last := reward[ends]).min(), last.max()
+    repeated = [np.count_nonzero(last == each) > 1 and least < most for each in (least, most)]
+    return float(least) if repeated[0] else low, float(most) if repeated[1] else high
+
+
 def seen_range(reward: Floats, discount: Floats) -> Bounds:
     """The least and the most that steps just like these can add up to, repeated in any order."""
     sums = reward / np.maximum(1 - discount, 1e-200)

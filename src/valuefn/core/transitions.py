@@ -100,6 +100,11 @@ class Transitions:
         return np.diff(self.starts)
 
     @cached_property
+    def episode(self) -> Ints:
+        """Each step's."""
+        return np.repeat(np.arange(self.episodes), self.lengths)
+
+    @cached_property
     def times(self) -> Ints:
         """How many steps of its episode come before each."""
         return np.arange(len(self)) - np.repeat(self.starts[:-1], self.lengths)
@@ -227,6 +232,20 @@ class Transitions:
                 np.uint64
             )
         return self._of(np.arange(len(self)), np.append(starts, len(self)), keys)
+
+    def thinned(self, kept: Bools) -> Self:
+        """With each step that is not `kept` merged into the one before it. A run's first is always kept."""
+        kept = kept | np.roll(self.boundary, 1)
+        steps, ends = np.flatnonzero(kept), np.roll(kept, -1)
+        reward, discount = replace(self, boundary=ends).observed()
+        return replace(
+            self._of(steps, np.searchsorted(steps, self.starts), self.keys),
+            next_state=self.next_state[ends],
+            reward=reward[steps],
+            discount=discount[steps],
+            boundary=self.boundary[ends],
+            duration=None,
+        )
 
     def first_runs(self) -> Self:
         """With each episode cut where a step is first missing from it."""

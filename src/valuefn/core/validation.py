@@ -27,6 +27,11 @@ _LEAST_FORWARD, _FIRST_FORWARD = 100, 2
 _SCORED_STEPS = 100_000
 _CALIBRATION_BINS = 10
 _MOST_THREADS = 4
+_SUREST = 1e-4
+"""In a log loss, no probability counts as nearer than this to 0 or 1."""
+_SHARES = np.linspace(0, 1, 21)
+_BETTER, _CLEAR = 0.985, 1.7
+"""A gain is clear if it brings the loss down to this share, and by so many standard errors."""
 
 
 def in_threads(function: Callable[[Any], T], items: Iterable[Any]) -> list[T]:
@@ -109,6 +114,12 @@ class ValidationSet:
         own = data.states[path.rows[visits]], fold_of[episodes], len(steps) + ends
         return cls(data, visits, *own, earned[steps], discounts[steps], data.bounds)
 
+    @property
+    def episodes(self) -> Ints:
+        """Each step's."""
+        starts = self.data.path().places[self.data.starts[:-1]]
+        return np.searchsorted(starts, self.visits[: len(self.ends)], side="right") - 1
+
     def cross_validate(
         self, learn: Callable[[int], Predictor], threads: bool = False
     ) -> tuple[Sequence[Predictor], Floats]:
@@ -144,7 +155,14 @@ class ValidationSet:
         for fold in np.unique(folds):
             others = returns[folds != fold] if (folds != fold).any() else returns
             mean[folds == fold], median[folds == fold] = others.mean(), np.median(others)
-        return compare(values[: len(returns)].clip(*self.bounds), returns, mean, median)
+        return compare(
+            values[: len(returns)].clip(*self.bounds),
+            returns,
+            mean,
+            median,
+            self.episodes,
+            self.bounds == (0, 1),
+        )
 
 
 def along(function: Predictor, data: Transitions) -> Floats:
@@ -164,11 +182,48 @@ def completed_returns(data: Transitions, function: Predictor | None) -> Floats:
     return data.returns(values)
 
 
-def compare(values: Floats, returns: Floats, mean: Floats | float, median: Floats | float) -> dict[str, Any]:
+def losses(values: Floats | float, returns: Floats, chance: bool) -> Floats:
+    """Each value's squared error or, for a chance, its log loss."""
+    if not chance:
+        return (values - returns) ** 2
+    values, returns = np.clip(values, _SUREST, 1 - _SUREST), returns.clip(0, 1)
+    return -returns * np.log(values) - (1 - returns) * np.log(1 - values)
+
+
+def is_clear_gain(before: Floats, after: Floats, episodes: Ints, better: float = _BETTER) -> bool:
+    """Whether these losses are lower than those before, by more than chance would give among the episodes."""
+    gains = np.bincount(episodes, before - after) / (before.sum() or 1.0)
+    noise = np.linalg.norm(gains - np.bincount(episodes) * gains.sum() / len(before))
+    return bool(gains.sum() > max(1 - better, _CLEAR * noise))
+
+
+def blend_share(values: Floats, others: Floats, returns: Floats, episodes: Ints, chance: bool) -> float:
+    """The weight on the other values that gives the least loss, or 0 if they bring no clear gain."""
+    tried = [losses(values + share * (others - values), returns, chance) for share in _SHARES]
+    best = int(np.argmin([each.sum() for each in tried]))
+    return round(float(_SHARES[best]), 2) if is_clear_gain(tried[0], tried[best], episodes) else 0.0
+
+
+def compare(
+    values: Floats,
+    returns: Floats,
+    mean: Floats | float,
+    median: Floats | float,
+    episodes: Ints | None = None,
+    chance: bool = False,
+) -> dict[str, Any]:
     """The errors of some values and of two constants, and the values' calibration."""
+    found: dict[str, Any] = {}
+    if episodes is not None:
+        found["beats_constant"] = is_clear_gain(
+            (mean - returns) ** 2, (values - returns) ** 2, episodes, 0.999
+        )
+    for name, each in {"": values, "baseline_": mean}.items() if chance else ():
+        found[f"{name}log_loss"] = float(losses(each, returns, True).mean())
+        found[f"{name}brier"] = float(np.mean((each - returns) ** 2 + returns * (1 - returns)))
     edges = np.unique(np.quantile(values, np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]))
     bins = np.searchsorted(edges, values)
-    return {
+    return found | {
         "rmse": float(np.sqrt(np.mean((values - returns) ** 2))),
         "mae": float(np.mean(np.abs(values - returns))),
         "baseline_rmse": float(np.sqrt(np.mean((mean - returns) ** 2))),

@@ -87,6 +87,7 @@ class Features(Choice):
         "function": "valuefn.features.custom:Function",
         "matrix": "valuefn.features.custom:Matrix",
         "joined": "valuefn.features.base:Joined",
+        "trees": "valuefn.batch.boosting:Boosted",
         "mlp": "valuefn.neural.methods:MLP",
         "cnn": "valuefn.neural.methods:CNN",
         "gru": "valuefn.neural.methods:GRU",
@@ -112,7 +113,7 @@ class Features(Choice):
         self, data: Transitions, fits: int, updates: int | None, alpha: float | None, seed: int
     ) -> Regressor[Any]:
         """What fits this kind of function to a log, `fits` times over, if it is not linear."""
-        raise InputError(f"Fitted iteration takes --features mlp, and not {self.name}.")
+        raise InputError(f"Fitted iteration takes --features trees or mlp, and not {self.name}.")
 
     @property
     def parts(self) -> "tuple[Features, ...]":

@@ -106,7 +106,7 @@ class DistributedEngine(Engine):
             raise InputError("--ray shares out the files of a log. Give paths, a folder or a glob.")
         super().__init__(plan, self._sample)
         self._files, self._ray = [_File(*each) for each in enumerate(paths)], ray
-        self._reader = _Reader(columns, spelling, plan, needs)
+        self._reader = _Reader(columns, spelling, replace(plan, watch=None), needs)
 
     def incremental(self, *_: Any, **__: Any) -> NoReturn:
         raise InputError(

@@ -9,15 +9,16 @@ import numpy as np
 
 from valuefn.batch import defaults, lstd
 from valuefn.batch.counts import Counts
-from valuefn.batch.fitted import fitted_iteration
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.predictor import Ensemble, Predictor
-from valuefn.core.seeds import derive
 from valuefn.core.validation import Folds, ValidationSet
 from valuefn.errors import InputError, require
+from valuefn.features.base import Features
 from valuefn.features.columns.basis import Basis
 from valuefn.features.columns.named import NamedBasis
 from valuefn.features.columns.table import StateTable
+from valuefn.fitting import ensembles
+from valuefn.fitting.distribution import learn_outcomes
 from valuefn.fitting.policy import fit_policy
 from valuefn.fitting.solution import Solution
 from valuefn.fitting.task import FitTask, prepare, with_waits
@@ -26,7 +27,8 @@ from valuefn.methods.fitting import Draw, FitPlan, LeastSquares, PolicyIteration
 from valuefn.online.methods import Incremental
 
 _FALLBACK_CELLS = 50_000
-_SWEEPS = 60
+_STAGES = ("reading the log", "least squares", "boosted trees", "quantiles and history")
+_TREES_LAM = 0.9
 
 
 class Engine:
@@ -37,6 +39,7 @@ class Engine:
 
     @cached_property
     def log(self) -> Log:
+        self._begin("reading the log")
         return self._read()
 
     def least_squares(self, name: str, settings: LeastSquares) -> Solution:
@@ -44,16 +47,21 @@ class Engine:
         if settings.counted and features and features.name != "table":
             raise InputError(f"{name} counts whole states. Leave out --features {features}, or use lstd.")
         if features and not features.linear:
+            if settings.ridge is not None or settings.first_visit:
+                raise InputError(f"With {features.name}, there is no ridge and no first_visit. Leave it out.")
             return self._fitted(settings.lams[len(settings.lams) // 2])
         if self.plan.steps:
             raise InputError(f"{name} solves for the whole log at once, so it takes no --steps.")
         task = self._task(even=tuned)
         folds = Folds.in_time(task.data, task.log.began, self.plan.seed)
+        self._begin("least squares")
         bases = self._bases(folds, settings.counted, textbook=settings != LeastSquares())
         return self._linear(task, folds, lstd.solve(folds, bases, settings, task.log.dated), settings)
 
     def incremental(self, method: Incremental, draw: Draw = None) -> Solution:
         plan = self.plan
+        if plan.features and not plan.features.linear and not plan.features.neural:
+            return self._fitted(_only_lam(method, plan.features, draw))
         if plan.features and not plan.features.linear:
             require("valuefn.neural.support", "neural").check_for_log(method, plan.features, draw)
             folds = Folds.of((task := self._task(even=True)).data, plan.seed)
@@ -69,7 +77,7 @@ class Engine:
     def policy(self, settings: PolicyIteration) -> Solution:
         plan, regressed = self.plan, self.plan.features and not self.plan.features.linear
         if regressed and settings.evaluation != "fitted-q":
-            raise InputError("With --action, a network needs --method fitted-q and --features mlp.")
+            raise InputError("With --action, trees and mlp need --method fitted-q.")
         if not regressed and settings.evaluation != "replay" and (plan.steps or settings.alpha):
             raise InputError(
                 f"{settings.evaluation} solves for the whole log at once, so it takes no --steps or --alpha."
@@ -82,7 +90,7 @@ class Engine:
 
     def default(self) -> Solution:
         """LSTD with the default features, and no history."""
-        plan = replace(self.plan, features=None, steps=None, history=False)
+        plan = replace(self.plan, features=None, steps=None, automatic=False, bare=True, watch=None)
         return Engine(plan, lambda: self.log).least_squares("lstd", LeastSquares())
 
     def _task(self, even: bool) -> FitTask:
@@ -95,16 +103,24 @@ class Engine:
         function: Predictor,
         settings: dict[str, Any],
         findings: dict[str, Any],
+        tuned: bool = False,
     ) -> Solution:
-        outlook = replace(with_waits(task, function, self.plan.seed), moment=task.log.watch.moment)
+        """With all that a model has besides its function. A λ that was `tuned` for the mean is only tried."""
+        plan, lam = self.plan, 1.0 if settings.get("lam") is None else settings["lam"]
+        outlook = replace(with_waits(task, function, plan.seed), moment=task.log.watch.moment)
         findings = findings | {"backtested": folds.forward}
-        if self.plan.history:
-            from valuefn.fitting.informed import inform
-
-            outlook, found = inform(task, outlook, function, self.plan.seed)
+        if not (plan.bare or function.remembers):
+            self._begin("quantiles and history")
+            lams = sorted({1.0, lam}, reverse=True) if tuned else [lam]
+            outlook, found = learn_outcomes(task, folds, outlook, function, plan, lams)
             findings |= found
         about = task.payoff.gamma, function, task.bounds, settings, findings, task.notes
-        return Solution(task.log, folds, *about, outlook=outlook)
+        solution = Solution(task.log, folds, *about, outlook=outlook)
+        return solution if plan.bare else solution.explained(plan.seed)
+
+    def _begin(self, stage: str) -> None:
+        if self.plan.watch:
+            self.plan.watch(_STAGES.index(stage), len(_STAGES), stage)
 
     def _bases(self, folds: Folds, counted: bool, textbook: bool) -> list[Basis]:
         features = self.plan.features
@@ -124,24 +140,25 @@ class Engine:
             )
             entries, fallback = np.append(found.weights, 0.0)[:, None, None], _fallback(folds, cells, found)
             function = Tabular(cells, entries, found.resampled, found.undetermined, fallback, counts)
-        findings = {"held_out": found.scores, "by_lambda": found.by_lambda}
-        return self._solution(task, folds, function, found.settings, findings)
+        scores = found.scores
+        if self.plan.automatic:
+            self._begin("boosted trees")
+            function, scores = ensembles.with_trees(function, found, folds, task.bounds, self.plan)
+        findings, tuned = (
+            {"held_out": scores, "by_lambda": found.by_lambda},
+            bool(settings and settings.lams[1:]),
+        )
+        return self._solution(task, folds, function, found.settings, findings, tuned)
 
     def _fitted(self, lam: float) -> Solution:
         """Fitted value iteration on λ-returns, with the features' own regressor."""
         task, plan = self._task(even=True), self.plan
-        folds, bounds = Folds.of(task.data, plan.seed), task.bounds
+        folds = Folds.of(task.data, plan.seed)
 
         def learn(fold: int) -> Predictor:
             assert plan.features
-            data = (folds.without(fold) if len(folds) else folds.data).compact()
-            regressor = plan.features.regressor(
-                data, _SWEEPS, plan.steps, None, derive(plan.seed, "member", fold)
-            )
-            start = np.full(len(data.states), data.pooled_value)
-            return regressor.predictor(
-                fitted_iteration(regressor, lambda q: q[:, 0].clip(*bounds), start, _SWEEPS, lam)
-            )
+            data = folds.without(fold) if len(folds) else folds.data
+            return ensembles.fitted_values(plan.features, data, lam, task.bounds, plan, fold)
 
         return self._ensemble(task, folds, learn, lambda: {"lam": lam}, self.reference())
 
@@ -156,13 +173,23 @@ class Engine:
         """One function for each fold left out. `settings` gives those that they were learned with."""
         scores, bounds = None, task.bounds
         if len(folds):
-            members, (values,) = (validation := ValidationSet.of(folds)).cross_validate(learn)
+            threads = not (self.plan.features and self.plan.features.neural)
+            members, (values,) = (validation := ValidationSet.of(folds)).cross_validate(learn, threads)
             completions = reference.values(validation.states)[:, 0].clip(*bounds) if reference else 0 * values
             scores = validation.scores(values, validation.returns(completions))
         else:
             members = [learn(0)]
         findings: dict[str, object] = {"held_out": scores, "by_lambda": []}
         return self._solution(task, folds, Ensemble(members), {"ridge": None} | settings(), findings)
+
+
+def _only_lam(method: Incremental, features: Features, draw: Draw) -> float:
+    """The λ of a method that has no other setting, since regression has no step size and no trace."""
+    given = {name: value for name, value in method.values().items() if value not in (None, False)}
+    lam = given.pop("lam", None)
+    if draw or given or method.name not in ("td", "lambda-return") or (lam and lam.start != lam.end):
+        raise InputError(f"{features.name} are fitted to λ-returns. Use mc or td, with no setting but --lam.")
+    return lam.end if lam else _TREES_LAM
 
 
 def _fallback(folds: Folds, table: StateTable, found: lstd.LinearFit) -> Linear:

@@ -1,7 +1,10 @@
 """A model's values beside what came of them: at a log's rows, or for the episodes open at a moment."""
 
+from typing import Any, NamedTuple
+
 import numpy as np
 
+from valuefn.batch.quantiles import QUANTILES, coverage
 from valuefn.core.arrays import Floats
 from valuefn.core.validation import along, completed_returns
 from valuefn.errors import InputError
@@ -11,38 +14,56 @@ from valuefn.logs.log import Log
 from valuefn.logs.timeline import Moments
 from valuefn.models.log_model import LogModel
 from valuefn.survival.outcomes import completed, observed
+from valuefn.survival.outlook import Situations
 
-Scored = tuple[Floats, Floats, list[str]]
-"""Values, their returns, and notes."""
 _COMPLETED = "The returns of unfinished episodes are completed by a separate fit to this log."
 _NEARLY_WHOLE = 0.98
+_MOST_COMPLETED, _MOST_COVERED = 0.05, 100_000
+"""Quantiles are scored if at most this share of the returns is completed, and on so many rows."""
+
+
+class Scored(NamedTuple):
+    values: Floats
+    returns: Floats
+    notes: list[str]
+    quantiles: dict[str, Any] | None = None
 
 
 def by_rows(model: LogModel, log: Log, engine: Engine) -> Scored:
     """`engine` makes the fit that completes censored returns."""
-    path, line = log.data.path(), log.timeline
-    visits = along(model.function, log.data)[:, 0, 0].clip(*model.bounds)
-    values, now = visits[path.places], line.at_states(log.data.state) if line else None
+    data, path, line = log.data, log.data.path(), log.timeline
+    visits = along(model.function, data)[:, 0, 0].clip(*model.bounds)
+    values, now = visits[path.places], line.at_states(data.state) if line else None
+
+    def situations(steps: slice) -> Situations:
+        rows, entries = data.state[steps], log.entries(data)
+        past = (data.states, line.at_states(rows)) if line else None
+        return Situations(
+            data.states[rows], visits[path.places[steps]], None if entries is None else entries[steps], past
+        )
+
     if now and (model.informed or log.entered is not None):
-        states = log.data.states
-        values = model.corrected(states.take(now.rows), values, log.entries(log.data), (states, now))[0]
-    if model.gamma == 1 and log.data.discount.all() and not engine.plan.horizon:
+        values = model.corrected(situations(slice(None)))[0]
+    if model.gamma == 1 and data.discount.all() and not engine.plan.horizon:
         note = (
             "No episode finishes, so the model completes the returns itself. "
             "That shows whether its values agree with each other, and not whether their level is right."
         )
-        return values, log.data.returns(np.roll(visits, -1)[path.places]), [note]
-    if not now or log.data.duration is None:
-        reference = engine.reference()
-        return (
-            values,
-            completed_returns(log.data.discounted(model.gamma), reference),
-            [_COMPLETED] * bool(reference),
-        )
+        return Scored(values, data.returns(np.roll(visits, -1)[path.places]), [note])
     if model.outlook and model.outlook.attrition:
-        return values, engine.default().folds.data.reward, [_COMPLETED]
-    returns, notes = _returns(log, now, engine)
-    return values, returns, notes
+        return Scored(values, engine.default().folds.data.reward, [_COMPLETED])
+    if not now or data.duration is None:
+        reference, steps = engine.reference(), data.discounted(model.gamma)
+        returns, unseen = completed_returns(steps, reference), steps.observed()[1]
+    else:
+        returns, unseen = _returns(log, now, engine)
+    some = slice(None, None, 1 + len(data) // _MOST_COVERED)
+    return Scored(
+        values,
+        returns,
+        [_COMPLETED] * bool(unseen.any()),
+        _coverage(model, situations(some), returns[some], unseen),
+    )
 
 
 def as_of(model: LogModel, log: Log, moment: float, engine: Engine) -> Scored:
@@ -62,20 +83,36 @@ def as_of(model: LogModel, log: Log, moment: float, engine: Engine) -> Scored:
                 f"The log ends within the model's horizon of {horizon:,g} {log.unit.name} after --as-of. "
                 "Give an earlier moment, or fit a shorter --horizon."
             )
-        return _values(model, log, now), observed(now, log.watch, model.outlook.payoff)[0], []
-    return _values(model, log, now), *_returns(log, now, engine)
+        returns, unseen = observed(now, log.watch, model.outlook.payoff)[0], np.zeros(1)
+    else:
+        returns, unseen = _returns(log, now, engine)
+    situations = _situations(model, log, now)
+    notes, quantiles = [_COMPLETED] * bool(unseen.any()), _coverage(model, situations, returns, unseen)
+    return Scored(model.corrected(situations)[0], returns, notes, quantiles)
 
 
-def _values(model: LogModel, log: Log, now: Moments) -> Floats:
-    states = log.data.states.take(now.rows)
-    values = model.function.values(states[:])[:, 0].clip(*model.bounds)
-    return model.corrected(states, values, now.idle(), (log.data.states, now))[0]
+def _situations(model: LogModel, log: Log, now: Moments) -> Situations:
+    return Situations(
+        states := log.data.states[now.rows], model.values(states), now.idle(), (log.data.states, now)
+    )
 
 
-def _returns(log: Log, now: Moments, engine: Engine) -> tuple[Floats, list[str]]:
+def _returns(log: Log, now: Moments, engine: Engine) -> tuple[Floats, Floats]:
+    """With the discount on the part of each that was completed."""
     payoff, line = payoff_of(log, engine.plan), now.timeline
     earned, discount = observed(now, log.watch, payoff)
     if not discount.any():
-        return earned, []
-    completions = _values(engine.default().model, log, line.between(line.last, log.watch.until))
-    return completed(now, log.watch, payoff, completions), [_COMPLETED]
+        return earned, discount
+    reference = engine.default().model
+    completions = reference.corrected(_situations(reference, log, line.between(line.last, log.watch.until)))[
+        0
+    ]
+    return completed(now, log.watch, payoff, completions), discount
+
+
+def _coverage(model: LogModel, now: Situations, returns: Floats, unseen: Floats) -> dict[str, Any] | None:
+    if not (model.outlook and model.outlook.forest) or unseen.mean() > _MOST_COMPLETED:
+        return None
+    return coverage(
+        model.outlook.quantiles(now, model.bounds, levels := np.array(QUANTILES)), returns, levels
+    )

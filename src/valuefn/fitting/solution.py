@@ -1,14 +1,21 @@
 """What the batch engine found."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
+from valuefn.batch.predictors import Tabular
 from valuefn.core.predictor import Predictor
 from valuefn.core.returns import Bounds
+from valuefn.core.seeds import generator
 from valuefn.core.validation import Folds
 from valuefn.logs.log import Log
 from valuefn.models.log_model import Decisions, LogModel
+from valuefn.models.reasons import Reasons
+from valuefn.models.unseen import UnseenEvents
 from valuefn.survival.outlook import Outlook
+
+_SAMPLE_STEPS, _SAMPLE_STATES, _MOST_LABELLED = 100_000, 4000, 10
 
 
 @dataclass(frozen=True)
@@ -27,7 +34,34 @@ class Solution:
     notes: list[str] = field(default_factory=list)
     decisions: Decisions | None = None
     outlook: Outlook | None = None
+    reasons: Reasons | None = None
+    unseen: Sequence[UnseenEvents] = ()
 
     @property
     def model(self) -> LogModel:
-        return LogModel(self.log.schema, self.gamma, self.function, self.bounds, self.decisions, self.outlook)
+        return LogModel(
+            self.log.schema,
+            self.gamma,
+            self.function,
+            self.bounds,
+            self.decisions,
+            self.outlook,
+            self.reasons,
+            self.unseen,
+        )
+
+    def explained(self, seed: int) -> Self:
+        """With how much each column matters, and the events that some states may not have shown yet."""
+        data, variables, rng = (
+            self.folds.sample(_SAMPLE_STEPS).data,
+            self.log.schema.variables,
+            generator(seed, "reasons"),
+        )
+        labelled = [[i] for i, each in enumerate(variables) if each.labels is not None][:_MOST_LABELLED]
+        groupings = [range(len(variables))] if isinstance(self.function, Tabular) else [[], *labelled]
+        scale, least = self.log.count / data.episodes, float(self.log.schema.chance)
+        unseen = [found for each in groupings if (found := UnseenEvents.of(data, each, scale, least))]
+        if self.function.remembers:
+            return replace(self, unseen=unseen)
+        states = data.states[rng.permutation(data.state)[:_SAMPLE_STATES]]
+        return replace(self, reasons=Reasons.of(self.model.values, states, variables, rng), unseen=unseen)

@@ -6,12 +6,14 @@ import numpy as np
 
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.arrays import Ints
+from valuefn.core.predictor import Blend
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.splines import Splines
 from valuefn.fitting.leaks import find_leaks, leak_notes
 from valuefn.fitting.solution import Solution
 from valuefn.logs.watch import show_moment
 from valuefn.models.log_model import Decisions, LogModel
+from valuefn.survival.outlook import Situations
 
 _LISTED_STATES = 1000
 _NAMED_STATES = 5
@@ -38,13 +40,14 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
         "categories": {
             each.name: len(each.labels) for each in log.schema.variables if each.labels is not None
         },
+        "probability": log.schema.chance,
         "method": method,
         "gamma": solution.gamma,
         "gamma_per": payoff and payoff.per,
         "horizon": payoff and payoff.horizon,
         "unit": log.unit.name,
         "as_of": None if moment is None else show_moment(moment, log.unit.seconds if log.dated else None),
-        "history": bool(outlook and (outlook.at_rows or outlook.between or outlook.attrition)),
+        "history": bool(outlook and (outlook.informed or outlook.attrition)),
         "features": str(function),
         "size": function.size,
         **solution.settings,
@@ -62,16 +65,19 @@ def _newness(solution: Solution) -> float:
         return 0.0
     now = log.timeline.at_rows(log.timeline.starts[:-1][:: 1 + log.count // len(log.openings)])
     states = log.data.states.take(now.rows)
-    values = model.function.values(states[:])[:, 0].clip(*model.bounds)
+    values = model.values(states[:])
     if model.outlook.attrition:  # each step's reward is then its whole return
         return float(data.reward[data.starts[:-1]].mean() - values.mean())
-    return float(np.mean(model.corrected(states, values, None, (log.data.states, now))[0] - values))
+    return float(
+        np.mean(model.corrected(Situations(states[:], values, None, (log.data.states, now)))[0] - values)
+    )
 
 
 def _values(solution: Solution) -> dict[str, Any]:
     model, data, describe = solution.model, solution.log.data, solution.log.schema.describe
     start, codes = model.mean(solution.log.openings[:], _newness(solution)), _numbers_as_labels(model)
     summary = {"start_value": start["value"], "start_interval": start["interval"], "numbers_as_labels": codes}
+    summary |= {"importance": _importance(model)}
     if isinstance(table := model.function, Tabular):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells]
@@ -89,6 +95,12 @@ def _values(solution: Solution) -> dict[str, Any]:
         for name in codes
     ]
     return summary | {"undetermined": lost[:_LISTED_STATES], "notes": told + _warnings(solution, lost, count)}
+
+
+def _importance(model: LogModel) -> list[dict[str, Any]]:
+    effects = model.reasons.effects.tolist() if model.reasons else []
+    ranked = sorted(zip(model.variables, effects, strict=False), key=lambda pair: -pair[1])
+    return [{"column": variable.name, "effect": effect} for variable, effect in ranked]
 
 
 def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
@@ -128,9 +140,10 @@ def _commonest(table: Tabular, data: Transitions) -> tuple[Ints, Ints]:
 
 
 def _numbers_as_labels(model: LogModel) -> list[str]:
-    linear = model.function.fallback if isinstance(model.function, Tabular) else model.function
+    function = model.function.base if isinstance(model.function, Blend) else model.function
+    linear = function.fallback if isinstance(function, Tabular) else function
     splines = linear.features.basis if isinstance(linear, Linear) else None
-    variables = [model.variables[i] for i in splines.levelled] if isinstance(splines, Splines) else []
+    variables = [model.variables[i] for i in sorted(splines.levels)] if isinstance(splines, Splines) else []
     return [variable.name for variable in variables if variable.labels is None]
 
 
@@ -162,8 +175,10 @@ def _warnings(solution: Solution, lost: list[dict[str, Any]], count: int) -> lis
         notes.append(f"Only {finished} of the episodes finish, and the level of all values rests on those.")
     if not scores:
         notes.append("There is no held-out error: too few episodes could be fitted without the others.")
-    elif scores["rmse"] > scores["baseline_rmse"]:
-        notes.append("On held-out episodes the values do no better than a constant.")
+    elif not scores["beats_constant"] and scores["baseline_rmse"]:
+        notes.append(
+            "On held-out episodes the values do no better than a constant, beyond what chance gives."
+        )
     if scores and log.count < _FEW_EPISODES:
         notes.append("With so few episodes, the held-out error and the intervals are rough.")
     return notes
@@ -176,12 +191,13 @@ def state_name(state: dict[str, Any]) -> str:
 def profiles(solution: Solution) -> list[dict[str, Any]]:
     """For each state column, the mean value of some of the log's rows as that column alone is changed."""
     model, sample = solution.model, solution.folds.sample(20_000).data
-    if model.remembers or model.control:
+    if not model.reasons:
         return []
     states = sample.states[sample.state[:: 1 + len(sample) // 20_000]]
     rows = states[np.random.default_rng(0).permutation(len(states))[:_PROFILE_ROWS]]
     found = []
-    for place, variable in enumerate(model.variables[:_PROFILED_COLUMNS]):
+    for place in np.argsort(-model.reasons.effects, kind="stable")[:_PROFILED_COLUMNS].tolist():
+        variable = model.variables[place]
         known = states[~np.isnan(states[:, place]), place]
         points, counts = np.unique(known, return_counts=True)
         if variable.labels is not None:

@@ -60,6 +60,12 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
     )
     if (per or horizon) and log.data.duration is None:
         raise InputError("--horizon and --gamma-per count time, so they need --time, and no --next-state.")
+    if columns.outcome and (horizon or not finished):
+        raise InputError(
+            "--outcome is how an episode ends, however late, so it takes no --horizon."
+            if horizon
+            else f"No episode finishes with an outcome on its last row. Check --outcome {columns.outcome} and --terminal."
+        )
     if per and not (gamma and gamma < 1):
         raise InputError(
             "--gamma-per needs a --gamma between 0 and 1, which applies for each such unit of time."
@@ -95,15 +101,16 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
 def prepare(log: Log, plan: FitPlan) -> FitTask:
     """The task of learning state values."""
     payoff, data = payoff_of(log, plan), log.data
+    bounds = (0.0, 1.0) if log.schema.chance else payoff.bounds(data)
     if data.duration is None:
-        return FitTask(log, (data := payoff.discounted(data)), data.bounds, Outlook(payoff), [])
+        return FitTask(log, payoff.discounted(data), bounds, Outlook(payoff), [])
     sample = Folds.of(data, plan.seed).sample(_SAMPLE_STEPS).data
     strata, notes = strata_of(sample), stuck_notes(log)
     waiting = payoff == Payoff("time", 1.0)
     later, unseen, falling = _unseen_shares(log, sample, strata) if waiting else (0.0, 0.0, 0.0)
     if log.timeline and (unseen > _ANY_TAIL or falling > _FALLING_TAIL):
         payoff = replace(payoff, horizon=horizons.longest_seen(log))
-    if payoff.horizon or (payoff.per and payoff.earned != "time" and horizons.fades(log)):
+    if payoff.horizon or (payoff.per and log.columns.reward and horizons.fades(log)):
         if not log.timeline:
             raise InputError(
                 "A --horizon needs the whole log on one machine. Leave out --ray, or use --gamma-per."
@@ -118,7 +125,8 @@ def prepare(log: Log, plan: FitPlan) -> FitTask:
             data, reward=targets, discount=0 * targets, boundary=np.ones(len(data), bool), duration=None
         )
         return FitTask(log, steps, bounds, outlook, notes)
-    bounds = payoff.bounds(data)
+    if not data.silent.any() and log.entered is None:
+        return FitTask(log, payoff.discounted(data), bounds, Outlook(payoff), notes)
     waits = Waits.of(strata, sample, _pilot(sample, payoff, bounds), payoff, log.entries(sample))
     doubt = np.hypot(_DOUBT * unseen, 2 * later / np.sqrt(1 + np.count_nonzero(~sample.silent)))
     steps = waits.completed(data, payoff, log.entries(data))

@@ -29,6 +29,8 @@ def unit_of(columns: Columns, clock: Clock | None) -> Unit:
     name = _unit_name(columns)
     if clock and clock.dated:
         return Unit(name or "days", clock.ticks)
+    if columns.time_to_go and columns.counts_rows:
+        return Unit(columns.time_to_go)
     return Unit(
         name or f"units of {columns.time or columns.duration or columns.until}", seconds_in(name or "")
     )

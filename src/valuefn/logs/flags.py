@@ -14,7 +14,7 @@ _YES, _NO = ("1", "t", "y", "x"), ("0", "f", "n", "")
 _MOST_SHOWN = 30
 
 
-def read_flags(table: Table, want: Wanted, value: str | None) -> Bools:
+def read_flags(table: Table, want: Wanted, value: str | None, role: str = "ends an episode") -> Bools:
     """Which rows have one of the values in `VALUE[,VALUE]` or, without any, are true."""
     column: Labels = table.columns[want]
     labels = column.names.to_pylist()
@@ -24,17 +24,17 @@ def read_flags(table: Table, want: Wanted, value: str | None) -> Bools:
             place = table.locate(int(np.argmax(column.codes == code)))
             raise InputError(
                 f"Column {want.name!r} has {label!r} on {place}, which is neither true nor false. "
-                f"Say which value ends an episode: --terminal '{want.name}=VALUE'."
+                f"Say which value {role}: {want.flag} '{want.name}=VALUE'."
             )
     return np.array([meaning(label) in chosen for label in labels], bool)[column.codes]
 
 
-def check_values(value: str | None, labels: Sequence[str]) -> None:
-    """Refuse a terminal value that none of a column's labels has, since it must be mistyped."""
+def check_values(value: str | None, labels: Sequence[str], flag: str = "--terminal") -> None:
+    """Refuse a value that none of a column's labels has, since it must be mistyped."""
     meanings = set(map(meaning, labels))
     for each in _values(value, labels) if value is not None and labels else ():
         if meaning(each) not in meanings:
-            raise unknown("--terminal value", each, labels[:_MOST_SHOWN])
+            raise unknown(f"{flag} value", each, labels[:_MOST_SHOWN])
 
 
 def _values(value: str, labels: Sequence[str]) -> list[str]:

@@ -38,7 +38,6 @@ class Log:
     actions: LoggedActions | None
     terminal_labels: list[str]
     """What the column of `--terminal` holds."""
-    unit: Unit
     watch: Watch
     timeline: Timeline | None
     """None if nothing will need it."""
@@ -46,6 +45,10 @@ class Log:
     """When each of the data's episodes began, if the times are dates."""
     entered: Floats | None
     """For each state, the age at which its spell came under watch, if some were entered late."""
+
+    @property
+    def unit(self) -> Unit:
+        return self.schema.unit
 
     @property
     def dated(self) -> bool:

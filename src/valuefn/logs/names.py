@@ -84,6 +84,10 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         spread = [each for name in names for each in _spread(name, header)]
         return list(dict.fromkeys(n if n == FILE or Derived.parse(n) else title(n, flag) for n in spread))
 
+    def valued(given: str, flag: str) -> str:
+        name, value = split_terminal(given, header)
+        return title(name, flag) + ("" if value is None else f"={value}")
+
     def usual(*names: str) -> str | None:
         return next((title(name, name) for name in names if has(name, header)), None)
 
@@ -96,16 +100,14 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         name and title(name, flag)
         for name, flag in ((columns.duration, "--duration"), (columns.until, "--until"))
     )
-    if not reward and not columns.time_to_go and not columns.spells and not (reward := usual(*_REWARD)):
+    if not (reward or columns.time_to_go or columns.spells or columns.outcome or (reward := usual(*_REWARD))):
         raise InputError(
-            "Say what to predict: --reward COLUMN for the sum of a column still to come, or "
-            f"--time-to-go UNIT for the time left. The columns are: {', '.join(header)}."
+            "Say what to predict: --reward COLUMN for the sum of a column still to come, "
+            "--time-to-go UNIT for the time left, or --outcome COLUMN for how an episode ends. "
+            f"The columns are: {', '.join(header)}."
         )
-    if columns.terminal:
-        name, value = split_terminal(columns.terminal, header)
-        terminal: str | None = title(name, "--terminal") + ("" if value is None else f"={value}")
-    else:
-        terminal = usual(*_TERMINATED, *_DONE)
+    terminal = valued(columns.terminal, "--terminal") if columns.terminal else usual(*_TERMINATED, *_DONE)
+    outcome = valued(columns.outcome, "--outcome") if columns.outcome else None
     truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
     state = titles(columns.state, "--state") or usual_state(header)
     action = title(columns.action, "--action") if columns.action else None
@@ -118,10 +120,10 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         raise InputError("--end-at first needs --terminal, to say which rows end an episode.")
     if not columns.state:
         state = [name for name in state if name != action]
-    if action and action in (*state, *episode, time, reward):
+    if action and action in (*state, *episode, time, reward, outcome):
         raise InputError(f"Column {action!r} is the --action, so it can play no other part, such as --state.")
     if not state:
-        parts = (*episode, time, reward, terminal, truncated, action, propensity)
+        parts = (*episode, time, reward, outcome, terminal, truncated, action, propensity)
         others = [name for name in header if name not in parts]
         raise InputError(
             "Give --state the columns that describe a row. Leave out any that was filled in later, since it "
@@ -149,6 +151,7 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         time=time,
         state=state,
         reward=reward,
+        outcome=outcome,
         terminal=terminal,
         truncated=truncated,
         next_state=following,

@@ -154,6 +154,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         names.split_terminal(columns.terminal or "", header)[0],
         bool(columns.episode or columns.spells),
     )
+    ended = names.split_terminal(columns.outcome or "", header)[0]
     marked, placed = bool(flag) and present(flag), present(*columns.episode, columns.time)
     totals = any(each.kind == "total" for each in columns.derived.values())
     historic = (
@@ -177,6 +178,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         truncated=columns.truncated if ordered and not keyed and present(columns.truncated) else None,
         duration=columns.duration if spells else None,
         until=columns.until if spells else None,
+        outcome=columns.outcome if as_of and not marked and present(ended) else None,
         next_state=(),
         action=None,
         propensity=None,

@@ -12,6 +12,7 @@ from valuefn.logs.calendar import UNNAMED, unit_in
 from valuefn.logs.clock import DAY, NUMBER, TYPED
 from valuefn.logs.log import Log
 from valuefn.logs.order import joint_key, sort_rows
+from valuefn.logs.outcomes import repeated_outcome
 from valuefn.logs.rows import Rows, read_rows
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns, Spelling
@@ -69,6 +70,9 @@ def read_log(
             resolved = resolved.replace(time_to_go="days")
         named = resolved.propensity is not None and bool(columns.propensity)
         notes = _notes(rows, resolved, finished_episodes(rows, resolved, needs.open_ended))
+        if resolved.reward and rows.rewards is not None and not (fitted or needs.summed):
+            about = rows.rewards, [*rows.states.values()], rows.order, rows.starts
+            notes += repeated_outcome(resolved.reward, *about)
         read = assemble(rows, resolved, needs, named, notes)
     if whole and not (fitted and columns.terminal == fitted.columns.terminal):
         read.check_terminal()
@@ -100,7 +104,8 @@ def _notes(rows: Rows, columns: Columns, finished: Bools) -> list[str]:
     for variable, column in zip(rows.variables, rows.states.values(), strict=True):
         if variable.labels == ("",) or (np.isnan(column[0]) and np.isnan(column).all()):
             notes.append(f"Column {variable.name!r} is empty in every row.")
-    if rows.terminal is None and rows.truncated is None and finished.all() and not columns.until:
+    unmarked = not columns.terminal and rows.truncated is None
+    if unmarked and finished.all() and not columns.until and "=" in (columns.outcome or "="):
         notes.append(
             "No column says how episodes end, so every episode counts as finished. "
             "If some are not, pass --terminal."

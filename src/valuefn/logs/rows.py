@@ -14,10 +14,11 @@ from valuefn.errors import InputError, unknown
 from valuefn.logs import calendar, names
 from valuefn.logs.cells import Wanted
 from valuefn.logs.clock import NUMBER, Clock
-from valuefn.logs.flags import read_flags
+from valuefn.logs.flags import check_values, read_flags
 from valuefn.logs.history import Derived
 from valuefn.logs.labels import Labels, meaning, merged
 from valuefn.logs.order import joint_key, sort_rows
+from valuefn.logs.outcomes import final_rewards, read_outcomes
 from valuefn.logs.repeats import Sorted, find_copies
 from valuefn.logs.settings import Columns, Reading
 from valuefn.logs.sources import Source
@@ -128,10 +129,15 @@ def read_rows(
     """Read the columns that have a part. States are coded as the `known` variables, if there are any."""
     rows = _read(source, columns, known)
     _leave_out_copies(rows, columns)
+    if columns.outcome and rows.terminal is None:
+        rows.terminal = _outcome_known(rows)
     if not columns.episode and len(rows.order) and not columns.spells:
         rows.starts = _starts_by_flags(rows)
     elif columns.end_at == "first" and rows.terminal is not None:
         _leave_out_aftermath(rows, rows.terminal)
+    if columns.outcome and rows.rewards is not None and rows.terminal is not None:
+        last, name = rows.order[rows.starts[1:] - 1], names.split_terminal(columns.outcome, source.header)[0]
+        rows.rewards = final_rewards(rows.rewards, last, rows.terminal, rows.table, name)
     rows.aged = _are_ages(rows) if aged is None else aged
     timeline, variables = (
         rows.timeline() if columns.derived else None,
@@ -182,7 +188,10 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         Wanted(columns.duration or "", "--duration", "time"),
         Wanted(columns.until or "", "--until", "time"),
     )
+    ended, wished = names.split_terminal(columns.outcome or "", source.header)
+    outcome = Wanted(ended, "--outcome", "text" if wished else "either")
     parts = (
+        outcome,
         *keys,
         time,
         *state.values(),
@@ -233,7 +242,7 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         variables,
         states,
         next_states,
-        table.columns.get(reward),
+        read_outcomes(table, outcome, wished) if outcome.name else table.columns.get(reward),
         read_flags(table, ending, value) if ending.name else None,
         read_flags(table, cut, None) if cut.name else None,
         clock,
@@ -246,6 +255,8 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         calendar.ends_of(table, table.columns[until], clock, columns) if until.name else None,
         moment / clock.ticks if clock and moment is not None else None,
     )
+    if wished and not known:
+        check_values(wished, table.columns[outcome].names.to_pylist(), "--outcome")
     if columns.spells:
         _spell_ends(
             rows, calendar.lengths_of(table, table.columns[length], clock, columns) if length.name else None
@@ -308,6 +319,19 @@ def _leave_out_copies(rows: Rows, columns: Columns) -> None:
                 joined.at(flags, originals, flags[copies])
         rows.table.notes.append(f"{len(copies):,} rows are repeated from another export, and count once.")
         rows.leave_out(copies, originals)
+
+
+def _outcome_known(rows: Rows) -> Bools:
+    """Without `--terminal`, an episode has finished if its last row has an outcome."""
+    assert rows.rewards is not None
+    known, last = ~np.isnan(rows.rewards), np.zeros(len(rows.order), bool)
+    last[rows.order[rows.starts[1:] - 1]] = True
+    if rows.columns.episode and rows.moment is not None and (known & ~last).any():
+        raise InputError(
+            "The --outcome stands on earlier rows too, so it cannot tell which episodes had ended by --as-of. "
+            "Pass --terminal."
+        )
+    return known & (last | (not rows.columns.episode)) & (True if rows.truncated is None else ~rows.truncated)
 
 
 def _leave_out_aftermath(rows: Rows, terminal: Bools) -> None:

@@ -11,6 +11,7 @@ from valuefn.core.transitions import Variable
 from valuefn.logs.ends import Ends
 from valuefn.logs.history import Beginnings
 from valuefn.logs.settings import Columns, Reading
+from valuefn.logs.watch import Unit
 
 _MOST_LEVELS = 1000
 _FIRST_LOOK = 50_000
@@ -51,9 +52,11 @@ class Range:
         nearest = levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, column)]
         return np.where(np.isclose(column, nearest, rtol=2**-23, atol=0), nearest, column)
 
-    def outside(self, column: Floats) -> int:
-        leeway = _LEEWAY * (self.high - self.low) + 1e-6 * abs(self.high)
-        return int(np.count_nonzero((column < self.low - leeway) | (column > self.high + leeway)))
+    def excess(self, column: Floats) -> Floats:
+        """How far each number is outside, as a share of the range. It is infinite beyond the leeway."""
+        beyond = np.fmax(np.maximum(self.low - column, column - self.high) - 1e-6 * abs(self.high), 0.0)
+        span = self.high - self.low
+        return np.where(beyond > _LEEWAY * span, np.inf, beyond / (span or 1.0))
 
 
 @dataclass(frozen=True)
@@ -90,6 +93,10 @@ class Schema:
     beginnings: Beginnings = field(default_factory=Beginnings)
     aged: bool = False
     """Whether the times are ages."""
+    chance: bool = False
+    """Whether the outcome is 0 or 1, so that its value is a probability."""
+    unit: Unit = field(default_factory=lambda: Unit("steps"))
+    """Of time."""
 
     def describe(self, state: Floats) -> dict[str, str | float | None]:
         return {each.name: each.show(x) for each, x in zip(self.variables, state.tolist(), strict=True)}
@@ -105,8 +112,15 @@ class Schema:
                 found.unseen[variable.name] = int(np.count_nonzero(column < 0))
             elif seen := self.ranges.get(place):
                 found.new_gaps[variable.name] = 0 if seen.gaps else int(np.isnan(column).sum())
-                found.out_of_range[variable.name] = seen.outside(column)
+                found.out_of_range[variable.name] = int(np.isinf(seen.excess(column)).sum())
         return Unfamiliar(*({k: n for k, n in counts.items() if n} for counts in vars(found).values()))
+
+    def novelty(self, states: Floats) -> Floats:
+        """By state and column: 1 for a label or a gap that the fit never saw, or a number's `excess`."""
+        found = 1.0 * (states < 0) * [each.labels is not None for each in self.variables]
+        for place, seen in self.ranges.items():
+            found[:, place] = seen.excess(states[:, place]) + np.isnan(states[:, place]) * (not seen.gaps)
+        return found
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -117,6 +131,8 @@ class Schema:
             "ranges": [[place, asdict(each)] for place, each in self.ranges.items()],
             "beginnings": asdict(self.beginnings),
             "aged": self.aged,
+            "chance": self.chance,
+            "unit": asdict(self.unit),
         }
 
     @classmethod
@@ -132,4 +148,6 @@ class Schema:
             {place: Range(**each) for place, each in data.get("ranges", ())},
             Beginnings(**data.get("beginnings", {})),
             data.get("aged", False),
+            data.get("chance", False),
+            Unit(**data.get("unit", {"name": "steps"})),
         )

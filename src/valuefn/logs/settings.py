@@ -50,10 +50,14 @@ class Columns(Settings):
     duration: Name | None = None
     until: Name | None = None
     """With this or `duration`, a row is a spell, and the column holds its end or its length."""
+    outcome: Name | None = None
+    """A column, or `COLUMN=VALUE[,VALUE]`, whose last row says how an episode ended."""
 
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
             raise InputError("Give either --reward or --time-to-go, not both")
+        if self.outcome and (self.reward or self.time_to_go or self.spells or self.reward_on == "arrival"):
+            raise InputError("--outcome takes the place of --reward, --reward-on, --time-to-go and spells")
         if self.spells and (self.reward or (self.duration and self.until)):
             raise InputError("Spells are for a time to go. Give one of --duration, --until and --reward")
         if self.propensity and not self.action:
@@ -92,7 +96,7 @@ class Columns(Settings):
             self.time,
             self.reward,
             self.truncated,
-            (self.terminal or "").partition("=")[0],
+            *((each or "").partition("=")[0] for each in (self.terminal, self.outcome)),
         )
         singles += (self.action, self.propensity, self.duration, self.until)
         singles += tuple(each.column for each in self.derived.values())

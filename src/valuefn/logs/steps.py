@@ -33,6 +33,8 @@ class Needs:
     open_ended: bool = False
     """Whether episodes go on unless a column says that they end."""
     history: bool = False
+    summed: bool = False
+    """Whether the reward is known to be earned on each row, however it repeats."""
 
 
 def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool, notes: list[str]) -> Log:
@@ -115,6 +117,8 @@ def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool,
         {i: Range.of(states[i]) for i, each in enumerate(rows.variables) if each.labels is None},
         Beginnings.of(rows.variables, states, timeline) if timeline else Beginnings(),
         rows.aged,
+        bool(columns.outcome) and bool(np.isin(rewards, (0, 1)).all()),
+        rows.unit,
     )
     firsts, dated = order[starts[:-1][stepping | ~finished]], bool(rows.clock and rows.clock.dated)
     log = Log(
@@ -129,7 +133,6 @@ def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool,
         data.states.take(np.sort(generator(0, "openings").permutation(firsts)[:_OPENINGS])),
         actions,
         rows.terminal_labels,
-        rows.unit,
         watch,
         timeline if calendar or historic else None,
         rows.times_of(starts[:-1][stepping]) if dated else None,

@@ -1,6 +1,6 @@
 """Everything that decides a fit, and what a method may ask of the batch engine."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Annotated, Literal, Protocol, TypeVar
 
@@ -46,8 +46,12 @@ class FitPlan:
     horizon: str | float | None = None
     gamma_per: str | float | None = None
     """This and `horizon` are amounts of time, such as `90days`."""
-    history: bool = False
-    """Whether to try inputs from each episode's past."""
+    automatic: bool = False
+    """Whether nothing was named, so that trees and inputs from each episode's past are tried too."""
+    bare: bool = False
+    """Whether the values alone are wanted, with no distribution and no reasons."""
+    watch: Callable[[int, int, str], None] | None = field(default=None, compare=False)
+    """Is told how many stages are done, out of how many, and which begins."""
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """What `fit` learned: values for rows like the log's with their intervals, or a policy and its values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Self
 
@@ -9,18 +9,19 @@ import numpy as np
 from valuefn.batch.counts import Counts
 from valuefn.batch.pessimism import Policy
 from valuefn.batch.predictors import Linear, Tabular
+from valuefn.batch.quantiles import QUANTILES, as_levels
 from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.intervals import jackknife_margin
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.returns import Bounds
-from valuefn.core.transitions import States
 from valuefn.errors import InputError
 from valuefn.logs.actions import Action
 from valuefn.logs.queries import Queries, RowReader
 from valuefn.logs.schema import Schema
-from valuefn.logs.timeline import Moments
-from valuefn.survival.outlook import Outlook
+from valuefn.models.reasons import Reasons, worded
+from valuefn.models.unseen import UnseenEvents
+from valuefn.survival.outlook import Outlook, Situations
 from valuefn.survival.payoff import Payoff
 
 if TYPE_CHECKING:
@@ -28,6 +29,8 @@ if TYPE_CHECKING:
 
 _SEEN = 0.01
 """The least support at which an action's value is given."""
+_UNKNOWN = 5.0
+"""What a column adds to a value spans up to so many standard deviations. A straight line's spans 3.5."""
 
 
 @dataclass(frozen=True)
@@ -56,7 +59,9 @@ class LogModel(RowReader):
     """The range of a return, which no value or interval leaves."""
     decisions: Decisions | None = None
     outlook: Outlook | None = None
-    """What silence and history do to a value."""
+    """What silence and history do to a value, and the outcome's distribution."""
+    reasons: Reasons | None = None
+    unseen: Sequence[UnseenEvents] = ()
 
     @property
     def informed(self) -> bool:
@@ -76,12 +81,24 @@ class LogModel(RowReader):
 
     def predict(self, observations: Any, **spelling: Any) -> Floats:
         """One value a row or, given `as_of`, for each episode open then. With actions, it is the policy's."""
-        return self.answer(self._read(observations, spelling), intervals=False)["value"]
+        return self._values(self._read(observations, spelling))
 
     def intervals(self, observations: Any, **spelling: Any) -> Floats:
         """The 95% interval of each value, as a row `[low, high]`. NaN where the log cannot tell."""
         queries = self._read(observations, spelling)
-        return self._interval(self.answer(queries, intervals=False)["value"], self._margins(queries)).T
+        return self._interval(self._values(queries), self._margins(queries)).T
+
+    def quantiles(self, observations: Any, levels: Any = QUANTILES, **spelling: Any) -> Floats:
+        """Of the outcome itself, and not of its mean: one row a state, and one column a level."""
+        return self._quantiles(self._read(observations, spelling), as_levels(levels))
+
+    def within(self, observations: Any, amount: str | float, **spelling: Any) -> Floats:
+        """The chance of finishing within an amount of time, such as `"7days"`."""
+        return self._within(self._read(observations, spelling), amount)
+
+    def explain(self, observations: Any, **spelling: Any) -> Array:
+        """For each row, the three things that move its value most from a typical one, or None."""
+        return self._explain(self._read(observations, spelling))
 
     def action_values(self, observations: Any, **spelling: Any) -> Floats:
         """Of taking each of `actions` and then following the policy. NaN where no held-out row shows it."""
@@ -104,10 +121,10 @@ class LogModel(RowReader):
     def reset(self) -> None:
         """There is no memory to clear."""
 
-    def answer(self, queries: Queries, intervals: bool = True) -> Arrays:
+    def answer(
+        self, queries: Queries, levels: Any = None, within: str | float | None = None, explain: bool = False
+    ) -> Arrays:
         """The columns that `predict` adds to a log."""
-        if queries.as_of and self.remembers:
-            raise InputError("A gru reads rows, and has no value between them. Predict without --as-of.")
         choices, q, support = self._rate(queries)
         rows = np.arange(len(queries))
         answer = {"value": q[rows, choices]}
@@ -122,16 +139,27 @@ class LogModel(RowReader):
             answer |= {"best_action": np.array(self.actions)[choices], "support": support[rows, choices]}
             answer |= {f"value_{name}": column for name, column in zip(names, q.T, strict=True)}
             answer |= {f"support_{name}": column for name, column in zip(names, support.T, strict=True)}
-        elif intervals:
+        else:
             answer["value_low"], answer["value_high"] = self._interval(
                 answer["value"], self._margins(queries)
             )
+        if levels is not None or (self.outlook and self.outlook.forest):
+            levels = np.unique(as_levels(QUANTILES if levels is None else levels))
+            columns = zip(levels, self._quantiles(queries, levels).T, strict=True)
+            answer |= {f"q{100 * level:.10g}": column for level, column in columns}
+        if within is not None:
+            answer["p_within"] = self._within(queries, within)
+        if explain:
+            answer |= {f"reason_{k + 1}": column for k, column in enumerate(self._explain(queries).T)}
         return answer
+
+    def values(self, states: Floats) -> Floats:
+        """Those of coded states, with no silence and no history."""
+        return self.function.values(states)[:, 0].clip(*self.bounds)
 
     def estimates(self, states: Floats) -> tuple[list[float], list[list[float] | None]]:
         """The values of coded states, and their intervals, which are None where the log cannot tell."""
-        values = self.function.values(states)[:, 0].clip(*self.bounds)
-        intervals = self._interval(values, jackknife_margin(self.function.replicates(states))).T
+        intervals = self._interval(values := self.values(states), self._state_margins(states)).T
         return values.tolist(), [None if np.isnan(each).any() else each.tolist() for each in intervals]
 
     def mean(self, states: Floats, shift: float = 0.0) -> dict[str, Any]:
@@ -140,6 +168,8 @@ class LogModel(RowReader):
         replicates = self.function.replicates(states)
         known = replicates[~np.isnan(replicates).any(axis=1)]
         half = jackknife_margin(known.sum(axis=0) / len(states)) if len(known) else np.array(np.nan)
+        if len(unseen := self._unseen(np.unique(states, axis=0)) if self.unseen else ()) and np.all(unseen):
+            half = np.hypot(half, 1 / np.sum(np.reciprocal(unseen)))  # as if their episodes were pooled
         interval = None if np.isnan(half) else self._interval(value, half).tolist()
         return {"value": float(value), "interval": interval}
 
@@ -148,7 +178,9 @@ class LogModel(RowReader):
         """Those of linear features, or a table's values, with one column an action if there are several."""
         function = self.function
         if not isinstance(function, Linear | Tabular):
-            raise InputError("Only linear features and tables have one weight a feature.")
+            raise InputError(
+                "Only linear features and tables have one weight a feature. Fit with --method lstd."
+            )
         weights = function.weights[..., 0] if isinstance(function, Linear) else function.entries[:-1, :, 0]
         return weights if self.control else weights[:, 0]
 
@@ -178,7 +210,10 @@ class LogModel(RowReader):
     def bundle(self) -> Bundle:
         data = {"kind": "log", "schema": self.schema.to_json(), "gamma": self.gamma}
         bundle = Bundle(data, {"bounds": np.array(self.bounds)}).joined(
-            function=self.function.stored(), outlook=self.outlook.bundle() if self.outlook else None
+            function=self.function.stored(),
+            outlook=self.outlook.bundle() if self.outlook else None,
+            reasons=self.reasons.bundle() if self.reasons else None,
+            **{f"unseen{k}": each.bundle() for k, each in enumerate(self.unseen)},
         )
         if not (own := self.decisions):
             return bundle
@@ -201,8 +236,10 @@ class LogModel(RowReader):
             open_predictor(bundle.part("function"), context),
             bundle.arrays["bounds"].tolist(),
         )
-        outlook = Outlook.open(bundle.part("outlook"), context) if "outlook" in bundle.data else None
-        return cls(schema, bundle.data["gamma"], function, (low, high), decisions, outlook)
+        outlook = Outlook.open(bundle.part("outlook")) if "outlook" in bundle.data else None
+        reasons = Reasons.open(bundle.part("reasons")) if "reasons" in bundle.data else None
+        unseen = [UnseenEvents.open(bundle.part(name)) for name in bundle.data if name.startswith("unseen")]
+        return cls(schema, bundle.data["gamma"], function, (low, high), decisions, outlook, reasons, unseen)
 
     @property
     def _decisions(self) -> Decisions:
@@ -212,6 +249,8 @@ class LogModel(RowReader):
 
     def _rate(self, queries: Queries) -> tuple[Ints, Floats, Floats]:
         """Each row's action, and the value and the support of all its actions."""
+        if queries.as_of and self.remembers:
+            raise InputError("A gru reads rows, and has no value between them. Predict without --as-of.")
         shape = len(queries), len(self.actions) if self.decisions else 1
         choices, q, support = np.zeros(len(queries), np.int64), np.empty(shape), np.empty(shape)
         for rows, states, first, going_on in self._batches(queries):
@@ -223,39 +262,108 @@ class LogModel(RowReader):
         q = q[self._stand_ins(queries)]
         if queries.idle is not None or queries.past:
             values = q[np.arange(len(q)), choices]
-            change = self.corrected(queries.states, values, queries.idle, queries.past)[0] - values
+            change = (
+                self.corrected(Situations(queries.states[:], values, queries.idle, queries.past))[0] - values
+            )
             q = (q + (change * (self._going_on(queries, slice(None)) > 0))[:, None]).clip(*self.bounds)
         return choices, q, support.round(1) if self.decisions else support
 
     def _margins(self, queries: Queries) -> Floats:
         margins = np.empty(len(queries))
         for rows, states, first, going_on in self._batches(queries):
-            margins[rows] = np.where(
-                going_on > 0, going_on * jackknife_margin(self.function.replicates(states, first)), 0
-            )
+            margins[rows] = np.where(going_on > 0, going_on * self._state_margins(states, first), 0)
         margins = margins[self._stand_ins(queries)]
         if not (queries.past and self.outlook):
             return margins
-        values = self.function.values(queries.states[:])[:, 0].clip(*self.bounds)
-        more = self.corrected(queries.states, values, queries.idle, queries.past)[1]
+        more = self.corrected(self._situations(queries))[1]
         return more if self.outlook.attrition and queries.as_of else np.hypot(margins, more * (margins != 0))
 
-    def corrected(
-        self, states: States, values: Floats, idle: Floats | None, past: tuple[States, Moments] | None
-    ) -> tuple[Floats, Floats]:
+    def _state_margins(self, states: Floats, first: Bools | None = None) -> Floats:
+        """The jackknife's, widened for unseen events and for what the fit never saw. NaN far outside it."""
+        margins = np.hypot(jackknife_margin(self.function.replicates(states, first)), self._unseen(states))
+        novelty = self.schema.novelty(states)
+        unknown = _UNKNOWN * novelty.clip(max=1) * (self.reasons.effects if self.reasons else 0.0)
+        return np.where(
+            np.isinf(novelty).any(axis=1), np.nan, np.hypot(margins, np.linalg.norm(unknown, axis=1))
+        )
+
+    def _unseen(self, states: Floats) -> Floats:
+        return np.max([np.zeros(len(states)), *(each(states) for each in self.unseen)], axis=0)
+
+    def corrected(self, now: Situations) -> tuple[Floats, Floats]:
         """Rows' values given their silence and their past, and the margins of those changes."""
+        return self._outlook(now).corrected(now, self.bounds)
+
+    def _outlook(self, now: Situations) -> Outlook:
         outlook = self.outlook or Outlook(
             Payoff("time" if self.columns.time_to_go else "leaving", self.gamma)
         )
-        if idle is not None and not (
-            outlook.waits or (outlook.attrition and past) or outlook.payoff.earned == "time"
-        ):
+        silence = outlook.waits or (outlook.attrition and now.past) or outlook.payoff.earned == "time"
+        if now.idle is not None and not silence:
             raise InputError(
                 "--as-of needs each episode's rows from its first, with their rewards, for this model."
                 if outlook.attrition
                 else "This model has not learned what silence means. Fit it again, with --as-of."
             )
-        return outlook.corrected(states[:], values, idle, past, self.bounds)
+        return outlook
+
+    def _situations(self, queries: Queries) -> Situations:
+        return Situations(states := queries.states[:], self.values(states), queries.idle, queries.past)
+
+    def _values(self, queries: Queries) -> Floats:
+        choices, q, _ = self._rate(queries)
+        return q[np.arange(len(q)), choices]
+
+    def _distribution(self, queries: Queries) -> tuple[Outlook, Situations, Floats]:
+        """What gives the rows' distributions, and each one's chance of going on at all."""
+        if not (self.outlook and self.outlook.forest):
+            raise InputError(
+                "This model's value is the outcome's probability, so it has no quantiles."
+                if self.schema.chance
+                else "This model has no distribution of outcomes. That takes a new fit, to 10 episodes or 200 "
+                "rows or more, with no --action and no gru."
+            )
+        return self._outlook(now := self._situations(queries)), now, self._going_on(queries, slice(None))
+
+    def _quantiles(self, queries: Queries, levels: Floats) -> Floats:
+        outlook, now, going_on = self._distribution(queries)
+        own = (levels - 1 + going_on[:, None]) / going_on[:, None].clip(min=1e-12)
+        return np.where(own > 0, outlook.quantiles(now, self.bounds, own.clip(0, 1)), 0.0)
+
+    def _within(self, queries: Queries, amount: str | float) -> Floats:
+        if not self.columns.time_to_go or (self.outlook and self.outlook.payoff.row_discount < 1):
+            raise InputError(
+                "--within is a chance of finishing, so it needs a fit of --time-to-go, with no --gamma."
+            )
+        outlook, now, going_on = self._distribution(queries)
+        span, payoff = (unit := self.schema.unit).amount(amount, "--within"), outlook.payoff
+        if payoff.horizon and span >= payoff.horizon:
+            raise InputError(
+                f"The model looks {payoff.horizon:,g} {unit.name} ahead, so --within must be less."
+            )
+        most = float(payoff.accrued(np.array(span))) if payoff.per else span
+        return 1 - going_on * (1 - outlook.chances(now, self.bounds, most * (1 + 1e-9)))
+
+    def _explain(self, queries: Queries) -> Array:
+        if not self.reasons:
+            raise InputError("This model has no reasons. That takes a new fit, with no --action and no gru.")
+        now, names = self._situations(queries), [each.name.removeprefix("@") for each in self.variables]
+        past = now.past and (now.past[0], now.past[1].timeline.at_rows(now.past[1].places))
+        at_row = self.corrected(Situations(now.states, now.values, None, past))[0]
+        parts = (
+            self.reasons.contributions(self.values, now.states),
+            at_row - now.values,
+            self.corrected(now)[0] - at_row,
+        )
+
+        def subject(row: int, place: int) -> str:
+            if place >= len(names):
+                return "history" if place == len(names) or now.idle is None else f"idle={now.idle[row]:.4g}"
+            variable, x = self.variables[place], float(now.states[row, place])
+            shown = "(unseen)" if variable.labels and x < 0 else variable.show(x)
+            return f"{names[place]}={'(empty)' if shown in (None, '') else f'{shown:.4g}' if isinstance(shown, float) else shown}"
+
+        return worded(np.column_stack(parts) * self._going_on(queries, slice(None))[:, None], subject)
 
     def _going_on(self, queries: Queries, rows: Ints | slice) -> Floats:
         terminal = None if queries.terminal is None else queries.terminal[rows]

@@ -12,7 +12,7 @@ from valuefn.report.page import Section
 from valuefn.store import files
 from valuefn.store.folder import RESULT, Folder
 
-_DRAWN_STATES, _DRAWN_ACTIONS = 40, 12
+_DRAWN_STATES, _DRAWN_ACTIONS, _DRAWN_COLUMNS = 40, 12, 15
 
 
 def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
@@ -31,6 +31,9 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
         if result["unfinished"]:
             text += " The returns of unfinished episodes are completed by one held-out model."
         sections.append(Section("Held-out error", [text], figure=_held_out(result)))
+    if len(importance := result.get("importance", ())) > 1:
+        text = "How far each column typically moves a value, with the others as they are."
+        sections.append(Section("Columns by weight", [text], figure=_importance(importance[:_DRAWN_COLUMNS])))
     if values := result.get("values"):
         points = [{"at": state_name(row["state"])} | row for row in values]
         rows, figure = [], None
@@ -89,14 +92,27 @@ def _held_out(result: dict[str, Any]) -> Figure:
     ends = [min(predicted + observed), max(predicted + observed)]
     axes[0].plot(ends, ends, color=GREY, linestyle=":")
     axes[0].plot(predicted, observed, "o-", color=BLUE)
-    axes[0].set(title="Calibration", xlabel="Mean predicted value", ylabel="Mean return")
+    labels = (
+        ("Mean predicted chance", "Share that came true")
+        if result.get("probability")
+        else ("Mean predicted value", "Mean return")
+    )
+    axes[0].set(title="Calibration", xlabel=labels[0], ylabel=labels[1])
     if len(curve) > 1:
         lams, errors = [row["lam"] for row in curve], [row["rmse"] for row in curve]
-        axes[1].plot(lams, errors, "o-", color=BLUE, label="the model")
+        axes[1].plot(lams, errors, "o-", color=BLUE, label="least squares")
         axes[1].axhline(result["held_out"]["baseline_rmse"], color=GREY, linestyle=":", label="a constant")
         axes[1].axvline(result["lam"], color=ORANGE, linewidth=1, label="the chosen λ")
         axes[1].set(title="Error by λ", xlabel="λ", ylabel="Held-out RMSE")
         axes[1].legend(frameon=False)
+    return figure
+
+
+def _importance(rows: list[dict[str, Any]]) -> Figure:
+    figure, (axes,) = panels(height=1.0 + 0.25 * len(rows))
+    axes.barh(range(len(rows)), [row["effect"] for row in rows], color=BLUE)
+    axes.set_yticks(range(len(rows)), [literal(row["column"]) for row in rows])
+    axes.set(xlabel="Standard deviation of its effect on the value", ylim=(len(rows) - 0.5, -0.5))
     return figure
 
 

@@ -4,12 +4,12 @@ Each episode has rows at a Poisson rate of its own, until it drops out at a haza
 Pareto/NBD model (Schmittlein, Morrison and Colombo, 1987), with a mixture on a grid in place of its gammas.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Bools, Floats, chunks
+from valuefn.core.arrays import Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.logs.timeline import Moments
 from valuefn.survival.payoff import Payoff
@@ -62,7 +62,7 @@ class Attrition:
 
     def intensities(self, now: Moments) -> Floats:
         """The expected reward a unit of time, by moment, set of `shares`, and hazard at which it fades."""
-        repeats, age, idle, totals = _repeats(now), now.elapsed(), now.idle(), now.total()
+        repeats, age, idle = _repeats(now), now.elapsed(), now.idle()
         found = np.empty((len(now), len(self.shares), len(self.hazards)))
         for part in chunks(len(now), 4096):
             alive, gone = _likelihoods(self.rates, self.hazards, repeats[part], age[part], idle[part])
@@ -71,8 +71,32 @@ class Attrition:
                 np.einsum("mrh,srh->msh", alive, self.shares * self.rates[:, None], optimize=True)
                 / evidence[..., None]
             )
-        weights = repeats[:, None] + 1 + self.credibility
-        return found * ((totals[:, None] + self.credibility * self.amounts) / weights)[..., None]
+        return found * self._amounts(now)[..., None]
+
+    def draws(
+        self, now: Moments, which: Ints, spans: Floats, payoff: Payoff, rng: np.random.Generator
+    ) -> Floats:
+        """A draw of the reward in each of these spans, after the moment that `which` gives for it.
+
+        A row's reward is taken to be gamma distributed, as widely about its mean as those of the log are.
+        """
+        repeats, age, idle, cells = _repeats(now), now.elapsed(), now.idle(), np.empty(len(now), int)
+        for part in chunks(len(now), 4096):
+            both = np.stack(_likelihoods(self.rates, self.hazards, repeats[part], age[part], idle[part]), 1)
+            odds = np.cumsum((both * self.shares[0]).reshape(len(both), -1), axis=1)
+            cells[part] = np.sum(odds < odds[:, -1:] * rng.random((len(odds), 1)), axis=1)
+        gone, rate, hazard = np.unravel_index(cells[which], (2, *self.shares[0].shape))
+        active = np.minimum(rng.exponential(1 / self.hazards[hazard]), spans)
+        rewards, rows = now.timeline.rewards, rng.poisson(self.rates[rate] * active * (1 - gone))
+        assert rewards is not None
+        shape = np.clip(rewards.mean() ** 2 / (rewards.var() or 1e-300), 0.05, 1e9)
+        discount = replace(payoff, earned="time").accrued(active) / active.clip(min=1e-300)
+        return discount * self._amounts(now)[which, 0] * rng.gamma(shape * rows) / shape
+
+    def _amounts(self, now: Moments) -> Floats:
+        """The expected reward of a row, by moment and set of `shares`."""
+        weights = _repeats(now)[:, None] + 1 + self.credibility
+        return (now.total()[:, None] + self.credibility * self.amounts) / weights
 
     def exposures(self, spans: Floats, payoff: Payoff) -> Floats:
         """For each span and hazard, the expected discounted time before dropping out."""

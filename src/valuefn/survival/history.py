@@ -6,7 +6,8 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.transitions import States, Variable
+from valuefn.core.arrays import Floats
+from valuefn.core.transitions import States
 from valuefn.logs.timeline import Moments, Timeline
 
 _MOST_COLUMNS, _MOST_LABELS = 5, 16
@@ -23,6 +24,8 @@ class HistoryInputs:
     """The labels, by column and code, whose rows are counted and timed."""
     scale: float = 1.0
     """A typical span of time, which sets how fast moving totals fade."""
+    rewarded: bool = False
+    """Whether rewards come before an episode's end."""
 
     @classmethod
     def of(cls, states: States, timeline: Timeline, scale: float) -> Self:
@@ -40,31 +43,27 @@ class HistoryInputs:
             for i, each in counts
             for code in np.argsort(-each, kind="stable")[:_MOST_LABELS].tolist()
         ]
-        return cls(changing, counted, scale)
+        rewarded = timeline.rewards is not None and bool(np.delete(timeline.rewards, timeline.last).any())
+        return cls(changing, counted, scale, rewarded)
 
-    def inputs(self, states: States, now: Moments) -> States:
-        """For trees: the state, and then each input, with one row a moment."""
-        line = now.timeline
-        found = [
-            (each, column[now.rows]) for each, column in zip(states.variables, states.columns, strict=True)
+    def inputs(self, states: States, now: Moments) -> Floats:
+        """One row a moment: the state, the earlier values of the columns that change, and then numbers."""
+        line, found = now.timeline, [column[now.rows] for column in states.columns]
+        numbers = [
+            now.elapsed(),
+            now.step(),
+            now.gap(),
+            *([now.weekday(), now.hour()] if line.seconds else []),
         ]
-        numbers = {"@idle": now.idle(), "@elapsed": now.elapsed(), "@step": now.step(), "@since": now.gap()}
-        if line.seconds:
-            numbers |= {"@weekday": now.weekday(), "@hour": now.hour()}
-        if line.rewards is not None:
-            numbers |= {"@total": now.total(), "@recent": now.decayed(line.rewards, self.scale / 3)}
+        if self.rewarded:
+            numbers += [now.total(), now.decayed(line.rewards, self.scale / 3)]
         for place in self.changing:
-            name, labels = states.variables[place].name, states.variables[place].labels
-            column = states.columns[place][line.rows]
-            found.append(
-                (Variable(f"@previous:{name}", labels), now.previous(column, -1 if labels else np.nan))
-            )
-            numbers[f"@since:{name}"] = now.changed(column)
-            if labels is None:
-                numbers[f"@last:{name}"] = now.last_known(column, ~np.isnan(column), np.nan)
+            labelled, column = states.variables[place].labels is not None, states.columns[place][line.rows]
+            found.append(now.previous(column, -1 if labelled else np.nan))
+            numbers.append(now.changed(column))
+            if not labelled:
+                numbers.append(now.last_known(column, ~np.isnan(column), np.nan))
         for place, code in self.counted:
-            variable, matches = states.variables[place], states.columns[place][line.rows] == code
-            label = f"{variable.name}={variable.show(code)}"
-            numbers |= {f"@count:{label}": now.count(matches), f"@since:{label}": now.since(matches)}
-        variables, columns = zip(*found, *((Variable(name), x) for name, x in numbers.items()), strict=True)
-        return States(variables, columns)
+            matches = states.columns[place][line.rows] == code
+            numbers += [now.count(matches), now.since(matches)]
+        return np.array(found + numbers, float).T

@@ -52,16 +52,20 @@ def within_horizon(now: Moments, watch: Watch, payoff: Payoff, attrition: Attrit
     """The reward within the horizon after each moment: as it was seen, and forecast for the rest."""
     (earned, discount), line = observed(now, watch, payoff), now.timeline
     intensities = attrition.intensities(line.between(line.last, watch.until))[:, 0]
-    unseen = ((payoff.horizon or np.inf) - (watch.until[now.episodes] - now.times)).clip(min=0)
-    return earned + discount * np.einsum(
-        "mh,mh->m", intensities[now.episodes], attrition.exposures(unseen, payoff)
-    )
+    exposures = attrition.exposures(_unseen(now, watch, payoff), payoff)
+    return earned + discount * np.einsum("mh,mh->m", intensities[now.episodes], exposures)
 
 
-def draw_moments(now: Moments, until: Floats, count: int, rng: np.random.Generator) -> Moments:
-    """Moments drawn evenly from all the time between these first rows and `until`, in order of episode."""
-    spans = np.cumsum((until - now.times).clip(min=0))
-    points = (np.arange(count) + rng.random(count)) * (spans[-1] / count)
-    which = np.searchsorted(spans, points).clip(max=len(spans) - 1)
-    times = np.maximum(until[which] - (spans[which] - points), now.times[which])
-    return now.timeline.between(now.timeline.latest(now.episodes[which], times), times)
+def drawn_within_horizon(
+    now: Moments, watch: Watch, payoff: Payoff, attrition: Attrition, rng: np.random.Generator
+) -> Floats:
+    """The same, with a draw in place of the forecast."""
+    (earned, discount), line = observed(now, watch, payoff), now.timeline
+    episodes, which = np.unique(now.episodes, return_inverse=True)
+    last = line.between(line.last[episodes], watch.until[episodes])
+    return earned + discount * attrition.draws(last, which, _unseen(now, watch, payoff), payoff, rng)
+
+
+def _unseen(now: Moments, watch: Watch, payoff: Payoff) -> Floats:
+    """How much of the horizon after each moment was not watched."""
+    return ((payoff.horizon or np.inf) - (watch.until[now.episodes] - now.times)).clip(min=0)

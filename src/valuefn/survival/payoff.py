@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from valuefn.core.arrays import Floats
-from valuefn.core.returns import Bounds, return_range
+from valuefn.core.returns import Bounds, outcome_range
 from valuefn.core.transitions import Transitions
 
 
@@ -50,11 +50,11 @@ class Payoff:
     def bounds(self, data: Transitions) -> Bounds:
         """The range of a return, going by a log's undiscounted steps."""
         if data.duration is None:
-            return self.discounted(data).bounds
+            return outcome_range((steps := self.discounted(data)).reward, steps.discount)
         if self.earned == "time":
             return 0.0, self.limit
         steps, rows = self.discounted(data), ~data.silent | data.silent.all()
-        return return_range(steps.reward[rows], steps.discount[rows])
+        return outcome_range(steps.reward[rows], steps.discount[rows])
 
     def discounted(self, data: Transitions) -> Transitions:
         """A log's undiscounted steps with their discounts. A silence is no row, so only time discounts it."""

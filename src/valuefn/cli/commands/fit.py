@@ -4,6 +4,7 @@ import valuefn
 from valuefn.cli.command import Given, takes
 from valuefn.cli.flags import COLUMNS, FILE_FORMAT, SETTINGS, Flag
 from valuefn.cli.output import Output
+from valuefn.cli.progress import meter
 
 _METHODS = (
     "lstd (the default), mc, batch-td, certainty-equivalence, td, lambda-return or replay. "
@@ -23,5 +24,6 @@ _METHODS = (
 )
 def command(given: Given) -> Output:
     """Learn the reward or the time still to come from a log or, with --action, a better policy."""
-    fit = valuefn.fit(**given)
+    with meter("Fitting") as show:
+        fit = valuefn.fit(**given, progress=show)
     return fit.to_json(), str(fit) + (f"\n\nThe model is in {given['out']}." if fit.learned else "")

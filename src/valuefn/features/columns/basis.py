@@ -12,7 +12,7 @@ from valuefn.core.linalg import Matrix
 from valuefn.errors import InputError
 
 MOST_FEATURES, DENSE_FEATURES = 5_000_000, 2000
-_MOST_ENTRIES = 50_000_000
+MOST_ENTRIES = 50_000_000
 
 
 class Basis:
@@ -67,9 +67,9 @@ class Basis:
 def check_size(size: int, width: int, rows: int) -> None:
     """Refuse features that cannot be solved, before any memory is taken for them."""
     need, free = 36 * width * rows + 1000 * size, psutil.virtual_memory().available
-    if size > MOST_FEATURES or (size > DENSE_FEATURES and (need > free or width * rows > _MOST_ENTRIES)):
+    if size > MOST_FEATURES or (size > DENSE_FEATURES and (need > free or width * rows > MOST_ENTRIES)):
         raise InputError(
             f"{size:,} features, {width:,} in each of {rows:,} rows, are too many to solve. They need about "
             f"{need / 1e9:,.1f} GB with {free / 1e9:,.1f} GB free, and the limits are {MOST_FEATURES:,} "
-            f"features and {_MOST_ENTRIES:,} over all rows. Use smaller --features or fewer columns."
+            f"features and {MOST_ENTRIES:,} over all rows. Use smaller --features or fewer columns."
         )

@@ -1,8 +1,8 @@
 """The default features: one-hot labels and linear splines with quantile knots, alone and in pairs."""
 
 import itertools
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -50,21 +50,33 @@ class Splines(Basis):
     terms: Ints
     """One row a term: its basis, a second basis or -1, and its first feature."""
     count: int
+    firmness: Mapping[int, float] = field(default_factory=dict)
+    """For some columns of labels, how much more the ridge weighs on their levels. It is not stored."""
     needs_ridge: ClassVar[bool] = True
 
     @classmethod
     def of(
-        cls, variables: Variables, states: Floats, knots: int, pairs: bool = False, both: Sequence[int] = ()
+        cls,
+        variables: Variables,
+        states: Floats,
+        knots: int,
+        pairs: bool = False,
+        both: Sequence[int] = (),
+        every: Mapping[int, Floats] | None = None,
     ) -> Self:
         """Knots at quantiles of these states, and a level for each of their commoner labels.
 
-        The columns of numbers in `both` get levels as well as knots.
+        The columns of numbers in `both` get levels as well as knots. Those in `every` get one for each code listed.
         """
         labelled = len(both) + sum(variable.labels is not None for variable in variables)
         bases = _bases(variables, states, knots, levels := max(1, LEVELS_IN_ALL // max(1, labelled)))
         for column in both:
             own = _bases([Variable("", ())], states[:, [column]], knots, levels)
             bases += [basis._replace(column=column) for basis in own]
+        bases = [
+            b._replace(points=every[b.column]) if every and b.kind == _LEVELS and b.column in every else b
+            for b in bases
+        ]
         if knots == 2:
             kinds = np.where(np.isnan(states).any(axis=0), _SLOPE_OR_GAP, _SLOPE)
             bases = [b._replace(kind=kinds[b.column]) if b.kind == _SPLINE else b for b in bases]
@@ -95,10 +107,10 @@ class Splines(Basis):
         return bool((self.terms[:, 1] >= 0).any())
 
     @property
-    def levelled(self) -> list[int]:
-        """The columns in which several values have a level of their own."""
-        columns, kinds, starts, stops = self.bases.T
-        return np.unique(columns[(kinds == _LEVELS) & (stops - starts > 1)]).tolist()
+    def levels(self) -> dict[int, Floats]:
+        """For each column in which several values have a level of their own, those values."""
+        own = [row for row in self.bases[::-1].tolist() if row[1] == _LEVELS and row[3] - row[2] > 1]
+        return {column: self.points[start:stop] for column, _, start, stop in own}
 
     @property
     def width(self) -> int:
@@ -113,23 +125,22 @@ class Splines(Basis):
 
     def penalty(self) -> sparse.csr_array:
         """The constant is free. The ridge straightens and flattens each line, and pulls levels together."""
-        blocks = [np.zeros((1, 1))]
+        blocks = [sparse.coo_array((1, 1))]
         for a, b, _ in self.terms:
             own = self._roughness(a, b < 0)
-            blocks.append(own if b < 0 else _PAIR * np.kron(own, self._roughness(b, False)))
-        return sparse.block_diag([sparse.coo_array(block) for block in blocks], format="csr")
+            blocks.append(own if b < 0 else _PAIR * sparse.kron(own, self._roughness(b, False)))
+        return sparse.block_diag(blocks, format="csr")
 
-    def _roughness(self, basis: int, bends: bool) -> Floats:
-        _, kind, start, stop = self.bases[basis]
+    def _roughness(self, basis: int, bends: bool) -> sparse.sparray:
+        column, kind, start, stop = self.bases[basis]
         if kind in (_SLOPE, _SLOPE_OR_GAP):
-            return np.diag([1.0] if kind == _SLOPE else [1.0, _LEVEL])
-        penalty = _LEVEL * np.eye(stop - start + 1)
-        if kind == _SPLINE:
-            line = np.eye(stop - start)
-            slope, bend = np.diff(line, axis=0), np.diff(line, 2, axis=0)
-            rough = slope.T @ slope + bends * _BEND * bend.T @ bend
-            penalty[:-1, :-1] = rough + 1 / (stop - start)
-        return penalty
+            return sparse.diags_array([1.0] if kind == _SLOPE else [1.0, _LEVEL])
+        if kind == _LEVELS:
+            return sparse.diags_array(np.full(stop - start + 1, _LEVEL * self.firmness.get(column, 1.0)))
+        penalty, line = _LEVEL * np.eye(stop - start + 1), np.eye(stop - start)
+        slope, bend = np.diff(line, axis=0), np.diff(line, 2, axis=0)
+        penalty[:-1, :-1] = slope.T @ slope + bends * _BEND * bend.T @ bend + 1 / (stop - start)
+        return sparse.coo_array(penalty)
 
     def bundle(self) -> Bundle:
         arrays = {"bases": self.bases, "points": self.points, "terms": self.terms}

@@ -1,0 +1,91 @@
+"""Target encoding: a number for each label, by which trees can order the labels."""
+
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from valuefn.core.arrays import Floats, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.core.transitions import Transitions
+from valuefn.core.validation import FOLDS
+
+_RARE = 50
+"""In the training data, a label of fewer episodes than this gets its number from the other folds."""
+_MOST_PRIOR = 1000.0
+
+
+class Groups(NamedTuple):
+    """Each label's mean target in each episode that shows it, less the mean of all."""
+
+    codes: Ints
+    episodes: Ints
+    means: Floats
+
+    @classmethod
+    def of(cls, codes: Ints, episodes: Ints, targets: Floats) -> Self:
+        count = episodes.max() + 1
+        pairs, places, rows = np.unique(codes * count + episodes, return_inverse=True, return_counts=True)
+        means = np.bincount(places, targets) / rows
+        return cls(pairs // count, pairs % count, means - means.mean())
+
+    def prior(self) -> float:
+        """The variance within labels over that between them, by the method of moments.
+
+        A label's mean is best shrunk as if by so many episodes of the overall one (Bühlmann, 1967).
+        """
+        counts, sums, total = np.bincount(self.codes), np.bincount(self.codes, self.means), len(self.codes)
+        labels, explained = np.count_nonzero(counts), np.sum(sums**2 / counts.clip(min=1))
+        if not 1 < labels < total:
+            return _MOST_PRIOR
+        within = max(self.means @ self.means - explained, 0.0) / (total - labels)
+        between = (explained - (labels - 1) * within) / (total - counts @ counts / total)
+        return float(min(within / between, _MOST_PRIOR)) if between > 0 else _MOST_PRIOR
+
+
+@dataclass(frozen=True)
+class Levels:
+    """Each label's mean target less the overall one, shrunk by how few episodes show it."""
+
+    columns: Ints
+    """Those that hold labels."""
+    starts: Ints
+    """Where each one's `numbers` begin, with their count as a last entry."""
+    numbers: Floats
+
+    @classmethod
+    def fit(cls, data: Transitions, targets: Floats) -> tuple[Self, Floats]:
+        """From a target for each step. Also gives the data's states, encoded, with one row a column.
+
+        A rare label there would give away its own episodes' targets, so it is encoded without them.
+        """
+        x, episodes = data.states[:].T, data.episode
+        folds = np.zeros(x.shape[1], np.int64)
+        folds[data.next_state] = episodes % FOLDS
+        folds[data.state] = episodes % FOLDS
+        columns, found = np.flatnonzero([each.labels is not None for each in data.states.variables]), []
+        for column in columns:
+            codes = x[column].astype(np.int64) + 1  # an unknown label is -1
+            groups, size = Groups.of(codes[data.state], episodes, targets), (codes.max() + 1) * FOLDS
+            cells, prior = groups.codes * FOLDS + groups.episodes % FOLDS, groups.prior() + 1e-9
+            counts, sums = (np.bincount(cells, w, size).reshape(-1, FOLDS) for w in (None, groups.means))
+            count, total = counts.sum(axis=1, keepdims=True), sums.sum(axis=1, keepdims=True)
+            apart = count < _RARE if np.count_nonzero(count) > _RARE else False
+            x[column] = ((total - apart * sums) / (count - apart * counts + prior))[codes, folds]
+            found.append((total / (count + prior)).ravel())
+        return cls(columns, np.cumsum([0, *map(len, found)]), np.concatenate([[], *found])), x
+
+    def __call__(self, states: Floats) -> Floats:
+        """These states, encoded, with one row a column."""
+        x = np.array(states.T, order="C")
+        for column, start, stop in zip(self.columns, self.starts, self.starts[1:], strict=False):
+            places = start + x[column].astype(np.int64) + 1
+            x[column] = np.where(places < stop, self.numbers[places.clip(max=stop - 1)], 0.0)
+        return x
+
+    def bundle(self) -> Bundle:
+        return Bundle({}, vars(self))
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(**bundle.arrays)
