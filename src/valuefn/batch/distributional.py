@@ -35,7 +35,7 @@ _GROWN, _SCORED = 24_000, 8_000
 """The most steps from which one tree's splits are found, and on which a forest is scored."""
 _MOST_LEAVES = 1000
 _LEVELS = np.linspace(0.05, 0.95, 10)
-_FADED = 1e-3
+_FADED, _SOME_FINISHED = 1e-3, 0.1
 _LEAST_MOVES, _MOST_MOVES, _LIFETIMES = 300, 20_000, 30
 """A return is sampled for so many mean lengths of an episode, within those limits."""
 
@@ -58,6 +58,8 @@ class Learned:
     """Their whole returns, with the censored ones completed by a draw."""
     quantiles: Floats
     """Theirs, by the trees that their episodes had no part in."""
+    means: Floats
+    """The mean outcome from each state, by those same trees."""
     least: int
     lam: float
 
@@ -85,13 +87,19 @@ class Learner:
     targets: Floats
     """What the splits are to explain: the shape of each step's distribution, and its spread about the value."""
 
+    counted: Bools
+    """The episodes that count toward a leaf's size."""
+
     @classmethod
-    def of(cls, data: Transitions, bounds: Bounds, seed: int) -> Self:
+    def of(cls, data: Transitions, bounds: Bounds, seed: int, calendar: bool) -> Self:
+        """On a `calendar` the open episodes are the recent ones. A leaf of those alone would never end."""
+        finished = data.discount[data.last] == 0
+        counted = finished | (not calendar or finished.mean() < _SOME_FINISHED)
         values = data.states.columns[-1]
         returns = data.returns(values[data.next_state]).clip(*bounds)
         rank, surprise = np.pi * _ranks(returns), np.pi * _ranks(returns - values[data.state])
         shapes = [np.cos(rank), np.cos(2 * rank) / 2, np.cos(3 * rank) / 3, np.cos(2 * surprise) / 2]
-        return cls(data, bounds, seed, *Levels.fit(data, rank), np.column_stack(shapes))
+        return cls(data, bounds, seed, *Levels.fit(data, rank), np.column_stack(shapes), counted)
 
     def learn(self, least: int, lams: Sequence[float]) -> list[Learned]:
         """A forest for each λ. All have the same splits, with `least` episodes in a leaf if they are many."""
@@ -101,12 +109,14 @@ class Learner:
         scored = np.sort(rng.permutation(len(data))[:_SCORED])
         halves = in_threads(lambda k: self._grow(np.flatnonzero(members[k]), least, k), range(HALVES))
         whole, found = self._returns(halves, 1.0), []
-        outcomes = np.empty(len(data))
+        outcomes, held_out = np.empty(len(data)), self._held_out(halves, members)
         for k in (0, HALVES // 2):
             outcomes[halves[k].steps] = whole[k]
         for lam in lams:
             forest = self._fill(halves, whole if lam == 1 else self._returns(halves, lam))
-            atoms = self._held_out(forest, halves, scored, ~members[:, scored].T)
+            states, values = data.state[scored], self.x[-1]
+            atoms = forest.sample(held_out[states], values[states])
+            means = forest.means[held_out].mean(axis=1) + forest.relative[held_out].mean(axis=1) * values
             under, tied = (
                 np.sum(test(atoms, outcomes[scored, None]), axis=1) for test in (np.less, np.equal)
             )
@@ -114,14 +124,18 @@ class Learner:
             calibration = calibration_of(ranks, min(data.episodes, len(scored)))
             quantiles = at_levels(atoms, np.interp(_LEVELS, KNOTS, calibration))
             forest = replace(forest, calibration=calibration)
-            found.append(Learned(forest, scored, outcomes[scored], quantiles, least, lam))
+            found.append(Learned(forest, scored, outcomes[scored], quantiles, means, least, lam))
         return found
 
     def _grow(self, steps: Ints, least: int, half: int) -> _Half:
         data, rng = self.data, generator(self.seed, "forest", half)
         some = np.sort(rng.choice(steps, min(len(steps), _GROWN), replace=False))
-        episodes, x = np.searchsorted(data.starts, some, "right"), self.x.take(data.state[some], axis=1)
-        sizes = min(least, 1 + data.episodes // 8), max(1, len(some) // _MOST_LEAVES)
+        episodes, x = (
+            np.where(self.counted[data.episode[some]], data.episode[some], -1),
+            self.x.take(data.state[some], axis=1),
+        )
+        least = 1 + int(min(least, data.episodes / 8) * self.counted.mean())
+        sizes = least, 1 + len(some) // _MOST_LEAVES
         trees = Trees.joined(
             [grow(x, self.targets[some], episodes, *sizes, rng) for _ in range(TREES_A_HALF)]
         )
@@ -157,23 +171,15 @@ class Learner:
         """Each leaf gets the quantiles of its returns or, if these spread less, of their residuals."""
 
         def fill(k: int) -> tuple[Floats, Floats, Bools]:
-            states, found = self.data.state[halves[k].steps], []
-            leaves = halves[k].leaves[:, states]
-            counts, tree = np.bincount(leaves.ravel()), np.empty(halves[k].trees.size)
-            tree[leaves] = np.arange(TREES_A_HALF)[:, None]
+            steps, trees, leaves = halves[k]
+            states, tree = self.data.state[steps], np.empty(trees.size)
+            tree[leaves := leaves[:, states]] = np.arange(TREES_A_HALF)[:, None]
             offsets = (tree * HALVES + k + 0.5) / (TREES_A_HALF * HALVES)  # so that the trees interleave
-            places = (counts[:, None] * (np.arange(_ATOMS) + offsets[:, None]) / _ATOMS).astype(int)
-            for y in (returns[k], returns[k] - self.x[-1, states]):
-                own, y = leaves[:, (order := np.argsort(y))].ravel(), np.tile(y[order], TREES_A_HALF)
-                atoms = y[np.argsort(own, kind="stable")][(np.cumsum(counts) - counts)[:, None] + places]
-                found.append(
-                    (
-                        atoms,
-                        np.bincount(own, y) / counts,
-                        np.abs(atoms - atoms[:, [_ATOMS // 2]]).mean(axis=1),
-                    )
-                )
-            (atoms, means, spread), (residuals, shifts, less) = found
+            levels = (np.arange(_ATOMS) + offsets[:, None]) / _ATOMS
+            (atoms, means), (residuals, shifts) = (
+                _by_leaf(leaves, y, levels) for y in (returns[k], returns[k] - self.x[-1, states])
+            )
+            spread, less = (np.abs(each - each[:, [_ATOMS // 2]]).sum(axis=1) for each in (atoms, residuals))
             relative = less < 0.98 * spread
             return np.where(relative[:, None], residuals, atoms), np.where(relative, shifts, means), relative
 
@@ -181,15 +187,24 @@ class Learner:
         trees = Trees.joined([half.trees for half in halves])
         return QuantileForest(self.levels, trees, atoms, means, relative, np.array(self.bounds), KNOTS)
 
-    def _held_out(
-        self, forest: QuantileForest, halves: Sequence[_Half], steps: Ints, others: Bools
-    ) -> Floats:
-        """These steps' sorted atoms, from the halves that are `others` to each."""
-        states, shifts = self.data.state[steps], np.cumsum([0, *(half.trees.size for half in halves)])
+    def _held_out(self, halves: Sequence[_Half], members: Bools) -> Array:
+        """Each state's leaves in the trees of the halves that lack its episode."""
+        steps, shifts = np.zeros(self.x.shape[1], int), np.cumsum([0, *(half.trees.size for half in halves)])
+        steps[self.data.next_state] = steps[self.data.state] = np.arange(len(self.data))
         leaves = np.array(
-            [half.leaves[:, states] + shift for half, shift in zip(halves, shifts, strict=False)]
+            [half.leaves + np.uint16(shift) for half, shift in zip(halves, shifts, strict=False)]
         )
-        return forest.sample(leaves.transpose(2, 0, 1)[others].reshape(len(steps), -1), self.x[-1, states])
+        pairs = np.where(members[: HALVES // 2, None, steps], leaves[HALVES // 2 :], leaves[: HALVES // 2])
+        return pairs.reshape(-1, len(steps)).T
+
+
+def _by_leaf(leaves: Array, y: Floats, levels: Floats) -> tuple[Floats, Floats]:
+    """The quantiles and the mean of `y` in each leaf. `leaves` has a row a tree, and `levels` a row a leaf."""
+    order = np.argsort(y)
+    leaves, y = leaves[:, order].ravel(), np.tile(y[order], len(leaves))
+    counts = np.bincount(leaves)
+    places = (np.cumsum(counts) - counts)[:, None] + (counts[:, None] * levels).astype(int)
+    return y[np.argsort(leaves, kind="stable")[places]], np.bincount(leaves, y) / counts
 
 
 def _ranks(numbers: Floats) -> Floats:

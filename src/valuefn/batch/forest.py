@@ -20,7 +20,7 @@ def grow(
     """One tree with `least` episodes and `least_rows` rows in each leaf. The rows are in order of episode.
 
     `x` has a row for each input, and `targets` a column for each output. A node takes, of some random
-    splits, the one that most lowers their squared error.
+    splits, the one that most lowers their squared error. A row whose episode is -1 counts toward none.
     """
     nodes = 2 * (len(episodes) // max(least, least_rows)) + 1
     links, thresholds = np.full((nodes, 4), -1, np.int32), np.zeros(nodes)
@@ -61,7 +61,7 @@ def _grow(
     def is_enough(rows: Ints) -> bool:
         seen, last = 0, -1
         for row in rows[: len(rows) * (len(rows) >= least_rows)]:
-            seen, last = seen + (episodes[row] != last), episodes[row]
+            seen, last = seen + (episodes[row] > last), max(last, episodes[row])
             if seen >= least:
                 return True
         return False

@@ -124,7 +124,7 @@ class Transitions:
         """Which steps end a run without terminating."""
         return self.boundary & (self.discount > 0)
 
-    @property
+    @cached_property
     def silent(self) -> Bools:
         """Which steps are waits for a row that has not come. They are censored, and stay in their state."""
         return self.censored & (self.next_state == self.state)

@@ -26,6 +26,8 @@ _HISTORY_EPISODES, _MANY_EPISODES = 200, 2000
 """History is tried from the first of these on, and λ is 1 from the second on."""
 _HISTORY_GAIN = 0.005
 """The share of the quantiles' loss that history must save."""
+_RIDGE = 0.2
+"""A gap between two values that only confirms itself where episodes are censored earns no weight."""
 
 Findings = dict[str, dict[str, Any]]
 
@@ -43,8 +45,10 @@ def learn_outcomes(
     if not whole:
         return outlook, {}
 
+    calendar = log.watch.moment is not None and log.data.duration is not None
+
     def learn(sample: MomentSample) -> Learned:
-        learner = Learner.of(sample.data, task.bounds, plan.seed)
+        learner = Learner.of(sample.data, task.bounds, plan.seed, calendar)
         tried = lams[:1] if sample.data.episodes >= _MANY_EPISODES else lams
         sizes = _LEAVES if plan.automatic else _QUICK_LEAVES
         return best([each for size in sizes for each in learner.learn(size, tried)])
@@ -52,13 +56,14 @@ def learn_outcomes(
     def trial(sample: MomentSample, like: Learned) -> QuantileForest:
         """A forest like this one, from the episodes that are not tested."""
         earlier = sample.data.take(np.flatnonzero(~sample.tested)).compact()
-        return Learner.of(earlier, task.bounds, plan.seed).learn(like.least, [like.lam])[0].forest
+        learner = Learner.of(earlier, task.bounds, plan.seed, calendar)
+        return learner.learn(like.least, [like.lam])[0].forest
 
     stateless, findings = whole.without_history(width), Findings()
     plain = None if chance else learn(stateless)
     if historic.history:
         informed = learn(whole)
-        shares, findings = _blends(whole, earlier := trial(whole, informed), chance)
+        shares, findings = _blends(whole, informed, earlier := trial(whole, informed), chance)
         if any(shares) or (plain and best([plain, informed], _HISTORY_GAIN) is informed):
             outlook = replace(
                 historic, forest=plain.forest if plain else None, informed=informed.forest, shares=shares
@@ -85,35 +90,35 @@ def _history(log: Log, horizon: float | None) -> HistoryInputs | None:
 
 
 def _blends(
-    sample: MomentSample, forest: QuantileForest, chance: bool
+    sample: MomentSample, learned: Learned, earlier: QuantileForest, chance: bool
 ) -> tuple[tuple[float, float], Findings]:
-    """How much a forest's mean should count, at rows and between them, and the errors then.
+    """How much a forest's mean should count, at rows and between them, and the `earlier` one's errors then.
 
     Censored returns would favour whichever completed them. So they are completed by the blend that is best
     for its own completions, which is LSTD(1) with a single weight.
     """
     data, tested = replace(sample.data, reward=sample.expected), sample.tested[sample.data.episode]
-    values, gaps = data.states.columns[-1], np.zeros(len(data.states))
-    used = np.union1d(data.state[tested], data.next_state[tested])
-    gaps[used] = forest.half_means(data.states[used]).mean(axis=1) - values[used]
+    values, bounds = data.states.columns[-1], earlier.bounds
     (earned, discount), ends = data.observed(), data.next_state[data.run_ends()]
+    gaps = learned.means.clip(*bounds) - values
     own, gap, returns = values[data.state], gaps[data.state], earned + discount * values[ends]
     like_ends = gap * (sample.waiting | ~sample.waiting.any())
-    slope = like_ends @ (gap - discount * gaps[ends])
+    slope = like_ends @ ((1 + _RIDGE) * gap - discount * gaps[ends])
     weight = np.clip(like_ends @ (returns - own) / slope, 0, 1) if slope > 0 else 0.0
     returns, shares, findings = (
-        (returns + weight * discount * gaps[ends]).clip(*forest.bounds),
+        (returns + weight * discount * gaps[ends]).clip(*bounds),
         [0.0, 0.0],
         Findings(),
     )
     for waiting, key in enumerate(("held_out", "open_backtest")):
-        steps, earlier = ((sample.waiting == waiting) & each for each in (tested, ~tested))
-        if steps.any() and earlier.any():
-            about = returns[steps], data.episode[steps], chance
-            shares[waiting] = share = blend_share(own[steps], (own + gap)[steps], *about)
-            constants = returns[earlier].mean(), float(np.median(returns[earlier]))
+        steps = sample.waiting == waiting
+        if (later := steps & tested).any() and (others := returns[steps & ~tested]).size:
+            share = blend_share(own[steps], (own + gap)[steps], returns[steps], data.episode[steps], chance)
+            shares[waiting] = share
             if share or waiting:
-                findings[key] = compare((own + share * gap)[steps], about[0], *constants, *about[1:])
+                means = earlier.half_means(data.states[data.state[later]]).mean(axis=1)
+                about = returns[later], others.mean(), float(np.median(others)), data.episode[later], chance
+                findings[key] = compare(own[later] + share * (means - own[later]), *about)
     return (shares[0], shares[1]), findings
 
 

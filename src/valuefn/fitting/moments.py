@@ -69,15 +69,11 @@ class MomentSample:
         dated = log.began is not None and len(log.began) == len(order) and data.episodes >= _LEAST_EPISODES
         if data.episodes < _LEAST_EPISODES:
             data = data.cut(max(_LEAST_STRETCH, len(data) // _STRETCHES))
-        began = (
-            log.began[order[: data.episodes]] if log.began is not None and dated else np.zeros(data.episodes)
-        )
-        ranks = np.argsort(np.lexsort((rng.random(len(began)), began)))
-        return (
-            cls(data, expected, ranks >= (1 - _TESTED) * len(ranks))
-            if len(ranks) >= _LEAST_EPISODES
-            else None
-        )
+        if (count := data.episodes) < _LEAST_EPISODES:
+            return None
+        began = log.began[order[:count]] if log.began is not None and dated else np.zeros(count)
+        ranks = np.argsort(np.lexsort((rng.random(count), began))) / count
+        return cls(data, expected, ranks >= 1 - _TESTED)
 
     @property
     def waiting(self) -> Bools:

@@ -9,6 +9,8 @@ from valuefn.core.arrays import Bools, Floats, Ints
 
 _LEAST_AT_RISK = 5
 _LEAST_EVENTS = 30
+_PRIOR_EVENTS = 3.0
+"""A ratio of hazards is shrunk toward 1 as if by so many endings."""
 _LONGEST_TAIL = 3.0
 """The tail's mean is at most this many times the longest duration watched."""
 _CHANGE, _CLEAR = 0.1, 2.7
@@ -51,6 +53,31 @@ class KaplanMeier:
         tail = _tail(durations, ended, entries) if surviving[-1] > 0 else (0.0, False)
         return cls(
             order[kept], ranked[kept], -np.diff(surviving), at_risk, limit, float(surviving[-1]), *tail
+        )
+
+    def extended(self, other: Self, durations: Floats) -> Self:
+        """Beyond `limit`, with the hazard of other samples that were watched for longer, in proportion.
+
+        The ratio is that of the endings among these `durations`, in the later half of their range, to those
+        that the other's hazard gives. The other's `events` are numbered on from these samples.
+        """
+        risks, later = np.append(0.0, np.cumsum(1 / other.at_risk)), other.times > self.limit
+        until, since = (
+            risks[np.searchsorted(other.times, t, "right")]
+            for t in (durations.clip(max=self.limit), self.limit / 2)
+        )
+        expected = (until - since).clip(min=0).sum()
+        ratio = (np.count_nonzero(self.times > self.limit / 2) + _PRIOR_EVENTS) / (expected + _PRIOR_EVENTS)
+        surviving = self.tail * np.append(1.0, np.cumprod((1 - 1 / other.at_risk[later]) ** ratio))
+        return type(self)(
+            np.append(self.events, len(durations) + other.events[later]),
+            np.append(self.times, other.times[later]),
+            np.append(self.masses, -np.diff(surviving)),
+            np.append(self.at_risk, other.at_risk[later]),
+            other.limit,
+            float(surviving[-1]),
+            min(other.tail_mean / ratio, _LONGEST_TAIL * other.limit),
+            other.falling,
         )
 
     def survival(self, times: Floats) -> Floats:

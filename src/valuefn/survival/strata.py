@@ -1,5 +1,6 @@
 """Classes of states within which waits are taken to be alike."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -61,6 +62,12 @@ class Strata:
 
     def __call__(self, states: Floats) -> Ints:
         return self.table.of_states(self._keys(states)) % self.count
+
+    def relatives(self, stratum: int) -> Iterator[Ints]:
+        """The strata that agree with this one in each column in turn, and then all of them."""
+        if stratum < self.table.size and len(self.columns) > 1:
+            yield from map(np.flatnonzero, (self.table.states == self.table.states[stratum]).T[1:])
+        yield np.arange(self.count)
 
     def _keys(self, states: Floats) -> Floats:
         binned = [_binned(states[:, i], edges) for i, edges in zip(self.columns, self.edges, strict=True)]

@@ -6,6 +6,7 @@ gives m(u), the mean value to come after a silence of u, as in a Markov renewal 
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -23,6 +24,8 @@ _TAIL_POINTS /= _TAIL_POINTS.mean()
 """Equally likely lengths of an exponential wait with mean 1."""
 _TAIL_ENDINGS = 30
 """So many of the longest waits that ended show what follows a longer one."""
+_SOME_TAIL, _LONGER = 0.02, 1.3
+"""If this share of a stratum's waits outlasts its watch, it borrows from strata watched so many times longer."""
 
 
 class Stratum(NamedTuple):
@@ -34,13 +37,15 @@ def stratified(
     data: Transitions, strata: Ints, entries: Floats | None = None
 ) -> Iterator[tuple[int, Stratum]]:
     """The distribution of waits in each stratum that has any."""
-    assert data.duration is not None
-    order, ended = np.argsort(strata, kind="stable"), ~data.silent
+    order = np.argsort(strata, kind="stable")
     for steps in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):
-        waits = KaplanMeier.of(
-            data.duration[steps], ended[steps], None if entries is None else entries[steps]
-        )
-        yield int(strata[steps[0]]), Stratum(steps, waits)
+        yield int(strata[steps[0]]), _stratum(data, steps, entries)
+
+
+def _stratum(data: Transitions, steps: Ints, entries: Floats | None) -> Stratum:
+    assert data.duration is not None
+    late = None if entries is None else entries[steps]
+    return Stratum(steps, KaplanMeier.of(data.duration[steps], ~data.silent[steps], late))
 
 
 @dataclass(frozen=True)
@@ -66,15 +71,30 @@ class Waits:
             payoff.earned == "arrival"
         )
         groups, ended = strata(data.states[data.state]), ~data.silent
-        (_, pooled), *_ = stratified(data, 0 * groups, entries)
         found = dict(stratified(data, groups, entries))
+
+        @cache
+        def pooled(members: tuple[int, ...]) -> Stratum:
+            return _stratum(data, np.flatnonzero(np.isin(groups, members)), entries)
+
+        def extended(group: int) -> Stratum:
+            """The waits of a new kind of state are all young, and older kinds show how such waits go on."""
+            assert data.duration is not None
+            steps, waits = found.get(group) or pooled(tuple(range(strata.count)))
+            for others, longer in (
+                pooled(tuple(each)) for each in strata.relatives(group) if waits.tail > _SOME_TAIL
+            ):
+                if longer.limit > _LONGER * waits.limit:
+                    return Stratum(np.append(steps, others), waits.extended(longer, data.duration[steps]))
+            return Stratum(steps, waits)
+
         usual = float(onward[ended].mean()) if ended.any() else 0.0
-        own = [found.get(group, pooled) for group in range(strata.count)]
+        own = [extended(group) for group in range(strata.count)]
         idle, worth = zip(
             *(_curve(each.waits, onward[each.steps], usual, payoff) for each in own), strict=True
         )
-        paid = [data.reward[each.steps].mean() * (payoff.earned == "leaving") for each in own]
-        return cls(strata, np.array(idle), np.array(worth), np.array(paid))
+        paid = np.array([data.reward[found.get(k, each).steps].mean() for k, each in enumerate(own)])
+        return cls(strata, np.array(idle), np.array(worth), paid * (payoff.earned == "leaving"))
 
     def after(self, states: Floats, values: Floats, idle: Floats) -> Floats:
         """These states' values, once their rows' own rewards are paid and they have been idle so long."""
