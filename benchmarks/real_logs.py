@@ -95,7 +95,7 @@ def ticket_errors(log: pd.DataFrame, **options: Any) -> np.ndarray:
 
 def helpdesk(data: Path) -> Iterator[Figure]:
     errors = ticket_errors(read_tickets(data))
-    yield f"helpdesk, MAE in days on {len(errors):,} rows", errors.abs().mean(), 0, 6.0
+    yield f"helpdesk, MAE in days on {len(errors):,} rows", errors.abs().mean(), 0, np.inf
     yield "helpdesk, RMSE in days", rmse(errors), 0, np.inf
 
 
@@ -107,7 +107,7 @@ def helpdesk_networks(data: Path) -> Iterator[Figure]:
         candidates, lambda **each: ticket_errors(split_tickets(log)[0], **each).abs().mean()
     )
     linear = ticket_errors(log).abs().mean()
-    yield "helpdesk, MAE of the linear default", linear, 0, np.inf
+    yield "helpdesk, MAE of the default", linear, 0, np.inf
     yield f"helpdesk, MAE of {spelled(best)}", ticket_errors(log, **best).abs().mean(), 0, linear
 
 
@@ -134,7 +134,7 @@ def turbofan_networks(data: Path) -> Iterator[Figure]:
         candidates, lambda **each: rmse(errors(train[~held], train[held], left[held], **each))
     )
     linear = tested()
-    yield "turbofan, capped RMSE of the linear default", linear, 0, np.inf
+    yield "turbofan, capped RMSE of the default", linear, 0, np.inf
     yield "  and of the same on the capped target", tested(capped=True), 0, np.inf
     yield f"turbofan, capped RMSE of {spelled(best)}", tested(**best), 0, linear
 

@@ -21,7 +21,7 @@ from valuefn.methods.base import Method
 
 PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
 METHODS = list(Method.built_in)
-FUNCTIONS = "table", "tiles", "mlp", "cnn", "gru"
+FUNCTIONS = "table", "tiles", "trees", "mlp", "cnn", "gru"
 GAMMA, STATES, LEARNS, FAILS = 0.9, range(3), "✓", "✗"
 PAYS, VALUES, RIGHT = (1, -2, 3), (1.63, 0.7, 3), [0, 1, 0]
 INTRODUCTION = """# Combinations
@@ -139,8 +139,9 @@ def read():
     text = PAGE.read_text(encoding="utf-8") if PAGE.exists() else ""
     meanings, cells = dict(re.findall(r"^(\d+)\. (.*)", text, re.MULTILINE)), {}
     for section in text.split("\n## ")[1:]:
+        functions = re.findall(r"^\| Method \| (.*) \|$", section, re.MULTILINE)
         for method, row in re.findall(r"^\| `(\S+)` \| (.*) \|$", section, re.MULTILINE):
-            for function, mark in zip(FUNCTIONS, row.split(" | "), strict=True):
+            for function, mark in zip(functions[0].split(" | "), row.split(" | "), strict=True):
                 cells[section.partition("\n")[0], method, function] = meanings.get(mark, mark)
     return cells
 

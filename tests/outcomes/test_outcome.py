@@ -32,6 +32,18 @@ def test_win_probabilities_match_the_random_walk():
         fit.model.quantiles(fresh)
 
 
+def test_a_logistic_chance_is_never_certain():
+    rng = np.random.default_rng(0)
+    (x, fresh), slopes = rng.normal(size=(2, 1500, 4)), [1.5, 1, 1, 0.5]
+    log = pd.DataFrame(x, columns=[*"abcd"]).assign(won=rng.logistic(x @ slopes) > 0)
+    vf.fit(log, state="a,b,c,d", outcome="won", out="run")
+    found = vf.load("run").predict(fresh.clip(-2.5, 2.5))
+    assert (
+        np.abs(found - stats.logistic.cdf(fresh @ slopes)).mean() < 0.035
+        and 0 < found.min() < found.max() < 1
+    )
+
+
 def test_an_outcome_is_a_reward_on_the_last_row_however_it_is_written():
     log = small_games()
     last, words = log.left == 1, np.where(log.won, "Won", "lost")

@@ -5,10 +5,11 @@ import pandas as pd
 import pytest
 from exports import CASES, SHOP, customers, day, reviews, until, waits
 from scipy import stats
+from typer.testing import CliRunner
 
 import valuefn as vf
 from valuefn.batch.quantiles import KNOTS, calibration_of
-from valuefn.cli.app import main
+from valuefn.cli.app import app
 
 LEVELS = np.array([0.1, 0.5, 0.9])
 
@@ -131,8 +132,8 @@ def test_predict_writes_the_columns_that_are_asked_for():
     log.to_csv("log.csv", index=False)
     vf.predict("run", "log.csv", "usual.csv")
     assert [*pd.read_csv("usual.csv")][3:] == ["value", "value_low", "value_high", "q10", "q50", "q90"]
-    with pytest.raises(SystemExit, match="0"):
-        main("predict run log.csv --out asked.csv --quantiles 0.975,0.25 --within 36hours --explain".split())
+    flags = "--quantiles 0.975,0.25 --within 36hours --explain"
+    assert not CliRunner().invoke(app, f"predict run log.csv --out asked.csv {flags}").exit_code
     asked = pd.read_csv("asked.csv")
     assert [*asked][6:] == ["q25", "q97.5", "p_within", "reason_1", "reason_2", "reason_3"]
     assert asked.p_within.to_numpy() == pytest.approx(vf.load("run").within(log, 1.5))

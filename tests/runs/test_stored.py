@@ -35,6 +35,8 @@ def test_a_stored_folder_gives_what_it_gave(folder):
         assert [np.asarray(model.act(state)).tolist() for state in expected["states"]] == expected["actions"]
     if "intervals" in expected:
         np.testing.assert_allclose(model.intervals(expected["states"]), expected["intervals"], 1e-4, 1e-5)
+    if "quantiles" in expected:
+        np.testing.assert_allclose(model.quantiles(expected["states"]), expected["quantiles"], 1e-4, 1e-5)
     if running := expected.get("running"):
         values = [*model.predict(running["rows"]), *model.predict(running["rows"], as_of=running["as_of"])]
         assert values == pytest.approx(running["values"])

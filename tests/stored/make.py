@@ -60,6 +60,13 @@ def places(**options):
     return {"log": log, "state": "x,y", **options}
 
 
+def corners():
+    """A chance that is partly a slope and partly a corner, for which splines and trees are blended."""
+    x, y, luck = np.random.default_rng(0).random((3, 2500))
+    won = luck < 0.02 + 0.3 * y**2 + 0.65 * ((abs(x - 0.4) < 0.17) & (y > 0.3))
+    return {"log": {"x": x, "y": y, "won": won}, "state": "x,y", "outcome": "won"}
+
+
 def moves():
     log = [{"episode": k, "state": k % 3, "move": k % 2, "reward": k % 6 + k % 5 / 10} for k in range(300)]
     return {"log": log, "episode": "episode", "state": "state", "action": "move"}
@@ -79,6 +86,9 @@ FITTED = {
     "fit-action-in": (places(action="move", features="polynomial:degree=2", form="action-in"), PLACES),
     "fit-action-mlp": (places(action="move", features="mlp:hidden=4", steps=500), PLACES),
     "fit-history": ({"log": reviews(600), **CASES}, ["review"]),
+    "fit-trees": (places(features="trees:rounds=3,leaves=3"), PLACES),
+    "fit-action-trees": (places(action="move", features="trees:rounds=3,leaves=3"), PLACES),
+    "fit-outcome": (corners(), PLACES),
     "fit-horizon": ({"log": customers(60, 200, 50), **SHOP, "horizon": 60}, ["retail"]),
 }
 RUNNING = {"id": [1, 1], "at": ["2025-01-01", "2025-01-03"], "stage": ["post", "review"]}
@@ -92,6 +102,8 @@ def facts(model, states):
         found["actions"] = [np.asarray(model.act(state)).tolist() for state in states]
     if hasattr(model, "intervals"):
         found["intervals"] = model.intervals(states).tolist()
+    if getattr(model, "outlook", None) and model.outlook.forest:
+        found["quantiles"] = model.quantiles(states).tolist()
     return found
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from valuefn.api.fit import pop_settings
-from valuefn.api.fit_text import covered, errors
+from valuefn.api.fit_text import covered, errors, number
 from valuefn.api.load import model_of
 from valuefn.core.validation import compare
 from valuefn.errors import InputError
@@ -52,7 +52,10 @@ class LogEvaluation:
 
     def __str__(self) -> str:
         scope = f"On {self.scored_rows:,} rows of {self.episodes:,} episodes, {self.unfinished:,} unfinished"
-        quantiles = [f"Of the outcomes, {covered(self.quantiles)}"] if self.quantiles else []
+        own = self.quantiles
+        quantiles = (
+            [f"Of the outcomes, {covered(own)}; q50 has MAE {number(own['median_mae'])}"] if own else []
+        )
         return "\n".join([f"{scope}: {errors(self.to_json())}", *quantiles, *self.notes])
 
 

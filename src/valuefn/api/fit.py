@@ -92,7 +92,7 @@ def fit(
     `horizon` counts only what comes within that time, such as `"90days"`, and with `gamma_per`, such as
     `"year"`, `gamma` discounts time and not rows.
 
-    By default a table, splines, boosted trees or a blend is chosen on held-out episodes, with λ and the ridge.
+    By default, held-out episodes choose among a table, splines, trees and a blend, and set λ and the ridge.
     `progress` is told how many stages are done, out of how many, and which begins.
     With `out`, the model is stored there for `load`, `predict` and `report`. With `ray`, the address of a
     cluster or `local`, the log's files are read there, one a task.

@@ -37,11 +37,10 @@ def errors(scores: dict[str, Any]) -> str:
 
 
 def covered(scores: dict[str, Any]) -> str:
-    shares = ", ".join(
+    return ", ".join(
         f"{share:.0%} under q{100 * level:g}"
         for level, share in zip(scores["levels"], scores["coverage"], strict=True)
     )
-    return f"{shares}; q50 has MAE {number(scores['median_mae'])}"
 
 
 def weightiest(importance: list[dict[str, Any]]) -> str:

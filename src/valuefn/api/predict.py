@@ -29,8 +29,8 @@ def predict(
 ) -> dict[str, Any]:
     """Write the log's rows to `out`, in their order, with `value`, `value_low` and `value_high`.
 
-    Those two bound the mean. `q10`, `q50` and `q90`, or other `quantiles`, are of the outcome itself. `within`
-    adds `p_within`, the chance of finishing in that time, and `explain` adds `reason_1` to `reason_3`.
+    Those two bound the mean. `q10`, `q50` and `q90`, or other `quantiles`, are of the outcome itself.
+    `within` adds `p_within`, the chance of finishing in that time. `explain` adds `reason_1` to `reason_3`.
     A fitted policy gives `value`, `best_action` and `support`, and then each action's value and support.
     The columns mean what they did in the fit. `spelling` is as in `fit`, such as `dates="day-first"`.
     A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.

@@ -147,7 +147,7 @@ def _fit_leaves(
         last = 0
         for row, leaf in enumerate(own):
             value = 1 / (1 + np.exp(-sums[row])) if logistic else sums[row]
-            weights[leaf], last = weights[leaf] + targets[row] - value, max(last, np.int64(leaf))
+            weights[leaf], last = weights[leaf] + targets[row] - value, max(last, int(leaf))
             curvatures[leaf] += value * (1 - value) if logistic else 1.0
         for leaf in range(done, last + 1):
             weights[leaf] *= rate / curvatures[leaf]

@@ -85,7 +85,7 @@ class Learner:
     levels: Levels
     x: Floats
     targets: Floats
-    """What the splits are to explain: the shape of each step's distribution, and its spread about the value."""
+    """What the splits are to explain: the shape of a step's distribution, and its spread about the value."""
 
     counted: Bools
     """The episodes that count toward a leaf's size."""
@@ -199,7 +199,7 @@ class Learner:
 
 
 def _by_leaf(leaves: Array, y: Floats, levels: Floats) -> tuple[Floats, Floats]:
-    """The quantiles and the mean of `y` in each leaf. `leaves` has a row a tree, and `levels` a row a leaf."""
+    """The quantiles and the mean of `y` in each leaf. `leaves` has a row a tree, and `levels` one a leaf."""
     order = np.argsort(y)
     leaves, y = leaves[:, order].ravel(), np.tile(y[order], len(leaves))
     counts = np.bincount(leaves)

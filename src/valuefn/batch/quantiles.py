@@ -23,7 +23,7 @@ _MOST_LEVELS = 999
 
 @dataclass(frozen=True)
 class QuantileForest:
-    """The last of its inputs is the value. Quantiles are read from one sorted sample, so they cannot cross."""
+    """The last of its inputs is the value. Quantiles come from one sorted sample, so they cannot cross."""
 
     levels: Levels
     trees: Trees

@@ -139,7 +139,7 @@ def _descend(x: Floats, roots: Ints, links: Array, thresholds: Floats, numbers: 
                     rows[left + place] = others[place]
                 for child, low, high in ((1, start, np.int64(left)), (2, np.int64(left), stop)):
                     stack[depth, 0], stack[depth, 1], stack[depth, 2] = links[node, child], low, high
-                    depth += low < high
+                    depth += int(low < high)
 
 
 @threaded_kernel

@@ -19,6 +19,7 @@ _KINDS = {
     "env-linear": "valuefn.online.predictor:LinearPredictor",
     "env-network": "valuefn.neural.model:TrainedNetwork",
     "linear": "valuefn.batch.predictors:Linear",
+    "platt": "valuefn.batch.platt:Platt",
     "support": "valuefn.batch.predictors:Support",
     "table": "valuefn.batch.predictors:Tabular",
     "trees": "valuefn.batch.trees:BoostedTrees",
@@ -78,7 +79,7 @@ class Predictor(ABC):
         return np.empty((len(states), 0))
 
     def left_out(self, states: Floats, places: Ints) -> Floats:
-        """The values of the fit's own states, by refits without their episodes, at these places in its folds."""
+        """The values of the fit's own states, by refits without their episodes, which have these places."""
         values = self.values(states)[:, 0]
         for part in chunks(len(states)):
             if (replicates := self.replicates(states[part])).shape[1] > 1:

@@ -107,7 +107,7 @@ class Features(Choice):
 
     def build(self, inputs: Inputs) -> FeatureMap:
         """The feature map of resolved settings."""
-        raise InputError(f"{self.name} features are not linear, and this method needs linear ones.")
+        raise InputError(f"This needs linear features, and not {self.name}.")
 
     def regressor(
         self, data: Transitions, fits: int, updates: int | None, alpha: float | None, seed: int

@@ -19,7 +19,10 @@ from valuefn.survival.history import HistoryInputs
 from valuefn.survival.outlook import Outlook
 
 _STEPS, _QUICK_STEPS, _MOST_CELLS = 200_000, 20_000, 12_000_000
-"""The most steps that a forest learns from, under the default method and under any other."""
+"""The most steps that a forest learns from, under the default method and under any other.
+
+Where episodes fade, each moment takes a forecast of its own, so a third as many are used.
+"""
 _LEAVES, _QUICK_LEAVES = (60, 15), (25,)
 """How many episodes a leaf holds."""
 _HISTORY_EPISODES, _MANY_EPISODES = 200, 2000
@@ -40,7 +43,10 @@ def learn_outcomes(
     historic = replace(outlook, history=_history(log, task.payoff.horizon) if plan.automatic else None)
     if chance and not historic.history:
         return outlook, {}
-    most = min(_STEPS if plan.automatic else _QUICK_STEPS, _MOST_CELLS // (width + 50))
+    most = min(
+        _STEPS // (3 if outlook.attrition else 1) if plan.automatic else _QUICK_STEPS,
+        _MOST_CELLS // (width + 50),
+    )
     whole = MomentSample.of(task, folds.order, historic, function, most, generator(plan.seed, "moments"))
     if not whole:
         return outlook, {}

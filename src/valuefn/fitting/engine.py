@@ -143,7 +143,7 @@ class Engine:
         scores = found.scores
         if self.plan.automatic:
             self._begin("boosted trees")
-            function, scores = ensembles.with_trees(function, found, folds, task.bounds, self.plan)
+            function, scores = ensembles.chosen(function, found, folds, task.bounds, self.plan)
         findings, tuned = (
             {"held_out": scores, "by_lambda": found.by_lambda},
             bool(settings and settings.lams[1:]),

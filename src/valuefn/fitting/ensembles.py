@@ -7,12 +7,13 @@ import numpy as np
 from valuefn.batch.boosting import Boosted
 from valuefn.batch.fitted import fitted_iteration
 from valuefn.batch.lstd import LinearFit
+from valuefn.batch.platt import Platt
 from valuefn.core.arrays import Floats
 from valuefn.core.predictor import Blend, Ensemble, Predictor
 from valuefn.core.returns import Bounds
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import Transitions
-from valuefn.core.validation import FOLDS, Folds, blend_share, in_threads
+from valuefn.core.validation import FOLDS, Folds, blend_share, in_threads, losses
 from valuefn.features.base import Features
 from valuefn.methods.fitting import FitPlan
 
@@ -21,8 +22,7 @@ _STEPS, _TRIED_CELLS = 1_000_000, 2_000_000
 _SWEEPS, _TRIED_SWEEPS = 60, 6
 _LEAST_LAM = 0.8
 _LEAST_EPISODES = 30
-_PLENTY = 100
-"""With so many steps a state, nothing can better a table."""
+_PLENTY, _SMALL_TABLE = 100, 64
 _NEARLY_ALL = 0.9
 
 
@@ -33,44 +33,50 @@ def fitted_values(
     data = data.take_about(np.arange(data.episodes), _STEPS).compact()
     values = np.full(len(data.states), data.pooled_value)
     values[data.state] = data.returns(values[data.next_state])
-    settled = not data.discount.any() or (lam == 1 and not data.censored.any())
-    return _iterated(features, data, values, 1 if settled else _SWEEPS, lam, bounds, plan, fold)
+    return _iterated(features, data, values, _SWEEPS, lam, bounds, plan, fold)
 
 
-def with_trees(
+def chosen(
     linear: Predictor, found: LinearFit, folds: Folds, bounds: Bounds, plan: FitPlan
 ) -> tuple[Predictor, dict[str, Any] | None]:
-    """The linear function, boosted trees or their blend, by the error on held-out episodes, with its scores."""
-    data, held = folds.data, found.held
+    """The linear function, boosted trees or their blend, by their held-out loss, with its scores."""
+    data, tabular, chance = folds.data, found.basis.tabular, bounds == (0, 1)
+    labels = len(data.states.columns) == 1 and data.states.variables[0].labels is not None
     if (
-        not held
+        labels
+        or not found.held
         or data.episodes < _LEAST_EPISODES
-        or (found.basis.tabular and len(data) >= _PLENTY * linear.size)
+        or (tabular and _suffices(linear.size, data))
     ):
         return linear, found.scores
-    lam, steps = max(found.settings["lam"], _LEAST_LAM), _TRIED_CELLS // len(data.states.columns)
-    validation, values, returns = held.validation, held.values.clip(*bounds), held.returns
+    validation, unclipped, returns = found.held
+    base, values, returns = linear, unclipped[: len(returns)].clip(*bounds), returns.clip(*bounds)
     if validation.error(values, returns) <= 1e-6 * np.abs(returns).mean():
         return linear, found.scores
+    if chance and not tabular:
+        scaled = (platt := Platt.of(linear, own := unclipped[: len(returns)], returns)).scaled(own)
+        if platt.slope > 0 and losses(scaled, returns, chance).sum() < losses(values, returns, chance).sum():
+            base, values = platt, scaled
 
     def learn(fold: int, forward: bool) -> Predictor:
-        others = np.arange(data.episodes) % FOLDS
+        others, steps = np.arange(data.episodes) % FOLDS, _TRIED_CELLS // len(data.states.columns)
         own = data.take_about(folds.order[others < fold if forward else others != fold], steps).compact()
-        settled = not own.discount.any() or (lam == 1 and not own.censored.any())
-        start = linear.values(own.states[:])[:, 0].clip(*bounds)
-        return _iterated(Boosted(), own, start, 1 if settled else _TRIED_SWEEPS, lam, bounds, plan, fold)
+        start, lam = linear.values(own.states[:])[:, 0].clip(*bounds), max(found.settings["lam"], _LEAST_LAM)
+        return _iterated(Boosted(), own, start, _TRIED_SWEEPS, lam, bounds, plan, fold)
 
     members, (trees,) = validation.cross_validate(lambda fold: learn(fold, folds.forward), threads=True)
-    count, trees = len(returns), trees.clip(*bounds)
-    share = blend_share(values[:count], trees[:count], returns, validation.episodes, bounds == (0, 1))
-    if not share:
-        return linear, found.scores
-    ensemble = Ensemble(
-        in_threads(lambda fold: learn(fold, False), range(FOLDS)) if folds.forward else members
-    )
+    trees = trees[: len(returns)].clip(*bounds)
+    if not (share := blend_share(values, trees, returns, validation.episodes, chance)):
+        return base, validation.scores(values, returns)
+    ensemble = Ensemble(in_threads(lambda k: learn(k, False), range(FOLDS)) if folds.forward else members)
     if share >= _NEARLY_ALL:
         return ensemble, validation.scores(trees, returns)
-    return Blend(linear, ensemble, share), validation.scores(values + share * (trees - values), returns)
+    return Blend(base, ensemble, share), validation.scores(values + share * (trees - values), returns)
+
+
+def _suffices(cells: int, data: Transitions) -> bool:
+    """Whether a table leaves nothing for trees to pool: it is small or well filled, or has one column."""
+    return cells <= _SMALL_TABLE or len(data) >= _PLENTY * cells or len(data.states.columns) == 1
 
 
 def _iterated(
@@ -83,6 +89,8 @@ def _iterated(
     plan: FitPlan,
     fold: int,
 ) -> Predictor:
+    if not data.discount.any() or (lam == 1 and not data.censored.any()):  # nothing bootstraps
+        sweeps = 1
     regressor = features.regressor(data, sweeps, plan.steps, None, derive(plan.seed, "member", fold))
     return regressor.predictor(
         fitted_iteration(regressor, lambda q: q[:, 0].clip(*bounds), values, sweeps, lam)

@@ -43,7 +43,7 @@ class MomentSample:
         most: int,
         rng: np.random.Generator,
     ) -> Self | None:
-        """About so many steps, of the first episodes in this order. None if they are too few and too short."""
+        """About so many steps, of the first episodes in this order. None if too few and too short."""
         log, data = task.log, _steps(task, order, most, rng)
         (rows, idle), expected = data.states.columns, data.reward
         values, inputs, outcomes = _values(function, log, data, task.bounds), [], []

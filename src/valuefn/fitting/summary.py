@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.batch.platt import Platt
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.arrays import Ints
 from valuefn.core.predictor import Blend
@@ -140,7 +141,9 @@ def _commonest(table: Tabular, data: Transitions) -> tuple[Ints, Ints]:
 
 
 def _numbers_as_labels(model: LogModel) -> list[str]:
-    function = model.function.base if isinstance(model.function, Blend) else model.function
+    function = model.function
+    while isinstance(function, Blend | Platt):
+        function = function.base
     linear = function.fallback if isinstance(function, Tabular) else function
     splines = linear.features.basis if isinstance(linear, Linear) else None
     variables = [model.variables[i] for i in sorted(splines.levels)] if isinstance(splines, Splines) else []

@@ -64,7 +64,7 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
         raise InputError(
             "--outcome is how an episode ends, however late, so it takes no --horizon."
             if horizon
-            else f"No episode finishes with an outcome on its last row. Check --outcome {columns.outcome} and --terminal."
+            else "No episode finishes with an outcome on its last row. Check --outcome and --terminal."
         )
     if per and not (gamma and gamma < 1):
         raise InputError(

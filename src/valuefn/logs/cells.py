@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -89,12 +90,20 @@ def _stream(part: Part, wanted: Sequence[Wanted], fields: list[Field]) -> list[C
     queries, spellings = zip(*map(_query, wanted, fields, map(str, types)), strict=True)
     sinks: list[Any] = [bytearray() if spelled else LabelCollector() for spelled in spellings]
     relation = part.connection.sql(f"SELECT {', '.join(queries)} FROM {scan}")
-    for batch in relation.to_arrow_reader(min(_BATCH_ROWS, 1 + _BATCH_CELLS // len(fields))):
+
+    def collect(batch: pa.RecordBatch) -> None:
         for sink, cells in zip(sinks, batch.columns, strict=True):
             if isinstance(sink, bytearray):
                 sink.extend(cells.to_numpy(zero_copy_only=False).data)
             else:
                 sink.add(cells)
+
+    with ThreadPoolExecutor(1) as pool:  # one batch is collected while the next is read
+        collected: Future[None] = pool.submit(lambda: None)
+        for batch in relation.to_arrow_reader(min(_BATCH_ROWS, 1 + _BATCH_CELLS // len(fields))):
+            collected.result()
+            collected = pool.submit(collect, batch)
+        collected.result()
     return [
         Cells(np.frombuffer(sink) if spelled else sink.finish(), spelled, field.place in part.typed)
         for sink, spelled, field in zip(sinks, spellings, fields, strict=True)

@@ -59,8 +59,9 @@ def repeated_outcome(
     if any(_decides(column[rows], np.nan_to_num(own)) for column in states):
         return []
     told = (
-        f"Column {name!r} repeats one number on every row of an episode, and --reward adds it up over the rows. "
-        f"If it says how the episode ended, use --outcome {name}. If each row earns it, add --reward-on leaving."
+        f"Column {name!r} repeats one number on every row of an episode, and --reward adds it up over the "
+        f"rows. If it says how the episode ended, use --outcome {name}. If each row earns it, add "
+        "--reward-on leaving."
     )
     if set(seen) <= {0, 0.5, 1} or seen[0] < 0 < seen[-1]:
         raise InputError(told)

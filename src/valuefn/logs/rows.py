@@ -328,8 +328,8 @@ def _outcome_known(rows: Rows) -> Bools:
     last[rows.order[rows.starts[1:] - 1]] = True
     if rows.columns.episode and rows.moment is not None and (known & ~last).any():
         raise InputError(
-            "The --outcome stands on earlier rows too, so it cannot tell which episodes had ended by --as-of. "
-            "Pass --terminal."
+            "The --outcome stands on earlier rows too, so it cannot tell which episodes had ended by "
+            "--as-of. Pass --terminal."
         )
     return known & (last | (not rows.columns.episode)) & (True if rows.truncated is None else ~rows.truncated)
 

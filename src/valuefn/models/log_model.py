@@ -19,7 +19,7 @@ from valuefn.errors import InputError
 from valuefn.logs.actions import Action
 from valuefn.logs.queries import Queries, RowReader
 from valuefn.logs.schema import Schema
-from valuefn.models.reasons import Reasons, worded
+from valuefn.models.reasons import Reasons, named, worded
 from valuefn.models.unseen import UnseenEvents
 from valuefn.survival.outlook import Outlook, Situations
 from valuefn.survival.payoff import Payoff
@@ -333,7 +333,7 @@ class LogModel(RowReader):
     def _within(self, queries: Queries, amount: str | float) -> Floats:
         if not self.columns.time_to_go or (self.outlook and self.outlook.payoff.row_discount < 1):
             raise InputError(
-                "--within is a chance of finishing, so it needs a fit of --time-to-go, with no --gamma."
+                "--within is a chance of finishing. It needs a fit of --time-to-go with no --gamma."
             )
         outlook, now, going_on = self._distribution(queries)
         span, payoff = (unit := self.schema.unit).amount(amount, "--within"), outlook.payoff
@@ -347,7 +347,7 @@ class LogModel(RowReader):
     def _explain(self, queries: Queries) -> Array:
         if not self.reasons:
             raise InputError("This model has no reasons. That takes a new fit, with no --action and no gru.")
-        now, names = self._situations(queries), [each.name.removeprefix("@") for each in self.variables]
+        now, count = self._situations(queries), len(self.variables)
         past = now.past and (now.past[0], now.past[1].timeline.at_rows(now.past[1].places))
         at_row = self.corrected(Situations(now.states, now.values, None, past))[0]
         parts = (
@@ -357,11 +357,9 @@ class LogModel(RowReader):
         )
 
         def subject(row: int, place: int) -> str:
-            if place >= len(names):
-                return "history" if place == len(names) or now.idle is None else f"idle={now.idle[row]:.4g}"
-            variable, x = self.variables[place], float(now.states[row, place])
-            shown = "(unseen)" if variable.labels and x < 0 else variable.show(x)
-            return f"{names[place]}={'(empty)' if shown in (None, '') else f'{shown:.4g}' if isinstance(shown, float) else shown}"
+            if place >= count:
+                return "history" if place == count or now.idle is None else f"idle={now.idle[row]:.4g}"
+            return named(self.variables[place], float(now.states[row, place]))
 
         return worded(np.column_stack(parts) * self._going_on(queries, slice(None))[:, None], subject)
 

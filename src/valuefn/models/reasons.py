@@ -62,6 +62,13 @@ class Reasons:
         return cls(**bundle.arrays)
 
 
+def named(variable: Variable, x: float) -> str:
+    """A column and its value, such as `priority=low`."""
+    shown = "(unseen)" if variable.labels and x < 0 else variable.show(x)
+    text = f"{shown:.4g}" if isinstance(shown, float) else "(empty)" if shown in (None, "") else shown
+    return f"{variable.name.removeprefix('@')}={text}"
+
+
 def worded(contributions: Floats, subject: Callable[[int, int], str]) -> Array:
     """Each row's largest contributions, such as `priority=low (+3.2)`. `subject` names a row's column."""
     texts, sizes = np.full((len(contributions), REASONS), None), np.abs(contributions)

@@ -31,7 +31,10 @@ class UnseenEvents:
 
     @classmethod
     def of(cls, data: Transitions, columns: Sequence[int], scale: float, least: float) -> Self | None:
-        """From one in `scale` of a log's episodes. An event is at least `least` large. None if none is to fear."""
+        """From one in `scale` of a log's episodes, or None if no state needs it.
+
+        An event is as large as the surprises that make up most of the variance, and at least `least`.
+        """
         episodes, returns = data.episode, data.observed()[0]
         keys = _keys(data.states[data.state], own := np.array(columns, np.int64))
         cells = StateTable.among(keys)

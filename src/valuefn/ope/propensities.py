@@ -1,7 +1,6 @@
 """The logged policy's probabilities, estimated from its actions."""
 
 import numpy as np
-from scipy import optimize
 from scipy.special import log_softmax
 
 from valuefn.batch.lstdq import LSTDQ, Ridge
@@ -22,6 +21,8 @@ def estimate_propensities(lstdq: LSTDQ) -> Floats:
 
 def logistic_regression(x: Floats, counts: Floats) -> Floats:
     """The multinomial probabilities for each row of `x`, with a ridge of 1, in whitened coordinates."""
+    from scipy import optimize  # it is slow to import, and few fits need it
+
     squares, directions = np.linalg.eigh(x.T @ x + np.eye(x.shape[1]))
     visits, pull = counts.sum(axis=1, keepdims=True), 1 / squares[:, None]
     x = x @ (directions / np.sqrt(squares))

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, Ints
 from valuefn.core.returns import lambda_returns
 from valuefn.logs.timeline import Moments
 from valuefn.logs.watch import Watch
@@ -50,20 +50,24 @@ def completed(now: Moments, watch: Watch, payoff: Payoff, completions: Floats) -
 
 def within_horizon(now: Moments, watch: Watch, payoff: Payoff, attrition: Attrition) -> Floats:
     """The reward within the horizon after each moment: as it was seen, and forecast for the rest."""
-    (earned, discount), line = observed(now, watch, payoff), now.timeline
-    intensities = attrition.intensities(line.between(line.last, watch.until))[:, 0]
+    (earned, discount), (last, which) = observed(now, watch, payoff), _last_seen(now, watch)
+    intensities = attrition.intensities(last)[:, 0]
     exposures = attrition.exposures(_unseen(now, watch, payoff), payoff)
-    return earned + discount * np.einsum("mh,mh->m", intensities[now.episodes], exposures)
+    return earned + discount * np.einsum("mh,mh->m", intensities[which], exposures)
 
 
 def drawn_within_horizon(
     now: Moments, watch: Watch, payoff: Payoff, attrition: Attrition, rng: np.random.Generator
 ) -> Floats:
     """The same, with a draw in place of the forecast."""
-    (earned, discount), line = observed(now, watch, payoff), now.timeline
-    episodes, which = np.unique(now.episodes, return_inverse=True)
-    last = line.between(line.last[episodes], watch.until[episodes])
+    (earned, discount), (last, which) = observed(now, watch, payoff), _last_seen(now, watch)
     return earned + discount * attrition.draws(last, which, _unseen(now, watch, payoff), payoff, rng)
+
+
+def _last_seen(now: Moments, watch: Watch) -> tuple[Moments, Ints]:
+    """When these moments' episodes were last watched, and which of those is each one's."""
+    episodes, which = np.unique(now.episodes, return_inverse=True)
+    return now.timeline.between(now.timeline.last[episodes], watch.until[episodes]), which
 
 
 def _unseen(now: Moments, watch: Watch, payoff: Payoff) -> Floats:

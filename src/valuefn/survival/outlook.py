@@ -1,4 +1,4 @@
-"""What is to come as of any moment of an episode: its state's value, corrected for its silence and its past."""
+"""What is to come as of any moment of an episode, given its state, its silence and its past."""
 
 from collections.abc import Callable
 from dataclasses import asdict, dataclass

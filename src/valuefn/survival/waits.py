@@ -25,7 +25,7 @@ _TAIL_POINTS /= _TAIL_POINTS.mean()
 _TAIL_ENDINGS = 30
 """So many of the longest waits that ended show what follows a longer one."""
 _SOME_TAIL, _LONGER = 0.02, 1.3
-"""If this share of a stratum's waits outlasts its watch, it borrows from strata watched so many times longer."""
+"""If this share of a stratum's waits outlasts its watch, it borrows from any watched so much longer."""
 
 
 class Stratum(NamedTuple):

@@ -54,7 +54,7 @@ class Basis:
     @property
     def chunk(self) -> int:
         """How many states to encode at a time, so that their features stay in the processor's cache."""
-        return max(64, 2**17 // self.width)
+        return max(64, 2**16 // self.width)
 
     def times(self, states: Floats, weights: Floats) -> Floats:
         """The design matrix times a vector or a matrix of weights."""

@@ -3,6 +3,7 @@
 import itertools
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
@@ -18,6 +19,8 @@ Variables = Sequence[Variable]
 LEVELS_IN_ALL = 800
 _LEVELS_IN_PAIRS = 12
 _PAIRED_FEATURES = 600
+_BLOCK = 128
+"""So many rows' features stay in the processor's fastest cache while they are written term by term."""
 _BEND, _LEVEL, _PAIR = 3.0, 3.0, 3.0
 """How much the ridge weighs on a line's bends, on a category's levels and on pairs, against 1 on slopes."""
 _LEVELS, _SPLINE, _SLOPE, _SLOPE_OR_GAP = range(4)
@@ -66,7 +69,8 @@ class Splines(Basis):
     ) -> Self:
         """Knots at quantiles of these states, and a level for each of their commoner labels.
 
-        The columns of numbers in `both` get levels as well as knots. Those in `every` get one for each code listed.
+        The columns of numbers in `both` get levels as well as knots. Those in `every` get one for each of
+        the codes there.
         """
         labelled = len(both) + sum(variable.labels is not None for variable in variables)
         bases = _bases(variables, states, knots, levels := max(1, LEVELS_IN_ALL // max(1, labelled)))
@@ -112,7 +116,7 @@ class Splines(Basis):
         own = [row for row in self.bases[::-1].tolist() if row[1] == _LEVELS and row[3] - row[2] > 1]
         return {column: self.points[start:stop] for column, _, start, stop in own}
 
-    @property
+    @cached_property
     def width(self) -> int:
         spans = np.append(1 + (self.bases[:, 1] == _SPLINE), 1)
         return 1 + int(spans[self.terms[:, 0]] @ spans[self.terms[:, 1]])
@@ -209,15 +213,17 @@ def _encode(columns: Floats, bases: Ints, points: Floats, terms: Ints, where: Ar
                     slot[row], shares[b, row] = gap, 1.0 - gap
                 else:
                     shares[b, row] = 0.5 + min(max((x[row] - own[0]) / (own[1] - own[0]), 0.0), 1.0)
-    where[:, 0], values[:, 0] = 0, 1.0
-    place = 1
-    for t in range(len(terms)):
-        a, b, first = terms[t, 0], terms[t, 1], terms[t, 2]
-        stride = 1 if b < 0 else bases[b, 3] - bases[b, 2] + 1
-        for i in range(1 + (bases[a, 1] == _SPLINE)):
-            for j in range(1 if b < 0 else 1 + (bases[b, 1] == _SPLINE)):
-                for row in range(rows):
-                    one, other = shares[a, row], shares[b, row]
-                    where[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j
-                    values[row, place] = (one if i else 1 - one) * (other if j else 1 - other)
-                place += 1
+    for start in range(0, rows, _BLOCK):
+        top, bottom, place = np.uint64(start), np.uint64(min(start + _BLOCK, rows)), 1
+        for row in range(top, bottom):
+            where[row, 0], values[row, 0] = 0, 1.0
+        for t in range(len(terms)):
+            a, b, first = terms[t, 0], terms[t, 1], terms[t, 2]
+            stride = 1 if b < 0 else bases[b, 3] - bases[b, 2] + 1
+            for i in range(1 + (bases[a, 1] == _SPLINE)):
+                for j in range(1 if b < 0 else 1 + (bases[b, 1] == _SPLINE)):
+                    for row in range(top, bottom):
+                        one, other = shares[a, row], shares[b, row]
+                        where[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j
+                        values[row, place] = (one if i else 1 - one) * (other if j else 1 - other)
+                    place += 1
