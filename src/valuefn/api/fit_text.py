@@ -124,7 +124,7 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
             errors(summary["held_out"]) if summary["held_out"] else ""
         )
         told["Open cases"] = errors(summary["open_backtest"]) if summary.get("open_backtest") else ""
-        for label, key in (("Quantiles", "quantiles"), ("  open cases", "open_quantiles")):
+        for label, key in (("Quantiles", "quantiles"), ("When open", "open_quantiles")):
             told[label] = covered(summary[key]) if summary.get(key) else ""
         told["Reasons"] = weightiest(summary["importance"]) if len(summary.get("importance", ())) > 1 else ""
         told["At the start"] = with_interval(summary["start_value"], summary["start_interval"])

@@ -101,7 +101,6 @@ def _held_out(result: dict[str, Any]) -> Figure:
     if len(curve) > 1:
         lams, errors = [row["lam"] for row in curve], [row["rmse"] for row in curve]
         axes[1].plot(lams, errors, "o-", color=BLUE, label="least squares")
-        axes[1].axhline(result["held_out"]["baseline_rmse"], color=GREY, linestyle=":", label="a constant")
         axes[1].axvline(result["lam"], color=ORANGE, linewidth=1, label="the chosen λ")
         axes[1].set(title="Error by λ", xlabel="λ", ylabel="Held-out RMSE")
         axes[1].legend(frameon=False)
