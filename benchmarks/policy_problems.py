@@ -132,3 +132,27 @@ class Drift:
 
 def random_drift(numbers, actions, rng, effect, ending):
     return Drift(effect * rng.normal(0, 0.4, (actions, numbers)), ending)
+
+
+def messages(seed, users=350, days=30):
+    """A trial in which a message, sent at random, raises the chance of a visit that day from 3.6% to 12.6%.
+
+    Users differ in that chance, partly by their columns. Also gives the names of the state.
+    """
+    rng, shape = np.random.default_rng(seed), (users, days)
+    age, keen, hidden = rng.normal(size=(3, users, 1))
+    liking = np.exp(0.4 * keen + 0.3 * hidden - 0.125)
+    sent = rng.random(shape) < 0.5
+    visit = rng.random(shape) < liking * np.where(sent, 0.126, 0.036)
+    state = {
+        "age": 45 + 12 * age,
+        "keen": keen,
+        "group": rng.integers(3, size=(users, 1)),
+        "day": np.arange(days),
+        "weekend": np.arange(days) % 7 > 4,
+        "weather": rng.normal(size=shape),
+        "visited": np.roll(visit, 1, axis=1) & (np.arange(days) > 0),
+        "previous": np.roll(sent, 1, axis=1) & (np.arange(days) > 0),
+    }
+    log = {"episode": np.arange(users)[:, None], "action": sent, "propensity": 0.5, "reward": visit} | state
+    return {name: 1.0 * np.broadcast_to(x, shape).ravel() for name, x in log.items()}, [*state]

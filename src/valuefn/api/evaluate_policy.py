@@ -14,7 +14,7 @@ from valuefn.api.fit import pop_settings
 from valuefn.api.fit_text import laid_out, worth
 from valuefn.batch.action_values import ActionValues
 from valuefn.batch.pessimism import Policy
-from valuefn.core.arrays import Floats, Ints, one_hot
+from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Share, convert
 from valuefn.core.transitions import Transitions, Variable
 from valuefn.errors import InputError, unknown
@@ -26,6 +26,7 @@ from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.steps import Needs
 from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
+from valuefn.ope.cross_fitting import evaluate_actions, held_out_actions, upside
 from valuefn.ope.evaluate import LEAST_EPISODES, evaluate
 
 _SAME_LOG, _BY_CHANCE = 0.9, 1e-3
@@ -51,6 +52,8 @@ class PolicyEvaluation:
     effective_sample_size: float
     judged_episodes: int
     propensities: str
+    unsupported_share: float
+    unsupported: list[dict[str, Any]]
 
     def to_json(self) -> dict[str, Any]:
         return dict(vars(self))
@@ -98,9 +101,12 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
     data, gamma, notes = task.data, task.payoff.gamma, task.notes + notes
     if fitted and len(new := logged.actions[len(fitted.actions) :]):
         notes.append(f"The fit never saw actions such as {new[0]!r}, so the policy does not take them.")
-    critic, fresh = (
-        ActionValues.default(data),
-        _fresh(fitted.policy, data) if fitted else np.arange(data.episodes),
+    critic, data = ActionValues.default(data), data.discounted(task.payoff.row_discount)
+    folded, sign = bool(fitted and fitted.policy.without), -1.0 if goal == "min" else 1.0
+    fresh = (
+        np.flatnonzero(_places(fitted.policy, data) < 0)
+        if fitted and not folded
+        else np.arange(data.episodes)
     )
     if len(fresh) < data.episodes:
         notes.append(f"{data.episodes - len(fresh):,} of the episodes chose the policy, and are left out.")
@@ -109,22 +115,32 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
             f"Judging a policy takes {LEAST_EPISODES} episodes that did not choose it, and the log has "
             f"{len(fresh)}. Give another log."
         )
-    data = data.discounted(task.payoff.row_discount)
-    states = (lstdq := critic.regressor(critic.within_memory(data.take(fresh)))).data.states[:]
+    states = (lstdq := critic.regressor(judges := critic.within_memory(data.take(fresh)))).data.states[:]
     if fitted:
-        pi = one_hot(fitted.policy(states)[0], data.actions)
+        places = _places(fitted.policy, judges) if folded else np.full(judges.episodes, -1)
+        folds = np.where(places < 0, -1, places % max(len(fitted.policy.without), 1))
+        actions, more = held_out_actions(fitted.policy, lstdq.data, folds), 0.0
+        _check_seen(np.unique(actions), data, logged.actions)
+        found = evaluate_actions(lstdq, actions, data)
+        if chose := np.count_nonzero(folds >= 0):
+            more = max(sign * upside(lstdq, found, fitted.policy(states)[0], actions), 0.0)
+            notes.append(
+                f"{chose:,} of the episodes chose the policy. Each judges the one chosen without its fold."
+            )
     else:
         wish = _asker(policy, read.schema.variables, logged.actions)
         read_one = partial(_probabilities, actions=logged.actions, rounded=bool(rounded))
         known = cache(read_one)
         pi = np.array([(known if np.isscalar(each) else read_one)(each) for each in map(wish, states)])
-    for place in np.flatnonzero(
-        pi[lstdq.data.state].any(axis=0) & (np.bincount(data.action, minlength=data.actions) == 0)
-    ):
-        raise _never_seen(logged.actions[place])
-    found = evaluate(lstdq, pi, critic.numbered(data), -1.0 if goal == "min" else 1.0)
+        _check_seen(np.flatnonzero(pi[lstdq.data.state].any(axis=0)), data, logged.actions)
+        found, more = evaluate(lstdq, pi, data), 0.0
     notes = read.notes + notes + found.notes
-    return PolicyEvaluation(read.rows, read.count, read.unfinished, gamma, notes, **found.summary)
+    return PolicyEvaluation(read.rows, read.count, read.unfinished, gamma, notes, **found.summary(sign, more))
+
+
+def _check_seen(taken: Ints, data: Transitions, actions: Sequence[Action]) -> None:
+    for place in np.setdiff1d(taken, data.action):
+        raise _never_seen(actions[place])
 
 
 def _candidates(policy: Any) -> tuple[Action, ...]:
@@ -135,11 +151,11 @@ def _candidates(policy: Any) -> tuple[Action, ...]:
     return tuple(np.unique(actions.coordinates).tolist()) if actions and actions.continuous else ()
 
 
-def _fresh(policy: Policy, data: Transitions) -> Ints:
-    """The episodes that did not choose the policy.
+def _places(policy: Policy, data: Transitions) -> Ints:
+    """Each episode's place among those that chose the policy, or -1.
 
     One that chose it may have grown since, and another log may give its name to another episode. So namesakes
-    are left out if more of them begin as the choosers did than would by chance.
+    are taken for them if more of them begin as the choosers did than would by chance.
     """
     keys, contents = policy.chosen_by
     assert data.keys is not None
@@ -151,7 +167,10 @@ def _fresh(policy: Policy, data: Transitions) -> Ints:
     others = np.where(kinds[places] == hashes, counts[places], 0) - matches
     chance = data.totals(others / max(1, len(keys) - 1))[namesakes].sum()
     related = same > 0 and (same >= _SAME_LOG * namesakes.sum() or pdtrc(same - 1, chance) < _BY_CHANCE)
-    return np.flatnonzero(~(namesakes & related))
+    order = np.argsort(keys)
+    return np.where(
+        namesakes & related, order[np.searchsorted(keys, data.keys, sorter=order) % len(keys)], -1
+    )
 
 
 def _asker(policy: Any, variables: Sequence[Variable], actions: Sequence[Action]) -> Callable[[Floats], Any]:

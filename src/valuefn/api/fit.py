@@ -81,8 +81,8 @@ def fit(
     `log` is a path, a glob, a pandas, Polars or Arrow table, or a Minari data set. The options say
 
     - what its columns mean: `episode`, `time`, `state`, `reward`, `time_to_go` or `outcome`, `terminal`,
-      `truncated`, `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `action` and
-      `propensity`;
+      `truncated`, `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `action`,
+      `allowed` and `propensity`;
     - up to which moment it is known: `as_of`;
     - how a policy is chosen: `goal`, `form`, `caution`, `least_support`, `lookahead` and `holdout`;
     - how a file is written, where that cannot be told: `sep`, `decimal`, `dates`, `encoding` and `header`;
@@ -108,10 +108,12 @@ def fit(
         horizon=horizon,
         gamma_per=gamma_per,
         watch=progress,
-        automatic=not (method or options or plan.features or columns.action or ray),
+        automatic=not (method or options or plan.features or ray or choosing.form or choosing.caution == 0),
     )
     timed, limited = horizon is not None or gamma_per is not None, spelling.as_of not in (None, LAST_ROW)
-    needs = Needs(timed, (timed or limited) and not columns.time_to_go, plan.automatic, summed)
+    needs = Needs(
+        timed, (timed or limited) and not columns.time_to_go, plan.automatic and not columns.action, summed
+    )
     usual = plan.features.fit_methods if plan.features else Features.fit_methods
     chosen = _method(method or usual[bool(columns.action)], options)
     with writing(out) as writer:

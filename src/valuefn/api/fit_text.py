@@ -5,9 +5,10 @@ from typing import Any
 
 from valuefn.fitting.summary import state_name
 
-_SHOWN_STATES, _SHOWN_COLUMNS = 30, 5
+_SHOWN_STATES, _SHOWN_COLUMNS, _SHOWN_EFFECTS = 30, 5, 8
 ESTIMATORS = {
     "fitted-q": "fitted Q evaluation",
+    "marginal-doubly-robust": "marginal doubly robust",
     "importance-sampling": "importance sampling",
     "doubly-robust": "the doubly robust method",
 }
@@ -58,11 +59,12 @@ def worth(summary: dict[str, Any]) -> dict[str, str]:
         for name, each in summary["estimates"].items()
         if name != summary["estimator"]
     )
+    judges = "episodes, cross-fitted" if summary.get("folds") else "held-out episodes"
     logged = with_interval(summary["logged_return"], summary["logged_interval"])
     gain = with_interval(summary["estimate"] - summary["logged_return"], summary["gain_interval"])
     return {
         "Estimate": f"{with_interval(summary['estimate'], summary['interval'])} an episode, by "
-        f"{ESTIMATORS[summary['estimator']]} on {summary['judged_episodes']:,} held-out episodes",
+        f"{ESTIMATORS[summary['estimator']]} on {summary['judged_episodes']:,} {judges}",
         "As logged": f"{logged} on the same episodes",
         "Verdict": f"{_VERDICTS[summary['verdict']]}: the difference is {gain}",
         "Checks": f"{', '.join(others)}; effective sample size {summary['effective_sample_size']:,.0f}",
@@ -118,7 +120,16 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
             f"{ending} after {summary['iterations']} rounds, "
             f"and agrees with {summary['agreement']:.0%} of the logged actions"
         )
+        if rules := summary.get("rules"):
+            kind = f"{len(rules)} rules" if rules[1:] else "one action for all"
+            told["Policy"] = (
+                f"{kind}, since nothing richer did clearly better. It agrees with {summary['agreement']:.0%} of the logged actions"
+            )
         told |= worth(summary)
+        if folds := summary.get("folds"):
+            told["Whose worth"] = (
+                f"{folds} policies chosen as this one was, each without the episodes that judge it"
+            )
     else:
         told["Backtest" if summary.get("backtested") else "Held out"] = (
             errors(summary["held_out"]) if summary["held_out"] else ""
@@ -131,9 +142,31 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
     return {label: text for label, text in told.items() if text}
 
 
+def effects(summary: dict[str, Any]) -> list[str]:
+    """Of two actions, only the less common one's is told, since the other's mirrors it."""
+    shares, lines = {str(row["action"]): row["logged"] for row in summary.get("actions", ())}, []
+    known = [row for row in summary.get("effects", ()) if row["estimate"] is not None]
+    for row in sorted(known, key=lambda row: -shares[str(row["action"])])[1:_SHOWN_EFFECTS]:
+        ratio = f", or {number(row['ratio'], 3)} times as much" if (row["ratio"] or 0) > 0 else ""
+        lines.append(
+            f"{row['action']} over {row['over']}: {with_interval(row['estimate'], row['interval'])}{ratio}"
+        )
+        lines += [
+            f"  {number(each['estimate'])} where {each['column']} {each['where']}, and {number(each['elsewhere'])} elsewhere"
+            for each in row["modifiers"]
+        ]
+    return lines
+
+
 def describe(summary: dict[str, Any]) -> str:
     rows, listed = summary.get("values") or summary.get("policy", []), list[str]()
-    if 0 < len(rows) <= _SHOWN_STATES:
+    if rules := summary.get("rules"):
+        listed = ["", "The policy:"]
+        listed += [
+            f"  {r['when']}: {r['action']} ({r['support']:,} of {r['rows']:,} such rows took it)"
+            for r in rules
+        ]
+    elif 0 < len(rows) <= _SHOWN_STATES:
         names = [state_name(row["state"]) for row in rows]
         listed = ["", "Values, with 95% intervals:" if "values" in summary else "The policy:"]
         for name, row in zip(names, rows, strict=True):
@@ -141,6 +174,8 @@ def describe(summary: dict[str, Any]) -> str:
             if "action" in row:
                 said = f"{row['action']}, worth {said}, from {row['support']:,} rows"
             listed.append(f"  {name:<{max(map(len, names))}}  {said}")
+    if told := effects(summary):
+        listed += ["", "What each action adds to its own step's reward:", *(f"  {each}" for each in told)]
     return laid_out(facts(summary), listed, summary["notes"])
 
 

@@ -95,8 +95,12 @@ class EmpiricalMDP(LSTDQ):
         influences = self.data.totals(weights.ravel()[self._pairs] * residuals)
         unknown = float(self.data.targets(values).std()) or abs(self._pooled)
         hidden, blind = float(pooled * np.sum(weights**2)), abs(float(visits @ missing))
-        share = blind / (visits.sum() or 1.0)
-        return Estimate(float(start @ values), influences, hidden, unknown * blind, float(share))
+        return Estimate(float(start @ values), influences, hidden, unknown * blind)
+
+    def visits(self, pi: Floats, start: Floats) -> tuple[Floats, Floats]:
+        """The policy's discounted visits to each state, and the share of each that no row shows."""
+        _, a, missing, _ = self._chain(pi)
+        return solver(a.T.tocsr())(start), missing
 
     def _table(self, entries: Floats, elsewhere: float) -> Tabular:
         with_default = np.vstack([entries, np.full_like(entries[:1], elsewhere)])

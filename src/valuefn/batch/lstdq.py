@@ -20,7 +20,6 @@ from valuefn.features.columns.state_action import Blocks, StateAction
 _DENSE_WEIGHTS = 2000
 MOST_WEIGHTS, MOST_DENSE = 50_000, 6000
 _FLOOR = 1e-9
-_RAREST = 0.05
 
 
 def expected(pi: Floats, q: Floats) -> Floats:
@@ -58,18 +57,13 @@ class LSTDQ(Regressor[Floats]):
 
 
 class Ridge(LSTDQ):
-    """Linear action values, by ridge regression.
-
-    If `balanced`, rows weigh the inverse of their propensities. Every action is then fitted over the same
-    states, and what the features cannot express is not mistaken for a difference between actions.
-    """
+    """Linear action values, by ridge regression."""
 
     def __init__(
         self,
         data: Transitions,
         features: StateAction,
         ridge: float,
-        balanced: bool = False,
         blocks: Blocks | None = None,
     ) -> None:
         self.blocks = blocks = blocks or features.blocks(data.states[:])
@@ -78,24 +72,17 @@ class Ridge(LSTDQ):
                 f"These features make {blocks.size:,} weights over all actions, and the limit is "
                 f"{most:,}. Choose smaller --features, or --form action-in."
             )
-        self.data, self.features, self.ridge, self._balanced = data, features, ridge, balanced
-        self._shares = np.ones(len(data))
-        if balanced and data.propensity is not None:
-            inverses = 1 / data.propensity.clip(min=_RAREST / data.actions)
-            means = np.bincount(data.action, inverses) / np.bincount(data.action).clip(min=1)
-            self._shares = inverses / means[data.action]
+        self.data, self.features, self.ridge = data, features, ridge
         self._taken = [np.flatnonzero(data.action == action) for action in range(data.actions)]
         own = ridge * features.basis.penalty() + _FLOOR * sparse.eye_array(blocks.width)
         self._prior = sparse.block_diag([own] * (blocks.size // blocks.width), format="csr")
         self._gram = self._prior + self._placed(
-            (a, a, (x := blocks.matrices[a][data.state[rows]] * np.sqrt(self._shares[rows, None])).T @ x)
-            for a, rows in enumerate(self._taken)
+            (a, a, (x := blocks.matrices[a][data.state[rows]]).T @ x) for a, rows in enumerate(self._taken)
         )
 
-    def on(self, data: Transitions, ridge: float | None = None, balanced: bool = False) -> Self:
+    def on(self, data: Transitions) -> Self:
         blocks = Blocks(self.blocks.matrices[: data.actions], self.blocks.offsets[: data.actions])
-        ridge = self.ridge if ridge is None else ridge
-        return type(self)(data, self.features, ridge, balanced or self._balanced, blocks)
+        return type(self)(data, self.features, self.ridge, blocks)
 
     def fit(self, targets: Floats) -> Floats:
         return self._regression(self._b(targets))
@@ -122,7 +109,7 @@ class Ridge(LSTDQ):
     def estimate(self, pi: Floats, q: Floats, start: Floats) -> Estimate:
         data, values = self.data, expected(pi, q)
         dual = solver(self._a(pi).T)(self.blocks.total(start[:, None] * pi))
-        weights = self._shares * self.q(dual)[data.state, data.action]
+        weights = self.q(dual)[data.state, data.action]
         residuals, variance = self._residuals(q, values)
         hidden = variance * (weights**2 @ self._leverages + dual @ (self._prior @ dual))
         influences = data.totals(weights * residuals)
@@ -130,7 +117,7 @@ class Ridge(LSTDQ):
 
     def _a(self, pi: Floats) -> Matrix:
         """Σ φ(φ − γ'φ')ᵀ, where φ' is the next state's features under the policy."""
-        data, matrices, weights = self.data, self.blocks.matrices, self._shares * self.data.discount
+        data, matrices, weights = self.data, self.blocks.matrices, self.data.discount
 
         def product(a: int, b: int, rows: Ints) -> Matrix:
             after = data.next_state[rows]
@@ -145,7 +132,7 @@ class Ridge(LSTDQ):
         return self._gram - self._placed((a, b, product(a, b, rows)) for a, b, rows in terms if len(rows))
 
     def _b(self, targets: Floats) -> Floats:
-        return self.blocks.total(self.data.by_pair(self._shares * targets))
+        return self.blocks.total(self.data.by_pair(targets))
 
     def _placed(self, products: Iterable[tuple[int, int, Matrix]]) -> Matrix:
         """The sum of (action, next action, matrix) terms, each in its own block."""

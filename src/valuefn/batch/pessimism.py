@@ -1,13 +1,16 @@
 """Pessimism: acting on a lower confidence bound of each action's value, where a log says little."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
+from valuefn.batch.rules import Rules
 from valuefn.core.arrays import Array, Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.predictor import Context, Predictor, open_predictor
+from valuefn.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,12 @@ class Policy:
     """Each action's share of the log, which settles ties where nothing is known."""
     chosen_by: Array
     """The hashed key and the hashed contents of each episode that chose the policy, in two rows."""
+    rules: Rules | None = None
+    """If there are any, they give the action wherever it is allowed."""
+    masks: Bools | None = None
+    """If the state's last column lists the allowed actions, those that each of its labels allows."""
+    without: Sequence["Policy"] = ()
+    """The policies that were chosen in the same way without each fold. An episode's is its place, mod these."""
 
     def __call__(self, states: Floats, allowed: Bools | None = None) -> tuple[Ints, Floats]:
         """Each state's action, and the support for all its actions."""
@@ -53,19 +62,45 @@ class Policy:
         choices, support = zip(*found, strict=True)
         return np.concatenate(choices), np.concatenate(support)
 
-    def _choose(self, states: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
+    def scores(self, states: Floats, allowed: Bools | None = None) -> tuple[Floats, Floats]:
+        """Each action's pessimistic value, which is -inf if it is not to be taken, and its support."""
         q, (support, variances) = self.q.values(states), np.moveaxis(self.evidence(states), -1, 0)
-        if allowed is not None:
+        if (allowed := self._allowed(states, allowed)) is not None:
             q, support = np.where(allowed, q, -np.inf), support * allowed
-        return best(q - self.pessimism.costs(variances, support), support + 1e-6 * self.usual), support
+        return q - self.pessimism.costs(variances, support), support
+
+    def _allowed(self, states: Floats, given: Bools | None) -> Bools | None:
+        if given is not None or self.masks is None:
+            return given
+        if (states[:, -1] < 0).any():
+            raise InputError(
+                "A row lists a set of --allowed actions that the fit never saw. Write it as the log did."
+            )
+        return self.masks[states[:, -1].astype(int)]
+
+    def _choose(self, states: Floats, allowed: Bools | None) -> tuple[Ints, Floats]:
+        scores, support = self.scores(states, allowed)
+        choices = best(scores, support + 1e-6 * self.usual)
+        if self.rules:
+            ruled, allowed = self.rules(states), self._allowed(states, allowed)
+            may = allowed is None or np.broadcast_to(allowed, scores.shape)[np.arange(len(ruled)), ruled]
+            choices = np.where(may, ruled, choices)
+        return choices, support
 
     def bundle(self) -> Bundle:
-        data = {"errors": self.pessimism.errors, "least": self.pessimism.least}
-        own = Bundle(data, {"usual": self.usual, "chosen_by": self.chosen_by})
-        return own.joined(q=self.q.stored(), evidence=self.evidence.stored())
+        data = {"errors": self.pessimism.errors, "least": self.pessimism.least, "folds": len(self.without)}
+        arrays = {"usual": self.usual, "chosen_by": self.chosen_by} | (
+            {} if self.masks is None else {"masks": self.masks}
+        )
+        own = Bundle(data | {"rules": self.rules and self.rules.to_json()}, arrays)
+        folds = {f"without{k}": each.bundle() for k, each in enumerate(self.without)}
+        return own.joined(q=self.q.stored(), evidence=self.evidence.stored(), **folds)
 
     @classmethod
     def open(cls, bundle: Bundle, context: Context) -> Self:
+        data, arrays = bundle.data, bundle.arrays
         q, evidence = (open_predictor(bundle.part(name), context) for name in ("q", "evidence"))
-        pessimism = Pessimism(bundle.data["errors"], bundle.data["least"])
-        return cls(q, evidence, pessimism, bundle.arrays["usual"], bundle.arrays["chosen_by"])
+        rules = Rules.from_json(data["rules"]) if data.get("rules") else None
+        without = [cls.open(bundle.part(f"without{k}"), context) for k in range(data.get("folds", 0))]
+        own = Pessimism(data["errors"], data["least"]), arrays["usual"], arrays["chosen_by"]
+        return cls(q, evidence, *own, rules, arrays.get("masks"), without)

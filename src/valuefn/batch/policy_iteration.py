@@ -66,7 +66,8 @@ def improve(lstdq: LSTDQ, method: Rounds, pessimism: Pessimism, barred: Floats |
     `lstdq` gives the support and the variances. `barred` is infinite for actions that a state does not allow.
     """
     data, support = lstdq.data, lstdq.support
-    costs, values = pessimism.costs(0.0, support) + barred, np.zeros(len(support))
+    allowed = support * (barred == 0)  # so that the support of a barred action raises no bar for the others
+    costs, values = pessimism.costs(0.0, allowed) + barred, np.zeros(len(support))
     pi = np.where(np.isinf(costs), 0.0, support + 1e-12)
     pi /= pi.sum(axis=1, keepdims=True)
     outcome: Outcome | None = None
@@ -76,7 +77,7 @@ def improve(lstdq: LSTDQ, method: Rounds, pessimism: Pessimism, barred: Floats |
         if not np.abs(q).max() < 1e150:
             break
         variances = lstdq.variances(q, (q - costs).max(axis=1))
-        costs = pessimism.costs(variances, support) + barred
+        costs = pessimism.costs(variances, allowed) + barred
         choices, before, old = best(q - costs, support), pi, values
         pi, values = one_hot(choices, data.actions), (q - costs).max(axis=1)
         changing = float(1 - expected(pi, before)[data.state].mean())

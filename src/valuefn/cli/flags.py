@@ -75,7 +75,8 @@ FLAGS = {
     "next_state": Flag("COL[,COL]", "The next state. Columns named next_* are found unasked."),
     "reward_on": Flag("WHEN", "Whether a row's reward is earned on leaving it, or on arrival."),
     "categorical": Flag("COL[,COL]", "State columns whose numbers are mere labels."),
-    "action": Flag("COL", "The action taken at a row."),
+    "action": Flag("COL[,COL]", "The action taken at a row."),
+    "allowed": Flag("COL", "The actions that a row allows, with commas, semicolons or bars between them."),
     "propensity": Flag("COL", "The probability with which that action was taken."),
     "goal": Flag("max|min", "Whether a policy should earn much or little. [default: max]"),
     # How a log's file is written

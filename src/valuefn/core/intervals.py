@@ -58,8 +58,6 @@ class Estimate:
     """The variance that residuals cannot show, as where an action was seen only once."""
     bias: float = 0.0
     """An allowance for bias, which widens the interval at both ends."""
-    unsupported: float = 0.0
-    """The share of a policy's steps that the log says nothing about."""
 
     def __add__(self, other: Self) -> Self:
         widths = (self.hidden + other.hidden, self.bias + other.bias)

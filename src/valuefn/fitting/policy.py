@@ -1,4 +1,4 @@
-"""From a log with actions to a policy, which some episodes choose and the others evaluate."""
+"""From a log with actions to a policy, and its worth by episodes that did not choose it."""
 
 from dataclasses import replace
 from typing import Any
@@ -10,10 +10,11 @@ from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.lstdq import LSTDQ
 from valuefn.batch.pessimism import Pessimism, Policy
 from valuefn.batch.policy_iteration import Improved, Rounds, fitted_q_rounds, improve, lspi_rounds
-from valuefn.core.arrays import one_hot
+from valuefn.batch.rules import Rules
+from valuefn.core.arrays import Bools, Ints, one_hot
 from valuefn.core.returns import seen_range
 from valuefn.core.transitions import Transitions
-from valuefn.core.validation import Folds
+from valuefn.core.validation import FOLDS, Folds, in_threads
 from valuefn.errors import Diverged, InputError
 from valuefn.fitting.solution import Solution
 from valuefn.fitting.task import prepare_actions
@@ -22,9 +23,14 @@ from valuefn.logs.log import Log
 from valuefn.methods.fitting import Choosing, FitPlan, PolicyIteration
 from valuefn.models.log_model import Decisions
 from valuefn.ope import fqe
-from valuefn.ope.evaluate import LEAST_EPISODES, evaluate
+from valuefn.ope.cross_fitting import evaluate_actions, held_out_actions, upside
+from valuefn.ope.effects import effects
+from valuefn.ope.evaluate import LEAST_EPISODES, Evaluation
 
 _HOLDOUT, _CAUTION, _LEAST_SUPPORT = 0.3, 1.0, 20.0
+_RULES, _RULED_STEPS = (1, 6), 20_000
+_BEARABLE, _UNKNOWN = 0.1, 0.02
+"""Rules may lose this share of a clear gain, and take this share more of their steps beyond the log."""
 _NEARLY_ONE = 0.9999
 """Under a discount of 1, to go round in a loop would be as good as to get on."""
 _NEAR, _FAR = 0.95, 0.99
@@ -51,13 +57,13 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         actor = ActionValues.named(features if linear else None, data, logged.actions if joint else None)
         critic = actor if actor.tabular else critic
 
-    share, order = choosing.fill(holdout=_HOLDOUT).holdout, Folds.of(data, plan.seed).order
-    enough = share and data.episodes >= 2 * LEAST_EPISODES
+    order, sign = Folds.of(data, plan.seed).order, -1.0 if choosing.goal == "min" else 1.0
+    noisy = not linear or method.evaluation == "replay"
+    share = choosing.fill(holdout=_HOLDOUT if noisy else None).holdout
+    enough = share != 0 and data.episodes >= 2 * LEAST_EPISODES
     held = max(round(share * data.episodes), LEAST_EPISODES) if share and enough else 0
     choosers = actor.within_memory(data.take(order[held:]))
-    judges = critic.within_memory(data.take(np.sort(order[:held])) if held else choosers)
-    sign = -1.0 if choosing.goal == "min" else 1.0
-    search = _Search(actor, replace(choosers, reward=sign * choosers.reward), plan, method)
+    search = _Search(actor, replace(choosers, reward=sign * choosers.reward), plan, method, logged.masks)
     found, lookahead, outlasts = search.run(gamma)
     if outlasts:
         gamma = lookahead if plan.gamma is None else gamma
@@ -66,37 +72,39 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
             f"chosen{' and judged' if plan.gamma is None else ''} under a discount of {lookahead:g}."
         )
     assert choosers.keys is not None
-    policy = Policy(
-        found.regressor.predictor(found.fitted),
-        search.lstdq.evidence(found.variances),
-        search.pessimism,
-        np.bincount(choosers.action, minlength=data.actions) / len(choosers),
-        np.stack([choosers.keys, beginnings(choosers)[choosers.last]]),
+    policy = replace(
+        search.policy(found), chosen_by=np.stack([choosers.keys, beginnings(choosers)[choosers.last]])
     )
+    judges = critic.within_memory(data.take(np.sort(order[:held]))) if held else choosers
+    folds = np.full(judges.episodes, -1)
+    if enough and not held:
+        folds = np.arange(judges.episodes) % FOLDS
+        policy = replace(
+            policy, without=in_threads(lambda k: search.without(folds == k, lookahead), range(FOLDS))
+        )
 
     data, lstdq = data.discounted(gamma), critic.regressor(judges.discounted(gamma))
-    pi, bounds = (
-        one_hot(policy(lstdq.data.states[:])[0], data.actions),
-        seen_range(data.reward, data.discount),
-    )
-    if held:
-        evaluation = evaluate(lstdq, pi, critic.numbered(data), sign)
-        weights, worth, notes = evaluation.weights, evaluation.summary, notes + evaluation.notes
+    bounds, states, judged = seen_range(data.reward, data.discount), lstdq.data.states[:], None
+    if enough:
+        policy, judged, actions = _simplest(policy, lstdq, folds, data, sign, plan.automatic and not outlasts)
+        more = max(sign * upside(lstdq, judged, policy(states)[0], actions), 0.0)
+        weights, worth = lstdq.regress(judged.critic.values), judged.summary(sign, more)
+        notes += judged.notes
     else:
-        weights, worth = fqe.evaluate(lstdq, pi, bounds).weights, _NO_ESTIMATE
+        weights, worth = (
+            fqe.evaluate(lstdq, one_hot(policy(states)[0], data.actions), bounds).weights,
+            _NO_ESTIMATE,
+        )
         notes.append(
-            f"{'There are too few episodes to hold any out' if share else 'No episodes are held out'}, "
+            f"{'No episodes are held out' if share == 0 else 'There are too few episodes to hold any out'}, "
             "so the policy has no estimate, and the values that predict gives are too hopeful."
         )
     if (used := choosers.episodes + judges.episodes * bool(held)) < data.episodes:
         notes.append(f"There is room for the features of {used:,} episodes, which were drawn at random.")
+    ridge = actor.ridge if method.ridge is None else method.ridge
     settings: dict[str, Any] = {
         "lam": None,
-        "ridge": None
-        if actor.tabular or not linear
-        else actor.ridge
-        if method.ridge is None
-        else method.ridge,
+        "ridge": None if actor.tabular or not linear else ridge,
         "goal": choosing.goal or "max",
         "form": "action-out" if actor.features.coordinates is None else "action-in",
         "caution": policy.pessimism.errors,
@@ -104,16 +112,16 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         "lookahead": lookahead,
         "holdout": share,
     }
-    ending = {
+    findings = worth | {
         "method": method.evaluation,
         "converged": found.outcome == "settled",
         "outcome": found.outcome,
         "iterations": found.rounds,
+        "folds": len(policy.without),
+        "effects": effects(lstdq, logged.actions),
     }
-    decisions = Decisions(
-        policy, lstdq.evidence(np.zeros(())), logged.actions, logged.amounts is not None, settings["goal"]
-    )
-    told = ending | worth, _unsettled(found) + notes
+    own = judged and (judged.critic.function or lstdq.predictor(judged.critic.values[:, None]))
+    about = logged.actions, logged.amounts is not None, settings["goal"], own
     return Solution(
         log,
         Folds(data, order),
@@ -121,17 +129,60 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         lstdq.predictor(weights),
         bounds,
         settings,
-        *told,
-        decisions,
+        findings,
+        ([] if policy.rules else _unsettled(found)) + notes,
+        Decisions(policy, lstdq.evidence(np.zeros(())), *about),
         task.outlook,
     )
+
+
+def _simplest(
+    policy: Policy, lstdq: LSTDQ, folds: Ints, log: Transitions, sign: float, simplify: bool
+) -> tuple[Policy, Evaluation, Ints]:
+    """One action, or a few rules, unless the whole policy is clearly better. Also gives what was judged.
+
+    Clearly means by a standard error (Breiman and others, 1984), or by a good part of its gain.
+    """
+    data = lstdq.data
+    actions = held_out_actions(policy, data, folds)
+    whole = evaluate_actions(lstdq, actions, log)
+    gain, tried = whole.estimate - whole.logged, 0
+    for most in _RULES if simplify else ():
+        others = [_ruled(each, data, folds[data.episode] != k, most) for k, each in enumerate(policy.without)]
+        simple = replace(_ruled(policy, data, np.ones(len(data), bool), most), without=others)
+        if simple.rules and len(simple.rules.rules) > tried:
+            tried, own = len(simple.rules.rules), held_out_actions(simple, data, folds)
+            found = whole if np.array_equal(own, actions) else evaluate_actions(lstdq, own, log)
+            loss, error = whole.estimate - found.estimate, np.sqrt(gain.variance)
+            bearable = min(
+                np.linalg.norm(loss.influences),
+                max(_BEARABLE * sign * gain.value, 3 * error - sign * gain.value),
+            )
+            known = found.facts["unsupported_share"] <= whole.facts["unsupported_share"] + _UNKNOWN
+            if sign * loss.value <= bearable and known:
+                return simple, found, own
+    return policy, whole, actions
+
+
+def _ruled(policy: Policy, data: Transitions, among: Bools, most: int) -> Policy:
+    """With the rules that lose least by its own values, on these steps."""
+    states = data.states[(own := data.state[among])[:: 1 + len(own) // _RULED_STEPS]]
+    losses = (scores := policy.scores(states)[0]) - scores.max(axis=1, keepdims=True)
+    barred = np.isinf(losses)
+    losses[barred] = losses[~barred].min() or -1.0
+    return replace(policy, rules=Rules.grown(data.states.variables, states, losses, most))
 
 
 class _Search:
     """Policy iteration on the episodes that choose, under discounts that may be lower than the problem's."""
 
     def __init__(
-        self, values: ActionValues, data: Transitions, plan: FitPlan, method: PolicyIteration
+        self,
+        values: ActionValues,
+        data: Transitions,
+        plan: FitPlan,
+        method: PolicyIteration,
+        masks: Bools | None,
     ) -> None:
         self._values, self._plan, self._method, choosing = values, plan, method, plan.choosing or Choosing()
         self.lstdq, self._given = values.regressor(data, method.ridge), choosing.lookahead
@@ -139,6 +190,9 @@ class _Search:
         sure = not errors or (isinstance(self.lstdq, EmpiricalMDP) and self.lstdq.is_deterministic())
         least = choosing.fill(least_support=float(values.tabular) if sure else _LEAST_SUPPORT).least_support
         self.pessimism = Pessimism(errors, least or 0.0)
+        self._masks, self._barred = masks, np.zeros(())
+        if masks is not None:
+            self._barred = np.where(masks[self.lstdq.data.states.columns[-1].astype(int)], 0.0, np.inf)
         if values.tabular and self.pessimism.least > 1:
             self.lstdq = EmpiricalMDP(self.lstdq.data, self.pessimism.least)
 
@@ -162,6 +216,17 @@ class _Search:
             return near, lookahead, True
         return *(far if far[0].changing <= near.changing + 0.01 else (near, lookahead)), False
 
+    def policy(self, found: Improved, lstdq: LSTDQ | None = None) -> Policy:
+        lstdq = lstdq or self.lstdq
+        usual = np.bincount(lstdq.data.action, minlength=lstdq.data.actions) / len(lstdq.data)
+        q, evidence = found.regressor.predictor(found.fitted), lstdq.evidence(found.variances)
+        return Policy(q, evidence, self.pessimism, usual, np.empty((2, 0), np.uint64), masks=self._masks)
+
+    def without(self, episodes: Bools, lookahead: float) -> Policy:
+        """The policy that the other episodes choose."""
+        lstdq = self.lstdq.on(self.lstdq.data.take(np.flatnonzero(~episodes)).discounted(lookahead))
+        return self.policy(improve(lstdq, self._rounds(lstdq), self.pessimism, self._barred), lstdq)
+
     def _discounted(self, gamma: float) -> LSTDQ:
         return self.lstdq.on(self.lstdq.data.discounted(gamma))
 
@@ -171,7 +236,7 @@ class _Search:
         many = not self._values.tabular and self._values.features.basis.size > _MANY
         lookahead = min(lookahead, _FAR if (noisy or many) and self._given is None else _NEARLY_ONE)
         lstdq = self._discounted(lookahead)
-        return improve(lstdq, self._rounds(lstdq), self.pessimism), lookahead
+        return improve(lstdq, self._rounds(lstdq), self.pessimism, self._barred), lookahead
 
     def _rounds(self, lstdq: LSTDQ) -> Rounds:
         method, plan, tabular = self._method, self._plan, self._values.tabular

@@ -6,7 +6,7 @@ import numpy as np
 
 from valuefn.batch.platt import Platt
 from valuefn.batch.predictors import Linear, Tabular
-from valuefn.core.arrays import Ints
+from valuefn.core.arrays import Ints, chunks
 from valuefn.core.predictor import Blend
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.splines import Splines
@@ -117,9 +117,11 @@ def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
         ],
         "agreement": float(np.mean(choices == data.action[steps])),
     }
+    summary["rules"] = _rules(decisions, data)
     if isinstance(table := solution.function, Tabular):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells[visits[cells] > 0]]
+        worth = np.broadcast_to((decisions.worth or table).values(states), (len(states), data.actions))
         summary["policy"] = [
             {
                 "state": solution.log.schema.describe(state),
@@ -127,11 +129,21 @@ def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
                 "value": float(q[choice]),
                 "support": round(float(counts[choice])),
             }
-            for state, q, choice, counts in zip(
-                states, table.values(states), *decisions.policy(states), strict=True
-            )
+            for state, q, choice, counts in zip(states, worth, *decisions.policy(states), strict=True)
         ]
     return summary
+
+
+def _rules(decisions: Decisions, data: Transitions) -> list[dict[str, Any]]:
+    """Each rule, with how many rows it covers and how many of those took its action."""
+    rules, found = decisions.policy.rules, []
+    for rule in rules.rules if rules else ():
+        covered = np.concatenate([rule.covers(data.states[data.state[part]]) for part in chunks(len(data))])
+        counts = {"rows": int(covered.sum()), "support": int(np.sum(covered & (data.action == rule.action)))}
+        found.append(
+            {"when": rule.text(data.states.variables), "action": decisions.actions[rule.action]} | counts
+        )
+    return found
 
 
 def _commonest(table: Tabular, data: Transitions) -> tuple[Ints, Ints]:

@@ -1,12 +1,13 @@
 """The actions in a log, and the probabilities with which they were taken."""
 
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Floats, Ints, fingerprints
+from valuefn.core.arrays import Array, Bools, Floats, Ints, fingerprints
 from valuefn.core.transitions import Transitions
 from valuefn.errors import InputError
 from valuefn.logs.labels import Labels, Vocabulary
@@ -33,6 +34,8 @@ class LoggedActions:
     propensities: Floats | None
     amounts: Floats | None = None
     """A continuous action as it was logged. `actions` are then the candidates to which it is rounded."""
+    masks: Bools | None = None
+    """With `--allowed`, the actions that each of that column's labels allows."""
 
     def among(self, known: Sequence[Action], rounded: bool = False) -> Self:
         """The same, numbered as a policy's `known` actions. Any others come after those."""
@@ -63,6 +66,10 @@ def read_actions(rows: Rows, columns: Columns, steps: Ints, named: bool) -> Logg
             "Every step needs its --action. If doing nothing is one, give it a name."
         )
     if not isinstance(column, Labels) and sum(isinstance(a, float) for a in actions) > _MOST_FRACTIONS:
+        if columns.allowed:
+            raise InputError(
+                f"Column {columns.action!r} is continuous, so it takes no list of --allowed actions."
+            )
         if named:
             raise InputError(
                 f"Column {columns.action!r} is continuous, so an action has no probability. "
@@ -78,7 +85,24 @@ def read_actions(rows: Rows, columns: Columns, steps: Ints, named: bool) -> Logg
     if rows.propensities is not None:
         _check_propensities(rows, columns, steps, rows.propensities)
         _check_shares(columns, actions, codes[steps], rows.propensities[steps])
-    return LoggedActions(tuple(actions), codes, rows.propensities)
+    masks = _masks(rows, actions, codes, steps) if columns.allowed else None
+    return LoggedActions(tuple(actions), codes, rows.propensities, masks=masks)
+
+
+def _masks(rows: Rows, actions: Sequence[Action], codes: Ints, steps: Ints) -> Bools:
+    """A cell lists actions with commas, semicolons or bars between them. An empty one allows all."""
+    variable, known = rows.variables[-1], Vocabulary(list(map(str, actions)))
+    masks, cells = np.zeros((len(variable.labels or ()), len(actions) + 1), bool), rows.states[variable.name]
+    for mask, label in zip(masks, variable.labels or (), strict=True):
+        mask[
+            [known.code(each.strip(" []'\"")) for each in re.split("[,;|]", label)] if label else slice(None)
+        ] = True
+    if len(bad := steps[(cells[steps] >= 0) & ~masks[cells[steps], codes[steps]]]):
+        raise InputError(
+            f"The action {actions[codes[bad.min()]]!r} on {rows.table.locate(int(bad.min()))} is not among those in "
+            f"column {variable.name!r}. List the --allowed actions with commas, semicolons or bars between them."
+        )
+    return masks[:, :-1] | ~masks[:, :-1].any(axis=1, keepdims=True)
 
 
 def beginnings(data: Transitions) -> Array:

@@ -85,6 +85,19 @@ def merged(columns: Sequence[Labels | Array], column: str, case: str | None) -> 
     return _sorted(labels.codes, labels.names.take(spelled)), [note]
 
 
+def joined(columns: Sequence[Labels]) -> Labels:
+    """One label for each mix of theirs, such as `email + 10`. It is a gap only where all of them are."""
+    if len(columns) == 1:
+        return columns[0]
+    mixes, codes = np.unique(np.column_stack([each.codes for each in columns]), axis=0, return_inverse=True)
+    parts = zip(
+        *(each.names.take(own).to_pylist() for each, own in zip(columns, mixes.T, strict=True)), strict=True
+    )
+    return _sorted(
+        codes.astype(np.int32), pa.array([" + ".join(each) * any(each) for each in parts], pa.string())
+    )
+
+
 def _sorted(codes: Array, names: pa.Array) -> Labels:
     """With each name once, in order. The codes are changed in place."""
     distinct = pc.dictionary_encode(names)

@@ -68,6 +68,13 @@ def split_terminal(terminal: str, header: Sequence[str]) -> tuple[str, str | Non
     return (name.strip(), value.strip()) if equals and terminal not in header else (terminal, None)
 
 
+def split_action(action: str | None, header: Sequence[str]) -> list[str]:
+    """The columns of an action."""
+    return (
+        [] if not action else [action] if action in header else [each.strip() for each in action.split(",")]
+    )
+
+
 def is_done_flag(name: str) -> bool:
     """Whether a flag of this name is also set at time limits."""
     return fold(name) in _DONE
@@ -110,18 +117,22 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
     outcome = valued(columns.outcome, "--outcome") if columns.outcome else None
     truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
     state = titles(columns.state, "--state") or usual_state(header)
-    action = title(columns.action, "--action") if columns.action else None
+    actions = [title(name, "--action") for name in split_action(columns.action, header)]
+    action, allowed = (
+        ",".join(actions) or None,
+        title(columns.allowed, "--allowed") if columns.allowed else None,
+    )
     propensity = usual(*_PROPENSITY) if action and not columns.propensity else None
-    if propensity in (*state, action, reward):
+    if propensity in (*state, *actions, reward):
         propensity = None
     if columns.propensity and (columns.propensity != "none" or has("none", header)):
         propensity = title(columns.propensity, "--propensity")
     if columns.end_at == "first" and not terminal:
         raise InputError("--end-at first needs --terminal, to say which rows end an episode.")
     if not columns.state:
-        state = [name for name in state if name != action]
-    if action and action in (*state, *episode, time, reward, outcome):
-        raise InputError(f"Column {action!r} is the --action, so it can play no other part, such as --state.")
+        state = [name for name in state if name not in actions]
+    for name in set(actions) & {*state, *episode, time, reward, outcome}:
+        raise InputError(f"Column {name!r} is the --action, so it can play no other part, such as --state.")
     if not state:
         parts = (*episode, time, reward, outcome, terminal, truncated, action, propensity)
         others = [name for name in header if name not in parts]
@@ -134,6 +145,8 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
             raise InputError(f"{name} needs --time. Without one, use {STEP}.")
         if derived and derived.kind == "total" and not reward:
             raise InputError(f"{name} adds up the --reward, and there is none.")
+    if allowed:
+        state = [*(name for name in state if name != allowed), allowed]
     logged = [name for name in state if not Derived.parse(name)]
     following = titles(columns.next_state, "--next-state")
     if following and (len(following) != len(logged) or columns.ends_on_row or columns.spells):
@@ -156,10 +169,11 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         truncated=truncated,
         next_state=following,
         action=action,
+        allowed=allowed,
         propensity=propensity,
         duration=duration,
         until=until,
-        categorical=titles(columns.categorical, "--categorical"),
+        categorical=titles([*columns.categorical, *filter(None, [allowed])], "--categorical"),
     )
 
 

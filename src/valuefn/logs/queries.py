@@ -181,6 +181,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         outcome=columns.outcome if as_of and not marked and present(ended) else None,
         next_state=(),
         action=None,
+        allowed=None,
         propensity=None,
     )
     rows = read_rows(source, needed, schema.variables, schema.aged)

@@ -16,7 +16,7 @@ from valuefn.logs.cells import Wanted
 from valuefn.logs.clock import NUMBER, Clock
 from valuefn.logs.flags import check_values, read_flags
 from valuefn.logs.history import Derived
-from valuefn.logs.labels import Labels, meaning, merged
+from valuefn.logs.labels import Labels, joined, meaning, merged
 from valuefn.logs.order import joint_key, sort_rows
 from valuefn.logs.outcomes import final_rewards, read_outcomes
 from valuefn.logs.repeats import Sorted, find_copies
@@ -182,7 +182,10 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         Wanted(columns.reward or "", "--reward", "number"),
     )
     ending, cut = Wanted(flag, "--terminal", "text"), Wanted(columns.truncated or "", "--truncated", "text")
-    action = Wanted(columns.action or "", "--action", "either", source.spelling.case)
+    acted = names.split_action(columns.action, source.header)
+    actions = [
+        Wanted(name, "--action", "text" if acted[1:] else "either", source.spelling.case) for name in acted
+    ]
     propensity = Wanted(columns.propensity or "", "--propensity", "number")
     length, until = (
         Wanted(columns.duration or "", "--duration", "time"),
@@ -199,7 +202,7 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         reward,
         ending,
         cut,
-        action,
+        *actions,
         propensity,
         length,
         until,
@@ -246,7 +249,7 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         read_flags(table, ending, value) if ending.name else None,
         read_flags(table, cut, None) if cut.name else None,
         clock,
-        table.columns.get(action),
+        joined([table.columns[each] for each in actions]) if actions else None,
         table.columns.get(propensity),
         labels,
         table.columns[ending].names.to_pylist() if ending.name else [],
@@ -314,9 +317,9 @@ def _leave_out_copies(rows: Rows, columns: Columns) -> None:
         return
     copies, originals = find_copies(log, columns, _ending(rows))
     if len(copies):
-        for flags, joined in ((rows.terminal, np.logical_or), (rows.truncated, np.logical_and)):
+        for flags, either in ((rows.terminal, np.logical_or), (rows.truncated, np.logical_and)):
             if flags is not None:  # a later export knows more about how an episode ended
-                joined.at(flags, originals, flags[copies])
+                either.at(flags, originals, flags[copies])
         rows.table.notes.append(f"{len(copies):,} rows are repeated from another export, and count once.")
         rows.leave_out(copies, originals)
 

@@ -22,6 +22,10 @@ def _as_names(value: Any) -> Any:
     return [str(name) for name in value] if hasattr(value, "__iter__") else [str(value)]
 
 
+def _joined(value: Any) -> str:
+    return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
 Name = Annotated[str, BeforeValidator(str)]
 Names = Annotated[tuple[str, ...], BeforeValidator(_as_names)]
 
@@ -42,7 +46,8 @@ class Columns(Settings):
     reward_on: Literal["leaving", "arrival"] = "leaving"
     categorical: Names = ()
     """State columns whose numbers are mere labels."""
-    action: Name | None = None
+    action: Annotated[str, BeforeValidator(_joined)] | None = None
+    """A column, or several with commas between them."""
     propensity: Name | None = None
     """The probability that the logged policy gave to the action taken."""
     end_at: Literal["last", "first"] = "last"
@@ -52,6 +57,8 @@ class Columns(Settings):
     """With this or `duration`, a row is a spell, and the column holds its end or its length."""
     outcome: Name | None = None
     """A column, or `COLUMN=VALUE[,VALUE]`, whose last row says how an episode ended."""
+    allowed: Name | None = None
+    """A column that lists the actions which each row allows. It becomes the state's last."""
 
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
@@ -60,6 +67,8 @@ class Columns(Settings):
             raise InputError("--outcome takes the place of --reward, --reward-on, --time-to-go and spells")
         if self.spells and (self.reward or (self.duration and self.until)):
             raise InputError("Spells are for a time to go. Give one of --duration, --until and --reward")
+        if self.allowed and not self.action:
+            raise InputError("--allowed lists the actions that a row allows, so it needs --action")
         if self.propensity and not self.action:
             raise InputError("--propensity is the probability of the action taken, so it needs --action")
 
@@ -98,7 +107,7 @@ class Columns(Settings):
             self.truncated,
             *((each or "").partition("=")[0] for each in (self.terminal, self.outcome)),
         )
-        singles += (self.action, self.propensity, self.duration, self.until)
+        singles += (*(self.action or "").split(","), self.propensity, self.duration, self.until)
         singles += tuple(each.column for each in self.derived.values())
         return [*self.episode, *self.logged_state, *self.next_state, *filter(None, singles)]
 

@@ -44,6 +44,8 @@ class Decisions:
     continuous: bool
     """Whether `actions` are candidates, to which the logged ones were rounded."""
     goal: str
+    worth: Predictor | None = None
+    """The policy's own value, as it was judged on episodes that did not choose it."""
 
 
 @dataclass(frozen=True)
@@ -219,7 +221,11 @@ class LogModel(RowReader):
             return bundle
         about = {"actions": own.actions, "continuous": own.continuous, "goal": own.goal}
         return bundle.joined(
-            decisions=Bundle(about).joined(policy=own.policy.bundle(), seen=own.seen.stored())
+            decisions=Bundle(about).joined(
+                policy=own.policy.bundle(),
+                seen=own.seen.stored(),
+                worth=own.worth.stored() if own.worth else None,
+            )
         )
 
     @classmethod
@@ -231,7 +237,8 @@ class LogModel(RowReader):
         )
         if actions:
             policy, seen = Policy.open(own.part("policy"), context), open_predictor(own.part("seen"), context)
-            decisions = Decisions(policy, seen, actions, own.data["continuous"], own.data["goal"])
+            worth = open_predictor(own.part("worth"), context) if "worth" in own.data else None
+            decisions = Decisions(policy, seen, actions, own.data["continuous"], own.data["goal"], worth)
         function, (low, high) = (
             open_predictor(bundle.part("function"), context),
             bundle.arrays["bounds"].tolist(),
@@ -258,6 +265,10 @@ class LogModel(RowReader):
             if self.decisions:
                 choices[rows], support[rows] = self.decisions.policy(states)
                 chosen = np.arange(shape[1]) == choices[rows, None]
+                if worth := self.decisions.worth:
+                    q[rows] = np.where(
+                        chosen, going_on[:, None] * worth.values(states).clip(*self.bounds), q[rows]
+                    )
                 q[rows] = np.where(chosen | (self.decisions.seen.values(states) > _SEEN), q[rows], np.nan)
         q = q[self._stand_ins(queries)]
         if queries.idle is not None or queries.past:

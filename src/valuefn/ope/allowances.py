@@ -1,58 +1,34 @@
-"""What widens the interval of fitted Q evaluation beyond its sampling error.
-
-These are valuefn's own rules of thumb. `benchmarks/policy_coverage.py` measures the coverage that they give.
-"""
-
-from dataclasses import replace
+"""What widens a policy's interval beyond the spread of its episodes. Each is tested on its own."""
 
 import numpy as np
 
-from valuefn.batch.lstdq import LSTDQ, Ridge
 from valuefn.core.arrays import Floats
-from valuefn.core.returns import Bounds
-from valuefn.core.transitions import Transitions
-from valuefn.ope import fqe
-from valuefn.ope.importance_sampling import ImportanceWeights
-
-_FOCUS = 1 / 16
-"""The share of the rows, roughly, that the reweighting in `sensitivity` favours."""
-_RIDGES = 10.0
+from valuefn.core.intervals import Estimate
 
 
-def unseen_outcome(span: float, episodes: int) -> float:
-    """The variance from an outcome too rare to have been seen, which could move a mean by span / episodes."""
+def unseen_outcome(span: float, episodes: float) -> float:
+    """The variance from an outcome too rare to have been seen, which could move a mean by span / episodes.
+
+    It puts about two such outcomes within the interval, as Agresti and Coull (1998) do for a proportion.
+    """
     return (span / episodes) ** 2
 
 
-def lacking_outcomes(lstdq: LSTDQ, log: Transitions, pi: Floats, variance: float) -> float:
-    """The variance that the whole log shows beyond this, as where a policy lives on rare outcomes."""
-    whole = fqe.evaluate(lstdq.on(log), pi).estimate().variance
-    return max(whole * log.episodes / lstdq.data.episodes - variance, 0.0)
+def remaining_bias(corrected: Estimate, plain: float, rival: float) -> float:
+    """The size of a doubly robust correction, or the gap to the estimate by other values if that is more.
 
-
-def sensitivity(ridge: Ridge, pi: Floats, bounds: Bounds, value: float) -> float:
-    """How far the estimate moves with the ridge (×10, ÷10) and with reweighting, as an allowance for bias.
-
-    Neither would matter if the features were right. The reweighting favours rows that the policy's own
-    actions led to. It goes only part of the way to the policy's states, so a clear move counts three times.
+    The correction is the values' bias to first order. What remains is a product of the errors in the values
+    and in the weights (Kallus and Uehara, 2020), so it is smaller if the weights are right by half or more.
+    Other values leave another remainder. They may be the worse ones, so their gap counts for at most two
+    standard errors.
     """
-    data = ridge.data
-    assert data.propensity is not None
-    agreeing, focus = pi[data.state, data.action], np.ones(len(data))
-    usual = float(np.clip(agreeing.mean(), _FOCUS, 0.7))
-    for back in range(1, round(np.log(_FOCUS) / np.log(usual)) + 1):
-        focus *= np.where(data.times >= back, np.roll(agreeing, back), usual)
-    focused = ridge.on(replace(data, propensity=data.propensity / (focus + _FOCUS / 3)))
-    others = (ridge.on(data, ridge.ridge / _RIDGES), ridge.on(data, ridge.ridge * _RIDGES), focused)
-    found = [fqe.evaluate(each, pi, bounds).estimate() for each in others]
-    *ridged, moved = np.abs(np.clip([each.value for each in found], *bounds) - np.clip(value, *bounds))
-    return float(max(*ridged, 3 * moved * (moved > 2 * np.sqrt(found[-1].variance))))
+    gap = min(abs(corrected.value - rival), 2 * np.sqrt(corrected.variance))
+    return float(max(abs(corrected.value - plain), gap))
 
 
-def early_errors(weights: ImportanceWeights, td_errors: Floats, least: float) -> float:
-    """Twice the weighted TD error of the first steps, if it is clear, as an allowance for bias.
+def beyond_the_log(visits: float, values: Floats) -> float:
+    """The most that so many visits to unknown ground could move a value, within the range that values have.
 
-    Those steps still have weight enough, `least` episodes' worth, to show whether the features are off.
+    It is Manski's (1990) bound: the chance of getting there, times that range.
     """
-    early = weights.estimate(td_errors * (weights.data.times < weights.reach(least)), 0.0)
-    return 2 * abs(early.value) if abs(early.value) > 3 * np.linalg.norm(early.influences) else 0.0
+    return min(visits, 1.0) * float(np.ptp(values))

@@ -1,134 +1,221 @@
-"""A policy's worth by three estimators, which to believe, and the verdict against the logged policy."""
+"""A policy's worth by several estimators, which to believe, and the verdict against the logged policy."""
 
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
-from valuefn.batch.lstdq import LSTDQ, Ridge
+from valuefn.batch.empirical_mdp import EmpiricalMDP
+from valuefn.batch.lstdq import LSTDQ, expected
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import Estimate
+from valuefn.core.predictor import Predictor
 from valuefn.core.returns import Bounds, seen_range
 from valuefn.core.transitions import Transitions
 from valuefn.ope import allowances, fqe
 from valuefn.ope.doubly_robust import cross_fit, doubly_robust
 from valuefn.ope.importance_sampling import ImportanceWeights, completed
-from valuefn.ope.propensities import estimate_propensities
+from valuefn.ope.marginal import marginal
+from valuefn.ope.propensities import NEVER, estimate_propensities
 
 LEAST_EPISODES = 4
+MARGINAL = "marginal-doubly-robust"
 _LEAST_EFFECTIVE = 30
 _PLAUSIBLE_WEIGHT = (2 / 3, 3 / 2)
 """Importance weights average 1 in expectation. Far from it, the episodes that carry them are missing."""
+_TOLD, _TOO_MUCH, _NAMED_STATES = 0.02, 0.1, 3
+"""Shares of the policy's steps beyond the log: from which they are named, and from which there is no verdict."""
 
 _UNWEIGHTED = (
-    "Too few episodes follow the policy far enough to trust importance sampling or the doubly robust method "
-    "(their weights average {:.2f}). The estimate is by fitted Q evaluation, which "
-    "assumes that the state holds all that matters{}."
+    "Too few episodes follow the policy far enough to check it by importance sampling (their weights average "
+    "{:.2f}). The estimate assumes that the state holds all that matters."
 )
 _AT_ODDS = (
-    "Fitted Q evaluation disagrees with the weighted episodes, so the estimate is the doubly robust one. "
+    "The values disagree with the episodes that follow the policy, so the estimate is the doubly robust one. "
     "The state may leave out something that matters."
 )
 _ENDLESS = (
     "The policy's episodes would far outlast what the log shows, so it cannot say what they earn in all. "
     "Pass a lower --gamma."
 )
-_UNSUPPORTED = (
-    "For {:.0%} of its steps, these episodes do not show where the policy's action leads. "
-    "What was logged stands in for it there, and the interval is widened."
-)
+_UNSUPPORTED = "For {:.0%} of its steps, the log does not show where the policy's action leads, as at: {}."
 _ESTIMATED = "There is no --propensity, so the logged policy's probabilities are estimated from its actions."
 
 
 @dataclass(frozen=True)
+class Critic:
+    """What a function says of a policy. Arrays have one entry a state."""
+
+    estimates: dict[str, Estimate]
+    """The last is the one to believe."""
+    values: Floats
+    visits: Floats
+    """The policy's, discounted, in one episode."""
+    unknown: Floats
+    """The share of those for which the log does not show the policy's action."""
+    function: Predictor | None = None
+    """The values of any state, unless they are a table's."""
+
+
+@dataclass(frozen=True)
 class Evaluation:
-    weights: Floats
-    """Those of the policy's action values."""
-    summary: dict[str, Any]
+    critic: Critic
+    estimates: dict[str, Estimate]
+    estimator: str
+    logged: Estimate
+    bounds: Bounds
+    facts: dict[str, Any]
     notes: list[str]
+
+    @property
+    def estimate(self) -> Estimate:
+        return self.estimates[self.estimator]
+
+    def summary(self, sign: float, upside: float = 0.0) -> dict[str, Any]:
+        """`sign` is −1 if less is better. The interval reaches further by `upside` on the better side."""
+        reach = np.array([min(sign * upside, 0.0), max(sign * upside, 0.0)])
+
+        def shown(estimate: Estimate, reach: Floats) -> dict[str, Any]:
+            value, *interval = np.clip(
+                [estimate.value, *(estimate.interval() + reach)], *self.bounds
+            ).tolist()
+            return {"estimate": value, "interval": interval}
+
+        listed, logged = (
+            {key: shown(each, reach) for key, each in self.estimates.items()},
+            shown(self.logged, 0 * reach),
+        )
+        gain = (self.estimate - self.logged).interval() + reach
+        (worst, utmost), rounding = sorted(sign * gain), 1e-9 * abs(self.logged.value)
+        verdict = "better" if worst > rounding else "worse" if utmost < -rounding else "cannot tell"
+        return (
+            listed[self.estimator]
+            | self.facts
+            | {
+                "estimator": self.estimator,
+                "logged_return": logged["estimate"],
+                "logged_interval": logged["interval"],
+                "gain_interval": gain.tolist(),
+                "verdict": verdict if self.facts["unsupported_share"] < _TOO_MUCH else "cannot tell",
+                "estimates": listed,
+            }
+        )
 
 
 @np.errstate(over="ignore", invalid="ignore", divide="ignore")
-def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions, sign: float) -> Evaluation:
+def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions) -> Evaluation:
     """From the episodes of `lstdq`, which must have had no part in choosing the policy.
 
-    The whole `log` bears only on bounds and on the interval's width. `sign` is −1 if less is better.
+    The whole `log` bears only on bounds and on the interval's width.
     """
-    data, bounds = lstdq.data, seen_range(log.reward, log.discount)
-    span = float(np.ptp(np.append(log.reward, 0)))
+    data, bounds, span = (
+        lstdq.data,
+        seen_range(log.reward, log.discount),
+        float(np.ptp(np.append(log.reward, 0))),
+    )
+    usual = estimate_propensities(data, isinstance(lstdq, EmpiricalMDP))
     if data.propensity is None:
-        data = replace(data, propensity=estimate_propensities(lstdq))
-    lstdq, runs = lstdq.on(data, balanced=True) if isinstance(lstdq, Ridge) else lstdq, data.first_runs()
+        data = replace(data, propensity=usual[data.state, data.action])
+    lstdq, runs = lstdq.on(data), data.first_runs()
     assert runs.propensity is not None
     weights = ImportanceWeights.of(runs, pi[runs.state, runs.action] / runs.propensity)
-    critic = fqe.evaluate(lstdq, pi, bounds)
-    first, td_errors = cross_fit(lstdq, runs, pi, bounds)
-    logged, misfit = _logged_return(lstdq, runs)
-
-    fitted = critic.estimate().widened(allowances.unseen_outcome(span, data.episodes))
-    endless = bool(data.discount.all())
-    if isinstance(lstdq, Ridge):
-        alike = np.ptp(seen_range(data.reward, data.discount)) <= 1e-9 * span  # whatever other episodes are
-        bias = np.ptp(bounds) if alike else misfit + allowances.sensitivity(lstdq, pi, bounds, fitted.value)
-        bias += allowances.early_errors(weights, td_errors, _LEAST_EFFECTIVE)
-        fitted = replace(fitted, value=float(np.clip(fitted.value, *bounds)), bias=float(bias))
-        endless = endless or (data.gamma > fqe.UNDISCOUNTED and fqe.outlasts(lstdq, pi))
-    elif log.episodes > data.episodes:
-        fitted = fitted.widened(allowances.lacking_outcomes(lstdq, log, pi, fitted.variance))
-    censoring = _censoring(critic, weights)
+    if isinstance(lstdq, EmpiricalMDP):
+        table = fqe.evaluate(lstdq, pi)
+        fitted = table.estimate().widened(allowances.unseen_outcome(span, data.episodes))
+        starts = np.bincount(data.first, minlength=len(pi)) / data.episodes
+        critic = Critic({"fitted-q": fitted}, table.values, *lstdq.visits(pi, starts))
+        (first, td_errors), censoring = cross_fit(lstdq, runs, pi, bounds), _censoring(table, weights)
+    else:
+        critic = _by_forest(lstdq, pi, expected(pi, 1.0 * (usual < NEVER)), bounds, span)
+        first, td_errors = critic.values[runs.first], runs.targets(critic.values) - critic.values[runs.state]
+        own, cut = [*critic.estimates.values()][-1], float(weights.stops().sum())
+        censoring = Estimate(0.0, cut * own.influences, cut**2 * own.hidden, cut * own.bias if cut else 0.0)
+    endless = data.discount.all() or (critic.function and critic.visits.sum() > fqe.LONGER * data.lifetime)
     found = {
-        "fitted-q": fitted.widened(bias=np.inf) if endless and data.gamma > fqe.UNDISCOUNTED else fitted,
-        "importance-sampling": weights.estimate(completed(runs, critic.values), span) + censoring,
-        "doubly-robust": doubly_robust(first, td_errors, weights, span) + censoring,
+        name: each.widened(bias=np.inf) if endless and data.gamma > fqe.UNDISCOUNTED else each
+        for name, each in critic.estimates.items()
     }
-    name, notes = _believed(found, weights, linear=isinstance(lstdq, Ridge))
-    listed = {key: _within(each, log.bounds) for key, each in found.items()}
-    if isinstance(lstdq, Ridge):
-        listed["fitted-q"]["interval"] = np.clip(found["fitted-q"].interval(), *bounds).tolist()
-    gain, as_logged = (found[name] - logged).interval(), _within(logged, log.bounds)
-    (worst, utmost), rounding = sorted(sign * np.array(gain)), 1e-9 * abs(logged.value)
-    summary = listed[name] | {
-        "estimator": name,
-        "logged_return": as_logged["estimate"],
-        "logged_interval": as_logged["interval"],
-        "gain_interval": gain,
-        "verdict": "better" if worst > rounding else "worse" if utmost < -rounding else "cannot tell",
-        "estimates": listed,
+    name = [*found][-1]
+    found["importance-sampling"] = weights.estimate(completed(runs, critic.values), span) + censoring
+    found["doubly-robust"] = doubly_robust(first, td_errors, weights, span) + censoring
+    name, notes = _believed(found, name, weights)
+    beyond, states = _beyond(critic, data)
+    if beyond > _TOLD:
+        named = "; ".join(
+            ", ".join(f"{k}={f'{x:.4g}' if isinstance(x, float) else x}" for k, x in each.items())
+            for each in states
+        )
+        notes.append(_UNSUPPORTED.format(beyond, named))
+    facts = {
         "effective_sample_size": weights.effective,
         "judged_episodes": data.episodes,
         "propensities": "estimated" if log.propensity is None else "logged",
+        "unsupported_share": beyond,
+        "unsupported": states,
     }
-    return Evaluation(critic.weights, summary, notes + [_ESTIMATED] * (log.propensity is None))
+    notes += [_ESTIMATED] * (log.propensity is None)
+    return Evaluation(critic, found, name, _logged_return(lstdq, runs), _allowed(log, bounds), facts, notes)
 
 
-def _believed(found: dict[str, Estimate], weights: ImportanceWeights, linear: bool) -> tuple[str, list[str]]:
-    """Which estimator to report, and what to tell of it.
+def _by_forest(lstdq: LSTDQ, pi: Floats, unknown: Floats, bounds: Bounds, span: float) -> Critic:
+    data = lstdq.data
+    assert data.propensity is not None
+    ratios = pi[data.state, data.action] / data.propensity
+    returns = data.returns(np.full(len(data), data.pooled_value))
+    wild = returns.min() - np.ptp(returns) * fqe.LONGER, returns.max() + np.ptp(returns) * fqe.LONGER
+    smooth = np.nan_to_num(expected(pi, lstdq.q(lstdq.solve(pi)))).clip(*wild).clip(*bounds)
+    found = marginal(data, ratios if ratios.any() else ratios + 1, smooth)
+    visits = np.bincount(data.next_state, found.weights * data.discount, len(pi))
+    visits += np.bincount(data.first, minlength=len(pi)) / data.episodes
+    totals = data.totals(found.weights)
+    bias = allowances.remaining_bias(
+        found.corrected, found.fitted.value, found.rival
+    ) + allowances.beyond_the_log(visits @ unknown, returns)
+    variance = allowances.unseen_outcome(span, max(totals.sum() ** 2 / (totals @ totals or 1.0), 1.0))
+    estimates = {"fitted-q": found.fitted, MARGINAL: found.corrected}
+    widened = {name: each.widened(variance, bias) for name, each in estimates.items()}
+    return Critic(widened, found.values.clip(*bounds), visits, unknown, found.function)
 
-    It is the doubly robust one if the weights are usable, and the values are linear or at odds with it.
-    """
-    fitted, notes = found["fitted-q"], []
+
+def _allowed(log: Transitions, seen: Bounds) -> Bounds:
+    """The range of a return. A record reward that was seen once may be broken, but not many times over."""
+    room = np.ptp(seen) if np.isfinite(seen).all() else np.inf
+    return max(log.bounds[0], seen[0] - room), min(log.bounds[1], seen[1] + room)
+
+
+def _believed(found: dict[str, Estimate], name: str, weights: ImportanceWeights) -> tuple[str, list[str]]:
+    """The named estimator, unless the per-decision weights are usable and contradict it, and what to tell."""
     plausible = _PLAUSIBLE_WEIGHT[0] < weights.mean < _PLAUSIBLE_WEIGHT[1]
-    usable = plausible and weights.effective >= _LEAST_EFFECTIVE
-    (low, high), (least, most) = fitted.interval(), found["doubly-robust"].interval()
-    name = "doubly-robust" if usable and (linear or high < least or most < low) else "fitted-q"
-    if not usable:
-        assumed = " and that smooth features can express its values" if linear else ""
-        notes.append(_UNWEIGHTED.format(weights.mean, assumed))
-    elif name == "doubly-robust" and not linear:
-        notes.append(_AT_ODDS)
-    if np.isinf(found[name].bias):
-        notes.append(_ENDLESS)
-    if fitted.unsupported > 0.02:
-        notes.append(_UNSUPPORTED.format(min(fitted.unsupported, 1)))
-    return name, notes
+    if not plausible or weights.effective < _LEAST_EFFECTIVE:
+        return name, [_UNWEIGHTED.format(weights.mean)] + [_ENDLESS] * bool(np.isinf(found[name].bias))
+    (low, high), (least, most) = found[name].interval(), found["doubly-robust"].interval()
+    if high < least or most < low:
+        return "doubly-robust", [_AT_ODDS]
+    return name, [_ENDLESS] * bool(np.isinf(found[name].bias))
 
 
-def _logged_return(lstdq: LSTDQ, runs: Transitions) -> tuple[Estimate, float]:
-    """The mean return, with censored episodes completed, and how far the features alone would miss it."""
+def _beyond(critic: Critic, data: Transitions) -> tuple[float, list[dict[str, Any]]]:
+    """The share of the policy's steps that the log does not show, and the states with most of them."""
+    blind = critic.visits * critic.unknown
+    places = np.argsort(-blind, kind="stable")[:_NAMED_STATES]
+    states = [
+        {
+            each.name: None if each.labels and x < 0 else each.show(x)
+            for each, x in zip(data.states.variables, state, strict=True)
+        }
+        for state in data.states[places[blind[places] > 1e-9]].tolist()
+    ]
+    return float(np.clip(blind.sum() / (critic.visits.sum() or 1.0), 0, 1)), states
+
+
+def _logged_return(lstdq: LSTDQ, runs: Transitions) -> Estimate:
+    """The mean return, with censored episodes completed by the logged policy's values."""
+    if not runs.censored.any():
+        return Estimate.of_mean(runs.totals(runs.discounting * runs.reward))
     critic = fqe.evaluate(lstdq.on(lstdq.data.without_actions()), np.ones((len(runs.states), 1)))
-    mean = Estimate.of_mean(runs.totals(runs.discounting * completed(runs, critic.values)))
-    mean += _censoring(critic, ImportanceWeights.of(runs, np.ones(len(runs))))
-    return mean, abs(mean.value - float(critic.values[runs.first].mean()))
+    values = critic.values.clip(*seen_range(lstdq.data.reward, lstdq.data.discount))
+    mean = Estimate.of_mean(runs.totals(runs.discounting * completed(runs, values)))
+    return mean + _censoring(critic, ImportanceWeights.of(runs, np.ones(len(runs))))
 
 
 def _censoring(critic: fqe.Evaluated, weights: ImportanceWeights) -> Estimate:
@@ -136,9 +223,3 @@ def _censoring(critic: fqe.Evaluated, weights: ImportanceWeights) -> Estimate:
     if not (stops := weights.stops()).any():
         return Estimate(0.0, np.zeros(weights.data.episodes))
     return replace(critic.weighted(stops), value=0.0)
-
-
-def _within(estimate: Estimate, bounds: Bounds) -> dict[str, Any]:
-    """An estimate and its interval, kept within the range of a return."""
-    value, *interval = np.clip([estimate.value, *estimate.interval()], *bounds).tolist()
-    return {"estimate": value, "interval": interval}

@@ -15,7 +15,7 @@ from valuefn.core.returns import Bounds
 UNDISCOUNTED = 0.999
 """Above this discount, errors add up over a whole episode."""
 _SWEEPS, _MEMORY = 200, 8
-_LONGER = 4.0
+LONGER = 4.0
 """Features say little about episodes this many times as long as the log's."""
 
 
@@ -67,7 +67,7 @@ def evaluate(lstdq: LSTDQ, pi: Floats, bounds: Bounds = (-np.inf, np.inf)) -> Ev
 def outlasts(lstdq: LSTDQ, pi: Floats) -> bool:
     """Whether the policy's episodes are, by these features, endless or far longer than the log's."""
     data = lstdq.data
-    longest = min(_LONGER * data.lifetime, len(data))
+    longest = min(LONGER * data.lifetime, len(data))
     if longest * (1 - data.gamma) >= 1:
         return False
     lengths = evaluate(lstdq.on(replace(data, reward=np.ones(len(data)))), pi, (1.0, 2 * longest)).values

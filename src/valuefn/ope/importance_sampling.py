@@ -58,11 +58,6 @@ class ImportanceWeights:
         shares = self.products[last] / self.totals[data.lengths - 1] * discounting
         return np.bincount(data.next_state[last], shares, len(data.states)).astype(float)
 
-    def reach(self, least: float) -> int:
-        """For how many steps the running episodes' effective sample size stays above `least`."""
-        sums, squares = (np.bincount(self.data.times, self.products**power) for power in (1, 2))
-        return int(np.append(sums**2 > least * squares, False).argmin())
-
 
 def completed(data: Transitions, values: Floats) -> Floats:
     """The rewards, with the value of the state where a censored episode stops added to its last."""

@@ -1,43 +1,34 @@
 """The logged policy's probabilities, estimated from its actions."""
 
 import numpy as np
-from scipy.special import log_softmax
 
-from valuefn.batch.lstdq import LSTDQ, Ridge
-from valuefn.core.arrays import Floats
-from valuefn.errors import InputError
+from valuefn.batch.forest import grow
+from valuefn.batch.levels import Levels
+from valuefn.batch.trees import Trees
+from valuefn.core.arrays import Floats, one_hot
+from valuefn.core.seeds import generator
+from valuefn.core.transitions import Transitions
 
-_MOST_ITERATIONS = 3000
-"""Ten times what the regression took on 100,000 rows of a deterministic policy."""
-
-
-def estimate_propensities(lstdq: LSTDQ) -> Floats:
-    """The probability of each step's action: its share in a table, or by regression on the same features."""
-    data, shares = lstdq.data, lstdq.data.by_pair()
-    if isinstance(lstdq, Ridge):
-        shares = logistic_regression(np.asarray(lstdq.blocks.matrices[0]), shares)
-    return shares[data.state, data.action] / shares.sum(axis=1)[data.state]
+NEVER = 0.004
+"""An action that is taken more seldom than this in states like one is not known there."""
+_TREES, _GROWN, _LEAF_ROWS, _MOST_OUTPUTS = 12, 40_000, 100, 8
 
 
-def logistic_regression(x: Floats, counts: Floats) -> Floats:
-    """The multinomial probabilities for each row of `x`, with a ridge of 1, in whitened coordinates."""
-    from scipy import optimize  # it is slow to import, and few fits need it
-
-    squares, directions = np.linalg.eigh(x.T @ x + np.eye(x.shape[1]))
-    visits, pull = counts.sum(axis=1, keepdims=True), 1 / squares[:, None]
-    x = x @ (directions / np.sqrt(squares))
-
-    def loss(flat: Floats) -> tuple[float, Floats]:
-        w = flat.reshape(x.shape[1], -1)
-        logs = log_softmax(x @ w, axis=1)
-        slope = x.T @ (visits * np.exp(logs) - counts) + pull * w
-        return np.sum(pull * w * w) / 2 - np.sum(counts * logs), slope.ravel()
-
-    zeros, options = np.zeros(x.shape[1] * counts.shape[1]), {"maxiter": _MOST_ITERATIONS, "ftol": 1e-6}
-    found = optimize.minimize(loss, zeros, jac=True, method="L-BFGS-B", options=options)
-    if found.status == 1:  # out of iterations; 2 is a minimum that rounding keeps it from bettering
-        raise InputError(
-            "The logistic regression that estimates the logged policy did not converge. "
-            "Name the column of its probabilities with --propensity, or use fewer --state columns."
+def estimate_propensities(data: Transitions, tabular: bool) -> Floats:
+    """Each action's share in each state, or in a forest's leaves that hold the state."""
+    counts = data.by_pair()
+    if tabular:
+        return counts / counts.sum(axis=1, keepdims=True).clip(min=1)
+    rng, shares = generator(0, "propensities"), np.zeros(counts.shape)
+    common = np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_OUTPUTS]
+    some = np.sort(rng.permutation(len(data))[:_GROWN])
+    x, taken = Levels.fit(data, 1.0 * (data.action == common[0]))[1], one_hot(data.action[some], data.actions)
+    about = x[:, data.state[some]], taken[:, common], some, 1, min(_LEAF_ROWS, 1 + len(some) // 8)
+    for leaves in Trees.joined([grow(*about, rng) for _ in range(_TREES)]).leaves(x):
+        leaves = leaves.astype(np.int64) - leaves.min()
+        own = np.bincount(
+            leaves[data.state] * data.actions + data.action, None, (leaves.max() + 1) * data.actions
         )
-    return np.exp(log_softmax(x @ found.x.reshape(x.shape[1], -1), axis=1))
+        own = own.reshape(-1, data.actions)
+        shares += (own / own.sum(axis=1, keepdims=True).clip(min=1))[leaves] / _TREES
+    return shares

@@ -5,7 +5,7 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
-from valuefn.api.fit_text import ESTIMATORS, facts
+from valuefn.api.fit_text import ESTIMATORS, effects, facts
 from valuefn.fitting.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panels
 from valuefn.report.page import Section
@@ -56,7 +56,7 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
 def _decisions(result: dict[str, Any]) -> list[Section]:
     figure, (left, right) = panels(2)
     text = (
-        "The policy was chosen on some episodes and judged on the others. Lines are 95% intervals, and the "
+        "No episode judges a policy that it helped to choose. Lines are 95% intervals, and the "
         "estimate that the verdict rests on is orange. One without a finite interval is left out."
     )
     logged = {"estimate": result.get("logged_return"), "interval": result.get("logged_interval") or [None]}
@@ -79,8 +79,16 @@ def _decisions(result: dict[str, Any]) -> list[Section]:
         {"State": state_name(r["state"]), "Action": r["action"], "Value": r["value"], "Rows": r["support"]}
         for r in result.get("policy", [])
     ]
-    listed = "Values are from the held-out episodes. Rows counts those that chose the action."
+    listed = "Rows counts those that chose the action."
     sections = [Section("What the policy is worth", [text], figure=figure)]
+    if rules := result.get("rules"):
+        ruled = [
+            {"When": r["when"], "Action": r["action"], "Rows": r["rows"], "Took it": r["support"]}
+            for r in rules
+        ]
+        sections.insert(0, Section("The policy", [], rows=ruled))
+    if told := effects(result):
+        sections.append(Section("What each action adds to its own step's reward", told))
     return [*sections, Section("Action by state", [listed], rows=rows)] if rows else sections
 
 

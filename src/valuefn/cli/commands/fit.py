@@ -14,11 +14,11 @@ _METHODS = (
 
 @takes(
     f"log out {COLUMNS} end_at duration until as_of horizon gamma_per",
-    "truncated next_state reward_on categorical goal caution holdout",
+    "truncated next_state reward_on categorical allowed goal caution holdout",
     f"method features form gamma lam ridge alpha n steps seed ray {FILE_FORMAT} {SETTINGS}",
     out=Flag("DIR", "The folder for the model.", Path, ...),
     caution=Flag("X", "Pessimism: standard errors that count against an action. [default: 1]", float),
-    holdout=Flag("X", "The share of episodes held out to evaluate a policy. [default: 0.3]", float),
+    holdout=Flag("X", "Hold out this share of episodes to judge a policy, and do not cross-fit.", float),
     method=Flag("NAME[:KEY=VALUE,...]", _METHODS),
     ridge=Flag("X", "The ridge penalty of least squares.", float),
 )

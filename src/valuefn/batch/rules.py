@@ -1,0 +1,122 @@
+"""A policy that a person can read: a small decision tree, grown to earn the most (Athey and Wager, 2021)."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from valuefn.core.arrays import Bools, Floats, Ints
+from valuefn.core.transitions import Variable
+
+_CUTS, _LABELS = 40, 12
+_LEAST_GAIN, _LEAST_SHARE = 0.03, 0.02
+"""A split must gain this share of all that could be gained over one action, and part off this share of rows."""
+
+
+class Condition(NamedTuple):
+    column: int
+    value: float
+    labelled: bool
+    holds: bool
+    """Whether the column has that label, or a number of at most that value. A gap has neither."""
+
+    def __call__(self, states: Floats) -> Bools:
+        seen = states[:, self.column]
+        return (seen == self.value if self.labelled else seen <= self.value) == self.holds
+
+    def text(self, variables: Sequence[Variable]) -> str:
+        variable = variables[self.column]
+        if self.labelled:
+            return f"{variable.name} is {'' if self.holds else 'not '}{variable.show(self.value) or 'empty'}"
+        return f"{variable.name} {'≤' if self.holds else '>'} {self.value:.10g}"
+
+
+class Rule(NamedTuple):
+    conditions: tuple[Condition, ...]
+    action: int
+
+    def covers(self, states: Floats) -> Bools:
+        return np.all([np.ones(len(states), bool), *(each(states) for each in self.conditions)], axis=0)
+
+    def text(self, variables: Sequence[Variable]) -> str:
+        return " and ".join(each.text(variables) for each in self.conditions) or "always"
+
+
+@dataclass(frozen=True)
+class Rules:
+    """Exactly one of them covers any state."""
+
+    rules: Sequence[Rule]
+
+    @classmethod
+    def grown(cls, variables: Sequence[Variable], states: Floats, scores: Floats, most: int) -> Self:
+        """At most so many, which take high `scores`. Those have one row a state, and one column an action."""
+        rules = [Rule((), int(scores.sum(axis=0).argmax()))]
+        least = _LEAST_GAIN * (scores.max(axis=1) - scores[:, rules[0].action]).sum()
+        while len(rules) < most:
+            splits = [(*each, rule) for rule in rules for each in _splits(rule, variables, states, scores)]
+            gain, parts, parent = max(splits, key=lambda each: each[0], default=(0.0, (), rules[0]))
+            if gain <= least:
+                break
+            place = rules.index(parent)
+            rules[place : place + 1] = parts
+        return cls(rules)
+
+    def __call__(self, states: Floats) -> Ints:
+        return np.select([rule.covers(states) for rule in self.rules], [rule.action for rule in self.rules])
+
+    def to_json(self) -> list[object]:
+        return [[[*map(list, rule.conditions)], rule.action] for rule in self.rules]
+
+    @classmethod
+    def from_json(cls, data: Sequence[tuple[Sequence[tuple[int, float, bool, bool]], int]]) -> Self:
+        return cls(
+            [Rule(tuple(Condition(*each) for each in conditions), action) for conditions, action in data]
+        )
+
+
+def _splits(
+    rule: Rule, variables: Sequence[Variable], states: Floats, scores: Floats
+) -> Iterator[tuple[float, list[Rule]]]:
+    """For each column, the gain from the best split of a rule on it, and the two rules that it makes."""
+    least, own = _LEAST_SHARE * len(states), rule.covers(states)
+    states, scores = states[own], scores[own]
+    for column, (variable, seen) in enumerate(zip(variables, states.T, strict=True)):
+        values, counts = np.unique(known := seen[~np.isnan(seen)], return_counts=True)
+        if labelled := variable.labels is not None:
+            values = values[np.argsort(-counts, kind="stable")[:_LABELS]]
+        elif len(values) > _CUTS:
+            cuts, digits = (
+                np.quantile(known, np.arange(1, _CUTS) / _CUTS),
+                2 - int(np.log10(known.std()) // 1),
+            )
+            values = np.unique(cuts.round(digits))
+        sides = seen == values[:, None] if labelled else seen <= values[:, None]
+        left, sizes = sides @ scores, sides.sum(axis=1)
+        right = scores.sum(axis=0) - left
+        gains = (left.max(axis=1) + right.max(axis=1) - scores[:, rule.action].sum()) * (
+            np.minimum(sizes, len(seen) - sizes) >= least
+        )
+        if len(gains):
+            best = int(gains.argmax())
+            yield (
+                float(gains[best]),
+                [
+                    _narrowed(
+                        rule,
+                        Condition(column, float(values[best]), labelled, holds),
+                        int(side[best].argmax()),
+                    )
+                    for holds, side in ((True, left), (False, right))
+                ],
+            )
+
+
+def _narrowed(rule: Rule, new: Condition, action: int) -> Rule:
+    """With a further condition, less those that it implies."""
+
+    def implied(old: Condition) -> bool:
+        return old.column == new.column and (new.holds if new.labelled else old.holds == new.holds)
+
+    return Rule((*(each for each in rule.conditions if not implied(each)), new), action)

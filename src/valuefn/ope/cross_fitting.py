@@ -1,0 +1,37 @@
+"""Judging a fitted policy on the episodes that chose it, each by the policy that the other folds chose."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from valuefn.batch.lstdq import LSTDQ
+from valuefn.batch.pessimism import Policy
+from valuefn.core.arrays import Ints, one_hot
+from valuefn.core.transitions import Transitions
+from valuefn.ope.evaluate import Evaluation, evaluate
+
+
+def held_out_actions(policy: Policy, data: Transitions, folds: Ints) -> Ints:
+    """For each step, the action of the policy without its episode's fold, or for fold -1, of the whole one."""
+    actions = np.empty(len(data), np.int64)
+    for fold in np.unique(folds).tolist():
+        states, places = np.unique(data.state[own := folds[data.episode] == fold], return_inverse=True)
+        actions[own] = (policy if fold < 0 else policy.without[fold])(data.states[states])[0][places]
+    return actions
+
+
+def evaluate_actions(lstdq: LSTDQ, actions: Ints, log: Transitions) -> Evaluation:
+    """The worth of taking these, one for each step. All that matters of a step is whether it took its own."""
+    data = replace(lstdq.data, action=(lstdq.data.action == actions).astype(np.int64), actions=2)
+    return evaluate(lstdq.on(data), one_hot(np.ones(len(data.states), np.int64), 2), log)
+
+
+def upside(lstdq: LSTDQ, found: Evaluation, whole: Ints, actions: Ints) -> float:
+    """How much more or less the policy of all episodes seems to earn, which takes `whole` in each state.
+
+    It is the sum of its advantages over the policy's visits (Kakade and Langford, 2002). The episodes that
+    chose it say so, and so this is an upper limit.
+    """
+    data, q = lstdq.data, lstdq.q(lstdq.regress(found.critic.values))
+    visits = (found.critic.visits / np.bincount(data.state, minlength=len(q)).clip(min=1))[data.state]
+    return float(visits @ (q[data.state, whole[data.state]] - q[data.state, actions]))
