@@ -1,4 +1,4 @@
-"""How often the interval of off-policy evaluation covers a policy's true value, and whether its verdict is right.
+"""How often off-policy evaluation's interval covers a policy's true value, and its verdict is right.
 
     python benchmarks/ope_coverage.py [--logs N] [FAMILY ...]
 

@@ -1,14 +1,14 @@
-"""Problems for off-policy evaluation whose truth is known by simulation: a log, and a policy to judge on it."""
+"""Problems for off-policy evaluation whose truth is known by simulation: a log, and a policy to judge."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 
 @dataclass
 class Family:
-    """All functions take one row a state. `behaviour` gives the chance of action 1, and `policy` its action."""
+    """All functions take one row a state. `behaviour` gives the chance of action 1, and `policy` 0 or 1."""
 
     start: Callable
     step: Callable
@@ -162,6 +162,63 @@ def network(rng):
     return drift(4, bump, leaning, lambda s: np.tanh(s @ first + bias) @ second > 0, 400, 40, 0.95)
 
 
+def tiles(rng):
+    """A pendulum is pushed left or right, by a greedy policy over four tilings with noisy weights."""
+    offsets = np.arange(4)[:, None] * np.array([1, 3]) / 4
+    weights = -(np.arange(12)[:, None] + 0.7 * np.arange(12) - 9) + rng.normal(0, 3, (4, 12, 12))
+
+    def policy(s):
+        cells = (5 + 4 * s[:, None] + offsets % 1).astype(int).clip(0, 11)
+        return weights[range(4), cells[..., 0], cells[..., 1]].sum(axis=1) > 0
+
+    def step(s, a, rng):
+        speed = 0.95 * s[:, 1] + 0.1 * np.sin(s[:, 0]) + 0.15 * (2 * a - 1) + rng.normal(0, 0.03, len(s))
+        angle = s[:, 0] + 0.2 * speed
+        return np.column_stack([angle, speed]), 1 - np.abs(s[:, 0]), np.abs(angle) > 1
+
+    return Family(lambda n, rng: rng.uniform(-0.4, 0.4, (n, 2)), step, lambda s: 0.5, policy, 1000, 100, 0.95)
+
+
+def stock(rng):
+    """An order brings 8 units. Sales earn, stock costs, and demand follows a season that drifts."""
+    point = rng.uniform(1, 12)
+
+    def step(s, a, rng):
+        held = np.minimum(s[:, 0] + 8 * a, 30)
+        sold = np.minimum(held, rng.gamma(3, np.exp(0.3 * s[:, 1])))
+        return np.column_stack([held - sold, noise(s[:, 1], rng)]), sold - 0.1 * held - a, never(s)
+
+    def start(n, rng):
+        return np.column_stack([rng.uniform(0, 15, n), rng.normal(size=n)])
+
+    return Family(start, step, lambda s: 0.45, lambda s: s[:, 0] < point, 50, 200, 0.97)
+
+
+def queue(rng):
+    """A queue of up to 15, which is finite, may be served fast at a cost."""
+    length = rng.integers(0, 12)
+
+    def step(s, a, rng):
+        change = 1.0 * (rng.random(len(s)) < 0.5) - (rng.random(len(s)) < np.where(a, 0.8, 0.3))
+        return (s + change[:, None]).clip(0, 15), -s[:, 0] - 2.0 * a, never(s)
+
+    def start(n, rng):
+        return 1.0 * rng.integers(8, size=(n, 1))
+
+    return Family(start, step, lambda s: 0.45, lambda s: s[:, 0] > length, 40, 200, 0.97)
+
+
+def untried(rng):
+    """The log never takes action 1 past some point, where it does great harm or great good."""
+    point, effect = rng.uniform(0, 1), rng.choice([-3, 3])
+
+    def reward(s, a, rng):
+        return 1 + a * np.where(s[:, 0] > point, effect, 0.5) + rng.normal(0, 0.5, len(s))
+
+    family = drift(3, reward, lambda s: 0.5 * (s[:, 0] < point), lambda s: s[:, 1] > -1, 600, 200, 1.0, 0.1)
+    return replace(family, covered=False)
+
+
 FAMILIES = [edge, disc, noise_inputs, long_episodes, rare_losses, heavy_tails, nearly_fixed, network]
-LATER = []
+LATER = [tiles, stock, queue, untried]
 """These were written once the method was fixed."""

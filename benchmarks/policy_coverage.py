@@ -4,7 +4,11 @@ Each log is from a new problem. Half of them are fitted without their propensiti
 """
 
 import argparse
+import os
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+
+os.environ["OPENBLAS_NUM_THREADS"] = "1"
 
 import numpy as np
 from policy_problems import random_drift, random_mdp
@@ -40,7 +44,8 @@ def main():
     seeds = range(args.first_seed, args.first_seed + args.logs)
     for effect in (True, False):
         print("Actions matter" if effect else "Actions have no effect")
-        found = {name: [trial(name, effect, seed) for seed in seeds] for name in PROBLEMS}
+        with ProcessPoolExecutor() as pool:
+            found = {name: list(pool.map(partial(trial, name, effect), seeds)) for name in PROBLEMS}
         for name, rows in (found | {"all": np.vstack([*found.values()])}).items():
             (covered, better, _, gain), width = np.mean(rows, axis=0), np.median(rows, axis=0)[2]
             print(

@@ -53,7 +53,7 @@ def ours(log):
         began = time.perf_counter()
         found = vf.evaluate_log(policy, log, gamma=GAMMA)
         times.append(time.perf_counter() - began)
-    return found.estimates["fitted-q"], times
+    return found.to_json(), times
 
 
 def peer(path, updates, step_size):
@@ -99,9 +99,7 @@ def main():
     print(f"{len(log['episode']):,} rows. The true value is {truth:.3f} ± {returns.std() / 3000**0.5:.3f}.")
     found, seconds = ours(log)
     error = abs(found["estimate"] - truth)
-    print(
-        f"valuefn: error {error:.3f} in {min(seconds):.2f} s, with reading, intervals and two other methods"
-    )
+    print(f"valuefn: error {error:.3f} in {min(seconds):.2f} s, with reading, intervals and other estimators")
     print(f"  Its interval is {found['interval'][0]:.3f} to {found['interval'][1]:.3f}.")
     print(f"  Its first call, with imports, took {seconds[0]:.2f} s.")
     if args.peer_python:

@@ -1,4 +1,4 @@
-"""A simulated trial of messages to 350 users for 30 days: the verdict, and whether `effects` covers the gain."""
+"""A simulated trial of messages to 350 users for 30 days: the verdict, and whether the gain is covered."""
 
 import argparse
 
@@ -27,12 +27,8 @@ def main():
             )
         )
     better, always, effect, worth = np.sum(rows, axis=0)[:4]
-    print(
-        f"Of {args.logs} logs: better {better:.0f}, always send {always:.0f}, the effect covered {effect:.0f},"
-    )
-    print(
-        f"and the worth of always sending covered {worth:.0f}. A fit takes {np.median(rows, axis=0)[4]:.1f} s."
-    )
+    print(f"Of {args.logs} logs: better {better:.0f}, always send {always:.0f}, effect covered {effect:.0f},")
+    print(f"worth of always sending covered {worth:.0f}. A fit takes {np.median(rows, axis=0)[4]:.1f} s.")
 
 
 if __name__ == "__main__":

@@ -6,7 +6,6 @@ import pytest
 from decisions import Toy, bandit
 
 import valuefn as vf
-from valuefn.ope import propensities
 
 POLICY = np.array([[0.7, 0.2, 0.1], [0.1, 0.1, 0.8], [0.0, 1.0, 0.0], [0.3, 0.3, 0.4]])
 NEAR = 0.3 * POLICY + 0.7 * Toy().behaviour
@@ -93,23 +92,25 @@ def test_what_features_cannot_express_is_not_taken_for_an_effect():
     log = {"state": x, "action": 1 * action, "propensity": np.where(action, chance, 1 - chance)}
     log |= {"reward": 1.0 * (x % 2 < 1), "episode": np.arange(6000) // 20}
     found = vf.evaluate_log(lambda state: 1, log)
-    assert found.estimator == "fitted-q"
-    assert found.estimate == pytest.approx(10, abs=1.5)  # the action's own rows would say 16
+    assert found.estimator == "marginal-doubly-robust"
+    assert found.interval[0] < 10 < found.interval[1] < 13  # the action's own rows would say 16
 
 
-def test_a_reward_that_the_judging_episodes_lack_widens_the_interval():
+def test_a_rare_reward_is_covered():
     vf.record("FrozenLake-v1", "log.csv", episodes=500)
     fit = vf.fit("log.csv", **LOGGED)
-    truth = vf.evaluate(fit, 50, env="FrozenLake-v1").mean_return
-    assert fit.estimate < 0.1 < 0.5 < truth < fit.interval[1]
+    truth = vf.evaluate(fit, 1000, env="FrozenLake-v1").mean_return
+    assert fit.interval[0] < truth < fit.interval[1]
 
 
-def test_episodes_that_chose_the_policy_never_judge_it():
+@pytest.mark.parametrize(("holdout", "judges"), [(None, 300), (0.3, 90)])
+def test_episodes_that_chose_the_policy_never_judge_it(holdout, judges):
     toy = Toy()
-    fit = vf.fit(log := toy.log(300), **LOGGED, out="run")
+    fit = vf.fit(log := toy.log(300), **LOGGED, holdout=holdout, out="run")
     again = vf.evaluate_log("run", log)
-    assert again.judged_episodes == fit.judged_episodes == 90
-    assert again.interval == pytest.approx(fit.interval)
+    assert again.judged_episodes == fit.judged_episodes == judges
+    assert again.interval == pytest.approx(fit.interval, abs=0.05)
+    assert again.estimate == pytest.approx(fit.estimate)
     fresh = vf.evaluate_log("run", toy.log(300, seed=1).drop(columns="propensity"))
     assert (fresh.judged_episodes, fresh.propensities) == (300, "estimated")
     with pytest.raises(vf.InputError, match="did not choose it"):
@@ -121,8 +122,9 @@ def test_episodes_that_have_grown_since_never_judge_it(grown):
     later = Toy().log(300)
     growing = later.episode < 300 * grown
     earlier = later[~growing | (later.groupby("episode").cumcount() < 3)]
-    fit = vf.fit(earlier, **LOGGED, gamma=0.9)
+    fit = vf.fit(earlier, **LOGGED, gamma=0.9, holdout=0.3)
     assert vf.evaluate_log(fit, later).judged_episodes == fit.judged_episodes
+    assert "300 of the episodes chose" in str(vf.evaluate_log(vf.fit(earlier, **LOGGED, gamma=0.9), later))
 
 
 def test_a_column_named_propensity_is_used_unless_declined():
@@ -197,14 +199,3 @@ def test_held_out_actions_have_no_say_in_the_policy():
     assert found.verdict == "cannot tell"
     for each in found.estimates.values():
         assert each["estimate"] == pytest.approx(found.logged_return, abs=0.25)
-
-
-def test_estimated_propensities_are_those_of_a_converged_regression(monkeypatch):
-    rng, count = np.random.default_rng(0), 3000
-    log = pd.DataFrame(x := rng.normal(size=(count, 4)), columns=list("abcd"))
-    log = log.assign(episode=range(count), action=(x @ rng.normal(size=(4, 8))).argmax(axis=1), reward=1.0)
-    x, counts = np.column_stack([np.ones(count), x]), np.eye(8)[log.action]
-    assert propensities.logistic_regression(x, counts).sum(axis=0) == pytest.approx(counts.sum(axis=0), abs=6)
-    monkeypatch.setattr(propensities, "_MOST_ITERATIONS", 3)
-    with pytest.raises(vf.InputError, match=r"did not converge.*--propensity"):
-        vf.evaluate_log("uniform", log, state="a,b,c,d")

@@ -121,7 +121,7 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
         folds = np.where(places < 0, -1, places % max(len(fitted.policy.without), 1))
         actions, more = held_out_actions(fitted.policy, lstdq.data, folds), 0.0
         _check_seen(np.unique(actions), data, logged.actions)
-        found = evaluate_actions(lstdq, actions, data)
+        found = evaluate_actions(lstdq, actions, data, folds)
         if chose := np.count_nonzero(folds >= 0):
             more = max(sign * upside(lstdq, found, fitted.policy(states)[0], actions), 0.0)
             notes.append(

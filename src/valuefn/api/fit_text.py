@@ -116,15 +116,11 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
             summary["outcome"]
         ]
         told["Value"] += f", to be made {'small' if summary['goal'] == 'min' else 'large'}"
-        told["Policy"] = (
-            f"{ending} after {summary['iterations']} rounds, "
-            f"and agrees with {summary['agreement']:.0%} of the logged actions"
-        )
+        agreement = f"it agrees with {summary['agreement']:.0%} of the logged actions"
+        told["Policy"] = f"{ending} after {summary['iterations']} rounds; {agreement}"
         if rules := summary.get("rules"):
             kind = f"{len(rules)} rules" if rules[1:] else "one action for all"
-            told["Policy"] = (
-                f"{kind}, since nothing richer did clearly better. It agrees with {summary['agreement']:.0%} of the logged actions"
-            )
+            told["Policy"] = f"{kind}, as nothing richer did clearly better; {agreement}"
         told |= worth(summary)
         if folds := summary.get("folds"):
             told["Whose worth"] = (
@@ -143,16 +139,18 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
 
 
 def effects(summary: dict[str, Any]) -> list[str]:
-    """Of two actions, only the less common one's is told, since the other's mirrors it."""
+    """The two commonest actions' effects mirror each other, so only the higher is told."""
     shares, lines = {str(row["action"]): row["logged"] for row in summary.get("actions", ())}, []
     known = [row for row in summary.get("effects", ()) if row["estimate"] is not None]
-    for row in sorted(known, key=lambda row: -shares[str(row["action"])])[1:_SHOWN_EFFECTS]:
+    known.sort(key=lambda row: -shares[str(row["action"])])
+    for row in sorted(known[:2], key=lambda row: row["estimate"])[-1:] + known[2:_SHOWN_EFFECTS]:
         ratio = f", or {number(row['ratio'], 3)} times as much" if (row["ratio"] or 0) > 0 else ""
         lines.append(
             f"{row['action']} over {row['over']}: {with_interval(row['estimate'], row['interval'])}{ratio}"
         )
         lines += [
-            f"  {number(each['estimate'])} where {each['column']} {each['where']}, and {number(each['elsewhere'])} elsewhere"
+            f"  {number(each['estimate'])} where {each['column']} {each['where']}, "
+            f"and {number(each['elsewhere'])} elsewhere"
             for each in row["modifiers"]
         ]
     return lines

@@ -16,18 +16,18 @@ from valuefn.errors import InputError
 from valuefn.features.columns.table import StateTable
 
 MOST_PAIRS = 20_000_000
-_REPEATS = 100
+_REPEATS, _PRIOR_ROWS = 100, 5
 
 
 class EmpiricalMDP(LSTDQ):
     """The data's states are the table's cells, and the weights are the table itself.
 
-    A pair that was never seen gets the behaviour's value in its state. One with n < `few` rows is shrunk
-    toward that, with weight 1/(n + 1), so that one lucky row cannot make a loop that pays for ever.
+    A pair that was never seen gets the behaviour's value in its state. Any other is shrunk toward that as if
+    by `prior` more rows, so that a few lucky ones can neither win a state nor make a loop that pays for ever.
     """
 
-    def __init__(self, data: Transitions, few: float = 0.0) -> None:
-        self.data, self._few = data, few
+    def __init__(self, data: Transitions, prior: float = 0.0) -> None:
+        self.data, self._prior = data, prior
         self._shape = states, actions = len(data.states), data.actions
         if states * actions > MOST_PAIRS:
             raise InputError(
@@ -38,7 +38,7 @@ class EmpiricalMDP(LSTDQ):
         self._counts = counts = data.by_pair()
         self._visits, self._pooled = counts.sum(axis=1), data.pooled_value
         self.behaviour = counts / self._visits.clip(min=1)[:, None]
-        self._own = counts / (counts + (counts < few)).clip(min=1)
+        self._own = counts / (counts + prior).clip(min=1)
         self._rewards = data.by_pair(data.reward) / counts.clip(min=1)
         shares = data.discount / counts.ravel()[self._pairs]
         self._moves = sparse.csr_array((shares, (self._pairs, data.next_state)), shape=(counts.size, states))
@@ -48,7 +48,7 @@ class EmpiricalMDP(LSTDQ):
         return self._counts
 
     def on(self, data: Transitions) -> Self:
-        return type(self)(data, self._few)
+        return type(self)(data, self._prior)
 
     def is_deterministic(self) -> bool:
         """Whether pairs often repeat, and always with the same outcome."""
@@ -84,8 +84,11 @@ class EmpiricalMDP(LSTDQ):
         return q
 
     def variances(self, q: Floats, values: Floats) -> Floats:
+        """A pair's own, or its state's if that is more. A state of few rows leans on the whole table's."""
         _, squares, pooled = self._residuals(values)
-        return np.maximum(squares / self._counts.clip(min=1), pooled)
+        freedom = (self._counts - 1).clip(min=0).sum(axis=1, keepdims=True)
+        states = (squares.sum(axis=1, keepdims=True) + _PRIOR_ROWS * pooled) / (freedom + _PRIOR_ROWS)
+        return np.maximum(squares / self._counts.clip(min=1), states)
 
     def estimate(self, pi: Floats, q: Floats, start: Floats) -> Estimate:
         mix, a, missing, _ = self._chain(pi)

@@ -54,7 +54,7 @@ class Policy:
     masks: Bools | None = None
     """If the state's last column lists the allowed actions, those that each of its labels allows."""
     without: Sequence["Policy"] = ()
-    """The policies that were chosen in the same way without each fold. An episode's is its place, mod these."""
+    """Those that were chosen in the same way without each fold. An episode's is its place, mod these."""
 
     def __call__(self, states: Floats, allowed: Bools | None = None) -> tuple[Ints, Floats]:
         """Each state's action, and the support for all its actions."""

@@ -11,7 +11,7 @@ from valuefn.core.transitions import Variable
 
 _CUTS, _LABELS = 40, 12
 _LEAST_GAIN, _LEAST_SHARE = 0.03, 0.02
-"""A split must gain this share of all that could be gained over one action, and part off this share of rows."""
+"""A split must earn this share of the most that could be gained, and part off this share of the rows."""
 
 
 class Condition(NamedTuple):

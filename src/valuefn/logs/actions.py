@@ -99,8 +99,9 @@ def _masks(rows: Rows, actions: Sequence[Action], codes: Ints, steps: Ints) -> B
         ] = True
     if len(bad := steps[(cells[steps] >= 0) & ~masks[cells[steps], codes[steps]]]):
         raise InputError(
-            f"The action {actions[codes[bad.min()]]!r} on {rows.table.locate(int(bad.min()))} is not among those in "
-            f"column {variable.name!r}. List the --allowed actions with commas, semicolons or bars between them."
+            f"The action {actions[codes[bad.min()]]!r} on {rows.table.locate(int(bad.min()))} is not "
+            f"among those in column {variable.name!r}. List the --allowed actions with commas, semicolons or "
+            "bars between them."
         )
     return masks[:, :-1] | ~masks[:, :-1].any(axis=1, keepdims=True)
 

@@ -331,8 +331,8 @@ class LogModel(RowReader):
             raise InputError(
                 "This model's value is the outcome's probability, so it has no quantiles."
                 if self.schema.chance
-                else "This model has no distribution of outcomes. That takes a new fit, to 10 episodes or 200 "
-                "rows or more, with no --action and no gru."
+                else "This model has no distribution of outcomes. That takes a new fit, to 10 episodes or "
+                "200 rows or more, with no --action and no gru."
             )
         return self._outlook(now := self._situations(queries)), now, self._going_on(queries, slice(None))
 
@@ -344,7 +344,7 @@ class LogModel(RowReader):
     def _within(self, queries: Queries, amount: str | float) -> Floats:
         if not self.columns.time_to_go or (self.outlook and self.outlook.payoff.row_discount < 1):
             raise InputError(
-                "--within is a chance of finishing. It needs a fit of --time-to-go with no --gamma."
+                "--within is a chance of finishing. It needs a fit of --time-to-go and no --gamma."
             )
         outlook, now, going_on = self._distribution(queries)
         span, payoff = (unit := self.schema.unit).amount(amount, "--within"), outlook.payoff

@@ -26,6 +26,15 @@ def remaining_bias(corrected: Estimate, plain: float, rival: float) -> float:
     return float(max(abs(corrected.value - plain), gap))
 
 
+def shared_training(gain: Estimate) -> float:
+    """The variance that cross-fitting hides, as each episode also shaped the policies that others judge.
+
+    Where actions hardly differ, a pair of episodes counts twice, once in each role, and the variance is
+    double what single episodes show (Bengio and Grandvalet, 2004).
+    """
+    return float(gain.influences @ gain.influences)
+
+
 def beyond_the_log(visits: float, values: Floats) -> float:
     """The most that so many visits to unknown ground could move a value, within the range that values have.
 

@@ -8,11 +8,12 @@ from valuefn.batch.lstdq import LSTDQ
 from valuefn.batch.pessimism import Policy
 from valuefn.core.arrays import Ints, one_hot
 from valuefn.core.transitions import Transitions
+from valuefn.ope.allowances import shared_training
 from valuefn.ope.evaluate import Evaluation, evaluate
 
 
 def held_out_actions(policy: Policy, data: Transitions, folds: Ints) -> Ints:
-    """For each step, the action of the policy without its episode's fold, or for fold -1, of the whole one."""
+    """For each step, the action of the policy without its episode's fold. Fold -1 is the whole policy."""
     actions = np.empty(len(data), np.int64)
     for fold in np.unique(folds).tolist():
         states, places = np.unique(data.state[own := folds[data.episode] == fold], return_inverse=True)
@@ -20,10 +21,12 @@ def held_out_actions(policy: Policy, data: Transitions, folds: Ints) -> Ints:
     return actions
 
 
-def evaluate_actions(lstdq: LSTDQ, actions: Ints, log: Transitions) -> Evaluation:
+def evaluate_actions(lstdq: LSTDQ, actions: Ints, log: Transitions, folds: Ints) -> Evaluation:
     """The worth of taking these, one for each step. All that matters of a step is whether it took its own."""
     data = replace(lstdq.data, action=(lstdq.data.action == actions).astype(np.int64), actions=2)
-    return evaluate(lstdq.on(data), one_hot(np.ones(len(data.states), np.int64), 2), log)
+    found = evaluate(lstdq.on(data), one_hot(np.ones(len(data.states), np.int64), 2), log)
+    hidden = shared_training(found.estimate - found.logged) * float(np.mean(folds >= 0))
+    return replace(found, estimates={name: each.widened(hidden) for name, each in found.estimates.items()})
 
 
 def upside(lstdq: LSTDQ, found: Evaluation, whole: Ints, actions: Ints) -> float:

@@ -24,7 +24,7 @@ _CLEAR = 3.5
 
 def effects(lstdq: LSTDQ, names: Sequence[object]) -> list[dict[str, Any]]:
     """Each action beside the commonest other, over the rows in whose states both are taken."""
-    data, found = lstdq.data, []
+    data, found = lstdq.data, list[dict[str, Any]]()
     usual = estimate_propensities(data, isinstance(lstdq, EmpiricalMDP))
     chances = usual[data.state, data.action] if data.propensity is None else data.propensity
     means, counts = lstdq.q(lstdq.fit(data.reward)), np.bincount(data.action, minlength=data.actions)
@@ -35,7 +35,7 @@ def effects(lstdq: LSTDQ, names: Sequence[object]) -> list[dict[str, Any]]:
         shared = (usual[:, [action, other]].min(axis=1) >= NEVER)[data.state]
         own, theirs = (means[data.state, a] + (data.action == a) * surprises for a in (action, other))
         entry = {"action": names[action], "over": names[other], "rows": int(shared.sum())}
-        if not (taken := np.count_nonzero(shared & (data.action == action))):
+        if not (taken := int(np.sum(shared & (data.action == action)))):
             found.append(entry | dict.fromkeys(("estimate", "interval", "ratio")) | {"modifiers": []})
             continue
         effect = _mean(data, own - theirs, shared).widened(unseen_outcome(float(np.ptp(data.reward)), taken))

@@ -24,7 +24,7 @@ _LEAST_EFFECTIVE = 30
 _PLAUSIBLE_WEIGHT = (2 / 3, 3 / 2)
 """Importance weights average 1 in expectation. Far from it, the episodes that carry them are missing."""
 _TOLD, _TOO_MUCH, _NAMED_STATES = 0.02, 0.1, 3
-"""Shares of the policy's steps beyond the log: from which they are named, and from which there is no verdict."""
+"""Shares of the policy's steps beyond the log: from which they are named, and there is no verdict."""
 
 _UNWEIGHTED = (
     "Too few episodes follow the policy far enough to check it by importance sampling (their weights average "
@@ -126,7 +126,7 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions) -> Evaluation:
         critic = Critic({"fitted-q": fitted}, table.values, *lstdq.visits(pi, starts))
         (first, td_errors), censoring = cross_fit(lstdq, runs, pi, bounds), _censoring(table, weights)
     else:
-        critic = _by_forest(lstdq, pi, expected(pi, 1.0 * (usual < NEVER)), bounds, span)
+        critic = _by_forest(lstdq, pi, expected(pi, (usual < NEVER).astype(float)), bounds, span)
         first, td_errors = critic.values[runs.first], runs.targets(critic.values) - critic.values[runs.state]
         own, cut = [*critic.estimates.values()][-1], float(weights.stops().sum())
         censoring = Estimate(0.0, cut * own.influences, cut**2 * own.hidden, cut * own.bias if cut else 0.0)
@@ -165,12 +165,12 @@ def _by_forest(lstdq: LSTDQ, pi: Floats, unknown: Floats, bounds: Bounds, span: 
     wild = returns.min() - np.ptp(returns) * fqe.LONGER, returns.max() + np.ptp(returns) * fqe.LONGER
     smooth = np.nan_to_num(expected(pi, lstdq.q(lstdq.solve(pi)))).clip(*wild).clip(*bounds)
     found = marginal(data, ratios if ratios.any() else ratios + 1, smooth)
-    visits = np.bincount(data.next_state, found.weights * data.discount, len(pi))
+    visits = np.bincount(data.next_state, found.weights * data.discount, len(pi)).astype(float)
     visits += np.bincount(data.first, minlength=len(pi)) / data.episodes
     totals = data.totals(found.weights)
     bias = allowances.remaining_bias(
         found.corrected, found.fitted.value, found.rival
-    ) + allowances.beyond_the_log(visits @ unknown, returns)
+    ) + allowances.beyond_the_log(float(visits @ unknown), returns)
     variance = allowances.unseen_outcome(span, max(totals.sum() ** 2 / (totals @ totals or 1.0), 1.0))
     estimates = {"fitted-q": found.fitted, MARGINAL: found.corrected}
     widened = {name: each.widened(variance, bias) for name, each in estimates.items()}

@@ -6,6 +6,7 @@ mean v(s₀) + Σ w(s, a)(r + γ'v(s') − v(s)), with v and w from other episod
 """
 
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -63,7 +64,7 @@ class LeafMDP:
         leaves, ratios = leaves.T.astype(np.int32, order="C"), ratios[self.steps, None]
         own, after = leaves[data.state[self.steps]], data.next_state[self.steps]
         self.totals = np.bincount(own.ravel(), np.repeat(ratios, trees), count)
-        shares = 1.0 * (self.totals > 0)[leaves]
+        shares = (self.totals > 0).astype(float)[leaves]
         shares /= shares.sum(axis=1, keepdims=True).clip(min=1)
         self.picks, self.means = matrix(shares, leaves), matrix(ratios / self.totals[own], own)
         self.onward = matrix(
@@ -143,7 +144,7 @@ def marginal(data: Transitions, ratios: Floats, smooth: Floats) -> Marginal:
 def _grown(
     data: Transitions, ratios: Floats, bases: list[Floats], rewards: list[Floats]
 ) -> tuple[Levels, Trees, Array]:
-    """A forest, with each state's leaves. It is grown several times, on the targets that the last one gave."""
+    """A forest, with each state's leaves. It is grown several times, on the targets that the last gave."""
     steps, targets = np.flatnonzero(ratios), [data.targets(bases[-1]), *rewards[1:]]
     steps = np.sort(generator(0, "grown").permutation(steps)[:_GROWN])
     few = data.episodes < 10 * _LEAF_EPISODES
@@ -151,9 +152,11 @@ def _grown(
     for growth in range(_GROWTHS):
         levels, x = Levels.fit(data, targets[0])
         y = np.column_stack([(each - each.mean())[steps] / (each[steps].std() or 1.0) for each in targets])
-        about, last = (x[:, data.state[steps]], y, data.episode[steps], *sizes), growth == _GROWTHS - 1
+        last = growth == _GROWTHS - 1
         seeds = [generator(0, "critic", growth, k) for k in range(_TREES if last else _EARLY_TREES)]
-        trees = Trees.joined(in_threads(lambda rng, about=about: grow(*about, rng), seeds))
+        trees = Trees.joined(
+            in_threads(partial(grow, x[:, data.state[steps]], y, data.episode[steps], *sizes), seeds)
+        )
         leaves = trees.leaves(x)
         if not last:
             values = in_threads(LeafMDP(data, leaves, ratios).values, rewards)

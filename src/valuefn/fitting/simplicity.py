@@ -1,0 +1,54 @@
+"""Preferring the simplest policy that the data support: one action, then a few rules, then anything."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from valuefn.batch.lstdq import LSTDQ
+from valuefn.batch.pessimism import Policy
+from valuefn.batch.rules import Rules
+from valuefn.core.arrays import Bools, Ints
+from valuefn.core.transitions import Transitions
+from valuefn.ope.cross_fitting import evaluate_actions, held_out_actions
+from valuefn.ope.evaluate import Evaluation
+
+_RULES, _RULED_STEPS = (1, 6), 20_000
+_BEARABLE, _UNKNOWN = 0.2, 0.02
+"""Rules may lose this share of a clear gain, and take this share more of their steps beyond the log."""
+
+
+def simplest(
+    policy: Policy, lstdq: LSTDQ, folds: Ints, log: Transitions, sign: float, simplify: bool
+) -> tuple[Policy, Evaluation, Ints]:
+    """One action, or a few rules, unless the whole policy is clearly better. Also gives what was judged.
+
+    Clearly means by a standard error (Breiman and others, 1984), or by a good part of its gain.
+    """
+    data = lstdq.data
+    actions = held_out_actions(policy, data, folds)
+    whole = evaluate_actions(lstdq, actions, log, folds)
+    gain, tried = whole.estimate - whole.logged, 0
+    clear = min(sign * np.array(gain.interval())) > 0
+    for most in _RULES if simplify else ():
+        others = [_ruled(each, data, folds[data.episode] != k, most) for k, each in enumerate(policy.without)]
+        simple = replace(_ruled(policy, data, np.ones(len(data), bool), most), without=others)
+        if simple.rules and len(simple.rules.rules) > tried:
+            tried, own = len(simple.rules.rules), held_out_actions(simple, data, folds)
+            found = whole if np.array_equal(own, actions) else evaluate_actions(lstdq, own, log, folds)
+            loss = whole.estimate - found.estimate
+            bearable = min(
+                float(np.linalg.norm(loss.influences)), _BEARABLE * sign * gain.value if clear else np.inf
+            )
+            known = found.facts["unsupported_share"] <= whole.facts["unsupported_share"] + _UNKNOWN
+            if sign * loss.value <= bearable and known:
+                return simple, found, own
+    return policy, whole, actions
+
+
+def _ruled(policy: Policy, data: Transitions, among: Bools, most: int) -> Policy:
+    """With the rules that lose least by its own values, on these steps."""
+    states = data.states[(own := data.state[among])[:: 1 + len(own) // _RULED_STEPS]]
+    losses = (scores := policy.scores(states)[0]) - scores.max(axis=1, keepdims=True)
+    barred = np.isinf(losses)
+    losses[barred] = losses[~barred].min() or -1.0
+    return replace(policy, rules=Rules.grown(data.states.variables, states, losses, most))
