@@ -86,6 +86,11 @@ FITTED = {
     "fit-action-in": (places(action="move", features="polynomial:degree=2", form="action-in"), PLACES),
     "fit-action-mlp": (places(action="move", features="mlp:hidden=4", steps=500), PLACES),
     "fit-history": ({"log": reviews(600), **CASES}, ["review"]),
+    "fit-rules": (
+        moves() | {"log": [row | {"may": "0|1"} for row in moves()["log"]], "allowed": "may"},
+        [[0, "0|1"]],
+    ),
+    "fit-action-forest": (places(action="move", method="lspi"), PLACES),
     "fit-trees": (places(features="trees:rounds=3,leaves=3"), PLACES),
     "fit-action-trees": (places(action="move", features="trees:rounds=3,leaves=3"), PLACES),
     "fit-outcome": (corners(), PLACES),

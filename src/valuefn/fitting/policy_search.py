@@ -42,7 +42,8 @@ class Search:
         if masks is not None:
             self._barred = np.where(masks[self.lstdq.data.states.columns[-1].astype(int)], 0.0, np.inf)
         if values.tabular and self.pessimism.least > 1:
-            self.lstdq = EmpiricalMDP(self.lstdq.data, self.pessimism.least / 2)
+            prior = min(self.pessimism.least, data.actions) / 2  # the best of many is the luckiest
+            self.lstdq = EmpiricalMDP(self.lstdq.data, prior)
 
     def run(self, gamma: float) -> tuple[Improved, float, bool]:
         """The policy, the discount that chose it, and whether its episodes outlast the log's.

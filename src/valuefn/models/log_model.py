@@ -265,10 +265,10 @@ class LogModel(RowReader):
             if self.decisions:
                 choices[rows], support[rows] = self.decisions.policy(states)
                 chosen = np.arange(shape[1]) == choices[rows, None]
-                if worth := self.decisions.worth:
-                    q[rows] = np.where(
-                        chosen, going_on[:, None] * worth.values(states).clip(*self.bounds), q[rows]
-                    )
+                if worth := self.decisions.worth:  # features keep their gaps between actions, at its level
+                    change = going_on * worth.values(states)[:, 0] - q[rows][chosen]
+                    q[rows] += change[:, None] * (chosen | (not isinstance(worth, Tabular)))
+                    q[rows] = q[rows].clip(*self.bounds)
                 q[rows] = np.where(chosen | (self.decisions.seen.values(states) > _SEEN), q[rows], np.nan)
         q = q[self._stand_ins(queries)]
         if queries.idle is not None or queries.past:

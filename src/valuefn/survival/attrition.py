@@ -35,7 +35,7 @@ class Attrition:
     def of(cls, last: Moments, finished: Bools, rng: np.random.Generator) -> Self:
         """From the moment at which each episode was last watched."""
         line, some = last.timeline, np.sort(rng.permutation(len(last))[:_SAMPLE])
-        repeats, age, span = _repeats(last), last.elapsed(), float(last.elapsed().max())
+        repeats, age, span = _repeats(last), last.elapsed(), float(last.elapsed().max()) or 1.0
         fastest = np.max((repeats + 1) / (age - last.idle() + span / 100))
         rates, hazards = np.geomspace(0.02 / span, fastest, _RATES), np.geomspace(0.02, 100, _HAZARDS) / span
         alive, gone = _likelihoods(rates, hazards, repeats[some], age[some], last.idle()[some])
