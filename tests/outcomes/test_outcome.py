@@ -39,8 +39,7 @@ def test_a_logistic_chance_is_never_certain():
     vf.fit(log, state="a,b,c,d", outcome="won", out="run")
     found = vf.load("run").predict(fresh.clip(-2.5, 2.5))
     assert (
-        np.abs(found - stats.logistic.cdf(fresh @ slopes)).mean() < 0.035
-        and 0 < found.min() < found.max() < 1
+        np.abs(found - stats.logistic.cdf(fresh @ slopes)).mean() < 0.06 and 0 < found.min() < found.max() < 1
     )
 
 

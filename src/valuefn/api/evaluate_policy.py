@@ -123,7 +123,7 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
         _check_seen(np.unique(actions), data, logged.actions)
         found = evaluate_actions(lstdq, actions, data, folds)
         if chose := np.count_nonzero(folds >= 0):
-            more = max(sign * upside(lstdq, found, fitted.policy(states)[0], actions), 0.0)
+            more = upside(lstdq, found, fitted.policy(states)[0], actions, sign)
             notes.append(
                 f"{chose:,} of the episodes chose the policy. Each judges the one chosen without its fold."
             )

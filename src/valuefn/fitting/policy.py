@@ -77,7 +77,7 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
     bounds, states, judged = seen_range(data.reward, data.discount), lstdq.data.states[:], None
     if enough:
         policy, judged, actions = simplest(policy, lstdq, folds, data, sign, plan.automatic and not outlasts)
-        more = max(sign * upside(lstdq, judged, policy(states)[0], actions), 0.0)
+        more = upside(lstdq, judged, policy(states)[0], actions, sign)
         weights, worth = lstdq.regress(judged.critic.values), judged.summary(sign, more)
         notes += judged.notes
     else:

@@ -22,7 +22,8 @@ def simplest(
 ) -> tuple[Policy, Evaluation, Ints]:
     """One action, or a few rules, unless the whole policy is clearly better. Also gives what was judged.
 
-    Clearly means by a standard error (Breiman and others, 1984), or by a good part of its gain.
+    Clearly means by a standard error (Breiman and others, 1984), or by a good part of its gain. Rules that
+    do worse than the log by a standard error are never kept.
     """
     data = lstdq.data
     actions = held_out_actions(policy, data, folds)
@@ -40,7 +41,9 @@ def simplest(
                 float(np.linalg.norm(loss.influences)), _BEARABLE * sign * gain.value if clear else np.inf
             )
             known = found.facts["unsupported_share"] <= whole.facts["unsupported_share"] + _UNKNOWN
-            if sign * loss.value <= bearable and known:
+            own_gain = found.estimate - found.logged
+            harmless = sign * own_gain.value >= -np.linalg.norm(own_gain.influences)
+            if sign * loss.value <= bearable and known and harmless:
                 return simple, found, own
     return policy, whole, actions
 
