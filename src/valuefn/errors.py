@@ -18,6 +18,10 @@ class UnfamiliarRows(UserWarning):
     """A model is asked about labels, gaps or numbers that its log never had."""
 
 
+class NotCompiled(UserWarning):
+    """A simulator runs in Python, and so slowly. The message has the line, and what to write instead."""
+
+
 class Diverged(ArithmeticError):
     """The weights have blown up. The message says what to change."""
 

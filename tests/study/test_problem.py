@@ -99,7 +99,7 @@ def test_the_same_problem_is_resumed_and_another_is_refused(kind, monkeypatch):
 
 def test_a_fingerprint_is_the_same_in_every_process_and_wherever_the_code_stands():
     def printed(seed, pay):
-        ending = "from valuefn.study.fingerprint import fingerprint; print(fingerprint(lambda: Paying()))"
+        ending = "from valuefn.core.fingerprint import fingerprint; print(fingerprint(lambda: Paying()))"
         program = "\n" * seed + PAYING.format(pay) + ending
         environment = ENVIRONMENT | {"PYTHONHASHSEED": str(seed)}
         return subprocess.check_output([sys.executable, "-c", program], env=environment)

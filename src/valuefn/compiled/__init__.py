@@ -84,6 +84,11 @@ def stepping_kernel(function: F) -> F:
     return kernel(function, **numba_internals.SHORT_LOOPS)
 
 
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Compile a C function, which has an `address`, and keep it on disk under its qualified name."""
+    return numba_internals.c_function(function, signature, _cache_folder())
+
+
 @functools.cache
 def _cache_folder() -> Path | None:
     """Where this exact source keeps its machine code, or None if nothing can be written.

@@ -16,11 +16,17 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
+import numpy as np
+from numba.core import ir
 from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core.compiler import Compiler, DefaultPassBuilder
+from numba.core.compiler_machinery import FunctionPass, register_pass
+from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.typing.templates import AttributeTemplate
-from numba.extending import infer_getattr, overload_method
+from numba.core.untyped_passes import IRProcessing
+from numba.extending import infer_getattr, overload, overload_method
 
 
 class _Piece(JITCodeLibrary):
@@ -66,6 +72,15 @@ NO_ALLOCATION = OPTIONS | {"_nrt": False}
 INLINE = NO_ALLOCATION | {"forceinline": True, "pipeline_class": _compiler(_Piece)}
 SHORT_LOOPS = NO_ALLOCATION | {"pipeline_class": _compiler(_ShortLoops)}
 _overloads: set[str] = set()
+
+
+def c_function(function: Any, signature: Any, folder: Path | None) -> Any:
+    compiled = CFunc(function, (signature.args, signature.return_type), {}, {})
+    if folder:
+        compiled.py_func = function
+        cache_in(folder, compiled)
+    compiled.compile()
+    return compiled
 
 
 def _overload_name(name: str, method: Any) -> str:

@@ -26,9 +26,12 @@ class Rng(NamedTuple):
     def reseed(self, seed: int, episode: int) -> None:
         self.state[0] = scramble(np.uint64(seed) + np.uint64(episode))
 
-    def uniform(self) -> float:
+    def bits(self) -> np.uint64:
         self.state[0] += np.uint64(0x9E3779B97F4A7C15)
-        return float(scramble(self.state[0]) >> np.uint64(11)) * 2.0**-53
+        return scramble(self.state[0])
+
+    def uniform(self) -> float:
+        return float(self.bits() >> np.uint64(11)) * 2.0**-53
 
     def below(self, count: int) -> int:
         return int(self.uniform() * count)

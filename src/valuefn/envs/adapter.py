@@ -52,10 +52,8 @@ class Adapter(SeededEnv):
     """Serves the requests of its compiled `world`."""
 
     def __init__(self, env: gym.Env[Any, Any], actions: Actions, seed: int) -> None:
-        axes, largest = spaces.axes_of(env.observation_space), np.finfo(float).max
-        low = constant([axis.low if axis.category else -largest for axis in axes])
-        high = constant([axis.high if axis.category else largest for axis in axes])
-        seen = vector, mask, ratio = blank_observation(len(axes), len(actions))
+        low, high, _ = map(constant, spaces.sound_range(env.observation_space))
+        seen = vector, mask, ratio = blank_observation(len(low), len(actions))
         self.world = Hosted(seen, host(self), np.zeros(2, bool), low, high)
         out = Buffers(spaces.writer(env.observation_space, vector), [vector], mask, ratio)
         super().__init__(env, actions, partial(derive, seed), out)

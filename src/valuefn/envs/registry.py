@@ -42,6 +42,17 @@ def registered(name: str) -> EnvSpec | None:
     return gym.registry.get(get_env_id(namespace, problem, version))
 
 
+def named_object(name: str) -> Any:
+    """What `module:name` is in that module, such as a simulator. A Gymnasium id stays as it is."""
+    module, _, attribute = name.rpartition(":")
+    if module and attribute.isidentifier() and not registered(name):
+        found = getattr(sys.modules[module], attribute, None)
+        if found is None:
+            raise InputError(f"{module} has nothing named {attribute}, and registers no such Gymnasium id.")
+        return found
+    return name
+
+
 def registrations(env: Any) -> dict[str, EnvSpec]:
     """The entries of the registry that another process may need, to make this id or call this maker."""
     if isinstance(env, str):

@@ -1,8 +1,9 @@
 """Turning whatever the user names as an environment into one that can be opened, again and again."""
 
-from collections.abc import Iterator
+import warnings
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -18,9 +19,11 @@ from valuefn.envs.gymnasium_internals import time_limit
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_mdp
 from valuefn.envs.protocol import with_masks
-from valuefn.envs.registry import ATARI, is_atari, make, registered
+from valuefn.envs.registry import ATARI, is_atari, make, named_object, registered
+from valuefn.envs.simulator import Simulator
 from valuefn.envs.world import Twin
-from valuefn.errors import InputError
+from valuefn.errors import InputError, NotCompiled
+from valuefn.features.actions import Actions
 
 LONGEST_EPISODE = 10_000
 """Where an episode is cut when it is played for a score or a log, and has no time limit of its own."""
@@ -29,21 +32,21 @@ _STEADY = ("gymnasium.envs.", ATARI)
 
 
 class Source:
-    """An environment id, an MDP or its file, an environment, or a function that makes one."""
+    """An environment id, an MDP or its file, a simulator, an environment, or a function that makes one."""
 
     def __init__(self, env: Any, args: dict[str, Any] | None = None, seed: int | None = None) -> None:
         """`seed` draws FrozenLake's map, if that is left to chance."""
         self.args = dict(args or {})
-        self.single = isinstance(env, gym.Env)
-        """Whether `open` gives one and the same instance each time."""
         self.id: str | None = None
         """What opens it again in another process, if anything does."""
         name = env.name if isinstance(env, Path) else env if isinstance(env, str) else None
         if isinstance(env, str | Path) and Path(env).suffix.lower() in SUFFIXES:
             self.id, env = str(Path(env).resolve()), read_mdp(env)
         elif isinstance(env, str):
-            self.id = env
-        elif not (self.single or isinstance(env, FiniteMDP) or callable(env)):
+            self.id, env = env, named_object(env)
+        self.single = isinstance(env, gym.Env) and not isinstance(env, Simulator)
+        """Whether `open` gives one and the same instance each time."""
+        if not (isinstance(env, gym.Env | FiniteMDP | str) or callable(env)):
             raise InputError(f"{env!r} is not a Gymnasium id, an environment, a maker of one, or an MDP.")
         if self.single and self.args:
             raise InputError("env_args cannot change an environment that is already made.")
@@ -59,7 +62,7 @@ class Source:
 
     def _settle_draw(self, seed: int) -> str | None:
         """Fix a randomly drawn problem by an option, or else keep one instance and return what differs."""
-        if self.single or isinstance(self._given, FiniteMDP):
+        if isinstance(self._given, gym.Env | FiniteMDP):
             return None
         spec = registered(self._given) if isinstance(self._given, str) else None
         if spec and str(spec.entry_point).endswith("toy_text.frozen_lake:FrozenLakeEnv"):
@@ -84,6 +87,8 @@ class Source:
         args = self.args | more
         if self.single:
             env = self._given
+        elif isinstance(self._given, Simulator):
+            env = self._given.replace(**args)
         elif isinstance(self._given, str):
             env = open_game(self._given, **args) if is_atari(self._given) else make(self._given, args)
         elif isinstance(self._given, FiniteMDP):
@@ -127,6 +132,24 @@ class Source:
             return inner.mdp.gamma
         return inner.gamma if isinstance(inner, textbook.Pendulum) else None
 
-    def twin(self, seed: int) -> Twin | None:
-        """A compiled copy, if there is an exact one."""
-        return finite_twin(self.mdp, seed) if self.mdp else twins.classic_twin(self._probe, seed)
+    @cached_property
+    def simulator(self) -> Simulator | None:
+        return twins.known_simulator(self._probe)
+
+    def twins(self, actions: Actions, needed: bool = False) -> Callable[[int], Twin] | None:
+        """What makes a compiled copy from a seed, if there is an exact one.
+
+        A simulator that cannot be compiled gives a warning or, if a twin is `needed`, an error.
+        """
+        if self.mdp or not self.simulator:
+            return self.mdp and partial(finite_twin, self.mdp)
+        from valuefn.envs.simulated import compile_simulator  # most runs do not need its samplers
+
+        try:
+            return compile_simulator(self.simulator, actions).twin
+        except NotCompiled as reason:
+            if needed:
+                raise InputError(f"The simulator cannot be compiled: {reason}") from None
+            slower = "The simulator runs in Python, many times slower, since it cannot be compiled"
+            warnings.warn(f"{slower}: {reason}", NotCompiled, stacklevel=1)
+            return None

@@ -5,11 +5,10 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.compiled.rng import make_rng
 from valuefn.envs.finite import FiniteEnv
 from valuefn.envs.gymnasium_internals import CLASSIC, layers, toy_text_mdp
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.world import Twin, blank_observation
+from valuefn.envs.simulator import Simulator
 
 HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 
@@ -23,15 +22,17 @@ def _bare(env: gym.Env[Any, Any]) -> tuple[Any, str]:
     return inner, name if plain and not patched else ""
 
 
-def classic_twin(env: gym.Env[Any, Any], seed: int) -> Twin | None:
+def known_simulator(env: gym.Env[Any, Any]) -> Simulator | None:
+    """The simulator that the environment is or follows exactly, apart from its time limit."""
     inner, name = _bare(env)
+    if name and (type(inner).step, type(inner).reset) == (Simulator.step, Simulator.reset):
+        return inner
     if name not in CLASSIC:
         return None
-    twin, size, copied = CLASSIC[name]
+    functions, copied = CLASSIC[name]
     if not all(np.array_equal(getattr(inner, key, ()), value) for key, value in copied.items()):
         return None
-    seen = blank_observation(inner.observation_space.shape[0], int(inner.action_space.n))
-    return twin(seen, np.zeros(size), make_rng(seed), seed)
+    return Simulator(observation_space=inner.observation_space, action_space=inner.action_space, **functions)
 
 
 def known_mdp(env: gym.Env[Any, Any]) -> FiniteMDP | None:

@@ -38,7 +38,7 @@ class Actions:
                 "are supported. Wrap the environment so that it offers a list of actions."
             )
         self.candidates = candidates or _CANDIDATES.get(free)
-        self._counts = counts = [axis.levels or self.candidates or 1 for axis in self.axes]
+        self.counts = counts = tuple(axis.levels or self.candidates or 1 for axis in self.axes)
         if math.prod(counts) > MOST_ACTIONS:
             raise InputError(f"{space} has {math.prod(counts):,} actions, and the limit is {MOST_ACTIONS:,}.")
         grids = [np.linspace(axis.low, axis.high, n) for axis, n in zip(self.axes, counts, strict=True)]
@@ -67,9 +67,9 @@ class Actions:
         if mask is None:
             return np.ones(len(self), dtype=bool)
         try:
-            return joint_mask(self.space, self._counts, mask)
+            return joint_mask(self.space, self.counts, mask)
         except (TypeError, ValueError, LookupError) as error:
-            axes = f", or for each of the {self._counts} choices on their axes" * (len(self.axes) > 1)
+            axes = f", or for each of the {[*self.counts]} choices on their axes" * (len(self.axes) > 1)
             raise InputError(
                 f"An action mask needs one entry for each of the {len(self)} actions{axes}: "
                 f"1 if it is allowed, and otherwise 0. This one is {mask!r}."

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from gymnasium import Space, spaces
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, Axis
 
@@ -63,6 +63,16 @@ def axes_of(space: Space[Any], name: str = "observation") -> Axes:
             title = label if low.size == 1 else f"{label}[{i}]"
             axes.append(Axis(title, a, b, levels, category=not isinstance(leaf, spaces.Box)))
     return tuple(axes)
+
+
+def sound_range(space: Space[Any]) -> tuple[Floats, Floats, Bools]:
+    """The least and the most that each flat number may be, and which are categories.
+
+    A `Box` need only be finite, since many environments overstep their own bounds.
+    """
+    axes, largest = axes_of(space), np.finfo(float).max
+    low, high = np.array([(a.low, a.high) if a.category else (-largest, largest) for a in axes]).T.copy()
+    return low, high, np.array([axis.category for axis in axes])
 
 
 def _bounds(leaf: Any) -> tuple[Floats, Floats]:

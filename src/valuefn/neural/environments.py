@@ -52,9 +52,9 @@ class VectorEnvFactory:
         source = self._source
         if self.game:
             return atari.GameVectorEnv(str(source.id), env_args, count)
-        if self.experience.twin:
+        if twins := self.experience.twins:
             policy = None if self._control else self.experience.given
-            return CompiledVectorEnv(source.twin(0), source.observation_space, count, source.limit, policy)
+            return CompiledVectorEnv(twins(0), source.observation_space, count, source.limit, policy)
         envs = [self._env() for _ in range(1 if self.single else count)]
         return GymVectorEnv(envs, self.actions, source.release)
 

@@ -60,7 +60,9 @@ class Experience:
         if self.actions.continuous and plan.behaviour is not None:
             raise InputError("Off-policy prediction needs discrete actions.")
         self.in_python = not control and (self.actions.continuous or not self._tabulate())
-        self.twin = plan.twin is not False and not self.in_python and source.twin(0) is not None
+        wanted = plan.twin is not False and not self.in_python
+        self.twins = source.twins(self.actions, bool(plan.twin)) if wanted else None
+        self.twin = self.twins is not None
         if plan.twin and not self.twin:
             raise InputError(f"{source.name} has no compiled twin with these options and this policy.")
 
@@ -101,7 +103,8 @@ class Experience:
         return not np.allclose(self.given.policy, self.given.behaviour, rtol=0, atol=1e-12)
 
     def open(self, seed: int) -> Stage:
-        if self.twin and (twin := self.source.twin(seed)):
+        if self.twins:
+            twin = self.twins(seed)
             return Stage(twin, twin)
         env, actions = self.source.open(), self.actions
         if self.in_python:

@@ -18,7 +18,7 @@ from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
 from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
-from valuefn.study.fingerprint import fingerprint, is_users
+from valuefn.core.fingerprint import fingerprint, is_users
 from valuefn.study.grid import Grid, apply, plain
 from valuefn.study.trials import Workload
 

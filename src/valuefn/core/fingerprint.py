@@ -91,7 +91,7 @@ def _function_parts(function: FunctionType) -> list[Any]:
     if not is_users(function):
         made = "<locals>" in function.__qualname__  # by a library, around what the user gave it
         return [function.__module__, function.__qualname__, *(_enclosed(function) if made else ())]
-    names = sorted(set(_names(function.__code__)))
+    names = sorted(set(names_in(function.__code__)))
     reached = [function.__globals__[name] for name in names if name in function.__globals__]
     reached += _enclosed(function)
     for module in (each for each in reached if isinstance(each, ModuleType) and is_users(each)):
@@ -115,8 +115,9 @@ def _enclosed(function: FunctionType) -> list[Any]:
     return contents
 
 
-def _names(code: CodeType) -> Iterator[str]:
+def names_in(code: CodeType) -> Iterator[str]:
+    """The globals and attributes that some code mentions."""
     yield from code.co_names
     for inner in code.co_consts:
         if isinstance(inner, CodeType):
-            yield from _names(inner)
+            yield from names_in(inner)

@@ -1,0 +1,21 @@
+"""Calling a C function by its address, from compiled code."""
+
+from typing import Any
+
+from llvmlite import ir
+from numba import types
+from numba.extending import intrinsic
+
+
+@intrinsic
+def call_at(_: Any, address: Any, number: Any, arrays: Any) -> Any:
+    """Call `int64 f(int64, void *, ...)` with a number, and the data of each array in a tuple."""
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        whole, pointer = ir.IntType(64), context.get_value_type(types.voidptr)
+        held = (context.make_array(kind)(context, builder, builder.extract_value(arguments[2], j)) for j, kind in enumerate(arrays))
+        data = [builder.bitcast(array.data, pointer) for array in held]
+        kind = ir.FunctionType(whole, [whole, *[pointer] * len(data)])
+        return builder.call(builder.inttoptr(arguments[0], kind.as_pointer()), [arguments[1], *data])
+
+    return types.int64(types.intp, types.int64, arrays), build

@@ -1,0 +1,221 @@
+"""A simulator's functions as one C function, which every compiled loop calls by its address.
+
+So the loops are compiled once for all simulators, and an edit compiles only the simulator.
+"""
+
+import math
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
+
+import numba
+import numpy as np
+from numba import types
+from numba.extending import overload, register_jitable
+
+from valuefn.compiled import callback
+from valuefn.compiled.draws import generator_at
+from valuefn.compiled.translation import Translation
+from valuefn.core.arrays import Array, Bools, Floats
+from valuefn.envs.simulator import Simulator
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+
+RESET = -1
+"""The request that begins an episode. Any other is an action's position."""
+SIGNATURE = types.int64(types.int64, *[types.voidptr] * 5, types.intp)
+_entries: dict[str, Any] = {}
+
+
+class _Form(NamedTuple):
+    """The constants of a program. `low` and `high` bound the observation, and `whole` marks its categories."""
+
+    shape: tuple[int, ...]
+    actions: Array
+    low: Floats
+    high: Floats
+    whole: Bools
+    single: Bools
+    """Which numbers of the observation are rounded to single precision."""
+    numbers: int
+    counts: tuple[int, ...]
+    """How many choices each axis of the action has."""
+
+
+# `Program` gives each simulator its own copy of `_run` and `_entry`, with these names bound.
+FORM: Any
+KIND: Any
+reset: Any
+step: Any
+observe: Any
+mask: Any
+params_of: Any
+run: Any
+
+
+def _run(request: int, state_at: Any, seen_at: Any, mask_at: Any, work_at: Any, numbers_at: Any, bits: int) -> None:
+    """Begin an episode or take a step. The state changes only if all goes well.
+
+    The work space begins with the reward and whether the episode terminated, and has room for two states.
+    """
+    size = 1
+    for length in FORM.shape:
+        size *= length
+    state, seen = numba.carray(state_at, size, np.float64), numba.carray(seen_at, len(FORM.low), np.float64)
+    work, spare = numba.carray(work_at, 2, np.float64), numba.carray(work_at, 2 + 2 * size, KIND)
+    given, reached = spare[2 : 2 + size], spare[2 + size :]
+    rng, params = generator_at(bits), params_of(numba.carray(numbers_at, FORM.numbers, np.float64))
+    if request == RESET:
+        work[0] = work[1] = 0.0
+        _store(reached, reset(rng, *params))
+    else:
+        _store(given, state)
+        new, reward, terminated = step(_shaped(given, FORM.shape), _own(FORM.actions[request]), rng, *params)
+        _store(work[:1], reward)
+        work[1] = 1.0 if terminated else 0.0
+        _store(reached, new)
+    _store(seen, observe(_shaped(reached, FORM.shape), *params))
+    sound = math.isfinite(work[0])
+    for j in range(len(seen)):
+        seen[j] = np.float32(seen[j]) if FORM.single[j] else seen[j]
+        fits = FORM.low[j] <= seen[j] <= FORM.high[j] and not (FORM.whole[j] and seen[j] % 1)
+        sound &= fits or work[1] > 0
+    if not sound:
+        raise ValueError
+    if not work[1]:
+        _allow(mask_at, FORM.counts, mask(_shaped(reached, FORM.shape), *params))
+    _store(state, reached)
+
+
+def _entry(request: int, state: Any, seen: Any, allowed: Any, work: Any, numbers: Any, bits: int) -> int:
+    try:
+        run(request, state, seen, allowed, work, numbers, bits)
+    except Exception:
+        return 1
+    return 0
+
+
+def _store(target: Any, values: Any) -> None:
+    """Copy a number, a tuple, a list or an array into a flat array that holds just as many, and no NaN."""
+
+
+@overload(_store, strict=False, jit_options={"forceinline": True})
+def _(target: Any, values: Any) -> Any:
+    if isinstance(values, types.Number | types.Boolean):
+        return lambda target, values: _store(target, (values,))
+    if isinstance(values, types.Array) and values.ndim != 1:
+        return lambda target, values: _store(target, values.ravel())
+    if not isinstance(values, types.Array | types.UniTuple | types.List):
+        return lambda target, values: _store(target, np.asarray(values))
+
+    def store(target: Any, values: Any) -> None:
+        if len(values) != len(target):
+            raise ValueError
+        exact = True
+        for j in range(len(target)):
+            target[j] = values[j]
+            exact &= target[j] == values[j]
+        if not exact:
+            raise ValueError
+
+    return store
+
+
+def _shaped(flat: Any, shape: Any) -> Any:
+    """The state as its functions take it."""
+
+
+@overload(_shaped, strict=False, jit_options={"forceinline": True})
+def _(flat: Any, shape: Any) -> Any:
+    plain = {0: lambda flat, shape: flat[0], 1: lambda flat, shape: flat}
+    return plain.get(len(shape), lambda flat, shape: flat.reshape(shape))
+
+
+def _own(action: Any) -> Any:
+    """An action that `step` may change."""
+
+
+@overload(_own, strict=False, jit_options={"forceinline": True})
+def _(action: Any) -> Any:
+    return (lambda action: action.copy()) if isinstance(action, types.Array) else lambda action: action
+
+
+@register_jitable
+def _allow(address: Any, counts: tuple[int, ...], given: Any) -> None:
+    """`joint_mask`, of flags for each action or for each choice on each axis."""
+    if given is None:
+        return
+    flags, total = np.asarray(given).ravel(), 1
+    for count in counts:
+        total *= count
+    allowed, by_axis = numba.carray(address, total, np.bool_), len(flags) == sum(counts)
+    if not by_axis and len(flags) != total:
+        raise ValueError
+    allowed[:], start, stride = True, 0, total
+    for count in counts:
+        count = count if by_axis else total
+        own, stride, some = flags[start : start + count], stride // count if by_axis else 1, False
+        for flag in own:
+            some |= flag != 0
+            if flag != 0 and flag != 1:
+                raise ValueError
+        for a in range(total if some else 0):
+            allowed[a] &= own[a // stride % count] != 0
+        start += count * by_axis
+
+
+def _the_state(state: Any, *params: Any) -> Any:
+    return state
+
+
+def _no_mask(state: Any, *params: Any) -> None:
+    return None
+
+
+class Program:
+    """A simulator, translated. Its `key` covers all that the machine code depends on.
+
+    Parameters that are single numbers are read at each call, so that varying them compiles nothing.
+    """
+
+    def __init__(self, simulator: Simulator, actions: Actions, state: Array) -> None:
+        translation, params = Translation(), simulator.params
+        functions = {"observe": _the_state, "mask": _no_mask} | simulator.functions
+        self._names = {name: translation(function) for name, function in functions.items()}
+        self.numbers = np.array([each for each in params or () if _is_number(each)], float)
+        self._names["params_of"] = translation(_params_of(params))
+        leaves = [leaf for _, leaf in spaces.leaves(simulator.observation_space)]
+        single = np.repeat([leaf.dtype == np.float32 for leaf in leaves], [*map(spaces.size_of, leaves)])
+        seen = *spaces.sound_range(simulator.observation_space), single
+        form = _Form(state.shape, np.array(actions.choices), *seen, len(self.numbers), actions.counts)
+        self._names |= {"FORM": form, "KIND": state.dtype.type}
+        self.key, self.files = translation.seal(form, str(state.dtype)), translation.files - {__file__, "<string>"}
+
+    def compile(self) -> Any:
+        """The C function, from the disk if it is there. It returns 0, or 1 if anything was wrong."""
+        if self.key not in _entries:
+            space = globals() | self._names
+            space["run"] = numba.njit(self._bound(_run, space), forceinline=True)
+            _entries[self.key] = callback(self._bound(_entry, space), SIGNATURE)
+        return _entries[self.key]
+
+    def _bound(self, template: Callable[..., Any], space: dict[str, Any]) -> FunctionType:
+        function = FunctionType(template.__code__, space)
+        function.__qualname__ += f"_{self.key}"
+        return function
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, float) or (isinstance(value, int) and abs(value) < 2**53)
+
+
+def _params_of(params: Any) -> Callable[[Floats], tuple[Any, ...]]:
+    """A function from the parameters that are numbers to the last arguments of a simulator's functions."""
+    space, fields, count = {"__name__": __name__, "Params": type(params)}, [], 0
+    for j, value in enumerate(params or ()):
+        if _is_number(value):
+            kind = "float" if isinstance(value, float) else "bool" if isinstance(value, bool) else "int"
+            fields, count = [*fields, f"{kind}(numbers[{count}])"], count + 1
+        else:
+            fields, space[f"field{j}"] = [*fields, f"field{j}"], value
+    return eval(f"lambda numbers: ({'' if params is None else f'Params({chr(44).join(fields)}),'})", space)
