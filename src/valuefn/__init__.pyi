@@ -17,7 +17,12 @@ from .core.schedules import Schedule as Schedule
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .envs.simulator import Simulator as Simulator
-from .errors import Diverged as Diverged, InputError as InputError, NotCompiled as NotCompiled, UnfamiliarRows as UnfamiliarRows
+from .errors import (
+    Diverged as Diverged,
+    InputError as InputError,
+    NotCompiled as NotCompiled,
+    UnfamiliarRows as UnfamiliarRows,
+)
 from .exact.dynamic_programming import (
     policy_iteration as policy_iteration,
     policy_values as policy_values,

@@ -6,12 +6,12 @@ from typing import Self
 import numpy as np
 
 from valuefn.compiled import threaded_kernel
-from valuefn.compiled.simd import WIDTH, aligned_zeros, axpy
+from valuefn.compiled.simd import fma, load, padded, store
 from valuefn.core.arrays import Array, Bools, Floats, chunks, fingerprints
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.basis import Basis
 
-_BLOCK = 256
+_BLOCK, _STRIP = 256, 32
 _FADED = 1e-150
 """Traces below this are dropped, before they reach the sizes on which processors are slow."""
 
@@ -48,9 +48,9 @@ class Sums:
 
 def sums_of(data: Transitions, basis: Basis, target: Target) -> Sums:
     size, path = basis.size, data.path()
-    strips = -(-size // WIDTH)
-    a, block = aligned_zeros(strips, size, WIDTH), aligned_zeros(_BLOCK, strips * WIDTH)
-    b, trace = aligned_zeros(2, strips * WIDTH)
+    strips = -(-size // _STRIP)
+    a, block = padded((strips, size, _STRIP)), padded((_BLOCK, strips * _STRIP))
+    b, trace = padded((2, strips * _STRIP))
     arriving = np.roll(path.spread(data.discount), 1)
     decay = arriving * path.spread(np.full(len(data), target.lam))
     reward, counted = path.spread(data.reward), path.spread(target.counted(data))
@@ -85,6 +85,7 @@ def _accumulate(
                 b[i] += reward * z[i]
         for strip in range(len(a)):
             for t in range(first, stop):
-                u_at = (t - first) * len(z) + strip * WIDTH
+                u_at = (t - first) * len(z) + strip * _STRIP
                 for k in range(width):
-                    axpy(a, (strip * a.shape[1] + indices[t, k]) * WIDTH, values[t, k], block, u_at)
+                    at = (strip * a.shape[1] + indices[t, k]) * _STRIP
+                    store(a, at, fma(values[t, k], load(block, u_at, _STRIP), load(a, at, _STRIP)))

@@ -43,7 +43,12 @@ def not_compiled(error: Exception, files: Collection[str]) -> str:
     """Where Numba's error points in these files, and what to write instead."""
     text = re.sub(r"\x1b\[[\d;]*m", "", str(error))
     places = ([*filter(None, found)] for found in _PLACE.findall(text))
-    own = (quoted(f, int(line)) for path, line in places for f in files if Path(f).resolve() == Path(path).resolve())
+    own = (
+        quoted(f, int(line))
+        for path, line in places
+        for f in files
+        if Path(f).resolve() == Path(path).resolve()
+    )
     matches = ((re.search(pattern, text), advice) for pattern, advice in _CAUSES.items())
     advice = next((advice.format(*match.groups()) for match, advice in matches if match), _OTHERWISE)
     return "\n".join(filter(None, [next(own, None), advice]))

@@ -94,7 +94,9 @@ def _method(name: str) -> Callable[[Any], Any]:
 def _declare(name: str, parameters: str, valid: str, draw: str, **samplers: Any) -> None:
     """Add a method whose parameters may be numbers or arrays. `draw` is an expression for one number."""
     written = [each for each in parameters.split(", ") if each]
-    names, parameters = ("".join(f"{x}, " for x in xs) for xs in ((w.split("=")[0] for w in written), written))
+    names, parameters = (
+        "".join(f"{x}, " for x in xs) for xs in ((w.split("=")[0] for w in written), written)
+    )
     space: dict[str, Any] = {**globals(), **samplers}
     exec(_METHOD.format(names=names, parameters=parameters, valid=valid, draw=draw), space)
     for function in ("one", "method"):
@@ -126,13 +128,19 @@ def _(one: Any, rng: Any, size: Any, parameters: Any) -> Any:
     return space["many"]
 
 
-_WHOLE = {name for name, row in _SAMPLERS.items() if row[3] == "i"} | {"binomial", "hypergeometric", "between"}
+_WHOLE = {name for name, row in _SAMPLERS.items() if row[3] == "i"} | {
+    "binomial",
+    "hypergeometric",
+    "between",
+}
 for _name, (_parameters, _valid, _c_name, _gives) in _SAMPLERS.items():
     _names = [each.split("=")[0] for each in _parameters.split(", ") if each]
     _sampler = sampler(_c_name, "f" * len(_names), _gives)
     _declare(_name, _parameters, _valid, f"sample(_address(rng), {', '.join(_names)})", sample=_sampler)
 _declare("uniform", "low=0.0, high=1.0", "0 <= high - low < math.inf", "low + (high - low) * rng.random()")
-_declare("between", "low, high", "low < high", "_bounded(_address(rng), int(low), int(high - low) - 1, 0, False)")
+_declare(
+    "between", "low, high", "low < high", "_bounded(_address(rng), int(low), int(high - low) - 1, 0, False)"
+)
 _declare(
     "binomial",
     "n, p",
@@ -230,4 +238,8 @@ def _options(given: Any) -> Any:
 
 @overload(_options, strict=False)
 def _(given: Any) -> Any:
-    return (lambda given: np.arange(given)) if isinstance(given, types.Integer) else lambda given: np.asarray(given)
+    return (
+        (lambda given: np.arange(given))
+        if isinstance(given, types.Integer)
+        else lambda given: np.asarray(given)
+    )

@@ -52,7 +52,11 @@ def _entry_as_attribute(defined: Any, block: Any, statement: Any) -> None:
     """`costs["order"]` becomes `costs.order`, where a module stands for the dictionary."""
     item = statement.value
     holder, key = defined(item.value), defined(item.index)
-    if isinstance(holder, ir.Global | ir.FreeVar) and inspect.ismodule(holder.value) and isinstance(key, ir.Const):
+    if (
+        isinstance(holder, ir.Global | ir.FreeVar)
+        and inspect.ismodule(holder.value)
+        and isinstance(key, ir.Const)
+    ):
         statement.value = ir.Expr.getattr(item.value, str(key.value), item.loc)
 
 

@@ -16,17 +16,12 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-import numpy as np
-from numba.core import ir
 from numba.core.caching import FunctionCache, IndexDataCacheFile
 from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler, DefaultPassBuilder
-from numba.core.compiler_machinery import FunctionPass, register_pass
-from numba.core.ir_utils import build_definitions, get_definition, guard
+from numba.core.compiler import Compiler
 from numba.core.typing.templates import AttributeTemplate
-from numba.core.untyped_passes import IRProcessing
-from numba.extending import infer_getattr, overload, overload_method
+from numba.extending import infer_getattr, overload_method
 
 
 class _Piece(JITCodeLibrary):

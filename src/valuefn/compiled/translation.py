@@ -100,6 +100,8 @@ def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
 
 @overload(_clip, strict=False)
 def _(a: Any, a_min: Any, a_max: Any) -> Any:
+    if all(isinstance(each, types.Number) for each in (a, a_min, a_max)):
+        return lambda a, a_min, a_max: min(a_min if a < a_min else a, a_max) if a == a else a
     if isinstance(a_min, types.NoneType):
         return lambda a, a_min, a_max: np.minimum(a, a_max)
     if isinstance(a_max, types.NoneType):
@@ -136,4 +138,6 @@ def _joining(join: Any) -> Any:
     return joined
 
 
-_STAND_INS = {np.clip: _clip, np.array: _array} | {join: _joining(join) for join in (np.concatenate, np.hstack)}
+_STAND_INS = {np.clip: _clip, np.array: _array} | {
+    join: _joining(join) for join in (np.concatenate, np.hstack)
+}

@@ -15,6 +15,7 @@ from numba.extending import overload, register_jitable
 
 from valuefn.compiled import callback
 from valuefn.compiled.draws import generator_at
+from valuefn.compiled.pointers import on_stack
 from valuefn.compiled.translation import Translation
 from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.envs.simulator import Simulator
@@ -45,6 +46,8 @@ class _Form(NamedTuple):
 # `Program` gives each simulator its own copy of `_run` and `_entry`, with these names bound.
 FORM: Any
 KIND: Any
+SIZE: int
+INPUTS: int
 reset: Any
 step: Any
 observe: Any
@@ -53,17 +56,16 @@ params_of: Any
 run: Any
 
 
-def _run(request: int, state_at: Any, seen_at: Any, mask_at: Any, work_at: Any, numbers_at: Any, bits: int) -> None:
+def _run(
+    request: int, state_at: Any, seen_at: Any, mask_at: Any, work_at: Any, numbers_at: Any, bits: int
+) -> None:
     """Begin an episode or take a step. The state changes only if all goes well.
 
-    The work space begins with the reward and whether the episode terminated, and has room for two states.
+    The work space receives the reward, and whether the episode terminated.
     """
-    size = 1
-    for length in FORM.shape:
-        size *= length
-    state, seen = numba.carray(state_at, size, np.float64), numba.carray(seen_at, len(FORM.low), np.float64)
-    work, spare = numba.carray(work_at, 2, np.float64), numba.carray(work_at, 2 + 2 * size, KIND)
-    given, reached = spare[2 : 2 + size], spare[2 + size :]
+    state, seen = numba.carray(state_at, SIZE, np.float64), numba.carray(seen_at, INPUTS, np.float64)
+    work = numba.carray(work_at, 2, np.float64)
+    given, reached = numba.carray(on_stack(SIZE), SIZE, KIND), numba.carray(on_stack(SIZE), SIZE, KIND)
     rng, params = generator_at(bits), params_of(numba.carray(numbers_at, FORM.numbers, np.float64))
     if request == RESET:
         work[0] = work[1] = 0.0
@@ -76,7 +78,7 @@ def _run(request: int, state_at: Any, seen_at: Any, mask_at: Any, work_at: Any, 
         _store(reached, new)
     _store(seen, observe(_shaped(reached, FORM.shape), *params))
     sound = math.isfinite(work[0])
-    for j in range(len(seen)):
+    for j in range(INPUTS):
         seen[j] = np.float32(seen[j]) if FORM.single[j] else seen[j]
         fits = FORM.low[j] <= seen[j] <= FORM.high[j] and not (FORM.whole[j] and seen[j] % 1)
         sound &= fits or work[1] > 0
@@ -188,8 +190,11 @@ class Program:
         single = np.repeat([leaf.dtype == np.float32 for leaf in leaves], [*map(spaces.size_of, leaves)])
         seen = *spaces.sound_range(simulator.observation_space), single
         form = _Form(state.shape, np.array(actions.choices), *seen, len(self.numbers), actions.counts)
-        self._names |= {"FORM": form, "KIND": state.dtype.type}
-        self.key, self.files = translation.seal(form, str(state.dtype)), translation.files - {__file__, "<string>"}
+        self._names |= {"FORM": form, "KIND": state.dtype.type, "SIZE": state.size, "INPUTS": len(single)}
+        self.key, self.files = (
+            translation.seal(form, str(state.dtype)),
+            translation.files - {__file__, "<string>"},
+        )
 
     def compile(self) -> Any:
         """The C function, from the disk if it is there. It returns 0, or 1 if anything was wrong."""

@@ -22,6 +22,8 @@ from valuefn.features import spaces
 from valuefn.features.actions import Actions
 
 _TRIAL_STEPS = 200
+_MOST_NUMBERS = 30_000
+"""In a state. Two copies of it lie on the stack, of which Windows has 1 MB."""
 _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 
 
@@ -72,9 +74,11 @@ class CompiledSimulator:
 
     def twin(self, seed: int) -> Simulated:
         seen = blank_observation(spaces.size_of(self.simulator.observation_space), len(self.actions))
-        rng, state, work = make_rng(seed), np.zeros(self.start.size), np.zeros(2 + 2 * self.start.size)
+        rng, state, work = make_rng(seed), np.zeros(self.start.size), np.zeros(3 + self.start.size)
         numbers = constant(self.numbers)
-        return Simulated(seen, state, rng, seed, self.entry.address, work, numbers, split_mix(rng), self.handle)
+        return Simulated(
+            seen, state, rng, seed, self.entry.address, work, numbers, split_mix(rng), self.handle
+        )
 
     def difference(self) -> str | None:
         """How compiled code departs from Python in some random play, if it does."""
@@ -89,7 +93,11 @@ class CompiledSimulator:
             failed = call(request, *addresses)
             found = np.concatenate([twin.work[:2], twin.state, *twin.seen[: 0 if expected[1] else 2]])
             if failed or not np.allclose(found, expected, rtol=1e-5, atol=1e-6):
-                where = "reset" if request == RESET else f"step, from {state} with {self.actions.choices[request]}"
+                where = (
+                    "reset"
+                    if request == RESET
+                    else f"step, from {state} with {self.actions.choices[request]}"
+                )
                 return f"{where}, gives another result when compiled.\nWrite it with simpler NumPy calls or loops."
             request = RESET if expected[1] else int(random.choice(np.flatnonzero(twin.seen.mask)))
         return None
@@ -108,7 +116,10 @@ class CompiledSimulator:
             observation, reward, terminated, _, info = python.step(self.actions.fresh(request))
         answer = [[reward, terminated], np.ravel(python.state)]  # type: ignore[arg-type]
         if not terminated:
-            answer += [*spaces.flatten(python.observation_space, [observation]), self.actions.allowed(mask_in(info))]
+            answer += [
+                *spaces.flatten(python.observation_space, [observation]),
+                self.actions.allowed(mask_in(info)),
+            ]
         return np.concatenate(answer)
 
     def __call__(self, work_at: int) -> float:
@@ -137,6 +148,8 @@ def compile_simulator(simulator: Simulator, actions: Actions) -> CompiledSimulat
     allowed = actions.allowed(mask_in(python.reset(seed=0)[1]))
     python.step(actions.fresh(int(allowed.argmax())))  # a plain mistake is reported as one
     assert python.state is not None
+    if python.state.size > _MOST_NUMBERS:
+        raise NotCompiled(f"its state has {python.state.size:,} numbers, and the limit is {_MOST_NUMBERS:,}.")
     if isinstance(actions.space, gym.spaces.Dict | gym.spaces.Tuple):
         raise NotCompiled("its actions are a Dict or a Tuple.\nUse Discrete, MultiDiscrete or Box.")
     program = Program(simulator, actions, python.state)

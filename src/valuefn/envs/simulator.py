@@ -153,7 +153,9 @@ def _like(name: str, value: Any, default: Any) -> Any:
             array = np.array(value.split("/") if isinstance(value, str) else value, float, ndmin=1)
         except (TypeError, ValueError):
             raise InputError(f"{name} should be several numbers, such as 1/2/3, not {value!r}.") from None
-        array = array.astype(int) if np.asarray(default).dtype.kind == "i" and not (array % 1).any() else array
+        array = (
+            array.astype(int) if np.asarray(default).dtype.kind == "i" and not (array % 1).any() else array
+        )
         return array if isinstance(default, np.ndarray) else type(default)(array.tolist())
     if type(default) is int and type(value) is float and not value.is_integer():
         return value

@@ -36,6 +36,9 @@ class Recent(NamedTuple):
 
     def push(self, observation: Floats, action: int, reward: float, fresh: bool) -> None:
         size = len(observation)
+        if len(self.state) == size:
+            copy_into(self.state, observation)
+            return
         acts = size * self.observations
         pays = acts + self.actions
         for j in range(size):

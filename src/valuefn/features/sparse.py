@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from valuefn.compiled import part, stepping_kernel
+from valuefn.compiled.simd import LANES, blocks, load, padded, store
 from valuefn.core.arrays import Array, Floats, Ints
 
 
@@ -26,9 +27,14 @@ class Sparse(NamedTuple):
         self.used[0] = k + 1
 
     def assign(self, other: "Sparse") -> None:
-        self.used[0] = other.used[0]
-        for k in range(other.used[0]):
-            self.where[k], self.value[k] = other.where[k], other.value[k]
+        self.assign_spread(other, 1, 0)
+
+    def assign_spread(self, other: "Sparse", times: int, shift: int) -> None:
+        """Become `other`, with its feature i at `times` · i + `shift`."""
+        self.used[0] = used = other.used[0]
+        for block in range(blocks(used)):
+            store(self.where, block * LANES, load(other.where, block * LANES, LANES) * times + shift)
+            store(self.value, block * LANES, load(other.value, block * LANES, LANES))
 
     def dot(self, dense: Floats) -> float:
         total = 0.0
@@ -43,7 +49,7 @@ class Sparse(NamedTuple):
 
 def sparse(room: int) -> Sparse:
     """An empty vector with room for so many active features."""
-    return Sparse(np.zeros(room, np.uint32), np.zeros(room), np.zeros(1, np.int64))
+    return Sparse(padded(room, np.uint32), padded(room), np.zeros(1, np.int64))
 
 
 class Encoder(Protocol):

@@ -10,6 +10,7 @@ from pydantic import BeforeValidator, Field
 
 from valuefn.compiled import constant, part
 from valuefn.compiled.rng import scramble
+from valuefn.compiled.simd import LANES, blocks, convert, full, load, padded, store
 from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.core.seeds import generator
 from valuefn.core.settings import Count, Natural, Several
@@ -30,7 +31,10 @@ _FEW_LEVELS = 32
 
 @part
 class Grids(NamedTuple):
-    """Row `t` of `axis`, `offset` and `stride` describes grid `t`, whose cells count from `first[t]`."""
+    """Group `g` tiles the inputs `axis[g]`. The last axis of the other tables is the tiling, and is padded.
+
+    A cell is `first[g]` plus, for each input `k`, its shifted position times `stride[g, k]`.
+    """
 
     scaler: RangeScaler
     cells: Floats
@@ -38,19 +42,30 @@ class Grids(NamedTuple):
     offset: Floats
     stride: Ints
     first: Ints
+    tilings: int
     hash_size: int
     position: Floats
+    unhashed: Ints
 
     def encode(self, state: Floats, x: Sparse) -> None:
         for j in range(len(self.cells)):
             self.position[j] = min(max(self.scaler.share(state, j), 0.0), 1 - 1e-12) * self.cells[j]
-        for t in range(len(self.first)):
-            cell = self.first[t]
-            for k in range(self.axis.shape[1]):
-                cell += int(self.position[self.axis[t, k]] + self.offset[t, k]) * self.stride[t, k]
-            if self.hash_size:
-                cell = np.int64(scramble(np.uint64(cell)) % np.uint64(self.hash_size))
-            x.put(cell, 1.0)
+        (groups, width, room), used = self.offset.shape, x.used[0]
+        for g in range(groups):
+            for block in range(blocks(self.tilings)):
+                t = block * LANES
+                cell = load(self.first, g * room + t, LANES)
+                for k in range(width):
+                    at = (g * width + k) * room + t
+                    shifted = self.position[self.axis[g, k]] + load(self.offset, at, LANES)
+                    cell += convert(shifted, np.int64) * load(self.stride, at, LANES)
+                store(x.where, used + t, convert(cell, np.uint32))
+                store(x.value, used + t, full(LANES, 1.0))
+                store(self.unhashed, t, cell)
+            for t in range(self.tilings if self.hash_size else 0):
+                x.where[used + t] = scramble(np.uint64(self.unhashed[t])) % np.uint64(self.hash_size)
+            used += self.tilings
+        x.used[0] = used
 
 
 def _grids(
@@ -77,8 +92,14 @@ def _grids(
     elif hash_size:
         stride[stride > 0] = generator(0, "hash").integers(2**40, size=(stride > 0).sum()) | 1
     check_size(hash_size or size, MOST_FEATURES, "Use tiles, which are hashed to fit")
-    tables = constant(axis, np.uint32), constant(offset), constant(stride), constant(first, np.int64)
-    grids = Grids(range_scaler(axes, 0.5), constant(cells, float), *tables, hash_size, np.zeros(len(axes)))
+
+    def by_group(table: Array) -> Array:
+        table = np.moveaxis(table.reshape(len(groups), tilings, *table.shape[1:]), 1, -1)
+        return constant(np.pad(table, [(0, 0)] * (table.ndim - 1) + [(0, -tilings % LANES)]))
+
+    tables = constant(axis[::tilings], np.uint32), *map(by_group, (offset, stride, np.array(first)))
+    scratch = np.zeros(len(axes)), padded(tilings, np.int64)
+    grids = Grids(range_scaler(axes, 0.5), constant(cells, float), *tables, tilings, hash_size, *scratch)  # type: ignore[call-arg]
     return FeatureMap(grids, hash_size or size, shape[0], norm=shape[0])
 
 

@@ -8,6 +8,7 @@ import numpy as np
 from gymnasium import Space
 
 from valuefn.compiled.rng import make_rng
+from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Floats
 from valuefn.core.seeds import generator
 from valuefn.envs.mdp import FiniteMDP
@@ -120,7 +121,7 @@ def make_agent(
     if largest:
         largest *= task.most_active * np.abs(design.map.rows(design.inputs.sample)[0]).max(initial=1)
     rule, room = method.rule(replace(task, context=context)), task.most_active
-    scratch = np.zeros(design.values), sparse(room), sparse(room), clock(largest)
+    scratch = padded(design.values), sparse(room), sparse(room), clock(largest)
     return Agent(context, design.recent(), rule, weights(task.initial), masks, task.gamma, True, *scratch)
 
 

@@ -1,16 +1,15 @@
 """Linear values of a state's actions, in their two forms. Each encodes a state, and then answers about it:
 
-`q_values` gives the value of every action, and `select` the features of one.
+`q_values` gives the value of every action, into an array that is `padded`, and `select` the features of one.
 """
 
 from typing import NamedTuple
 
-import numpy as np
-
 from valuefn.compiled import copy_into, part
+from valuefn.compiled.simd import full, store
 from valuefn.core.arrays import Floats
 from valuefn.features.sparse import Encoder, Sparse
-from valuefn.online.weights import Frozen, Weights
+from valuefn.online.weights import RUN, Frozen, Weights
 
 
 @part
@@ -27,17 +26,14 @@ class ActionOut(NamedTuple):
 
     def q_values(self, w: Weights | Frozen, q: Floats) -> None:
         x = self.features
-        for a in range(self.outputs):
-            total = 0.0
+        for block in range((self.outputs + RUN - 1) // RUN):
+            first, totals = block * RUN, full(RUN, 0.0)
             for k in range(x.used[0]):
-                total += w.at(np.uint32(x.where[k] * self.outputs + a)) * x.value[k]
-            q[a] = total
+                totals += w.run(x.where[k] * self.outputs + first, self.outputs - first) * x.value[k]
+            store(q, first, totals)
 
     def select(self, action: int, x: Sparse) -> None:
-        output = min(action, self.outputs - 1)
-        x.used[0] = self.features.used[0]
-        for k in range(x.used[0]):
-            x.where[k], x.value[k] = self.features.where[k] * self.outputs + output, self.features.value[k]
+        x.assign_spread(self.features, self.outputs, min(action, self.outputs - 1))
 
 
 @part

@@ -5,6 +5,7 @@ from typing import Annotated, Any, ClassVar, Literal, Self
 import numpy as np
 from pydantic import AfterValidator, BeforeValidator
 
+from valuefn.compiled.simd import padded
 from valuefn.core.schedules import Schedule, Scheduled, ScheduledShare, as_schedule
 from valuefn.core.settings import Count, NonNegative, Positive, parse_pairs
 from valuefn.errors import InputError
@@ -295,5 +296,5 @@ class DoubleQ(Control):
         if task.context is None:
             raise InputError("double-q learns from an environment. Use it with train.")
         alphas = step_size(self.alpha, task), step_size(self.alpha, task)
-        pair, q = np.stack([task.initial] * 2), np.zeros(len(task.context.seen.mask))
+        pair, q = np.stack([task.initial] * 2), padded(len(task.context.seen.mask))
         return Double(alphas, pair, task.context, q)

@@ -50,7 +50,11 @@ def _at_least(floor: float, q: Floats, mask: Bools, draw: float) -> int:
 @inline
 def best_action(q: Floats, mask: Bools, draw: float) -> int:
     """The best allowed action. The draw breaks ties, and 0 takes the first."""
-    return _at_least(_best_value(q, mask), q, mask, draw)
+    best, found, tied = -np.inf, 0, False
+    for a in range(len(q)):
+        if mask[a] and q[a] >= best:
+            found, tied, best = a, q[a] == best, q[a]
+    return _at_least(best, q, mask, draw) if tied else found
 
 
 @inline

@@ -2,9 +2,8 @@
 
 from typing import ClassVar, Self
 
-import numpy as np
-
 from valuefn.compiled import stepping_kernel
+from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.predictor import Context
@@ -32,7 +31,7 @@ class LinearPredictor(EnvPredictor):
         self.design, self._w, self._function = design, w, design.function()
 
     def __call__(self, states: Floats, first: Bools | None = None) -> Floats:
-        q = np.empty((len(states), self.design.values))
+        q = padded((len(states), self.design.values))  # each row overshoots into the next
         _q_values(self._function, self._w, states, q)
         return q[..., None]
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from valuefn.compiled import part
 from valuefn.compiled.rng import Rng
+from valuefn.compiled.simd import LANES, blocks, load, padded, store
 from valuefn.core.arrays import Floats
 from valuefn.core.schedules import Ramp, Schedule, as_schedule
 from valuefn.envs.world import Observation, Twin
@@ -103,8 +104,8 @@ class StepSize(NamedTuple):
     def times(self, x: Sparse, time: int) -> Sparse:
         """αx, counted as a visit. It is valid until x changes, or the next call."""
         alpha = self.at(time)
-        for k in range(x.used[0]):
-            self.scaled[k] = alpha * x.value[k]
+        for block in range(blocks(x.used[0])):
+            store(self.scaled, block * LANES, alpha * load(x.value, block * LANES, LANES))
         if len(self.visits):
             for k in range(x.used[0]):
                 self.visits[x.where[k]] += 1
@@ -114,11 +115,11 @@ class StepSize(NamedTuple):
 
 def step_size(alpha: Alpha, task: Task, *, by_visits: bool = True) -> StepSize:
     if isinstance(alpha, Schedule):
-        return StepSize(alpha.ramp(), task.norm, 1.0, 0.0, np.zeros(0), np.zeros(task.most_active))
+        return StepSize(alpha.ramp(), task.norm, 1.0, 0.0, np.zeros(0), padded(task.most_active))
     if not by_visits:
         raise InputError(
             f"This method has no step size {alpha}. Use a schedule, as in 0.1..0.001@1e6@harmonic."
         )
     boost = float(alpha.partition("/")[0])
     power, visits = float(alpha.partition("^")[2] or 1), np.zeros(len(task.initial))
-    return StepSize(as_schedule(1).ramp(), task.norm, boost, power, visits, np.zeros(task.most_active))
+    return StepSize(as_schedule(1).ramp(), task.norm, boost, power, visits, padded(task.most_active))

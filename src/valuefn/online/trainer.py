@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from valuefn.compiled.rng import make_rng
+from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
@@ -118,7 +119,7 @@ class LinearTrainer:
         agent, design, room, now = self.agent, self.design, self.task.most_active, clock()
         context = agent.context._replace(seen=stage.world.seen, function=design.function())
         player = agent._replace(context=context, memory=design.recent(), gamma=scoring.gamma, learning=False)
-        player = player._replace(q=np.zeros(design.values), x=sparse(room), x_next=sparse(room), clock=now)
+        player = player._replace(q=padded(design.values), x=sparse(room), x_next=sparse(room), clock=now)
         budget = min(self.plan.eval_every or 1, self.totals().steps) // (2 if self.experience.twin else 5)
         play(stage.world, player, scoring.limit, budget + 1, NEVER)
         play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))

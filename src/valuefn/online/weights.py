@@ -7,14 +7,17 @@ Decaying the trace and adding it to w would each touch every eligible weight. He
 Every so often, before rounding can matter, the two numbers are folded back into the arrays.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from valuefn.compiled import part, scalars
+from valuefn.compiled.simd import load_first, padded
 from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.features.sparse import Sparse
 
+RUN = 4
+"""How many neighbouring weights, those of a feature's actions, are read at once."""
 _DRIFT = 1e4
 """How far `scale` may move from 1, which costs at most 4 of a float's 16 digits."""
 _FAINT = 1e-12
@@ -32,6 +35,11 @@ class Weights(NamedTuple):
 
     def at(self, i: int | np.uint32) -> float:
         return self.base[i] + self.shared[0]["gain"] * self.marks[i]
+
+    def run(self, first: int, count: int) -> Any:
+        """A vector of neighbouring weights."""
+        base, marks = load_first(self.base, first, RUN, count), load_first(self.marks, first, RUN, count)
+        return base + self.shared[0]["gain"] * marks
 
     def value(self, x: Sparse) -> float:
         """w·x"""
@@ -60,40 +68,41 @@ class Weights(NamedTuple):
 
     def add_to_trace(self, x: Sparse, times: float) -> None:
         """z += times·x"""
-        times /= self.shared[0]["scale"]
+        shared = self.shared[0]
+        times, gain, count = times / shared["scale"], shared["gain"], np.uint64(shared["count"])
         for k in range(x.used[0]):
-            self.bump_trace(x.where[k], times * x.value[k])
+            i, change = x.where[k], times * x.value[k]
+            self.marks[i] += change
+            self.base[i] -= gain * change
+            # Whether a weight is new to the list cannot be foreseen, so a branch would cost more than this.
+            self.eligible[count] = i
+            count += np.uint64(not self.listed[i])
+            self.listed[i] = True
+        shared["count"] = count
 
     def replace_trace(self, x: Sparse) -> None:
         """z[i] = x[i] wherever x is active"""
         for k in range(x.used[0]):
-            self.bump_trace(x.where[k], -self.marks[x.where[k]])
+            i = x.where[k]
+            self.base[i], self.marks[i] = self.at(i), 0.0
         self.add_to_trace(x, 1.0)
-
-    def bump_trace(self, i: int, change: float) -> None:
-        self.marks[i] += change
-        self.base[i] -= self.shared[0]["gain"] * change
-        if not self.listed[i]:
-            self.listed[i] = True
-            self.eligible[self.shared[0]["count"]] = i
-            self.shared[0]["count"] += 1
 
     def flush(self) -> None:
         """Fold `scale` and `gain` into the arrays, and drop the faintest traces."""
-        shared, largest = self.shared[0], 0.0
-        for k in range(shared["count"]):
+        shared, largest, kept = self.shared[0], 0.0, np.uint64(0)
+        gain, scale, count = shared["gain"], shared["scale"], shared["count"]
+        for k in range(count):
             i = self.eligible[k]
-            self.base[i] += shared["gain"] * self.marks[i]
-            self.marks[i] *= shared["scale"]
-            largest = max(largest, abs(self.marks[i]))
-        kept = 0
-        for k in range(shared["count"]):
+            mark = self.marks[i]
+            self.base[i] += gain * mark
+            self.marks[i] = mark * scale
+            largest = max(largest, abs(mark * scale))
+        for k in range(count):
             i = self.eligible[k]
-            if abs(self.marks[i]) > _FAINT * largest:
-                self.eligible[kept] = i
-                kept += 1
-            else:
-                self.marks[i], self.listed[i] = 0.0, False
+            strong = abs(self.marks[i]) > _FAINT * largest
+            self.eligible[kept], self.listed[i] = i, strong
+            self.marks[i] = self.marks[i] if strong else 0.0
+            kept += np.uint64(strong)
         shared["count"], shared["scale"], shared["gain"] = kept, 1.0, 0.0
 
     def dense(self) -> Floats:
@@ -105,7 +114,7 @@ class Weights(NamedTuple):
 def weights(initial: Floats) -> Weights:
     size, shared = len(initial), scalars(scale=float, gain=float, count=np.int64)
     shared["scale"] = 1
-    return Weights(initial.copy(), np.zeros(size), np.zeros(size, bool), np.zeros(size, np.uint32), shared)
+    return Weights(initial.copy(), np.zeros(size), np.zeros(size, bool), padded(size, np.uint32), shared)
 
 
 @part
@@ -114,8 +123,8 @@ class Frozen(NamedTuple):
 
     values: Floats
 
-    def at(self, i: int | np.uint32) -> float:
-        return self.values[i]
+    def run(self, first: int, count: int) -> Any:
+        return load_first(self.values, first, RUN, count)
 
     def value(self, x: Sparse) -> float:
         return x.dot(self.values)

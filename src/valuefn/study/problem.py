@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from valuefn.api.build import code_named, open_policy
+from valuefn.core.fingerprint import fingerprint, is_users
 from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
@@ -18,7 +19,6 @@ from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
 from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
-from valuefn.core.fingerprint import fingerprint, is_users
 from valuefn.study.grid import Grid, apply, plain
 from valuefn.study.trials import Workload
 
