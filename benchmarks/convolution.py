@@ -10,13 +10,13 @@ from unittest.mock import patch
 import numpy as np
 from gymnasium.spaces import Box
 
-from valuefn.neural import convolution, dqn, layers
 from valuefn.neural.batches import Batch
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.methods import CNN
 from valuefn.neural.network import QNetwork
-from valuefn.neural.optimiser import Optimiser, gradient_of
+from valuefn.neural.xla import convolution, device, losses
+from valuefn.neural.xla.optimiser import XLAOptimiser, gradient_of
 
 CASES = {"light": ((4, 84, 84), 256), "nature": ((4, 84, 84), 512), "small": ((10, 10, 4), 128)}
 """The screen and the hidden units: Pong's two networks, and MinAtar's."""
@@ -33,7 +33,7 @@ def timer(size: str, precision: Any, convolve: Any) -> Callable[[], float]:
     )
     spec = CNN(size=size, hidden=hidden, precision=precision, layer_norm=True)
     network = QNetwork(spec, NetworkInputs(Box(0, 255, screen, np.uint8)), ACTIONS, True, 0)
-    optimiser = Optimiser(gradient_of(partial(dqn.loss, network, hp)), network.initial, hp, fused=False)
+    optimiser = XLAOptimiser(gradient_of(partial(losses.loss, network, hp)), network.initial, hp, fused=False)
     state, following = ({"image0": rng.integers(256, size=rows + screen, dtype=np.uint8)} for _ in range(2))
     batches = Batch(state, rng.integers(ACTIONS, size=rows), *rng.random((2, *rows)), next_state=following)
 
@@ -43,7 +43,7 @@ def timer(size: str, precision: Any, convolve: Any) -> Callable[[], float]:
         optimiser.latest()
         return (time.process_time() - began) / UPDATES * 1e3
 
-    with patch.object(layers, "convolve", convolve):
+    with patch.object(device, "convolve", convolve):
         run()
     return run
 

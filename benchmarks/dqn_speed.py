@@ -29,7 +29,7 @@ REPLAY = 100_000
 
 def ours(case: str, steps: int, precision: str | None) -> float:
     import valuefn as vf
-    from valuefn.neural import setup  # noqa: F401 (imports JAX)
+    from valuefn.neural import setup  # noqa: F401
     from valuefn.neural.methods import CNN, DQN, MLP
 
     train, given = vf.train, CASES[case]
@@ -60,6 +60,7 @@ def ours(case: str, steps: int, precision: str | None) -> float:
         steps=steps,
         eval_every=2 * steps,
         score=False,
+        twin=False,
         watch=lambda *_: clock.append(time.perf_counter()),
     )
     return clock[-1] - began

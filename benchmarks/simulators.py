@@ -55,4 +55,6 @@ def stock_step(state, order, rng, costs):
     return state, -(costs.holding * left + costs.lost_sale * lost), False
 
 
-stock = vf.Simulator(stock_reset, stock_step, spaces.Box(0, np.inf, (10,)), spaces.Discrete(11), params=Costs())
+stock = vf.Simulator(
+    stock_reset, stock_step, spaces.Box(0, np.inf, (10,)), spaces.Discrete(11), params=Costs()
+)

@@ -11,6 +11,7 @@ import numpy as np
 from gymnasium import spaces
 
 import valuefn as vf
+from valuefn.features.actions import Actions
 
 _SEARCHED = filter(None, [str(Path(__file__).parent), os.environ.get("PYTHONPATH")])
 ENVIRONMENT = {**os.environ, "PYTHONPATH": os.pathsep.join(_SEARCHED)}
@@ -170,3 +171,8 @@ def transitions(states, state, next_state, reward, discount, starts=None, **more
     numbers = (np.zeros(len(state)) + each for each in (reward, discount))
     boundary, more = np.isin(np.arange(len(state)) + 1, starts), {"action": 0 * state} | more
     return Transitions(columns, state, next_state, *numbers, boundary, starts, **more)
+
+
+def twin_of(source):
+    make = source.twins(Actions(source.action_space))
+    return make and make(0)

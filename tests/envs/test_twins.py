@@ -2,7 +2,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import random_mdp
+from toys import random_mdp, twin_of
 
 import valuefn as vf
 from valuefn.compiled import stepping_kernel
@@ -21,7 +21,7 @@ def reset(world, episode):
 
 @pytest.mark.parametrize("name", ["MountainCar-v0", "CartPole-v1", "Acrobot-v1"])
 def test_a_classic_twin_matches_step_for_step(name):
-    env, twin, rng = gym.make(name, max_episode_steps=1500), Source(name).twin(0), np.random.default_rng(0)
+    env, twin, rng = gym.make(name, max_episode_steps=1500), twin_of(Source(name)), np.random.default_rng(0)
     env.reset(seed=0)
     endings = action = 0
     for _ in range(10_000):
@@ -40,7 +40,7 @@ def test_a_classic_twin_matches_step_for_step(name):
 
 @pytest.mark.parametrize("name", ["MountainCar-v0", "CartPole-v1", "Acrobot-v1", "Taxi-v4"])
 def test_episodes_start_alike(name):
-    env, twin = gym.make(name), Source(name).twin(0)
+    env, twin = gym.make(name), twin_of(Source(name))
     theirs = np.array([env.reset(seed=k)[0] for k in range(3000)], float).reshape(3000, -1)
     ours = np.array([reset(twin, k) or twin.seen.observation.copy() for k in range(3000)])
     shares = [0, 0.25, 0.5, 0.75, 1]
@@ -72,7 +72,7 @@ class Replayed:
 )
 def test_a_finite_twin_matches_step_for_step(name, args):
     source, rng = Source(name, args), np.random.default_rng(0)
-    env, twin, terminated = source.open().unwrapped, source.twin(0), True
+    env, twin, terminated = source.open().unwrapped, twin_of(source), True
     for t in range(10_000):
         if terminated:
             twin.state[0] = env.reset(seed=t)[0] - env.observation_space.start
@@ -104,7 +104,7 @@ def altered(name, **attributes):
     ],
 )
 def test_no_twin_stands_in_for_an_altered_environment(make):
-    assert Source(make).twin(0) is None
+    assert twin_of(Source(make)) is None
 
 
 def test_a_twin_keeps_the_time_limit():

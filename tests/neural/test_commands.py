@@ -45,7 +45,7 @@ def test_an_environment_that_takes_only_32_bit_seeds():
 
 
 def test_without_jax_the_message_says_what_to_install(tmp_path):
-    arguments = json.dumps(["valuefn", "train", "CartPole-v1", "--method", "dqn", "--out", str(tmp_path)])
+    arguments = json.dumps(["valuefn", "train", "CartPole-v1", "--features", "gru", "--out", str(tmp_path)])
     script = f"import sys; sys.modules['jax'] = None; sys.argv = {arguments}; import valuefn.__main__"
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert done.returncode == 2

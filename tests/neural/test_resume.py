@@ -26,7 +26,7 @@ def test_pausing_scoring_and_resuming_change_nothing(env, tmp_path):
 
 
 def test_neighbouring_seeds_share_no_episode():
-    starts = [trainer("CartPole-v1", seed=seed).checkpoint().arrays["envs/observation0"] for seed in (0, 1)]
+    starts = [trainer("CartPole-v1", seed=seed).checkpoint().arrays["envs/observations"] for seed in (0, 1)]
     assert len(np.unique(np.vstack(starts), axis=0)) == 8
 
 

@@ -12,13 +12,14 @@ from neural.problems import FOR_EVER, Cut, trainer
 from valuefn.core.bundle import under
 from valuefn.neural import dqn
 from valuefn.neural.batches import Batch
-from valuefn.neural.convolution import convolve
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.methods import MLP
 from valuefn.neural.network import QNetwork, to_host
-from valuefn.neural.optimiser import Optimiser, gradient_of
 from valuefn.neural.rollouts import RolloutLearner
+from valuefn.neural.xla import losses
+from valuefn.neural.xla.convolution import convolve
+from valuefn.neural.xla.optimiser import XLAOptimiser, gradient_of
 from valuefn.online.methods import TD
 
 NAMES = ("hidden.0.weight", "hidden.0.bias", "head.weight", "head.bias")
@@ -48,7 +49,7 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
     )
     batch = Batch({"vector": x}, action, reward, discount, allowed, next_state={"vector": following})
     loss = jax.value_and_grad(
-        partial(dqn.loss, online, Hyperparameters(loss=kind, double=double)), has_aux=True
+        partial(losses.loss, online, Hyperparameters(loss=kind, double=double)), has_aux=True
     )
     (value, _), gradient = jax.jit(loss)(online.initial, other.initial if targeted else {}, batch)
 
@@ -58,7 +59,7 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
     target = reward + discount * valuing[rows, np.where(allowed, choosing, -np.inf).argmax(axis=1)]
     if targeted and not double:
         twice = jax.tree.map(lambda each: np.stack([each, each]), batch)
-        ahead = dqn.targets_ahead(online, Hyperparameters(), other.initial, twice)
+        ahead = losses.targets_ahead(online, Hyperparameters(), other.initial, twice)
         assert not ahead.next_state and ahead.reward == pytest.approx(np.stack([target] * 2), abs=1e-5)
     q, hidden, mix = forward(weights, x, dueling)
     error = q[rows, action] - target
@@ -83,7 +84,7 @@ def test_optimisers(optimiser, fused):
     settings = Hyperparameters(
         optimiser=optimiser, optimiser_epsilon=0.01, clip_gradient=1.5, momentum=momentum
     )
-    descent = Optimiser(gradient_of(loss), {"w": np.zeros(3, np.float32)}, settings, fused)
+    descent = XLAOptimiser(gradient_of(loss), {"w": np.zeros(3, np.float32)}, settings, fused)
     descent.descend(None, centres, 0.1)
 
     w, first, second = np.zeros((3, 3))
@@ -142,7 +143,7 @@ def test_a_trace_decays_by_the_previous_steps_discount(every):
     for t, discount in enumerate([0.8, 0.2, 0.6, 0.0]):
         step = np.zeros(1, int), np.array([t == 3], float), np.array([discount]), ~no[None], no, no
         learner.observe(
-            Batch({"vector": states[[t]]}, *step, None, 1, 1, next_state={"vector": states[[t + 1]]})
+            Batch({"vector": states[[t]]}, *step, None, 1, np.ones(1), next_state={"vector": states[[t + 1]]})
         )
         if due := learner.prepare(t + 1):
             learner.learn(due, t + 1, np.zeros(1, int))

@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import pytest
 
-from valuefn.neural.xla_internals import has_bfloat16, keep_scratch_memory, unfused
+from valuefn.neural.xla.xla_internals import has_bfloat16, keep_scratch_memory, unfused
 
 
 def test_xla_keeps_the_conditional_that_stops_fusion():

@@ -12,7 +12,7 @@ from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.registry import search_working_folder
 from valuefn.envs.source import Source
-from valuefn.errors import InputError, require, unknown
+from valuefn.errors import InputError, unknown
 from valuefn.features.spaces import is_image, leaves, size_of
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
@@ -64,7 +64,9 @@ class _TrainerBuilder:
         return trainer.plan, trainer
 
     def network(self) -> Prepared:
-        return require("valuefn.neural.setup", "neural").prepare(self.plan, self.source)
+        from valuefn.neural.setup import prepare
+
+        return prepare(self.plan, self.source)
 
     def lspi(self) -> Prepared:
         from valuefn.batch.lspi_trainer import LSPITrainer  # SciPy loads slowly, and most runs do not need it

@@ -62,7 +62,7 @@ def kernel(function: F, **options: Any) -> F:
     @functools.cache
     def dispatcher(cached: bool) -> Any:
         compiled = numba.njit(**numba_internals.OPTIONS | options)(function)
-        if cached and (folder := _cache_folder()):
+        if cached and (folder := cache_folder()):
             numba_internals.cache_in(folder, compiled)
         return compiled
 
@@ -86,11 +86,11 @@ def stepping_kernel(function: F) -> F:
 
 def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Compile a C function, which has an `address`, and keep it on disk under its qualified name."""
-    return numba_internals.c_function(function, signature, _cache_folder())
+    return numba_internals.c_function(function, signature, cache_folder())
 
 
 @functools.cache
-def _cache_folder() -> Path | None:
+def cache_folder() -> Path | None:
     """Where this exact source keeps its machine code, or None if nothing can be written.
 
     Numba notices changes only in the file that defines a kernel, so the name is a hash of all the source.

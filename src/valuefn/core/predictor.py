@@ -1,5 +1,6 @@
 """A fitted function of the state, whatever its kind, and how to fit one by regression."""
 
+import pkgutil
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from valuefn.core.arrays import Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Transitions, Variable
-from valuefn.errors import require, unknown
+from valuefn.errors import unknown
 
 W = TypeVar("W")
 _KINDS = {
@@ -96,8 +97,7 @@ class Predictor(ABC):
 def open_predictor(bundle: Bundle, context: Context) -> Predictor:
     if (kind := str(bundle.data.get("kind"))) not in _KINDS:
         raise unknown("kind of function", kind, _KINDS)
-    module, _, name = _KINDS[kind].partition(":")
-    found: type[Predictor] = getattr(require(module, "neural"), name)
+    found: type[Predictor] = pkgutil.resolve_name(_KINDS[kind])
     return found.open(bundle, context)
 
 

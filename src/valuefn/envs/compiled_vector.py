@@ -1,80 +1,118 @@
-"""A vector environment over a compiled twin, whose copies all step in one call."""
+"""Vector environments as compiled code steps them: copies of a twin, or any other through a callback."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 from gymnasium import Space
 
-from valuefn.compiled import inline, part, stepping_kernel
+from valuefn.compiled import call_host, copy_into, host, inline, part, stepping_kernel
 from valuefn.compiled.rng import Rng, make_rng
 from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
-from valuefn.envs.vector import Observations, Outcome
+from valuefn.envs.vector import Observations, Outcome, VectorEnv
 from valuefn.envs.world import Twin
+from valuefn.features import spaces
 
-_STORED = ("states", "rngs", "observations", "masks", "episodes", "lengths")
-"""The stored name of each field of `_Copies`."""
+REWARD, TERMINATED, ENDED, RATIO, INTEREST, VOID, RESULTS = range(7)
+"""The rows of `Flat.results`, and their number."""
+
+
+class Flat(NamedTuple):
+    """What each copy must act on, its action, and the `Outcome`. Observations are flat vectors."""
+
+    observations: Floats
+    masks: Bools
+    actions: Ints
+    reached: Floats
+    reached_masks: Bools
+    results: Floats
+
+
+def _flat(count: int, inputs: int, actions: int) -> Flat:
+    seen, masks, results = (
+        np.zeros((2, count, inputs)),
+        np.ones((2, count, actions), bool),
+        np.zeros((RESULTS, count)),
+    )
+    results[[RATIO, INTEREST]] = 1
+    return Flat(seen[0], masks[0], np.zeros(count, np.int64), seen[1], masks[1], results)
+
+
+class Copies(Protocol):
+    @property
+    def now(self) -> Flat: ...
+
+    def advance(self) -> None:
+        """Take `now.actions`."""
 
 
 @part
-class _Copies(NamedTuple):
-    """A row of state for each copy. One twin serves them all, in turn."""
+class _Twins(NamedTuple):
+    """A row of state for each copy. One twin serves them all, in turn. With a `policy`, they follow it."""
 
+    now: Flat
+    twin: Twin
+    policy: Any
+    rng: Rng
+    limit: int
     states: Array
     rngs: Array
-    observations: Floats
     masks: Bools
+    """The twin's own, which with a policy are not the agent's."""
     episodes: Ints
     lengths: Ints
 
-    def load_copy(self, k: int, twin: Twin) -> None:
-        _assign(twin.state, self.states[k])
-        _assign(twin.seen.observation, self.observations[k])
-        _assign(twin.seen.mask, self.masks[k])
-        twin.rng.state[0] = self.rngs[k]
-
-    def store_copy(self, k: int, twin: Twin) -> None:
-        _assign(self.states[k], twin.state)
-        _assign(self.observations[k], twin.seen.observation)
-        _assign(self.masks[k], twin.seen.mask)
-        self.rngs[k] = twin.rng.state[0]
+    def advance(self) -> None:
+        """Step each copy whose action is not negative, and then begin an episode in each that has none."""
+        now, twin, seen = self.now, self.twin, self.twin.seen
+        for k in range(len(now.actions)):
+            copy_into(twin.state, self.states[k])
+            copy_into(seen.observation, now.observations[k])
+            copy_into(seen.mask, self.masks[k])
+            twin.rng.state[0] = self.rngs[k]
+            now.results[REWARD, k] = now.results[TERMINATED, k] = now.results[ENDED, k] = 0
+            if now.actions[k] >= 0:
+                reward, terminated, truncated = twin.step(_follow(self.policy, self, k))
+                ended = terminated or truncated or self.lengths[k] + 1 >= self.limit
+                now.results[REWARD, k], now.results[TERMINATED, k], now.results[ENDED, k] = (
+                    reward,
+                    terminated,
+                    ended,
+                )
+                self.lengths[k] = -1 if ended else self.lengths[k] + 1
+            copy_into(now.reached[k], seen.observation)
+            _show_mask(self.policy, now.reached_masks[k], seen.mask)
+            if self.lengths[k] < 0:
+                twin.reset(self.episodes[k] * len(now.actions) + k)
+                self.episodes[k], self.lengths[k] = self.episodes[k] + 1, 0
+            copy_into(self.states[k], twin.state)
+            copy_into(now.observations[k], seen.observation)
+            copy_into(self.masks[k], seen.mask)
+            self.rngs[k] = twin.rng.state[0]
 
 
 @inline
-def _assign(to: Array, values: Array) -> None:
-    """`to[:] = values`, without the allocation that slicing may need."""
-    for j in range(len(values)):
-        to[j] = values[j]
+def _follow(policy: Any, copies: _Twins, k: int) -> int:
+    """A copy's action: the agent's, or else the policy's, whose importance ratio and interest are noted."""
+    if policy is None:
+        return copies.now.actions[k]  # type: ignore[no-any-return]
+    seen, results = copies.twin.seen, copies.now.results
+    action: int = policy.choose(seen, seen.ratio, 0, copies.rng)
+    backup = policy.backup(seen, seen.ratio, 0, action)
+    results[RATIO, k], results[INTEREST, k] = backup.ratio, backup.interest
+    return action
+
+
+@inline
+def _show_mask(policy: Any, shown: Bools, mask: Bools) -> None:
+    if policy is None:
+        copy_into(shown, mask)
 
 
 @stepping_kernel
-def _advance(
-    twin: Twin, policy: Any, rng: Rng, copies: _Copies, limit: int, actions: Ints, out: tuple[Array, ...]
-) -> None:
-    """Step each copy whose action is not negative, and then begin an episode in each that has none."""
-    observations, masks, results = out
-    for k in range(len(actions)):
-        copies.load_copy(k, twin)
-        if actions[k] >= 0:
-            action = actions[k]
-            if policy is not None:
-                action = policy.choose(twin.seen, twin.seen.ratio, 0, rng)
-                backup = policy.backup(twin.seen, twin.seen.ratio, 0, action)
-                results[3, k], results[4, k] = backup.ratio, backup.interest
-            reward, terminated, truncated = twin.step(action)
-            copies.lengths[k] += 1
-            ended = terminated or truncated or copies.lengths[k] >= limit
-            results[0, k], results[1, k], results[2, k] = reward, terminated, ended
-            if ended:
-                copies.lengths[k] = -1
-        _assign(observations[k], twin.seen.observation)
-        _assign(masks[k], twin.seen.mask)
-        if copies.lengths[k] < 0:
-            twin.reset(copies.episodes[k] * len(actions) + k)
-            copies.episodes[k] += 1
-            copies.lengths[k] = 0
-        copies.store_copy(k, twin)
+def _advance(copies: _Twins) -> None:
+    copies.advance()
 
 
 class CompiledVectorEnv:
@@ -84,33 +122,35 @@ class CompiledVectorEnv:
     """
 
     def __init__(self, twin: Any, space: Space[Any], count: int, limit: int | None, policy: Any) -> None:
-        self._twin, self._space, self._limit, self._policy = twin, space, limit or 2**62, policy
-        self._rng = make_rng(0)
-        self._copies = copies = _Copies(
-            np.zeros((count, len(twin.state)), twin.state.dtype),
-            np.zeros(count, np.uint64),
-            np.zeros((count, len(twin.seen.observation))),
-            np.ones((count, len(twin.seen.mask)), bool),
-            np.zeros(count, np.int64),
-            np.zeros(count, np.int64),
+        self._space, actions = space, len(twin.seen.mask)
+        now = _flat(count, len(twin.seen.observation), actions if policy is None else 1)
+        states, rngs = np.zeros((count, len(twin.state)), twin.state.dtype), np.zeros(count, np.uint64)
+        masks, counts = (
+            now.masks if policy is None else np.ones((count, actions), bool),
+            np.zeros((2, count), np.int64),
         )
-        self.current = self._observed(copies.observations, copies.masks)
+        self.copies = _Twins(now, twin, policy, make_rng(0), limit or 2**62, states, rngs, masks, *counts)
+
+    @property
+    def current(self) -> Observations:
+        return self._observed(self.copies.now.observations, self.copies.now.masks)
 
     def start(self, seed: int) -> None:
-        self._twin, self._rng = self._twin._replace(seed=derive(seed, "episodes")), make_rng(seed, "actions")
-        self._copies.episodes[:], self._copies.lengths[:] = 0, -1
-        self.step(self._copies.lengths.copy())
+        twin = self.copies.twin._replace(seed=derive(seed, "episodes"))  # type: ignore[attr-defined]
+        self.copies = copies = self.copies._replace(twin=twin, rng=make_rng(seed, "actions"))
+        copies.episodes[:], copies.lengths[:], copies.now.actions[:] = 0, -1, -1
+        _advance(copies)
 
     def step(self, actions: Ints) -> Outcome:
-        copies, results = self._copies, np.zeros((5, len(actions)))
-        results[3:] = 1  # the importance ratio and the interest, unless a policy says otherwise
-        reached = np.empty_like(copies.observations), np.empty_like(copies.masks)
-        _advance(self._twin, self._policy, self._rng, copies, self._limit, actions, (*reached, results))
-        self.current = self._observed(copies.observations, copies.masks)
-        reward, _, _, ratio, interest = results
-        terminated, ended = results[1:3] > 0
-        lost_life = np.zeros_like(ended)
-        return Outcome(self._observed(*reached), reward, terminated, ended, lost_life, ratio, interest)
+        now = self.copies.now
+        now.actions[:] = actions
+        _advance(self.copies)
+        reward, terminated, ended, ratio, interest, _ = now.results.copy()
+        endings = terminated > 0, ended > 0, np.zeros(len(ended), bool)
+        return Outcome(self._observed(now.reached, now.reached_masks), reward, *endings, ratio, interest)
+
+    def refresh(self) -> None:
+        """`copies` is always up to date."""
 
     def save(self) -> Bundle:
         return Bundle({}, {name: array.copy() for name, array in self._state().items()})
@@ -119,15 +159,68 @@ class CompiledVectorEnv:
         self.start(seed)
         for name, array in self._state().items():
             array[...] = saved.arrays[name]
-        self.current = self._observed(self._copies.observations, self._copies.masks)
-        return np.zeros(len(self._copies.masks), dtype=bool)
+        return np.zeros(len(self.copies.masks), dtype=bool)
 
     def close(self) -> None:
         """A twin holds nothing to release."""
 
     def _state(self) -> Arrays:
-        return dict(zip(_STORED, self._copies, strict=True)) | {"policy_rng": self._rng.state}
+        own = {
+            name: getattr(self.copies, name) for name in ("states", "rngs", "masks", "episodes", "lengths")
+        }
+        return own | {"observations": self.copies.now.observations, "policy_rng": self.copies.rng.state}
 
     def _observed(self, flat: Floats, masks: Bools) -> Observations:
-        shaped = flat.astype(self._space.dtype).reshape(len(flat), *self._space.shape or ())
-        return Observations([shaped], masks.copy() if self._policy is None else np.ones((len(flat), 1), bool))
+        leaves = zip(spaces.split(self._space, flat), spaces.leaves(self._space), strict=True)
+        return Observations([numbers.astype(leaf.dtype) for numbers, (_, leaf) in leaves], masks.copy())
+
+
+@part
+class _Hosted(NamedTuple):
+    now: Flat
+    handle: int
+
+    def advance(self) -> None:
+        call_host(self.handle, 0)
+
+
+class HostedCopies:
+    """Serves a vector environment in Python to compiled code, which has its `copies`."""
+
+    def __init__(self, envs: VectorEnv) -> None:
+        leaves, (count, actions) = envs.current.leaves, envs.current.allowed.shape
+        ends = np.cumsum([0, *(leaf[0].size for leaf in leaves)])
+        self._envs, self.copies = envs, _Hosted(now := _flat(count, ends[-1], actions), host(self))
+        self._current, self._reached = (
+            [
+                flat[:, start:stop].reshape(leaf.shape)
+                for leaf, start, stop in zip(leaves, ends, ends[1:], strict=False)
+            ]
+            for flat in (now.observations, now.reached)
+        )
+        self._results = [*now.results]
+
+    def refresh(self) -> None:
+        """Show what the copies must act on, after they have been started or restored."""
+        _show(self._envs.current, self._current, self.copies.now.masks)
+
+    def __call__(self, _: int) -> float:
+        now = self.copies.now
+        reached, *results = self._envs.step(now.actions)
+        del results[3]  # only games lose lives
+        for row, result in zip(self._results, results, strict=True):
+            row[...] = result
+        _show(reached, self._reached, now.reached_masks)
+        self.refresh()
+        return 0.0
+
+
+def _show(observations: Observations, views: list[Floats], masks: Bools) -> None:
+    masks[...] = observations.allowed
+    for view, leaf in zip(views, observations.leaves, strict=True):
+        view[...] = leaf
+
+
+def copies_of(envs: VectorEnv) -> CompiledVectorEnv | HostedCopies:
+    """What holds the compiled `copies` of a vector environment."""
+    return envs if isinstance(envs, CompiledVectorEnv) else HostedCopies(envs)

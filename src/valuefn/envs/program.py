@@ -82,6 +82,7 @@ def _run(
         seen[j] = np.float32(seen[j]) if FORM.single[j] else seen[j]
         fits = FORM.low[j] <= seen[j] <= FORM.high[j] and not (FORM.whole[j] and seen[j] % 1)
         sound &= fits or work[1] > 0
+        seen[j] = seen[j] if fits else max(FORM.low[j], min(FORM.high[j], 0.0))
     if not sound:
         raise ValueError
     if not work[1]:

@@ -1,17 +1,16 @@
 """A policy's score: the one definition by which runs keep their best weights, and studies rank runs."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Ints
+from valuefn.core.arrays import Floats
 from valuefn.core.seeds import derive
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import LONGEST_EPISODE, Source
-from valuefn.envs.vector import IDLE, Observations, VectorEnv
 
 _LONGEST_GAME = 27_000
 """The customary 108,000 frames, at 4 a step."""
@@ -36,22 +35,13 @@ class Scoring:
         limit = source.limit or (_LONGEST_GAME if is_atari(source.id) else longest)
         return cls(discount, limit if discount == 1 else min(limit, math.ceil(_HORIZONS / (1 - discount))))
 
-    def play(
-        self, envs: VectorEnv, policy: Callable[[Observations, bool], Ints], seed: int, episodes: int
-    ) -> float:
-        """A policy's score over at least this many episodes, an equal number in each copy.
+    def play(self, rewards: Callable[[int, int], Iterable[Floats]], seed: int, rounds: int) -> float:
+        """The score over so many rounds, in each of which some copies play an episode.
 
-        The policy's second argument says whether the episodes have just begun.
+        `rewards(seed, limit)` plays a round. It yields them by time and copy, and 0 after an episode's end.
         """
-        count = len(envs.current.allowed)
-        returns = np.zeros((-(-episodes // count), count))
-        for number, total in enumerate(returns):
-            envs.start(derive(seed, number))
-            playing = np.ones(count, dtype=bool)
-            for time in range(self.limit):
-                outcome = envs.step(np.where(playing, policy(envs.current, time == 0), IDLE))
-                total += self.gamma**time * playing * outcome.reward
-                playing &= ~outcome.ended
-                if not playing.any():
-                    break
-        return float(returns.mean())
+        returns = []
+        for number in range(rounds):
+            earned = np.vstack([*rewards(derive(seed, number), self.limit)])
+            returns.append(self.gamma ** np.arange(len(earned)) @ earned)
+        return float(np.mean(returns))

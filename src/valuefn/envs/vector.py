@@ -40,6 +40,8 @@ class Outcome(NamedTuple):
     ratio: Floats | float = 1.0
     """Where the copies choose their own actions, the importance ratio of each."""
     interest: Floats | float = 1.0
+    void: Bools | bool = False
+    """Whether the step only began an episode, and is no transition. It counts as ended."""
 
 
 class VectorEnv(Protocol):

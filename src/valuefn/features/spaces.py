@@ -128,6 +128,13 @@ def flatten(space: Space[Any], observations: Any) -> Floats:
     return flattener(space)(observations)
 
 
+def split(space: Space[Any], rows: Floats) -> list[Floats]:
+    """Flat observations, leaf by leaf, each with one row an observation."""
+    parts = [leaf for _, leaf in leaves(space)]
+    columns = np.split(rows, np.cumsum([size_of(leaf) for leaf in parts])[:-1], axis=1)
+    return [column.reshape(len(rows), *leaf.shape or ()) for column, leaf in zip(columns, parts, strict=True)]
+
+
 def unflatten(space: Space[Any], vector: Floats) -> Any:
     """The observation that a flat vector stands for."""
     if isinstance(space, spaces.Dict | spaces.Tuple):

@@ -12,7 +12,7 @@ from valuefn.batch.counts import Counts
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.predictor import Ensemble, Predictor
 from valuefn.core.validation import Folds, ValidationSet
-from valuefn.errors import InputError, require
+from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.features.columns.basis import Basis
 from valuefn.features.columns.named import NamedBasis
@@ -63,10 +63,12 @@ class Engine:
         if plan.features and not plan.features.linear and not plan.features.neural:
             return self._fitted(_only_lam(method, plan.features, draw))
         if plan.features and not plan.features.linear:
-            require("valuefn.neural.support", "neural").check_for_log(method, plan.features, draw)
+            from valuefn.neural import fitting, support
+
+            support.check_for_log(method, plan.features, draw)
             folds = Folds.of((task := self._task(even=True)).data, plan.seed)
             reference = self.reference()
-            learner = require("valuefn.neural.fitting", "neural").LogLearner(method, plan, folds, reference)
+            learner = fitting.LogLearner(method, plan, folds, reference)
             return self._ensemble(task, folds, learner.learn, learner.settings, reference)
         from valuefn.batch import incremental
 

@@ -36,6 +36,8 @@ class NetworkMethod(Incremental, kw_only=True):
     """The largest size of a reward while learning. 0 leaves it alone. Scores are never clipped."""
     reward_unit: Positive | None = None
     """The network learns values in this unit."""
+    centring: bool | None = None
+    """Reward centring: the network learns values less those of the mean reward. It needs γ < 1."""
 
     def __post_init__(self) -> None:
         if self.momentum and self.optimiser in (None, "adam"):

@@ -1,1 +1,1 @@
-"""Networks and their learners: the only part of the package that imports JAX."""
+"""Networks and their learners. Small ones are compiled in `dense`, and the rest run on JAX in `xla`."""

@@ -3,7 +3,6 @@
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
 
 from valuefn.core.arrays import Arrays
@@ -42,7 +41,13 @@ class Batch(NamedTuple):
 
     def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
         """With a function applied to each array, and to its counterparts in any other batches."""
-        return jax.tree.map(function, self, *others)
+
+        def apply(first: Any, *rest: Any) -> Any:
+            if isinstance(first, dict):
+                return {name: function(first[name], *(each[name] for each in rest)) for name in first}
+            return None if first is None else function(first, *rest)
+
+        return Batch._make(map(apply, self, *others))
 
     def arrays(self) -> Arrays:
         """Each array under its stored name."""
@@ -55,9 +60,9 @@ class Batch(NamedTuple):
         return cls._make([*fields, under("next_state", arrays)])
 
 
-def stack(steps: Sequence[Batch]) -> Batch:
-    """The batches along a new first axis."""
-    return steps[0].map(lambda *rows: np.array(rows), *steps[1:])
+def by_time(steps: Sequence[Batch], count: int) -> Batch:
+    """Batches in which so many copies take turns, as one that is indexed by time and copy."""
+    return steps[0].map(lambda *rows: np.concatenate(rows).reshape(-1, count, *rows[0].shape[1:]), *steps[1:])
 
 
 def minibatches(steps: Batch, span: int, size: int, epochs: int, rng: np.random.Generator) -> Batch:
@@ -68,5 +73,7 @@ def minibatches(steps: Batch, span: int, size: int, epochs: int, rng: np.random.
     starts = span * pieces.reshape(-1, each)
     rows = (starts[..., None] + np.arange(span)).reshape(len(starts), -1)
     needed = Batch({}, *steps[1:4], first=steps.first, weight=steps.weight, next_state=steps.next_state)
-    state = {name: column[starts if name == HIDDEN else rows] for name, column in steps.state.items()}
-    return needed.map(lambda column: column[rows])._replace(state=state)
+    state = {
+        name: column.take(starts if name == HIDDEN else rows, axis=0) for name, column in steps.state.items()
+    }
+    return needed.map(lambda column: column.take(rows, axis=0))._replace(state=state)

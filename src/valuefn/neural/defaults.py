@@ -11,8 +11,8 @@ from valuefn.features.base import Features
 from valuefn.methods.base import Method
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
+from valuefn.neural.layers import xla
 from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network
-from valuefn.neural.xla_internals import has_bfloat16
 
 Recipe = dict[str, Any]
 
@@ -120,6 +120,6 @@ def network_for(given: Features | None, recipe: Recipe, inputs: NetworkInputs) -
             )
         large = min(min(image.grid[:2]) for image in inputs.images.values()) >= _LEAST_SIDE
         size = spec.size or ("light" if large else "small")
-        precision = "bfloat16" if large and has_bfloat16() else "float32"
+        precision = "bfloat16" if large and xla().has_bfloat16() else "float32"
         return spec.fill(size=size, hidden=_HIDDEN[size], precision=precision)
     return spec.fill(hidden=VECTORS["hidden"])

@@ -15,7 +15,6 @@ from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
-from valuefn.neural.methods import DQN
 from valuefn.online.experience import Experience
 
 
@@ -27,9 +26,9 @@ class VectorEnvFactory:
 
     def __init__(self, plan: Plan, source: Source, method: Method) -> None:
         self._source, self._control = source, method.control
-        if plan.memory or isinstance(method, DQN):
+        if plan.memory:
             if plan.twin:
-                raise InputError(f"{'--memory' if plan.memory else 'dqn'} plays the environment, not a twin.")
+                raise InputError("A network with --memory plays the environment, not a twin.")
             plan = plan.replace(twin=False)
         self.experience = experience = Experience(plan, source, method.control)
         self.game = method.control and is_atari(source.id) and atari.from_pixels(str(source.id), source.args)

@@ -1,49 +1,85 @@
 """ε-greedy exploration, with random actions optionally held for a while (εz-greedy: Dabney et al., 2021)."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 
+from valuefn.compiled import part, stepping_kernel
+from valuefn.compiled.numpy_internals import address_of, sampler
 from valuefn.core.arrays import Array, Bools, Ints
 from valuefn.core.bundle import Bundle
+
+_uniform, _zipf = sampler("standard_uniform", "", "f"), sampler("zipf", "f", "i")
+_bounded = sampler("bounded_uint64", "iiib", "i")
+
+
+@part
+class Holding(NamedTuple):
+    """Each copy's random action, and for how many steps it is still `held`. With none left, it is greedy."""
+
+    held: Ints
+    left: Ints
+    persist: int
+    bit_generator: int
+
+    def draw(self, allowed: Bools, epsilon: float) -> bool:
+        """Go on to the next step. True if any copy is greedy in it."""
+        greedy = False
+        for k in range(len(self.left)):
+            if self.left[k] > 1 and allowed[k, self.held[k]]:
+                self.left[k] -= 1
+            elif _uniform(self.bit_generator) < epsilon:
+                self.held[k], self.left[k] = self.any_of(allowed[k]), self.persist + 1
+                while self.left[k] > self.persist:
+                    self.left[k] = _zipf(self.bit_generator, 2.0)
+            else:
+                self.left[k], greedy = 0, True
+        return greedy
+
+    def any_of(self, allowed: Bools) -> int:
+        count = 0
+        for flag in allowed:
+            count += flag
+        skip = _bounded(self.bit_generator, 0, count - 1, 0, False)
+        for action in range(len(allowed)):
+            skip -= allowed[action]
+            if skip < 0:
+                return action
+        return 0
+
+
+@stepping_kernel
+def _draw(holding: Holding, allowed: Bools, epsilon: float) -> bool:
+    return holding.draw(allowed, epsilon)
 
 
 class Explorer:
     """Chooses an action for each copy of the environment. A random one lasts up to `persist` steps."""
 
     def __init__(self, envs: int, persist: int, rng: np.random.Generator) -> None:
-        self._persist, self._rng = persist, rng
-        self._held, self._left = [0] * envs, [0] * envs
+        self._rng = rng
+        self.holding = Holding(np.zeros(envs, np.int64), np.zeros(envs, np.int64), persist, address_of(rng))
 
-    def choose(self, values: Callable[[], Array], allowed: Bools, epsilon: float) -> tuple[Ints, Bools]:
-        """The actions, and which of them are exploratory. `values` is called only if needed."""
-        for k, left in enumerate(self._left):
-            if left > 1 and allowed[k, self._held[k]]:
-                self._left[k] = left - 1
-            elif self._rng.random() < epsilon:
-                options = np.flatnonzero(allowed[k])
-                self._held[k], self._left[k] = int(options[self._rng.integers(len(options))]), self._hold()
-            else:
-                self._left[k] = 0
-        explored = np.array(self._left, dtype=bool)
-        if all(self._left):
-            return np.array(self._held), explored
-        greedy = np.where(allowed, values(), -np.inf).argmax(axis=1)
-        return np.where(explored, self._held, greedy) if any(self._left) else greedy, explored
+    def choose(self, values: Callable[[], Array], allowed: Bools, epsilon: float) -> Ints:
+        """The actions. `values` is called only if needed."""
+        if not _draw(self.holding, allowed, float(epsilon)):
+            return self.holding.held.copy()
+        return np.where(self.explored, self.holding.held, np.where(allowed, values(), -np.inf).argmax(axis=1))
+
+    @property
+    def explored(self) -> Bools:
+        """Which of the latest actions are exploratory."""
+        return self.holding.left > 0
 
     def release(self, copies: Bools) -> None:
         """Stop holding actions in these copies, which begin new episodes."""
-        for k in np.flatnonzero(copies):
-            self._left[k] = 0
+        self.holding.left[copies] = 0
 
     def save(self) -> Bundle:
-        return Bundle({"held": self._held[:], "left": self._left[:], "rng": self._rng.bit_generator.state})
+        held, left = self.holding.held.tolist(), self.holding.left.tolist()
+        return Bundle({"held": held, "left": left, "rng": self._rng.bit_generator.state})
 
     def restore(self, saved: Bundle) -> None:
-        self._held, self._left = list(saved.data["held"]), list(saved.data["left"])
+        self.holding.held[:], self.holding.left[:] = saved.data["held"], saved.data["left"]
         self._rng.bit_generator.state = saved.data["rng"]
-
-    def _hold(self) -> int:
-        while (steps := int(self._rng.zipf(2))) > self._persist:
-            pass
-        return steps

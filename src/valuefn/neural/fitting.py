@@ -21,8 +21,8 @@ from valuefn.neural import defaults
 from valuefn.neural.batches import Batch, minibatches
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import HIDDEN, VECTOR, NetworkInputs
-from valuefn.neural.losses import optimiser_for
-from valuefn.neural.network import QNetwork, to_device
+from valuefn.neural.network import QNetwork
+from valuefn.neural.optimiser import optimiser_for
 from valuefn.neural.predictor import FittedNetwork, inputs_of
 from valuefn.neural.returns import returns
 
@@ -82,7 +82,7 @@ class LogLearner:
                 raise Diverged(self._hp.divergence)
             if time * _CHECKS // self._steps > checks:
                 checks, waited = time * _CHECKS // self._steps, waited + 1
-                network = replace(self._network, weights=to_device(self._optimiser.weights))
+                network = replace(self._network, weights=self._network.function.hold(self._optimiser.weights))
                 values = network.read(scored.state[VECTOR], scored.first)[0][places, 0]
                 if (error := np.sum(np.abs(values - targets) ** power) if len(folds) else -time) < least:
                     best, stop, least, waited = network, time, error, 0

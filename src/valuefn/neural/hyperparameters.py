@@ -41,6 +41,7 @@ class Hyperparameters:
     clip_gradient: float = 0.0
     clip_reward: float = 0.0
     reward_unit: float = 1.0
+    centring: bool = False
     life_ends: bool = False
     dueling: bool = False
     epsilon: Schedule = _ZERO

@@ -20,7 +20,7 @@ FIRST = "first"
 """In a sequence of states, which of them begin an episode."""
 _SAMPLE_NUMBERS = 20_000
 """About how many numbers of typical states a model keeps, for reports."""
-_LINEAR_RANGE = 2.0
+LINEAR_RANGE = 2.0
 """Numbers within about this many standard deviations pass unchanged. Beyond, they grow logarithmically."""
 _LEAST_CONTRAST = 1 / 16
 """The smallest unit of an image, as a share of its range. A new scene then cannot swamp the network."""
@@ -105,7 +105,7 @@ class NetworkInputs:
             if self.labelled and ((vector < 0) | (vector >= self._levels))[:, self._labels].any():
                 raise InputError(f"An observation lies outside {self.space}. Check the environment.")
             if self.scales["bend"]:
-                vector = np.where(self._labels, vector, _LINEAR_RANGE * np.arcsinh(vector / _LINEAR_RANGE))
+                vector = np.where(self._labels, vector, LINEAR_RANGE * np.arcsinh(vector / LINEAR_RANGE))
             state[VECTOR] = vector.astype(np.float32)
         if not all(np.isfinite(value).all() for value in state.values() if value.dtype.kind == "f"):
             raise InputError("An observation holds a number that is not finite. Check the environment.")
@@ -113,9 +113,7 @@ class NetworkInputs:
 
     def split(self, rows: Floats) -> list[Array]:
         """Flat observations, leaf by leaf."""
-        columns = np.split(rows, np.cumsum([spaces.size_of(leaf) for leaf in self._leaves])[:-1], axis=1)
-        shapes = [(len(rows), *(leaf.shape or ())) for leaf in self._leaves]
-        leaves = list(map(np.reshape, columns, shapes))
+        leaves = spaces.split(self.space, rows)
         for name, i in self._places.items():
             kind = self.images[name].dtype
             if kind.kind != "f" and (leaves[i].astype(kind) != leaves[i]).any():

@@ -7,15 +7,14 @@ import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
-import jax
 import numpy as np
-from jax import Array
 
-from valuefn.errors import InputError
-from valuefn.neural.convolution import convolve
+from valuefn.errors import InputError, require
 from valuefn.neural.inputs import FIRST, HIDDEN, VECTOR
 from valuefn.neural.methods import CNN, CONVOLUTIONS, GRU, MLP
 
+Array = Any
+"""NumPy's or JAX's."""
 Params = Mapping[str, Any]
 Shapes = Mapping[str, tuple[int, ...]]
 
@@ -24,10 +23,17 @@ MOST_WEIGHTS = 200_000_000
 _BRANCH = 64
 """The width of the layer that a vector passes through before it joins the images."""
 _UNITS: dict[str, Callable[[Any], Any]] = {
-    "relu": lambda x: np.maximum(x, 0) if isinstance(x, np.ndarray) else jax.nn.relu(x),
+    "relu": lambda x: (
+        np.maximum(x, 0) if isinstance(x, np.ndarray) else x.__array_namespace__().where(x <= 0, 0, x)
+    ),
     "tanh": lambda x: x.__array_namespace__().tanh(x),
     "sigmoid": lambda x: 0.5 + 0.5 * x.__array_namespace__().tanh(0.5 * x),
 }
+
+
+def xla() -> Any:
+    """What networks need of JAX, which is imported only by those that do."""
+    return require("valuefn.neural.xla.device", "neural")
 
 
 class Layers:
@@ -46,7 +52,7 @@ class Layers:
             # Its numbers start out fading at different rates, so that some last the whole span.
             bias = np.zeros((3, spec.width), np.float32)
             bias[0] = np.linspace(-1, math.log(spec.span), spec.width)
-            self.initial["memory.inward.bias"] = jax.device_put(bias.ravel())
+            self.initial["memory.inward.bias"] = bias.ravel()
             self._add("memory.inward.weight", max(width // 3, 1), width, bias.size)
             self._add("memory.around", spec.width, spec.width, bias.size)
             width += spec.width
@@ -62,7 +68,7 @@ class Layers:
         In action-in form there is a row for each of `codes[row]` in turn, or of `codes[0]` for every row.
         """
         ends, memory = [self._branch(w, name, inputs[name]) for name in self._names], None
-        x = jax.numpy.concatenate(ends, axis=1) if len(ends) > 1 else ends[0]
+        x = ends[0].__array_namespace__().concatenate(ends, axis=1) if len(ends) > 1 else ends[0]
         if isinstance(self._spec, GRU):
             memory = _gru(w, x, inputs[HIDDEN], inputs.get(FIRST))
             x = memory.__array_namespace__().concatenate([x, memory], axis=1)
@@ -79,7 +85,7 @@ class Layers:
                 return self._units(_dense(w, f"branches.{name}.0", x))
             for i, (_, _, stride) in enumerate(self._convolutions):
                 kernel, bias = w[f"branches.{name}.{i}.kernel"], w[f"branches.{name}.{i}.bias"]
-                x = self._units(convolve(x, kernel, stride, str(self._spec.precision)) + bias)
+                x = self._units(xla().convolve(x, kernel, stride, str(self._spec.precision)) + bias)
         return x.reshape(len(x), -1)
 
     def _add_branch(self, name: str, shape: tuple[int, ...]) -> int:
@@ -105,14 +111,14 @@ class Layers:
         return outputs
 
     def _add(self, name: str, fan_in: int, *shape: int) -> None:
-        """Add weights, uniform within ±1/√fan-in. NumPy draws them, since JAX compiles for each shape."""
+        """Add weights, uniform within ±1/√fan-in."""
         if math.prod(shape) > MOST_WEIGHTS:
             raise InputError(
                 f"One layer would have {math.prod(shape):,} weights, and the limit is {MOST_WEIGHTS:,}. "
                 "Use fewer hidden units, or a smaller observation."
             )
         unit = self._rng.random(shape, dtype=np.float32) * 2 - 1
-        self.initial[name] = jax.device_put(unit / np.float32(math.sqrt(fan_in)))
+        self.initial[name] = unit / np.float32(math.sqrt(fan_in))
 
 
 def _dense(w: Params, name: str, x: Array) -> Array:
@@ -141,5 +147,5 @@ def _gru(w: Params, x: Array, hidden: Array, first: Any) -> Array:
     if len(inward) == count:
         return step(hidden, inward)
     by_time = tuple(each.reshape(count, len(inward) // count, -1).swapaxes(0, 1) for each in (inward, first))
-    _, states = jax.lax.scan(lambda h, now: (step(h * ~now[1], now[0]),) * 2, hidden, by_time)
+    _, states = xla().scan(lambda h, now: (step(h * ~now[1], now[0]),) * 2, hidden, by_time)
     return states.swapaxes(0, 1).reshape(len(inward), -1)

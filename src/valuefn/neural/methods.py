@@ -1,5 +1,6 @@
-"""The settings of the neural methods and of their networks. Importing this does not import JAX."""
+"""The settings of the neural methods and of their networks."""
 
+import pkgutil
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -7,7 +8,6 @@ from valuefn.core.predictor import Regressor
 from valuefn.core.schedules import Scheduled, ScheduledShare
 from valuefn.core.settings import Count, Natural, Several
 from valuefn.core.transitions import Transitions
-from valuefn.errors import require
 from valuefn.features.base import Features
 from valuefn.methods.networks import NetworkControl
 from valuefn.methods.online import Bootstrap
@@ -90,8 +90,8 @@ class MLP(Network):
     ) -> Regressor[Any]:
         if self.name != "mlp":
             return super().regressor(data, fits, updates, alpha, seed)
-        module = require("valuefn.neural.regressor", "neural")
-        return module.NetworkRegressor(self, data, fits, updates, alpha, seed)
+        regressor = pkgutil.resolve_name("valuefn.neural.regressor:NetworkRegressor")  # which imports this
+        return regressor(self, data, fits, updates, alpha, seed)
 
     def __str__(self) -> str:
         """Equal widths are all spelled out, since their number is the depth."""

@@ -22,13 +22,15 @@ from valuefn.neural.inputs import HIDDEN, NetworkInputs
 from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork, stored_network, to_host
 
+OFFSET = "offset"
+"""Among the weights of a run with reward centring: what is added to every output."""
 _CHUNK = 256
 """States are valued this many at a time, which bounds the memory."""
 
 
 @dataclass(frozen=True)
 class TrainedNetwork(EnvPredictor):
-    """A network with its trained weights. A value is `unit` times its output."""
+    """A network with its trained weights. A value is `unit` times the sum of its output and `offset`."""
 
     kind: ClassVar[str] = "env-network"
     network: QNetwork
@@ -36,6 +38,7 @@ class TrainedNetwork(EnvPredictor):
     unit: float
     actions: Actions
     recall: Recall | None
+    offset: float | None = None
 
     def __call__(self, states: Floats, first: Bools | None = None) -> Floats:
         values, step = np.empty((len(states), self.network.actions)), self.stepper()
@@ -45,15 +48,15 @@ class TrainedNetwork(EnvPredictor):
         return values[..., None]
 
     def stepper(self) -> Callable[[Floats], Floats]:
-        inputs, memory = self.network.inputs, self.network.initial_memory(1)
+        inputs, memory, offset = self.network.inputs, self.network.initial_memory(1), self.offset or 0.0
 
         def step(states: Floats) -> Floats:
             state = inputs.state(inputs.split(states[:, self.recall.order] if self.recall else states))
             if len(states) > 1 and not self.network.small:
-                return self.unit * self.network.in_bulk(self.params, state).astype(float)
+                return self.unit * (self.network.in_bulk(self.params, state).astype(float) + offset)
             values, hidden = self._bound(state | memory)
             memory.update({HIDDEN: hidden} if memory else {})
-            return self.unit * values.astype(float)
+            return self.unit * (values.astype(float) + offset)
 
         return step
 
@@ -80,11 +83,16 @@ class TrainedNetwork(EnvPredictor):
         self, hp: Hyperparameters, allowed: Bools, truth: Floats | None, last: Arrays, best: Arrays | None
     ) -> EnvModel:
         """The model with these weights. `allowed` has a row for each agent state, or no rows."""
-        (space, memory), adopt = self._observed, self.network.adopt
+        space, memory = self._observed
         states = count_states(spaces.axes_of(space)) if len(allowed) else 0
         seen = allowed.reshape(states, -1, len(self.actions)).max(axis=1) if states else None
-        functions = replace(self, params=adopt(last)), replace(self, params=adopt(best)) if best else None
+        functions = self.at(last), self.at(best) if best else None
         return EnvModel(space, self.actions, memory, hp.control, *functions, seen, truth, hp.eval_epsilon)
+
+    def at(self, weights: Params) -> Self:
+        """With other weights, which may include an offset."""
+        params = self.network.adopt({name: w for name, w in weights.items() if name != OFFSET})
+        return replace(self, params=params, offset=float(weights[OFFSET]) if OFFSET in weights else None)
 
     @property
     def _observed(self) -> tuple[Space[Any], Memory]:
@@ -102,7 +110,8 @@ class TrainedNetwork(EnvPredictor):
             "unit": self.unit,
         }
         data["memory"] = data["memory"] if self.recall else None
-        return Bundle(data, nest(weights=to_host(self.params), scales=network.inputs.scales))
+        weights = to_host(self.params if self.offset is None else {**self.params, OFFSET: self.offset})
+        return Bundle(data, nest(weights=weights, scales=network.inputs.scales))
 
     @classmethod
     def open(cls, bundle: Bundle, context: Context) -> Self:
@@ -112,4 +121,4 @@ class TrainedNetwork(EnvPredictor):
         inputs = NetworkInputs(recall.space if recall else space)
         inputs.scales, count = bundle.part("scales").arrays, 1 if data["state_values"] else len(actions)
         network = QNetwork(spec, inputs, count, data["dueling"], 0, actions if data["action_in"] else None)
-        return cls(network, network.adopt(bundle.part("weights").arrays), data["unit"], actions, recall)
+        return cls(network, {}, data["unit"], actions, recall).at(bundle.part("weights").arrays)

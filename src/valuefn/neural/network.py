@@ -1,21 +1,19 @@
 """A network as a pure function of its weights and a batch of states."""
 
 from collections.abc import Callable, Mapping
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
-import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
-from jax import Array
 
+from valuefn.compiled import constant
 from valuefn.core import seeds
-from valuefn.core.arrays import Arrays
-from valuefn.errors import InputError, NeedsFeatures
+from valuefn.core.arrays import Array, Arrays
+from valuefn.errors import InputError
 from valuefn.features.actions import Actions
-from valuefn.neural.inputs import FIRST, HIDDEN, VECTOR, NetworkInputs
-from valuefn.neural.layers import Layers, Params, Shapes
+from valuefn.neural.dense.perceptron import UNITS, Layout, Perceptron, action_values
+from valuefn.neural.inputs import HIDDEN, VECTOR, NetworkInputs
+from valuefn.neural.layers import Layers, Params, xla
 from valuefn.neural.methods import GRU, MLP, Network, OwnNetwork
 from valuefn.neural.returns import select
 
@@ -55,13 +53,27 @@ class QNetwork:
         self._layers = (
             Layers(spec, shapes, heads * outputs, seeds.generator(seed, "weights"), code)
             if isinstance(spec, MLP)
-            else _OwnLayers(spec, shapes, heads * outputs, seed)
+            else xla().OwnLayers(spec, shapes, heads * outputs, seed)
         )
         self.initial = self._layers.initial
         self.size = sum(w.size for w in self.initial.values())
         self.small = isinstance(spec, MLP) and not inputs.images and self.size <= _SMALL
         """Whether it runs faster in NumPy than through a call into JAX."""
-        self.compiled_step = jax.jit(self.step)
+        self.layout: Layout | None = None
+        """Of a small perceptron, which compiled code can run."""
+        if self.small and type(spec) is MLP and self.codes is None and outputs == 1:
+            settings = UNITS.index(spec.units), bool(spec.layer_norm), dueling, actions
+            columns = constant(self._source, np.int64), constant(self._level, np.int64)
+            self.layout = Layout({name: w.shape for name, w in self.initial.items()}, *columns, *settings)
+
+    @cached_property
+    def compiled_step(self) -> Callable[..., Any]:
+        return xla().jit(self.step)  # type: ignore[no-any-return]
+
+    @cached_property
+    def _perceptron(self) -> Perceptron:
+        assert self.layout
+        return self.layout.perceptron()
 
     def forward(self, weights: Params, states: State, codes: Any = None) -> tuple[Array, Any]:
         """The outputs by state, action and output, and a recurrent network's memory after each state."""
@@ -88,17 +100,26 @@ class QNetwork:
         """The value of one action in each state."""
         if self.codes is None:
             return select(self(weights, states), actions)
-        return self.step(weights, states, jnp.asarray(self.codes)[actions, None])[0].ravel()
+        return self.step(weights, states, actions.__array_namespace__().asarray(self.codes)[actions, None])[
+            0
+        ].ravel()
 
     def bound(self, weights: Params) -> Callable[[State], Any]:
         """`step` at these weights, on NumPy arrays, for a few states at a time."""
         if self.small:
             return partial(self.step, to_host(weights))
-        return lambda states: jax.tree.map(np.asarray, self.compiled_step(weights, states))
+        return lambda states: [x if x is None else np.asarray(x) for x in self.compiled_step(weights, states)]
 
     def in_bulk(self, weights: Params, states: State) -> Any:
         """The action values of any number of states, in bounded memory and with few compiled shapes."""
         count = len(next(iter(states.values())))
+        if self.layout:
+            q, vectors = (
+                np.empty((count, self.actions), np.float32),
+                np.require(states[VECTOR], np.float32, "CW"),
+            )
+            action_values(self._perceptron, self.layout.flat(weights), vectors, q)
+            return q
         most = _BULK if self.codes is None else max(16 * _BULK // self.actions, 1)
         size = min(most, 1 << (count - 1).bit_length())
         parts = np.arange(count + -count % size).reshape(-1, size)
@@ -110,10 +131,16 @@ class QNetwork:
         return {HIDDEN: np.zeros((count, self.width), np.float32)} if self.width else {}
 
     def adopt(self, stored: Arrays) -> Params:
-        """Stored weights, checked and on the device."""
-        if jax.tree.map(np.shape, stored) != jax.tree.map(np.shape, self.initial):
+        """Stored weights, checked and held."""
+        if {name: w.shape for name, w in stored.items()} != {
+            name: w.shape for name, w in self.initial.items()
+        }:
             raise InputError("The stored weights do not fit this network. Give the network that was trained.")
-        return to_device(stored)
+        return self.hold(stored)
+
+    def hold(self, weights: Params) -> Params:
+        """A copy of some weights, where this network runs."""
+        return to_host(weights) if self.small else xla().to_device(weights)  # type: ignore[no-any-return]
 
     def _prepare(self, name: str, value: Array) -> Array:
         """An input as the layers take it: categories one-hot, and images scaled with their channels last."""
@@ -124,9 +151,9 @@ class QNetwork:
             return value
         image, scales = self.inputs.images[name], self.inputs.scales
         height, width, depth = image.grid
-        scaled = (value.astype(jnp.float32) - scales[f"{name}/centre"]) * (1 / scales[f"{name}/unit"])
+        scaled = (value.astype(np.float32) - scales[f"{name}/centre"]) * (1 / scales[f"{name}/unit"])
         planes = scaled.reshape(len(value), image.planes, height, width, -1)
-        return jnp.moveaxis(planes, 1, 3).reshape(len(value), height, width, depth)
+        return value.__array_namespace__().moveaxis(planes, 1, 3).reshape(len(value), height, width, depth)
 
 
 def stored_network(data: Any, features: Any) -> Network:
@@ -137,11 +164,6 @@ def stored_network(data: Any, features: Any) -> Network:
 
 def to_host(weights: Params) -> Arrays:
     return {name: np.array(w) for name, w in weights.items()}
-
-
-def to_device(arrays: Any) -> Any:
-    """Arrays on the device that share no memory with these, since an update overwrites its inputs."""
-    return jax.tree.map(lambda array: jax.device_put(np.array(array)), arrays)
 
 
 def _one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
@@ -165,27 +187,3 @@ def _codes(actions: Actions) -> np.ndarray:
             angles = [np.pi * 2**k * place for k in range(axis.levels.bit_length())]
             columns += [wave(angle) for angle in angles for wave in (np.sin, np.cos)]
     return np.column_stack(columns).astype(np.float32)
-
-
-class _OwnLayers:
-    """A user's Equinox module in place of `Layers`. Its weights are named by their paths in it."""
-
-    def __init__(self, spec: Network, shapes: Shapes, outputs: int, seed: int) -> None:
-        if not isinstance(spec, OwnNetwork) or spec.make is None:
-            raise NeedsFeatures("This run uses your own network. Pass it again as features=OwnNetwork(make).")
-        module = spec.make(jax.random.key(seeds.derive(seed, "weights") % 2**31), _sole(shapes), outputs)
-        learned, self._fixed = eqx.partition({"own": module}, eqx.is_inexact_array)
-        named, self._structure = jax.tree.flatten_with_path(learned)
-        self.initial = {jax.tree_util.keystr(path, simple=True, separator="."): w for path, w in named}
-        example = {name: jax.ShapeDtypeStruct((1, *shape), jnp.float32) for name, shape in shapes.items()}
-        if (shape := jax.eval_shape(self, self.initial, example, None)[0].shape[1:]) != (outputs,):
-            raise InputError(f"Your network should give {outputs} numbers, but gives the shape {shape}.")
-
-    def __call__(self, weights: Params, inputs: State, codes: None) -> tuple[Array, None]:
-        learned = jax.tree.unflatten(self._structure, [weights[name] for name in self.initial])
-        module = eqx.combine(learned, self._fixed)["own"]
-        return jax.vmap(module)(_sole({name: x for name, x in inputs.items() if name != FIRST})), None
-
-
-def _sole(values: Mapping[str, Any]) -> Any:
-    return next(iter(values.values())) if len(values) == 1 else values

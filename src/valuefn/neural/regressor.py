@@ -10,9 +10,9 @@ from valuefn.features.columns.scalers import Standard
 from valuefn.neural.batches import Batch
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import VECTOR
-from valuefn.neural.losses import optimiser_for
 from valuefn.neural.methods import MLP
-from valuefn.neural.network import QNetwork, to_device
+from valuefn.neural.network import QNetwork
+from valuefn.neural.optimiser import optimiser_for
 from valuefn.neural.predictor import FittedNetwork, inputs_of
 
 _BATCH, _UPDATES, _STEP = 128, 30_000, 2e-3
@@ -43,7 +43,7 @@ class NetworkRegressor(Regressor[FittedNetwork]):
         state = {VECTOR: self._inputs[self.data.state[drawn]]}
         batches = Batch(state, self.data.action[drawn], (targets[drawn] - self._centre) / self._unit)
         self._optimiser.descend(None, batches, float(next(self._alphas)))
-        weights = to_device(self._optimiser.weights)
+        weights = self._function.hold(self._optimiser.weights)
         return FittedNetwork(self._function, weights, self._scaler, self._centre, self._unit)
 
     def predictor(self, fitted: FittedNetwork) -> Predictor:

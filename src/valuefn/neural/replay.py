@@ -15,29 +15,34 @@ _LARGEST_RAW = 1024
 
 
 class ReplayBuffer:
-    """A ring of the latest transitions, added one for each copy of the environment at a time.
+    """A ring of the latest transitions, to which each copy of the environment adds in turn.
 
     Each keeps both of its own states, so none borrows from another episode or across the write position.
     For large images, those states are only the numbers of frames, which are shared.
     """
 
-    def __init__(self, inputs: NetworkInputs, actions: int, envs: int, capacity: int) -> None:
+    def __init__(
+        self, inputs: NetworkInputs, actions: int, envs: int, capacity: int, weighted: bool = False
+    ) -> None:
         self._envs, self._capacity, self._added = envs, -(-capacity // envs) * envs, 0
         self._frames = {name: Frames(inputs.images[name], envs) for name in _compressed(inputs)}
-        self._ring = _zeros(inputs, actions, self._capacity)
+        weight = np.zeros(self._capacity, np.float32) if weighted else None
+        self._ring = _zeros(inputs, actions, self._capacity)._replace(weight=weight)
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
 
     def add(self, step: Batch) -> None:
-        ring, start = self._ring, self._added % self._capacity
-        rows = slice(start, start + self._envs)
+        """Add steps in which the copies take turns: with large images, just one of each."""
+        ring, rows = self._ring, np.arange(self._added, self._added + len(step.action)) % self._capacity
         for stored, state in ((ring.state, step.state), (ring.next_state, step.next_state)):
             for name, value in state.items():
                 stored[name][rows] = self._frames[name].put(value) if name in self._frames else value
         ring.action[rows], ring.reward[rows], ring.discount[rows] = step.action, step.reward, step.discount
         ring.allowed[rows], ring.explored[rows], ring.ended[rows] = step.allowed, step.explored, step.ended
-        self._added += self._envs
+        if ring.weight is not None:
+            ring.weight[rows] = step.weight
+        self._added += len(rows)
         oldest = (self._added - len(self)) % self._capacity
         for name, frames in self._frames.items():
             frames.forget_before(int(ring.state[name][oldest : oldest + self._envs].min()))
@@ -74,9 +79,15 @@ class ReplayBuffer:
             last = np.where(going, following, last)
         state, next_state = {}, {}
         for name in ring.state:
-            both, frames = (ring.state[name][first], ring.next_state[name][last]), self._frames.get(name)
+            both, frames = (
+                (ring.state[name].take(first, 0), ring.next_state[name].take(last, 0)),
+                self._frames.get(name),
+            )
             state[name], next_state[name] = frames.get(np.stack(both)) if frames else both
-        return Batch(state, ring.action[first], reward, discount, ring.allowed[last], next_state=next_state)
+        steps = state, ring.action[first], reward, discount, ring.allowed.take(last, 0)
+        return Batch(
+            *steps, weight=None if ring.weight is None else ring.weight[first], next_state=next_state
+        )
 
     def save(self) -> Bundle:
         """Its contents, uncopied: write them out before adding more."""

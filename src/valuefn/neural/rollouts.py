@@ -8,10 +8,10 @@ import numpy as np
 from valuefn.core import seeds
 from valuefn.core.arrays import Bools, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.neural.batches import Batch, minibatches, stack
+from valuefn.neural.batches import Batch, by_time, minibatches
 from valuefn.neural.hyperparameters import Hyperparameters
-from valuefn.neural.losses import optimiser_for
 from valuefn.neural.network import QNetwork
+from valuefn.neural.optimiser import optimiser_for
 from valuefn.neural.returns import bootstrap
 from valuefn.neural.rollout_buffer import RolloutBuffer
 
@@ -23,23 +23,26 @@ class RolloutLearner:
         self._hp, self._network = hp, network
         self.optimiser, self._rng = optimiser_for(network, hp), seeds.generator(seed, "batches")
         self._buffer = RolloutBuffer(hp, gamma, network.span)
-        self._steps: list[Batch] = []
+        self._steps, self._count = list[Batch](), 0
         self._first, self._discount = np.ones(hp.envs, dtype=bool), np.full(hp.envs, gamma)
         """Whether each copy's next step begins an episode, and the last discount of the previous rollout."""
 
-    def observe(self, step: Batch) -> None:
-        linked = ~self._first & ~step.explored if self._hp.greedy_returns else ~self._first
-        carry, weight = linked * step.carry, np.ones(len(linked)) * step.weight
-        self._steps.append(step._replace(explored=None, first=self._first, carry=carry, weight=weight))
-        self._first = step.ended
+    def observe(self, steps: Batch) -> None:
+        first, self._first = np.split(np.append(self._first, steps.ended), [len(steps.ended)])
+        linked = ~first & ~steps.explored if self._hp.greedy_returns else ~first
+        self._steps.append(steps._replace(explored=None, first=first, carry=linked * steps.carry))
+        self._count += len(first)
+
+    def wait(self, steps: int) -> int:
+        return -((self._count - self._hp.every) // self._hp.envs)
 
     def cut(self, copies: Bools) -> None:
         self._first = self._first | copies
 
     def prepare(self, steps: int) -> Batch | None:
-        if len(self._steps) * self._hp.envs < self._hp.every:
+        if self._count < self._hp.every:
             return None
-        rollout, self._steps = stack(self._steps), []
+        rollout, self._steps, self._count = by_time(self._steps, self._hp.envs), [], 0
         return rollout
 
     def learn(self, rollout: Batch, steps: int, actions: Ints) -> None:
@@ -60,7 +63,7 @@ class RolloutLearner:
     def save(self) -> Bundle:
         arrays = {"first": self._first, "discount": self._discount}
         own = Bundle({"rng": self._rng.bit_generator.state}, arrays)
-        rollout = Bundle({}, stack(self._steps).arrays() if self._steps else {})
+        rollout = Bundle({}, by_time(self._steps, self._hp.envs).arrays() if self._steps else {})
         return own.joined(optimiser=self.optimiser.save(), rollout=rollout, buffer=self._buffer.save())
 
     def restore(self, saved: Bundle) -> None:
@@ -68,6 +71,7 @@ class RolloutLearner:
         self._buffer.restore(saved.part("buffer"))
         self._rng.bit_generator.state, rollout = saved.data["rng"], saved.part("rollout").arrays
         self._steps = [Batch.open(rollout).map(itemgetter(t)) for t in range(len(rollout.get("action", ())))]
+        self._count = len(self._steps) * self._hp.envs
         self._first, self._discount = saved.arrays["first"], saved.arrays.get("discount", self._discount)
 
     def _due(self, steps: Batch, time: int, epsilon: float) -> Iterator[Batch]:

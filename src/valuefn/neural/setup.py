@@ -26,7 +26,7 @@ from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import Params
 from valuefn.neural.methods import DQN, Network
-from valuefn.neural.model import TrainedNetwork
+from valuefn.neural.model import OFFSET, TrainedNetwork
 from valuefn.neural.network import QNetwork
 from valuefn.neural.replay import bytes_a_transition
 from valuefn.neural.rollouts import RolloutLearner
@@ -149,7 +149,9 @@ def _truth(
 
     def error(weights: Params) -> float:
         with np.errstate(all="ignore"):
-            return truth.value_error(network.in_bulk(weights, states).ravel().astype(float) * unit)
+            return truth.value_error(
+                (network.in_bulk(weights, states).ravel() + np.float64(weights.get(OFFSET, 0))) * unit
+            )
 
     return truth.values, error
 

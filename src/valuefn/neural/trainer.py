@@ -1,28 +1,33 @@
-"""The one loop in which a network acts in a vector environment, and a learner improves it."""
+"""The one loop in which a network plays a vector environment, and a learner improves it."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 from valuefn.core import seeds
-from valuefn.core.arrays import Array, Arrays, Bools, Ints
+from valuefn.core.arrays import Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
+from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.envs.scoring import Scoring
-from valuefn.envs.vector import Observations, VectorEnv
+from valuefn.envs.vector import VectorEnv
 from valuefn.errors import InputError
-from valuefn.features.masks import SeenMasks
+from valuefn.features.masks import SeenMasks, seen_masks
 from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.neural.batches import Batch
+from valuefn.neural.dense.descent import DenseOptimiser
+from valuefn.neural.dense.player import DensePlayer
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.hyperparameters import Hyperparameters
-from valuefn.neural.inputs import HIDDEN
 from valuefn.neural.layers import Params
+from valuefn.neural.model import OFFSET
 from valuefn.neural.network import QNetwork, to_host
 from valuefn.neural.optimiser import Optimiser
+from valuefn.neural.player import Played, Player
+from valuefn.neural.tally import Tally
 
 _BLOWN_UP = 1000
 """Values have diverged when they are this many times what the rewards could add up to."""
@@ -35,8 +40,11 @@ class NeuralLearner(Protocol):
 
     optimiser: Optimiser
 
-    def observe(self, step: Batch) -> None:
-        """Take in one step of every copy of the environment."""
+    def observe(self, steps: Batch) -> None:
+        """Take in some steps, in which the copies of the environment take turns."""
+
+    def wait(self, steps: int) -> int:
+        """After this many steps, how many more each copy can take before anything is due. At least 1."""
 
     def cut(self, copies: Bools) -> None:
         """These copies' episodes have been abandoned."""
@@ -78,34 +86,43 @@ class NeuralTrainer:
     true_error: Callable[[Params], float] | None
 
     def __post_init__(self) -> None:
-        count, self._totals, self._largest_reward = self.hp.envs, Totals(), 1.0
-        self._explorer = Explorer(count, self.hp.persist, seeds.generator(self.seed, "explore"))
-        self._returns, self._lengths = np.zeros(count), np.zeros(count, np.int64)
-        self._bound: Callable[[Arrays], Any] | None = None
-        """The network at the present weights, once it has been needed."""
-        self._envs_seed = seeds.derive(self.seed, "lanes") if self.hp.control else self.seed
-        self.envs.start(self._envs_seed)
-        self._memory = self.network.initial_memory(count)
-        self._state = self._state_of(self.envs.current, self._memory)
+        hp, self._tally, self._largest_reward = self.hp, Tally(self.hp.envs), 1.0
+        self._diverged: str | None = None
+        self._offset = 0.0
+        """With reward centring, what the network's outputs lack of the values."""
+        explorer = Explorer(hp.envs, hp.persist, seeds.generator(self.seed, "explore"))
+        self._player = self._player_of(self.envs, explorer, hp.epsilon if hp.control else None, self.masks)
+        self._envs_seed = seeds.derive(self.seed, "lanes") if hp.control else self.seed
+        self._player.start(self._envs_seed)
 
     def totals(self) -> Totals:
-        return self._totals
+        return self._tally.totals(self._diverged)
 
     def advance(self, steps: int, episodes: int) -> None:
-        step = self._control_step if self.hp.control else self._prediction_step
+        """Control learns between choosing and acting, so that a round on JAX runs while the copies step."""
+        player, learner = self._player, self.learner
         with np.errstate(over="ignore", invalid="ignore"):  # values that blow up are reported below
-            while (now := self._totals).steps < steps and now.episodes < episodes and not now.diverged:
-                step()
-        if not math.isfinite(sum(self.learner.optimiser.latest())):
+            while (now := self.totals()).steps < steps and now.episodes < episodes and not now.diverged:
+                due = learner.prepare(now.steps) if self.hp.control else None
+                actions = player.choose(now.steps)
+                self._learn(due, actions)
+                most = min(learner.wait(now.steps), -((now.steps - steps) // self.hp.envs))
+                self._observe(
+                    player.play(actions, now.steps, 1 if self._diverged else most, episodes - now.episodes)
+                )
+                if not self.hp.control:
+                    self._learn(learner.prepare(self._tally.steps), actions)
+        if not math.isfinite(sum(learner.optimiser.latest())):
             self._check_values()
 
     def weights(self) -> Arrays:
-        return to_host(self.learner.optimiser.weights)
+        offset = {OFFSET: np.array(self._offset)} if self.hp.centring else {}
+        return to_host(self.learner.optimiser.weights) | offset
 
     def measures(self) -> dict[str, float]:
         loss, largest = self.learner.optimiser.latest()
-        known = {"true_error": self.true_error(self.learner.optimiser.weights)} if self.true_error else {}
-        return {"loss": loss, "largest_value": largest * self.hp.reward_unit} | known
+        known = {"true_error": self.true_error(self.weights())} if self.true_error else {}
+        return {"loss": loss, "largest_value": (largest + abs(self._offset)) * self.hp.reward_unit} | known
 
     def model(self, best: Arrays | None) -> EnvModel:
         return self.make_model(self.weights(), best)
@@ -115,46 +132,49 @@ class NeuralTrainer:
             raise InputError(
                 "This method evaluates a given policy, so there is none to score. Leave out eval_every."
             )
-        count, place, memory = len(evaluator.envs.current.allowed), self.envs.save(), Arrays()
+        count, place = len(evaluator.envs.current.allowed), self.envs.save() if evaluator.shared else None
         explorer = Explorer(count, 1, seeds.generator(self.seed, "score", "explore"))
+        epsilon, masks = as_schedule(self.hp.eval_epsilon), seen_masks((), self.network.actions)
+        player = self._player_of(evaluator.envs, explorer, epsilon, masks, once=True)
 
-        def policy(now: Observations, first: bool) -> Ints:
-            nonlocal memory
-            memory = self.network.initial_memory(count) if first else memory
-            values, memory = self._forward(self._state_of(now, memory))
-            return explorer.choose(values, now.allowed, self.hp.eval_epsilon)[0]
+        def rewards(seed: int, limit: int) -> Iterator[Floats]:
+            player.start(seed)
+            while limit and (playing := int(player.playing.sum())):
+                earned = player.play(player.choose(0), 0, limit, playing).reward.reshape(-1, count)
+                limit -= len(earned)
+                yield earned
 
-        seed = seeds.derive(self.seed, "score")
-        score = (scoring or evaluator.scoring).play(evaluator.envs, policy, seed, evaluator.episodes)
-        if evaluator.shared:
+        seed, rounds = seeds.derive(self.seed, "score"), -(-evaluator.episodes // count)
+        score = (scoring or evaluator.scoring).play(rewards, seed, rounds)
+        if place:
             self._return_to(place)
         return score
 
     def checkpoint(self) -> Bundle:
-        data = {"tally": self._totals.to_json(), "largest_reward": self._largest_reward}
+        tally, player = self._tally.save(self._diverged), self._player
+        data = {"largest_reward": self._largest_reward, "offset": self._offset}
         data |= {"score_gamma": self.evaluator.scoring.gamma} if self.evaluator else {}
-        arrays = {"returns": self._returns, "lengths": self._lengths, "allowed": self.masks.allowed}
-        return Bundle(data, to_host(arrays)).joined(
+        return Bundle(tally.data | data, tally.arrays | {"allowed": self.masks.allowed.copy()}).joined(
             learner=self.learner.save(),
             envs=self.envs.save(),
-            explorer=self._explorer.save() if self.hp.control else None,
+            explorer=player.explorer.save() if self.hp.control else None,
             scales=Bundle({}, self.network.inputs.scales),
-            memory=Bundle({}, self._memory),
+            memory=Bundle({}, player.memory),
         )
 
     def restore(self, checkpoint: Bundle) -> None:
         """This must come before the network is first used, which fixes the scales of images in its code."""
-        data, arrays = checkpoint.data, checkpoint.arrays
+        data, player = checkpoint.data, self._player
         self.network.adopt(checkpoint.part("learner/optimiser/weights").arrays)
         self.network.inputs.scales = checkpoint.part("scales").arrays
-        self.masks.allowed[:] = arrays.get("allowed", False)
+        self.masks.allowed[:] = checkpoint.arrays.get("allowed", False)
         self.learner.restore(checkpoint.part("learner"))
-        self._bound, self._memory = None, checkpoint.part("memory").arrays
-        self._totals, self._largest_reward = Totals.from_json(data["tally"]), data["largest_reward"]
-        self._returns, self._lengths = arrays["returns"].copy(), arrays["lengths"].copy()
+        player.forget_weights()
+        player.memory, self._diverged = checkpoint.part("memory").arrays, self._tally.restore(checkpoint)
+        self._largest_reward, self._offset = data["largest_reward"], data.get("offset", 0.0)
         if self.evaluator:  # new scores must compare with the best so far
             self.evaluator.scoring = replace(self.evaluator.scoring, gamma=data["score_gamma"])
-            self._explorer.restore(checkpoint.part("explorer"))
+            player.explorer.restore(checkpoint.part("explorer"))
         self._return_to(checkpoint.part("envs"))
 
     def close(self) -> None:
@@ -162,80 +182,57 @@ class NeuralTrainer:
         if self.evaluator:
             self.evaluator.envs.close()
 
-    def _control_step(self) -> None:
-        """Act once in each copy, and start any round of updates that is due.
-
-        The round runs while the environments step. Each action waits for it, so timing changes no result.
-        """
-        time, now = self._totals.steps, self.envs.current
-        due = self.learner.prepare(time)
-        values, memory = self._forward(self._state)
-        actions, explored = self._explorer.choose(values, now.allowed, self.hp.epsilon.at(time))
-        if len(self.masks.allowed):
-            self.masks.note_each(self.network.inputs.vector(now.leaves), now.allowed)
-        self._learn(due, actions)
-        self._act(actions, explored, memory)
-
-    def _prediction_step(self) -> None:
-        actions = np.zeros(self.hp.envs, np.int64)
-        self._act(actions, actions > 0, self._forward(self._state)[1])
-        self._learn(self.learner.prepare(self._totals.steps), actions)
-
-    def _forward(self, state: Arrays) -> tuple[Callable[[], Array], Arrays]:
-        """A function that gives the state's action values, if they are needed, and the memory after it."""
-
-        def step() -> Any:
-            self._bound = self._bound or self.network.bound(self.learner.optimiser.weights)
-            return self._bound(state)
-
-        if not self.network.width:
-            return lambda: step()[0], {}
-        values, hidden = step()
-        return lambda: values, {HIDDEN: hidden}
+    def _player_of(
+        self,
+        envs: VectorEnv,
+        explorer: Explorer,
+        epsilon: Schedule | None,
+        masks: SeenMasks,
+        once: bool = False,
+    ) -> Player:
+        optimiser = self.learner.optimiser
+        kind = DensePlayer if isinstance(optimiser, DenseOptimiser) else Player
+        return kind(self.network, optimiser, envs, explorer, epsilon, masks, once)
 
     def _learn(self, due: Batch | None, actions: Ints) -> None:
         if due is not None:
             self._check_values()
-            self.learner.learn(due, self._totals.steps, actions)
-            self._bound = None
+            self.learner.learn(self._centred(due) if self.hp.centring else due, self._tally.steps, actions)
+            self._player.forget_weights()
 
-    def _act(self, actions: Ints, explored: Bools, memory: Arrays) -> None:
-        hp, totals = self.hp, self._totals
-        reached, earned, terminated, ended, lost_life, ratio, interest = self.envs.step(actions)
-        reward = (earned.clip(-hp.clip_reward, hp.clip_reward) if hp.clip_reward else earned) / hp.reward_unit
-        discount = self.gamma * ~(terminated | lost_life if hp.life_ends else terminated)
-        state, self._state, self._memory = self._state, self._state_of(reached, memory), memory
-        step = state, actions, reward, discount, reached.allowed, ended, explored
-        self.learner.observe(Batch(*step, carry=ratio, weight=ratio * interest, next_state=self._state))
-        self._largest_reward = max(self._largest_reward, *map(abs, reward.tolist()))
-        self._returns += earned
-        self._lengths += 1
-        steps, episodes = totals.steps + len(actions), totals.episodes
-        total_return, total_length = totals.total_return, totals.total_length
-        if count := int(np.count_nonzero(ended)):
-            episodes += count
-            total_return += float(self._returns[ended].sum())
-            total_length += int(self._lengths[ended].sum())
-            self._begin(ended)
-        self._totals = Totals(steps, episodes, total_return, total_length, totals.diverged)
+    def _centred(self, steps: Batch) -> Batch:
+        """Reward centring (Naik et al., 2024): the network learns values less the mean reward's own, R̄/(1 − γ).
 
-    def _state_of(self, observations: Observations, memory: Arrays) -> Arrays:
-        return self.network.inputs.state(observations.leaves) | memory
+        Taking (1 − γ') times that from each reward is exact for any offset, at a termination too.
+        """
+        self._offset = float(self._in_units(np.array(self._tally.mean_reward))) / (1 - self.gamma)
+        return steps._replace(reward=steps.reward + (steps.discount - 1) * self._offset)
 
-    def _begin(self, copies: Bools) -> None:
-        """These copies have begun new episodes."""
-        self._returns[copies] = self._lengths[copies] = 0
-        self._memory = {name: each * ~copies[:, None] for name, each in self._memory.items()}
-        self._state = self._state_of(self.envs.current, self._memory)
-        self._explorer.release(copies)
+    def _in_units(self, reward: Floats) -> Floats:
+        hp = self.hp
+        return (reward.clip(-hp.clip_reward, hp.clip_reward) if hp.clip_reward else reward) / hp.reward_unit
+
+    def _observe(self, played: Played) -> None:
+        reward, stopped = (
+            self._in_units(played.reward),
+            played.terminated | (played.lost_life & self.hp.life_ends),
+        )
+        steps = played.state, played.action, reward, self.gamma * ~stopped, played.allowed, played.ended
+        weight = played.ratio * played.interest * ~played.void
+        self.learner.observe(
+            Batch(*steps, played.explored, None, played.ratio, weight, next_state=played.next_state)
+        )
+        self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
+        self._tally.add(played.reward, played.ended, played.void)
 
     def _return_to(self, place: Bundle) -> None:
         lost = self.envs.restore(place, self._envs_seed)
         self.learner.cut(lost)
-        self._begin(lost)
+        self._tally.abandon(lost)
+        self._player.begin(lost)
 
     def _check_values(self) -> None:
         loss, largest = self.learner.optimiser.latest()
         horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
         if not (math.isfinite(loss) and largest < _BLOWN_UP * horizon * self._largest_reward):
-            self._totals = replace(self._totals, diverged=self.hp.divergence)
+            self._diverged = self.hp.divergence

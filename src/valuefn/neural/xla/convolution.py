@@ -12,7 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from valuefn.neural.xla_internals import unfused
+from valuefn.neural.xla.xla_internals import unfused
 
 
 def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array:

@@ -13,8 +13,8 @@ from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import FIRST
 from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork
-from valuefn.neural.optimiser import Optimiser, Report, gradient_of
 from valuefn.neural.returns import bootstrap
+from valuefn.neural.xla.optimiser import Report, XLAOptimiser, gradient_of
 
 
 def penalty(kind: str, values: Any, targets: Any) -> Array:
@@ -24,8 +24,8 @@ def penalty(kind: str, values: Any, targets: Any) -> Array:
     return (optax.huber_loss if kind == "huber" else optax.l2_loss)(values, targets)
 
 
-def forward_view(q: QNetwork, hp: Hyperparameters, weights: Params, _: None, batch: Batch) -> Report:
-    """The `Loss` whose gradient step is w += αρ(G − q)∇q.
+def forward_view(q: QNetwork, hp: Hyperparameters, weights: Params, batch: Batch) -> Report:
+    """The loss whose gradient step is w += αρ(G − q)∇q.
 
     With next states, G is r + γ'v', and the gradient flows through v' too: that is the residual gradient.
     """
@@ -34,6 +34,28 @@ def forward_view(q: QNetwork, hp: Hyperparameters, weights: Params, _: None, bat
         target += batch.discount * bootstrap(hp.backup, q(weights, batch.next_state), batch)
     losses = penalty(hp.loss, values, target)
     return (losses if batch.weight is None else batch.weight * losses).mean(), jnp.abs(values).max()
+
+
+def with_targets(q: QNetwork, hp: Hyperparameters, weights: Params, target: Params, batch: Batch) -> Batch:
+    """The batch with r + γ' q⁻(s', argmax q(s')) as its reward. q⁻ is the `target` network, if any."""
+    if hp.residual or not batch.next_state:
+        return batch
+    choosing = q(weights, batch.next_state) if hp.double and target else None
+    value = bootstrap("greedy", q(target or weights, batch.next_state), batch, choosing=choosing)
+    returns = jax.lax.stop_gradient(batch.reward + batch.discount * value)
+    return Batch(batch.state, batch.action, returns, weight=batch.weight)
+
+
+def loss(q: QNetwork, hp: Hyperparameters, weights: Params, target: Params, batch: Batch) -> Report:
+    """The `Loss` of every method in the forward view."""
+    return forward_view(q, hp, weights, with_targets(q, hp, weights, target, batch))
+
+
+def targets_ahead(q: QNetwork, hp: Hyperparameters, target: Params, batches: Batch) -> Batch:
+    """A round's batches with all their targets found at once, where those do not depend on the updates."""
+    targets = partial(with_targets, q, hp, target, target)
+    found = jax.lax.map(lambda batch: targets(batch).reward, batches, batch_size=16)
+    return Batch(batches.state, batches.action, found, weight=batches.weight)
 
 
 def backward_view(
@@ -56,7 +78,10 @@ def backward_view(
     return {k: jnp.tensordot(errors, z[k], 1) for k in z}, z, (loss, jnp.abs(values).max())
 
 
-def optimiser_for(q: QNetwork, hp: Hyperparameters, decay: float = 0.0) -> Optimiser:
+def optimiser_for(q: QNetwork, hp: Hyperparameters, decay: float = 0.0) -> XLAOptimiser:
     """The optimiser of the view that the method takes."""
-    gradient = partial(backward_view, q, hp) if hp.trace else gradient_of(partial(forward_view, q, hp))
-    return Optimiser(gradient, q.initial, hp, not q.inputs.images, decay)
+    gradient = partial(backward_view, q, hp) if hp.trace else gradient_of(partial(loss, q, hp))
+    fused = not q.inputs.images
+    ahead = hp.target and not hp.double and hp.updates > 1 and fused
+    prepare = jax.jit(partial(targets_ahead, q, hp)) if ahead else None
+    return XLAOptimiser(gradient, q.initial, hp, fused, decay, prepare)

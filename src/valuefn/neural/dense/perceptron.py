@@ -1,0 +1,245 @@
+"""A multilayer perceptron's forward and backward passes. `tests/neural/test_dense.py` ties them to JAX's.
+
+All the weights lie in one flat array. A layer's bias is the last row of its matrix, and meets a constant 1
+after the layer's inputs. Widths are padded, and the padding stays zero.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from valuefn.compiled import constant, inline, part, threaded_kernel, vectorised
+from valuefn.compiled.products import PANEL, STRIP, Matrix, multiply, multiply_transposed
+from valuefn.compiled.simd import fma, full, if_above, load, padded, store, total
+from valuefn.core.arrays import Array, Arrays, Ints
+
+ROWS = 132
+"""The most states in one pass. More would not stay in the processor's cache."""
+UNITS = ("relu", "tanh", "sigmoid")
+_LAYER = np.dtype(
+    [(name, np.int64) for name in ("inputs", "width", "room", "weights", "down", "at", "stride")]
+)
+"""Of a layer: its padded inputs; its outputs, and their padded number; and where its two matrices lie.
+
+The weights begin at `weights`, with rows `down` apart. The inputs begin at `at`, with rows `stride` apart.
+"""
+_ZERO, _ONE = np.float32(0), np.float32(1)
+
+
+@part
+class Perceptron(NamedTuple):
+    """The shape of a network, and room for one pass. The entry after the last of `layers` holds its outputs."""
+
+    layers: Array
+    source: Ints
+    level: Ints
+    """For each input, its axis of the state, and its category or −1 for a plain number."""
+    units: int
+    layer_norm: bool
+    dueling: bool
+    actions: int
+    active: Array
+    """Each layer's inputs."""
+    normal: Array
+    """In the same places, those inputs before their units. The column of ones has the layer norm's 1/σ."""
+    slope: Array
+    """In the same places, the loss's derivatives."""
+    real: Array
+    """In each layer's first row, 1 for a unit and 0 for padding."""
+    panel: Array
+
+    def outputs(self, row: int) -> int:
+        """Where a state's action values begin."""
+        last = self.layers[len(self.layers) - 1]
+        return last["at"] + row * last["stride"] + self.dueling  # type: ignore[no-any-return]
+
+
+@vectorised
+def forward(net: Perceptron, weights: Array, states: Array) -> None:
+    """Find the action values of up to `ROWS` states."""
+    rows, stride = len(states), net.layers[0]["stride"]
+    for i in range(rows):
+        for j in range(len(net.source)):
+            value, level = states[i, np.uint64(net.source[j])], net.level[j]
+            net.active[np.uint64(i * stride + j)] = value if level < 0 else np.float32(value == level)
+    for depth in range(len(net.layers) - 1):
+        layer, after = net.layers[depth], net.layers[depth + 1]
+        x, w = Matrix(net.active, layer["at"], layer["stride"], 1), _matrix(weights, layer)
+        y = Matrix(net.active, after["at"], after["stride"], 1)
+        multiply(y, x, w, rows, layer["inputs"] + 1, layer["room"], True)
+        if depth < len(net.layers) - 2:
+            _activate(net, after["at"], after["stride"], rows, layer["width"], layer["room"])
+    for i in range(rows if net.dueling else 0):
+        at = net.outputs(i)
+        q = net.active[at : at + net.actions]
+        shift = net.active[at - 1] - _sum(q) / np.float32(net.actions)
+        for a in range(net.actions):
+            q[a] += shift
+
+
+@vectorised
+def backward(
+    net: Perceptron, weights: Array, gradient: Array, actions: Ints, slopes: Array, fresh: bool
+) -> None:
+    """After `forward`, the gradient of Σ slope · q(state, action). Unless `fresh`, it is added on."""
+    rows, head = len(actions), net.layers[len(net.layers) - 2]
+    for i in range(rows):
+        at = net.outputs(i)
+        for strip in range(head["room"] // STRIP):
+            store(net.slope, at - net.dueling + strip * STRIP, full(STRIP, _ZERO))
+        if net.dueling:
+            net.slope[at - 1] = slopes[i]
+            for a in range(net.actions):
+                net.slope[np.uint64(at + a)] = -slopes[i] / np.float32(net.actions)
+        net.slope[at + actions[i]] += slopes[i]
+    for depth in range(len(net.layers) - 2, -1, -1):
+        layer, after = net.layers[depth], net.layers[depth + 1]
+        dy, x = (
+            Matrix(net.slope, after["at"], after["stride"], 1),
+            Matrix(net.active, layer["at"], 1, layer["stride"]),
+        )
+        multiply(_matrix(gradient, layer), x, dy, layer["inputs"] + 1, rows, layer["room"], fresh)
+        if depth:
+            dx, w = Matrix(net.slope, layer["at"], layer["stride"], 1), _matrix(weights, layer)
+            multiply_transposed(dx, dy, w, rows, layer["width"], layer["inputs"], net.panel)
+            _differentiate(
+                net, layer["at"], layer["stride"], rows, net.layers[depth - 1]["width"], layer["inputs"]
+            )
+
+
+@inline
+def _matrix(weights: Array, layer: Any) -> Matrix:
+    return Matrix(weights, layer["weights"], layer["down"], 1)
+
+
+@inline
+def _sum(values: Array) -> Any:
+    found = _ZERO
+    for value in values:
+        found += value
+    return found
+
+
+@inline
+def _activate(net: Perceptron, first: int, stride: int, rows: int, width: int, room: int) -> None:
+    """Apply any layer norm, and then the units."""
+    share, strips = _ONE / np.float32(width), room // STRIP
+    for i in range(rows):
+        at, mean, scale = first + i * stride, _ZERO, _ONE
+        if net.layer_norm:
+            sums = squares = full(STRIP, _ZERO)
+            for k in range(strips):
+                sums += load(net.active, at + k * STRIP, STRIP)
+            mean = total(sums) * share
+            for k in range(strips):
+                x = (load(net.active, at + k * STRIP, STRIP) - mean) * load(
+                    net.real, first + k * STRIP, STRIP
+                )
+                squares = fma(x, x, squares)
+            net.normal[np.uint64(at + room)] = scale = _ONE / np.sqrt(
+                total(squares) * share + np.float32(1e-5)
+            )
+        for k in range(strips):
+            x, real = load(net.active, at + k * STRIP, STRIP), load(net.real, first + k * STRIP, STRIP)
+            if net.layer_norm:
+                x = (x - mean) * scale * real
+                store(net.normal, at + k * STRIP, x)
+            if net.units == 0:
+                x = if_above(0.0, x, 0.0, x)
+            else:
+                x = _tanh(x) if net.units == 1 else (0.5 + 0.5 * _tanh(0.5 * x)) * real
+            store(net.active, at + k * STRIP, x)
+
+
+@inline
+def _differentiate(net: Perceptron, first: int, stride: int, rows: int, width: int, room: int) -> None:
+    """Take the slopes back through the units, and then through any layer norm."""
+    share, strips = _ONE / np.float32(width), room // STRIP
+    for i in range(rows):
+        at = first + i * stride
+        sums = products = full(STRIP, _ZERO)
+        for k in range(strips):
+            y, slope = load(net.active, at + k * STRIP, STRIP), load(net.slope, at + k * STRIP, STRIP)
+            if net.units == 0:
+                slope = if_above(y, 0.0, slope, 0.0)
+            else:
+                slope *= 1.0 - y * y if net.units == 1 else y * (1.0 - y)
+            store(net.slope, at + k * STRIP, slope)
+            if net.layer_norm:
+                sums, products = sums + slope, fma(slope, load(net.normal, at + k * STRIP, STRIP), products)
+        if net.layer_norm:
+            mean, along, scale = (
+                total(sums) * share,
+                total(products) * share,
+                net.normal[np.uint64(at + room)],
+            )
+            for k in range(strips):
+                slope = load(net.slope, at + k * STRIP, STRIP) - mean
+                slope -= along * load(net.normal, at + k * STRIP, STRIP)
+                store(net.slope, at + k * STRIP, slope * scale * load(net.real, first + k * STRIP, STRIP))
+
+
+@inline
+def _tanh(x: Any) -> Any:
+    """Lambert's continued fraction at a quarter of x, and then the formula for twice the argument, twice."""
+    x = 0.25 * if_above(x, 9.0, 9.0, if_above(-9.0, x, -9.0, x))
+    s = x * x
+    t = (
+        x
+        * (135135.0 + s * (17325.0 + s * (378.0 + s)))
+        / (135135.0 + s * (62370.0 + s * (3150.0 + 28.0 * s)))
+    )
+    t = 2.0 * t / (1.0 + t * t)
+    return 2.0 * t / (1.0 + t * t)
+
+
+@threaded_kernel
+def action_values(net: Perceptron, weights: Array, states: Array, q: Array) -> None:
+    for start in range(0, len(states), ROWS):
+        forward(net, weights, states[start : start + ROWS])
+        for i in range(min(ROWS, len(states) - start)):
+            at = net.outputs(i)
+            for a in range(net.actions):
+                q[np.uint64(start + i), a] = net.active[np.uint64(at + a)]
+
+
+class Layout:
+    """Where the named weights of `Layers` lie in the flat array."""
+
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], *settings: Any) -> None:
+        """`settings` are the fields of a `Perceptron` from `source` to `actions`."""
+        self._names = [name.removesuffix(".weight") for name in shapes if name.endswith(".weight")]
+        self._shapes, self._settings = [shapes[f"{name}.weight"] for name in self._names], settings
+        layers, inputs, self.size, at = [], self._shapes[0][0], 0, 0
+        for _, width in (*self._shapes, (0, 0)):
+            room, stride = width + -width % STRIP, inputs + -inputs % STRIP + STRIP
+            down = room + STRIP * (room % 128 == 0)  # a power of two would crowd a few of the cache's sets
+            layers.append((inputs, width, room, self.size, down, at, stride))
+            inputs, self.size, at = room, self.size + (inputs + 1) * down * bool(width), at + ROWS * stride
+        self._layers, self._scratch = constant(np.array(layers, _LAYER)), at
+
+    def perceptron(self) -> Perceptron:
+        active, normal, slope, real = (padded(self._scratch, np.float32) for _ in range(4))
+        for before, layer in zip([None, *self._layers[:-1]], self._layers, strict=True):
+            active[layer["at"] + layer["inputs"] :: layer["stride"]][:ROWS] = 1
+            real[layer["at"] :][: before["width"] if before is not None else 0] = 1
+        panel = padded(PANEL * self._layers["room"].max(), np.float32)
+        return Perceptron(self._layers, *self._settings, active, normal, slope, real, panel)  # type: ignore[call-arg]
+
+    def views(self, flat: Array) -> Arrays:
+        """The weights by name. Writing to them changes the flat array."""
+        named = {}
+        for name, (inputs, width), layer in zip(self._names, self._shapes, self._layers, strict=False):
+            matrix = flat[layer["weights"] :][: (layer["inputs"] + 1) * layer["down"]].reshape(
+                -1, layer["down"]
+            )
+            named |= {f"{name}.weight": matrix[:inputs, :width], f"{name}.bias": matrix[-1, :width]}
+        return named
+
+    def flat(self, named: Mapping[str, Any] | None = None) -> Array:
+        """A flat array of these weights, or of zeros."""
+        flat = padded(self.size, np.float32)
+        for name, view in self.views(flat).items() if named else ():
+            view[...] = named[name]  # type: ignore[index]
+        return flat
