@@ -58,3 +58,73 @@ def stock_step(state, order, rng, costs):
 stock = vf.Simulator(
     stock_reset, stock_step, spaces.Box(0, np.inf, (10,)), spaces.Discrete(11), params=Costs()
 )
+
+
+def capped_base_stock(state, level=57, cap=5):
+    return int(np.clip(level - state.sum(), 0, cap))
+
+
+SPEEDS = np.array([0.6, 0.25, 0.1, 0.05])
+
+
+def routing_reset(rng):
+    return np.zeros(4)
+
+
+def routing_step(queues, server, rng):
+    """Each arrival joins one of four queues, whose servers differ in speed. Every job present costs 1."""
+    queues[server] += 1
+    gap = rng.exponential(1 / 0.8)
+    queues = np.maximum(queues - rng.poisson(SPEEDS * gap), 0)
+    return queues, -queues.sum(), False
+
+
+routing = vf.Simulator(routing_reset, routing_step, spaces.Box(0, np.inf, (4,)), spaces.Discrete(4))
+
+
+def shortest_expected_delay(queues):
+    return int(np.argmin((queues + 1) / SPEEDS))
+
+
+def wear_reset(rng):
+    return np.zeros(3)
+
+
+def wear_step(wear, action, rng):
+    """Three parts last about 250 steps. The action's bits say which to replace, for one call-out fee."""
+    cost = 0.0
+    for part in range(3):
+        if wear[part] >= 1:
+            cost, wear[part] = cost + 300, 0
+        elif action >> part & 1:
+            cost, wear[part] = cost + 20, 0
+        wear[part] += rng.gamma(0.1, 0.04)
+    return wear, -(cost + 50 * (cost > 0)), False
+
+
+wear = vf.Simulator(wear_reset, wear_step, spaces.Box(0, 1.5, (3,)), spaces.Discrete(8))
+
+
+def replace_when_worn(wear, limit=0.87):
+    return int((wear > limit) @ [1, 2, 4])
+
+
+PRICES = np.linspace(20, 120, 11)
+
+
+def seats_reset(rng):
+    return np.array([50.0, 60.0])
+
+
+def seats_step(state, price, rng):
+    """Fifty seats to sell in sixty days, to buyers who will pay more as the day nears."""
+    seats, days = state
+    sold = min(seats, rng.poisson(5 * np.exp(-PRICES[price] / (60 - days / 2))))
+    return np.array([seats - sold, days - 1]), sold * PRICES[price], sold == seats or days == 1
+
+
+seats = vf.Simulator(seats_reset, seats_step, spaces.Box(0, 60, (2,)), spaces.Discrete(11))
+
+
+def fixed_price(state, price=6):
+    return price

@@ -91,7 +91,7 @@ def test_a_sequence_equals_its_steps_and_its_gradient_stops_where_an_episode_beg
 
 def test_each_copy_of_a_twin_follows_the_real_environment():
     source = Source("CartPole-v1", {"max_episode_steps": 12})
-    envs = CompiledVectorEnv(twin_of(source), source.observation_space, 3, source.limit, None)
+    envs = CompiledVectorEnv(twin_of(source), source.observation_space, np.full(3, 12), None)
     envs.start(0)
     env, lengths, starts, endings = source.open().unwrapped, np.zeros(3), [], set()
     for time in range(40):

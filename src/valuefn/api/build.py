@@ -66,7 +66,7 @@ class _TrainerBuilder:
     def network(self) -> Prepared:
         from valuefn.neural.setup import prepare
 
-        return prepare(self.plan, self.source)
+        return prepare(self.plan, self.source, self.stored is not None)
 
     def lspi(self) -> Prepared:
         from valuefn.batch.lspi_trainer import LSPITrainer  # SciPy loads slowly, and most runs do not need it

@@ -55,7 +55,7 @@ class _Twins(NamedTuple):
     twin: Twin
     policy: Any
     rng: Rng
-    limit: int
+    limits: Ints
     states: Array
     rngs: Array
     masks: Bools
@@ -74,7 +74,7 @@ class _Twins(NamedTuple):
             now.results[REWARD, k] = now.results[TERMINATED, k] = now.results[ENDED, k] = 0
             if now.actions[k] >= 0:
                 reward, terminated, truncated = twin.step(_follow(self.policy, self, k))
-                ended = terminated or truncated or self.lengths[k] + 1 >= self.limit
+                ended = terminated or truncated or self.lengths[k] + 1 >= self.limits[k]
                 now.results[REWARD, k], now.results[TERMINATED, k], now.results[ENDED, k] = (
                     reward,
                     terminated,
@@ -121,15 +121,16 @@ class CompiledVectorEnv:
     With a compiled `policy`, the copies follow it, and the agent has one action: carry on.
     """
 
-    def __init__(self, twin: Any, space: Space[Any], count: int, limit: int | None, policy: Any) -> None:
-        self._space, actions = space, len(twin.seen.mask)
+    def __init__(self, twin: Any, space: Space[Any], limits: Ints, policy: Any) -> None:
+        """There is a copy for each of the time `limits`."""
+        self._space, actions, count = space, len(twin.seen.mask), len(limits)
         now = _flat(count, len(twin.seen.observation), actions if policy is None else 1)
         states, rngs = np.zeros((count, len(twin.state)), twin.state.dtype), np.zeros(count, np.uint64)
         masks, counts = (
             now.masks if policy is None else np.ones((count, actions), bool),
             np.zeros((2, count), np.int64),
         )
-        self.copies = _Twins(now, twin, policy, make_rng(0), limit or 2**62, states, rngs, masks, *counts)
+        self.copies = _Twins(now, twin, policy, make_rng(0), limits, states, rngs, masks, *counts)
 
     @property
     def current(self) -> Observations:

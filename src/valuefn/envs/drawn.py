@@ -16,6 +16,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from valuefn.envs.batched import FirstCopy
 from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.twins import HARMLESS
 
@@ -41,6 +42,8 @@ def drawn_attribute(make: Callable[[], gym.Env[Any, Any]]) -> str | None:
     seed = secrets.randbits(31)  # the answer does not depend on it, and no run's episodes are replayed
     for copy in range(_COPIES):
         with contextlib.closing(make()) as env:
+            if isinstance(env.unwrapped, FirstCopy):  # whose copies may each be another draw
+                return None
             own = _after_reset(env, seed + copy)
             first = own if first is None else first
             for again in range(_RESETS):

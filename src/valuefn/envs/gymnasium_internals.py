@@ -7,6 +7,7 @@ import gymnasium as gym
 import numpy as np
 
 from valuefn.envs import classic
+from valuefn.envs.batched import FirstCopy
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.simulator import Simulator
 
@@ -42,7 +43,7 @@ def layers(env: gym.Env[Any, Any]) -> list[Any]:
 def time_limit(env: gym.Env[Any, Any]) -> int | None:
     """The tightest time limit among the wrappers. A `spec` shows only the outermost, and may be missing."""
     timers = [layer for layer in layers(env) if isinstance(layer, gym.wrappers.TimeLimit)]
-    own = env.unwrapped.max_episode_steps if isinstance(env.unwrapped, Simulator) else None
+    own = env.unwrapped.max_episode_steps if isinstance(env.unwrapped, Simulator | FirstCopy) else None
     return min(filter(None, [own, *(timer._max_episode_steps for timer in timers)]), default=None)
 
 

@@ -13,6 +13,7 @@ from gymnasium.envs.toy_text.frozen_lake import generate_random_map
 from valuefn.core.settings import Natural, convert
 from valuefn.envs import textbook, twins
 from valuefn.envs.atari import open_game
+from valuefn.envs.batched import FirstCopy, as_single
 from valuefn.envs.drawn import drawn_attribute
 from valuefn.envs.finite import FiniteEnv, finite_twin
 from valuefn.envs.gymnasium_internals import time_limit
@@ -44,6 +45,7 @@ class Source:
             self.id, env = str(Path(env).resolve()), read_mdp(env)
         elif isinstance(env, str):
             self.id, env = env, named_object(env)
+        env = as_single(env)
         self.single = isinstance(env, gym.Env) and not isinstance(env, Simulator)
         """Whether `open` gives one and the same instance each time."""
         if not (isinstance(env, gym.Env | FiniteMDP | str) or callable(env)):
@@ -58,6 +60,9 @@ class Source:
         self.limit = time_limit(probe)
         spec = probe.unwrapped.spec
         self.name: str = name or (spec.id if spec else type(probe.unwrapped).__name__)
+        self.simulated = isinstance(probe.unwrapped, Simulator)
+        self.copies = probe.unwrapped.count if isinstance(probe.unwrapped, FirstCopy) else 0
+        """How many it has, if it is a vector environment."""
         self.release(probe)
 
     def _settle_draw(self, seed: int) -> str | None:
@@ -99,8 +104,8 @@ class Source:
             env = gym.wrappers.TimeLimit(env, limit) if limit > 0 else env
         else:
             env = self._given(**args)
-        if not isinstance(env, gym.Env):
-            raise InputError(f"Expected a single Gymnasium environment, not a {type(env).__name__}.")
+        if not isinstance(env := as_single(env), gym.Env):
+            raise InputError(f"Expected a Gymnasium environment, not a {type(env).__name__}.")
         return with_masks(env)
 
     def with_args(self, more: dict[str, Any]) -> "Source":

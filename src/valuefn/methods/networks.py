@@ -1,9 +1,11 @@
 """The base classes of the methods that can train a network, with the settings that a network adds."""
 
-from typing import Any, ClassVar, Literal
+from typing import Annotated, Any, ClassVar, Literal
+
+from pydantic import Field
 
 from valuefn.core.schedules import ScheduledShare
-from valuefn.core.settings import Count, NonNegative, Positive, Share
+from valuefn.core.settings import Count, Natural, NonNegative, Positive, Share
 from valuefn.errors import InputError
 from valuefn.methods.online import Bootstrap, Incremental
 
@@ -38,6 +40,13 @@ class NetworkMethod(Incremental, kw_only=True):
     """The network learns values in this unit."""
     centring: bool | None = None
     """Reward centring: the network learns values less those of the mean reward. It needs γ < 1."""
+    pilot: Natural | None = None
+    """Steps of a trial run, whose policy sets the scales of inputs and rewards in place of random play."""
+    restart: Natural | None = None
+    """Training cuts the first copy's episodes after so many steps, and the last's after 16 times as many.
+
+    Then no copy stays lost for long in a task that never ends. 0 cuts none.
+    """
 
     def __post_init__(self) -> None:
         if self.momentum and self.optimiser in (None, "adam"):
@@ -73,6 +82,8 @@ class NetworkControl(NetworkMethod, kw_only=True):
     """How often a random action is taken."""
     persist: Count | None = None
     """The most steps for which a random action is held. The chance of k steps falls as 1/k²."""
+    spread: Annotated[float, Field(ge=1)] | None = None
+    """The first copy's ε is so many times the last's, as in Ape-X (Horgan et al., 2018)."""
     dueling: bool | None = None
     """Learn a state's value and the advantages of its actions separately."""
     life_ends: bool | None = None

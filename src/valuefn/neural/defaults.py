@@ -13,6 +13,7 @@ from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import xla
 from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network
+from valuefn.online.probe import Probe
 
 Recipe = dict[str, Any]
 
@@ -68,6 +69,25 @@ ROLLOUTS, IMAGE_ROLLOUTS, ATARI_ROLLOUTS = _columns(
 )
 ATARI_ROLLOUTS |= {k: ATARI[k] for k in ("optimiser_epsilon", "clip_reward", "life_ends", "eval_epsilon")}
 
+SIMULATIONS, ENDLESS = _columns(
+    ROLLOUTS | {"envs": 128, "every": 2048, "batch": 256, "epochs": 2, "lam": 0.9, "dueling": True},
+    steps=(4_000_000,) * 2,
+    eval_every=(400_000,) * 2,
+    alpha=("2e-3..1e-5@4e6@geometric",) * 2,
+    epsilon=("1..0.2@1e6",) * 2,
+    spread=(100, 100),
+    pilot=(300_000,) * 2,
+    hidden=((64, 64),) * 2,
+    layer_norm=(False, False),
+    squash=(False, False),
+    centring=(False, True),
+    restart=(0, 50),
+)
+"""For the user's own compiled simulator, whose steps are cheap; the second if nothing in it terminates.
+
+Costs such as those of stock and queues grow without bound, which a network follows only if nothing squashes it.
+"""
+
 PREDICTION, EPISODES = _columns(
     ROLLOUTS | {"eval_every": None, "lam": 0.8, "every": 512, "epochs": 1, "hidden": (64, 64)},
     steps=(500_000, 1_000_000),
@@ -84,7 +104,8 @@ _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
 
 
-def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: bool) -> Recipe:
+def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: bool, simulated: Probe | None) -> Recipe:
+    """`simulated` is random play in the user's own compiled simulator, if it is one."""
     if preset is not None:
         if preset not in PRESETS:
             raise unknown("preset", preset, PRESETS)
@@ -96,6 +117,8 @@ def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: 
     if not method.control:
         recipe = EPISODES if Hyperparameters.of(method).episodic else PREDICTION
         return recipe | {"hidden": None} if inputs.images else recipe
+    if simulated and not inputs.images:
+        return ENDLESS if simulated.continuing else SIMULATIONS
     return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS
 
 

@@ -2,10 +2,13 @@
 
 from typing import Any
 
+import numpy as np
 from gymnasium import Env
 from gymnasium.spaces import Discrete
+from gymnasium.wrappers import TimeLimit
 
 from valuefn.envs import atari
+from valuefn.envs.batched import BatchedEnv
 from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.recall import Recall, Recalling
 from valuefn.envs.registry import is_atari
@@ -16,6 +19,7 @@ from valuefn.features.actions import Actions
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
 from valuefn.online.experience import Experience
+from valuefn.online.probe import Probe
 
 
 class VectorEnvFactory:
@@ -40,6 +44,11 @@ class VectorEnvFactory:
         remembers = any(getattr(each, "remembers", hasattr(each, "act")) for each in self._policies)
         self.single = remembers or (source.single and not experience.twin)
         """Whether there is only one copy of the environment, or of a policy with memory."""
+        self.space = self.recall.space if self.recall else space
+        self.batched = source.copies if method.control and not plan.memory else 0
+        """How many copies the user's own vector environment has, if it is played as one."""
+        self.simulated = Probe.of(experience, 5000) if source.simulated and experience.twin else None
+        """Random play, in the user's own compiled simulator."""
         if self.game and plan.memory:
             raise InputError("Atari stacks its own frames. In place of --memory, use --env-arg stack_num=N.")
         if plan.memory and plan.memory.actions and not method.control:
@@ -47,14 +56,19 @@ class VectorEnvFactory:
         if mdp and mdp.weighting is not None and not experience.twin:
             raise InputError("A network follows an MDP's weighting only in its twin, which has no --memory.")
 
-    def make(self, count: int, env_args: dict[str, Any]) -> VectorEnv:
+    def make(self, count: int, env_args: dict[str, Any], restart: int = 0) -> VectorEnv:
         source = self._source
+        cuts = restart * np.geomspace(1, 16, count) if restart else np.inf
+        limits = np.minimum(np.full(count, source.limit or 2**62), cuts).astype(np.int64)
         if self.game:
             return atari.GameVectorEnv(str(source.id), env_args, count)
+        if self.batched:
+            return BatchedEnv(source.open(), self.actions, source.release)
         if twins := self.experience.twins:
             policy = None if self._control else self.experience.given
-            return CompiledVectorEnv(twins(0), source.observation_space, count, source.limit, policy)
+            return CompiledVectorEnv(twins(0), source.observation_space, limits, policy)
         envs = [self._env() for _ in range(1 if self.single else count)]
+        envs = [TimeLimit(env, int(most)) for env, most in zip(envs, limits, strict=False)] if restart else envs
         return GymVectorEnv(envs, self.actions, source.release)
 
     def _env(self) -> Env[Any, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 
 from valuefn.compiled import part, stepping_kernel
 from valuefn.compiled.numpy_internals import address_of, sampler
-from valuefn.core.arrays import Array, Bools, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 
 _uniform, _zipf = sampler("standard_uniform", "", "f"), sampler("zipf", "f", "i")
@@ -20,6 +20,8 @@ class Holding(NamedTuple):
 
     held: Ints
     left: Ints
+    share: Floats
+    """Each copy's ε, as a share of the first's."""
     persist: int
     bit_generator: int
 
@@ -29,7 +31,7 @@ class Holding(NamedTuple):
         for k in range(len(self.left)):
             if self.left[k] > 1 and allowed[k, self.held[k]]:
                 self.left[k] -= 1
-            elif _uniform(self.bit_generator) < epsilon:
+            elif _uniform(self.bit_generator) < epsilon * self.share[k]:
                 self.held[k], self.left[k] = self.any_of(allowed[k]), self.persist + 1
                 while self.left[k] > self.persist:
                     self.left[k] = _zipf(self.bit_generator, 2.0)
@@ -57,9 +59,9 @@ def _draw(holding: Holding, allowed: Bools, epsilon: float) -> bool:
 class Explorer:
     """Chooses an action for each copy of the environment. A random one lasts up to `persist` steps."""
 
-    def __init__(self, envs: int, persist: int, rng: np.random.Generator) -> None:
-        self._rng = rng
-        self.holding = Holding(np.zeros(envs, np.int64), np.zeros(envs, np.int64), persist, address_of(rng))
+    def __init__(self, envs: int, persist: int, rng: np.random.Generator, spread: float = 1.0) -> None:
+        self._rng, (held, left) = rng, np.zeros((2, envs), np.int64)
+        self.holding = Holding(held, left, np.geomspace(1, 1 / spread, envs), persist, address_of(rng))
 
     def choose(self, values: Callable[[], Array], allowed: Bools, epsilon: float) -> Ints:
         """The actions. `values` is called only if needed."""

@@ -42,9 +42,12 @@ class Hyperparameters:
     clip_reward: float = 0.0
     reward_unit: float = 1.0
     centring: bool = False
+    restart: int = 0
+    pilot: int = 0
     life_ends: bool = False
     dueling: bool = False
     epsilon: Schedule = _ZERO
+    spread: float = 1.0
     persist: int = 1
     eval_epsilon: float = 0.0
 

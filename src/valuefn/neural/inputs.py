@@ -74,7 +74,7 @@ class NetworkInputs:
             self.scales[f"{name}/centre"] = np.zeros((), np.float32)
             self.scales[f"{name}/unit"] = np.array(255 if image.dtype == np.uint8 else 1, np.float32)
 
-    def measure(self, leaves: list[Array]) -> None:
+    def measure(self, leaves: list[Array], squash: bool = True) -> None:
         """Take the scales from a sample of observations."""
         self.state(leaves)
         values = self.vector(leaves)
@@ -87,7 +87,7 @@ class NetworkInputs:
         unit = np.where(reach > 0, std, fallback)
         self.scales[f"{VECTOR}/centre"][~self._labels] = centre[~self._labels]
         self.scales[f"{VECTOR}/unit"][~self._labels] = unit[~self._labels]
-        self.scales["bend"] = np.array(True)
+        self.scales["bend"] = np.array(squash)
         if not self.images:
             self.scales["sample"] = values[:: 1 + values.size // _SAMPLE_NUMBERS].copy()
         for name, i in self._places.items():

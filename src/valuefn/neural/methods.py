@@ -73,6 +73,8 @@ class Network(Features, kw_only=True):
 
     standardise: bool | None = None
     """Scale the inputs by a random policy's experience. Otherwise bytes are just divided by 255."""
+    squash: bool | None = None
+    """Let standardised numbers that lie far out grow only logarithmically."""
 
 
 class MLP(Network):

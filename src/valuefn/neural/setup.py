@@ -1,19 +1,19 @@
 """From a plan to a trainer: fill in the defaults, probe the environment, and build the parts."""
 
 from collections.abc import Callable
-from contextlib import ExitStack
+from contextlib import ExitStack, closing
 from functools import partial
 
 import numpy as np
 import psutil
 
 from valuefn.core import seeds
-from valuefn.core.arrays import Array, Arrays, Floats
+from valuefn.core.arrays import Array, Arrays, Floats, Ints
 from valuefn.core.returns import lambda_returns
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
-from valuefn.envs.vector import Outcome, VectorEnv
+from valuefn.envs.vector import Observations, Outcome, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.masks import seen_masks
 from valuefn.methods.base import Method
@@ -25,7 +25,7 @@ from valuefn.neural.environments import VectorEnvFactory
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import Params
-from valuefn.neural.methods import DQN, Network
+from valuefn.neural.methods import DQN, GRU, Network
 from valuefn.neural.model import OFFSET, TrainedNetwork
 from valuefn.neural.network import QNetwork
 from valuefn.neural.replay import bytes_a_transition
@@ -33,66 +33,92 @@ from valuefn.neural.rollouts import RolloutLearner
 from valuefn.neural.trainer import Evaluator, NeuralTrainer
 
 _PROBE_STEPS, _PROBE_BYTES, _PROBE_ENVS = 2_000, 50e6, 4
+_PILOT_SAMPLE, _SIMULATED_STEPS = 20_000, 250_000
 _MOST_ENVS = 100_000
 _DEFAULT_REPLAY_BYTES = 2e9
 _LONGEST_EVALUATION = 2_000
 """Steps in a scoring episode, where the environment sets no limit."""
+Sample = tuple[list[Array], list[Outcome]]
+"""Some play, which sets scales: its observations, leaf by leaf, and its steps."""
 
 
-def prepare(plan: Plan, source: Source) -> tuple[Plan, Trainer]:
-    """The plan with its defaults filled in, and its trainer."""
+def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, Trainer]:
+    """The plan with its defaults filled in, and its trainer. One that is `resuming` measures no scales."""
     given: Method = plan.method or DQN()
     support.check(given, plan.features)
     factory = VectorEnvFactory(plan, source, given)
-    inputs = NetworkInputs(factory.recall.space if factory.recall else source.observation_space)
-    plan, method, spec = _filled(plan, given, source, factory, inputs)
+    plan = _filled(plan, given, source, factory)
+    hp = Hyperparameters.of(plan.method or given)
+    if hp.centring and plan.gamma == 1:
+        raise InputError("Reward centring needs a discount below 1. Give --gamma 0.99, or centring=false.")
+    default_replay = isinstance(given, DQN) and given.replay is None and not plan.preset
+    measuring = not resuming and (getattr(plan.features, "standardise", False) or given.values()["reward_unit"] is None)
+    with closing(factory.make(_PROBE_ENVS, plan.env_args, hp.restart)) as envs:
+        sample = _sample(envs, plan.seed, _PROBE_STEPS if measuring else 1, _any_allowed(plan.seed))
+    if measuring and hp.pilot and hp.control and not isinstance(plan.features, GRU):
+        trial = plan.replace(method=_shortened(plan.method or given, hp))
+        with closing(_assemble(trial, factory, sample, default_replay)[1]) as pilot:
+            pilot.advance(hp.pilot, hp.pilot)
+            if not pilot.totals().diverged:
+                sample = _sample(pilot.envs, None, _PILOT_SAMPLE, pilot.act)
+    return _assemble(plan, factory, sample, default_replay)
+
+
+def _shortened(method: Method, hp: Hyperparameters) -> Method:
+    """The method, with an exploration that is over within its pilot run."""
+    return method.replace(epsilon=hp.epsilon.replace(steps=hp.pilot // 2 or 1))
+
+
+def _assemble(plan: Plan, factory: VectorEnvFactory, sample: Sample, default_replay: bool) -> tuple[Plan, NeuralTrainer]:
+    method, spec, source, (leaves, steps) = plan.method, plan.features, factory.experience.source, sample
+    assert method and isinstance(spec, Network)
     hp, gamma, replays = Hyperparameters.of(method), plan.gamma or 0.0, isinstance(method, DQN)
-    actions, seed = factory.experience.actions, plan.seed
-
+    actions, seed, inputs = factory.experience.actions, plan.seed, NetworkInputs(factory.space)
+    if spec.standardise:
+        inputs.measure(leaves, spec.squash is not False)
+    method = method.fill(reward_unit=_unit(steps, hp.clip_reward, 0.0 if replays or hp.centring else gamma))
+    action_in, states = actions if plan.form == "action-in" else None, inputs.state(leaves)
+    network = QNetwork(spec, inputs, len(factory.actions), hp.dueling, seed, action_in)
+    if replays:
+        each = bytes_a_transition(inputs, len(actions), states)
+        method = method.replace(replay=_replay_size(hp.replay, each, default_replay))
+    else:
+        method = method.replace(**_rollout_sizes(hp, network, states))
+    hp, evaluator = Hyperparameters.of(method), None
+    learner = DQNLearner(hp, network, seed, factory.batched) if replays else RolloutLearner(hp, network, gamma, seed)
+    masks = seen_masks(tuple(inputs.axes) if hp.control and not inputs.images else (), network.actions)
+    mdp = None if factory.recall or network.width else factory.experience.mdp
+    true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
+    function = TrainedNetwork(network, network.initial, hp.reward_unit, actions, factory.recall)
+    model = partial(function.model, hp, masks.allowed, true_values)
     with ExitStack() as opened:
-
-        def make_envs(count: int, closing: ExitStack = opened) -> VectorEnv:
-            envs = factory.make(count, plan.env_args)
-            closing.callback(envs.close)
-            return envs
-
-        with ExitStack() as probing:
-            probed = make_envs(hp.envs) if replays else make_envs(_PROBE_ENVS, probing)
-            measuring = spec.standardise or method.values()["reward_unit"] is None
-            leaves, steps = _probe(probed, seed, _PROBE_STEPS if measuring else 1)
-        if spec.standardise:
-            inputs.measure(leaves)
-        method = method.fill(reward_unit=_unit(steps, hp.clip_reward, 0.0 if replays else gamma))
-        action_in, sample = actions if plan.form == "action-in" else None, inputs.state(leaves)
-        network = QNetwork(spec, inputs, len(factory.actions), hp.dueling, seed, action_in)
-        if isinstance(given, DQN):
-            each, default = bytes_a_transition(inputs, len(actions), sample), given.replay is None
-            method = method.replace(replay=_replay_size(hp.replay, each, default and not plan.preset))
-        else:
-            method = method.replace(**_rollout_sizes(hp, network, sample))
-        hp = Hyperparameters.of(method)
-        learner = DQNLearner(hp, network, seed) if replays else RolloutLearner(hp, network, gamma, seed)
-        envs, evaluator = probed if replays else make_envs(hp.envs), None
+        envs = opened.enter_context(closing(factory.make(hp.envs, plan.env_args, hp.restart)))
         if hp.control:
-            episodes, scoring = 4 if factory.game else 16, Scoring.of(source, gamma, _LONGEST_EVALUATION)
-            evaluator = Evaluator(make_envs(episodes), episodes, scoring, shared=factory.single)
-        masks = seen_masks(tuple(inputs.axes) if hp.control and not inputs.images else (), network.actions)
-        mdp = None if factory.recall or network.width else factory.experience.mdp
-        true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
-        function = TrainedNetwork(network, network.initial, hp.reward_unit, actions, factory.recall)
-        model = partial(function.model, hp, masks.allowed, true_values)
+            evaluator = _evaluator(plan, factory)
+            opened.callback(evaluator.envs.close)
         trainer = NeuralTrainer(hp, gamma, seed, network, learner, envs, masks, model, evaluator, error)
         opened.pop_all()
     return plan.replace(method=method), trainer
 
 
-def _filled(
-    plan: Plan, method: Method, source: Source, factory: VectorEnvFactory, inputs: NetworkInputs
-) -> tuple[Plan, Method, Network]:
-    """The plan, its method and its network, with every choice made that needs no experience."""
-    recipe, given = defaults.recipe_for(method, plan.preset, inputs, factory.game), Hyperparameters.of(method)
+def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
+    """A simulator's policies differ by little beside its noise, so they are played for far longer."""
+    scoring = Scoring.of(factory.experience.source, plan.gamma, _LONGEST_EVALUATION)
+    count = episodes = 4 if factory.game else 16
+    if factory.simulated:
+        count = int(np.clip(_SIMULATED_STEPS // scoring.limit, 16, 128))
+        episodes = int(np.clip(_SIMULATED_STEPS // (factory.simulated.length or scoring.limit), count, 4096))
+    return Evaluator(factory.make(count, plan.env_args), episodes, scoring, shared=factory.single)
+
+
+def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactory) -> Plan:
+    """The plan, with every choice made that needs no scales."""
+    inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
+    recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
     spec = defaults.network_for(plan.features, recipe, inputs)
-    if factory.single and given.envs > 1:
+    if factory.batched and method.values()["envs"] not in (None, factory.batched):
+        raise InputError(f"The vector environment has {factory.batched} copies. Leave out envs.")
+    if factory.single and given.envs > 1 and not factory.batched:
         source.check_repeatable("So only one copy of it is played. Leave out envs, or fix what is drawn.")
         raise InputError(
             "One environment instance, or one policy with memory, cannot be played as several. "
@@ -103,21 +129,26 @@ def _filled(
     if plan.form == "action-in" or (plan.form and not method.control):
         support.check_action_in(given, spec, len(factory.actions))
         method = method.fill(dueling=False)
-    method = method.fill(envs=1 if factory.single else None).fill(**recipe)
+    method = method.fill(envs=factory.batched or (1 if factory.single else None), centring=False if plan.gamma == 1 else None).fill(**recipe)
     if factory.game:
         plan = plan.replace(env_args={**recipe.get("game", {}), **source.args})
-    plan = plan.replace(features=spec, candidates=factory.experience.actions.candidates)
+    plan = plan.replace(method=method, features=spec, candidates=factory.experience.actions.candidates)
     plan = plan.fill(gamma=source.gamma, twin=factory.experience.twin)
-    return plan.fill(**recipe | ({"steps": None} if plan.episodes else {})), method, spec
+    return plan.fill(**recipe | ({"steps": None} if plan.episodes else {}))
 
 
-def _probe(envs: VectorEnv, seed: int, count: int) -> tuple[list[Array], list[Outcome]]:
-    """Random play: its observations, leaf by leaf, and its steps. They serve only to set scales."""
+def _any_allowed(seed: int) -> Callable[[Observations], Ints]:
     rng = seeds.generator(seed, "probe", "actions")
-    envs.start(seeds.derive(seed, "probe"))
-    (first, allowed), steps = envs.current, []
-    for _ in range(max(1, int(min(count / len(allowed), _PROBE_BYTES / sum(leaf.nbytes for leaf in first))))):
-        steps.append(envs.step((envs.current.allowed * (1 + rng.random(allowed.shape))).argmax(axis=1)))
+    return lambda now: (now.allowed * (1 + rng.random(now.allowed.shape))).argmax(axis=1)
+
+
+def _sample(envs: VectorEnv, seed: int | None, count: int, policy: Callable[[Observations], Ints]) -> Sample:
+    """About so many steps of a policy: from the start or, with no seed, from where the copies are."""
+    if seed is not None:
+        envs.start(seeds.derive(seed, "probe"))
+    first, allowed = envs.current
+    length = max(1, int(min(count / len(allowed), _PROBE_BYTES / sum(leaf.nbytes for leaf in first))))
+    steps = [envs.step(policy(envs.current)) for _ in range(length)]
     seen = [first, *(step.reached.leaves for step in steps)]
     return [np.concatenate(leaf) for leaf in zip(*seen, strict=True)], steps
 

@@ -12,7 +12,7 @@ from valuefn.core.arrays import Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.envs.scoring import Scoring
-from valuefn.envs.vector import VectorEnv
+from valuefn.envs.vector import Observations, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks, seen_masks
 from valuefn.methods.training import Totals
@@ -90,7 +90,7 @@ class NeuralTrainer:
         self._diverged: str | None = None
         self._offset = 0.0
         """With reward centring, what the network's outputs lack of the values."""
-        explorer = Explorer(hp.envs, hp.persist, seeds.generator(self.seed, "explore"))
+        explorer = Explorer(hp.envs, hp.persist, seeds.generator(self.seed, "explore"), hp.spread)
         self._player = self._player_of(self.envs, explorer, hp.epsilon if hp.control else None, self.masks)
         self._envs_seed = seeds.derive(self.seed, "lanes") if hp.control else self.seed
         self._player.start(self._envs_seed)
@@ -149,6 +149,11 @@ class NeuralTrainer:
         if place:
             self._return_to(place)
         return score
+
+    def act(self, now: Observations) -> Ints:
+        """The greedy actions of a network with no memory."""
+        q = self.network.in_bulk(self.learner.optimiser.weights, self.network.inputs.state(now.leaves))
+        return np.where(now.allowed, q, -np.inf).argmax(axis=1)
 
     def checkpoint(self) -> Bundle:
         tally, player = self._tally.save(self._diverged), self._player

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from valuefn.compiled.rng import make_rng
 from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
@@ -17,7 +16,6 @@ from valuefn.envs.source import Source
 from valuefn.envs.world import Twin
 from valuefn.errors import InputError
 from valuefn.features.memory import Memory
-from valuefn.features.spaces import axes_of
 from valuefn.features.sparse import sparse
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals
@@ -26,8 +24,9 @@ from valuefn.online import assembly, defaults, methods
 from valuefn.online.agent import clock
 from valuefn.online.checkpoint import state_of
 from valuefn.online.experience import Experience, Stage
-from valuefn.online.loop import NEVER, Rewinding, cut, explore, play
+from valuefn.online.loop import NEVER, Rewinding, cut, play
 from valuefn.online.predictor import linear_model
+from valuefn.online.probe import Probe
 from valuefn.online.weights import Frozen
 
 if TYPE_CHECKING:
@@ -85,20 +84,12 @@ class LinearTrainer:
 
     def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
-            self._explored = self._explore(memory, _PROBE_STEPS)[0]
+            self._explored = Probe.of(self.experience, _PROBE_STEPS, memory).states
         return self._explored
 
     def _pace(self) -> defaults.Pace:
-        states, episodes, endings = self._explore(Memory(), _PROBE_STEPS // 5)
-        return defaults.Pace(len(states) / episodes, endings / len(states))
-
-    def _explore(self, memory: Memory, steps: int) -> tuple[Floats, int, int]:
-        stage = self.experience.open(derive(0, "explore"))
-        recent = memory.build(axes_of(self.source.observation_space), len(self.experience.actions))
-        states, limit = np.zeros((steps, len(recent.state))), self.source.limit or _PROBE_STEPS // 5
-        episodes, endings = explore(stage.world, recent, make_rng(0, "explore"), limit, states)
-        self.experience.release(stage)
-        return states, episodes, endings
+        probe = Probe.of(self.experience, _PROBE_STEPS // 5)
+        return defaults.Pace(1 / probe.first.mean(), probe.terminated.mean())
 
     def totals(self) -> Totals:
         now = self.agent.clock[0]

@@ -1,0 +1,147 @@
+"""The user's own vector environment, such as Gymnasium's or EnvPool's, in any autoreset mode."""
+
+from collections.abc import Callable
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+from gymnasium.vector import AutoresetMode
+
+from valuefn.core.arrays import Array, Bools, Ints
+from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import derive
+from valuefn.envs.protocol import mask_in
+from valuefn.envs.vector import Observations, Outcome
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.actions import Actions
+from valuefn.features.masks import MASK_KEYS, mask_key
+
+
+def as_single(env: Any) -> Any:
+    """A vector environment as its `FirstCopy`, and anything else as it is."""
+    batched = not isinstance(env, type) and hasattr(env, "num_envs") and hasattr(env, "single_action_space")
+    return FirstCopy(env) if batched else env
+
+
+class FirstCopy(gym.Env[Any, Any]):
+    """A vector environment, for whatever plays a single one. The other copies go along unseen."""
+
+    def __init__(self, vector: Any) -> None:
+        self.vector, self.count = vector, int(vector.num_envs)
+        self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
+        self.spec = vector.spec if isinstance(vector.spec, gym.envs.registration.EnvSpec) else None
+        self.max_episode_steps = self.spec and self.spec.max_episode_steps
+        self._copies: _Copies | None = None
+
+    def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
+        self._copies = self._copies or _Copies(self, Actions(self.action_space))
+        self._copies.start(seed or 0)
+        return self._first(self._copies.current)
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        assert (copies := self._copies)
+        flat = copies.actions.coordinates[copies.current.allowed.argmax(axis=1)]
+        flat[0] = spaces.flatten(self.action_space, [action])[0]
+        outcome = copies.take(flat)
+        observation, info = self._first(outcome.reached)
+        return observation, outcome.reward[0], outcome.terminated[0], outcome.ended[0] > outcome.terminated[0], info
+
+    def close(self) -> None:
+        self.vector.close()
+
+    def _first(self, seen: Observations) -> tuple[Any, dict[str, Any]]:
+        observation = _assembled(self.observation_space, iter([leaf[0] for leaf in seen.leaves]))
+        return observation, {} if seen.allowed[0].all() else {MASK_KEYS[0]: seen.allowed[0]}
+
+
+class _Copies:
+    """Steps all the copies, and tells each one's last observation from its next episode's first."""
+
+    def __init__(self, first: FirstCopy, actions: Actions) -> None:
+        self.actions, self._vector, self._count, self._space = actions, first.vector, first.count, first.observation_space
+        # Wrappers share their class's metadata, which the latest vector environment to be made overwrites.
+        inner = getattr(first.vector, "unwrapped", first.vector)
+        stated = getattr(inner, "autoreset_mode", None) or inner.metadata.get("autoreset_mode")
+        self._mode = AutoresetMode(stated or AutoresetMode.NEXT_STEP)
+        self._mask_key, self._resetting = mask_key(self._space, actions.space), np.zeros(first.count, bool)
+        blank = [np.zeros((first.count, *(leaf.shape or ())), leaf.dtype) for _, leaf in spaces.leaves(self._space)]
+        self.current = Observations(blank, np.ones((first.count, len(actions)), bool))
+
+    def start(self, seed: int) -> None:
+        # Copy i is seeded with this plus i, and C++ simulators take 31 bits.
+        self.current = self._observed(*self._vector.reset(seed=derive(seed, "copies") % 2**30))
+        self._resetting = np.zeros(self._count, bool)
+
+    def take(self, flat: Array) -> Outcome:
+        """Step with these actions, one flat row a copy."""
+        space = self.actions.space
+        columns = zip(spaces.split(space, flat), spaces.leaves(space), strict=True)
+        batch = _assembled(space, (column.astype(leaf.dtype) for column, (_, leaf) in columns))
+        observation, reward, terminated, truncated, info = self._vector.step(batch)
+        reward, terminated, void = np.array(reward, float), np.array(terminated, bool), self._resetting
+        if reward.shape != (self._count,) or not np.isfinite(reward).all():
+            raise InputError(f"A reward must be one finite number for each copy, not {reward!r}.")
+        before, ended = self.current, terminated | np.array(truncated, bool)
+        self.current = self._observed(observation, info)
+        reached = self.current.copy()
+        for k in np.flatnonzero(ended & ~terminated) if self._mode == AutoresetMode.SAME_STEP else ():
+            for (key, _), leaf in zip(spaces.leaves(self._space), reached.leaves, strict=True):
+                leaf[k] = spaces.pick(info["final_obs"][k], key)
+            own = info["final_obs"][k][self._mask_key] if self._mask_key else self._mask_of(info.get("final_info", {}), k)
+            reached.allowed[k] = self.actions.allowed(own)
+        for leaf, now, earlier in zip(reached.leaves, self.current.leaves, before.leaves, strict=True):
+            leaf[terminated] = earlier[terminated]  # a terminal observation need not be sound
+            if self._mode == AutoresetMode.NEXT_STEP:
+                now[terminated], self._resetting = earlier[terminated], ended
+        if self._mode == AutoresetMode.DISABLED and ended.any():
+            begun = self._observed(*self._vector.reset(options={"reset_mask": ended.copy()}))
+            for now, new in zip((*self.current.leaves, self.current.allowed), (*begun.leaves, begun.allowed), strict=True):
+                now[ended] = new[ended]
+        return Outcome(reached, reward * ~void, terminated, ended | void, np.zeros_like(ended), void=void)
+
+    def _observed(self, observation: Any, info: dict[str, Any]) -> Observations:
+        try:
+            pieces = ((spaces.pick(observation, key), leaf) for key, leaf in spaces.leaves(self._space))
+            leaves = [np.array(x, leaf.dtype).reshape(self._count, *leaf.shape or ()) for x, leaf in pieces]
+        except (TypeError, ValueError, LookupError) as error:
+            raise InputError(f"The vector environment's observations are not in {self._space}.") from error
+        if not self._mask_key and mask_in(info) is None:
+            return Observations(leaves, np.ones((self._count, len(self.actions)), bool))
+        masks = observation[self._mask_key] if self._mask_key else (self._mask_of(info, k) for k in range(self._count))
+        return Observations(leaves, np.array([*map(self.actions.allowed, masks)]))
+
+    def _mask_of(self, info: dict[str, Any], k: int) -> Any:
+        masks = mask_in(info)
+        return None if masks is None else masks[k]
+
+
+class BatchedEnv(_Copies):
+    """A `VectorEnv`. It cannot be stored, so its episodes are cut when a run resumes."""
+
+    def __init__(self, env: gym.Env[Any, Any], actions: Actions, release: Callable[[Any], None]) -> None:
+        assert isinstance(env.unwrapped, FirstCopy)
+        super().__init__(env.unwrapped, actions)
+        self._env, self._release, self._steps = env, release, 0
+
+    def step(self, actions: Ints) -> Outcome:
+        self._steps += 1
+        return self.take(self.actions.coordinates[np.where(actions < 0, self.current.allowed.argmax(axis=1), actions)])
+
+    def save(self) -> Bundle:
+        return Bundle({"steps": self._steps})
+
+    def restore(self, saved: Bundle, seed: int) -> Bools:
+        self._steps = saved.data["steps"]
+        self.start(derive(seed, "again", self._steps))
+        return np.ones(self._count, bool)
+
+    def close(self) -> None:
+        self._release(self._env)
+
+
+def _assembled(space: gym.Space[Any], leaves: Any) -> Any:
+    """A member of a space, or a batch of them, from an iterator over its leaves."""
+    if isinstance(space, gym.spaces.Dict):
+        return {name: _assembled(child, leaves) for name, child in space.items()}
+    return tuple(_assembled(child, leaves) for child in space) if isinstance(space, gym.spaces.Tuple) else next(leaves)
