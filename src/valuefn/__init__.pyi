@@ -14,6 +14,7 @@ from .batch.methods import (
     Replay as Replay,
 )
 from .core.schedules import Schedule as Schedule
+from .envs.comparison import check_simulator as check_simulator
 from .envs.mdp import FiniteMDP as FiniteMDP
 from .envs.mdp_files import read_mdp as read_mdp, write_mdp as write_mdp
 from .envs.simulator import Simulator as Simulator
@@ -24,6 +25,7 @@ from .errors import (
     UnfamiliarRows as UnfamiliarRows,
 )
 from .exact.dynamic_programming import (
+    best_rate as best_rate,
     policy_iteration as policy_iteration,
     policy_values as policy_values,
     value_iteration as value_iteration,
@@ -31,6 +33,7 @@ from .exact.dynamic_programming import (
 from .features.bases import Fourier as Fourier, Polynomial as Polynomial, Raw as Raw
 from .features.bumps import RBF as RBF, Coarse as Coarse
 from .features.custom import Function as Function, Matrix as Matrix
+from .features.hashed import Hashed as Hashed
 from .features.memory import Memory as Memory
 from .features.table import Table as Table
 from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
@@ -53,6 +56,8 @@ from .online.methods import (
     TDC as TDC,
     TDRC as TDRC,
     BellmanError as BellmanError,
+    DifferentialQ as DifferentialQ,
+    DifferentialSarsa as DifferentialSarsa,
     DoubleQ as DoubleQ,
     Emphatic as Emphatic,
     ExpectedSarsa as ExpectedSarsa,

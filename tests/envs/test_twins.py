@@ -160,7 +160,7 @@ TWO = spaces.Discrete(2)
         (spaced(TWO, TWO, (0, 0.0, False, False, {"action_mask": [1]})), "one entry for each"),
         ("MountainCar-v9", "Cannot make"),
         ("nowhere:Thing-v0", "nowhere"),
-        (gym.make_vec("CartPole-v1"), "not a Gymnasium id"),
+        (3, "not a Gymnasium id"),
     ],
 )
 def test_what_cannot_be_learned_from_is_refused_by_name(env, message):

@@ -7,13 +7,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from valuefn.api import choice
 from valuefn.api.load import load
 from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.registry import search_working_folder
 from valuefn.envs.source import Source
+from valuefn.envs.wrappers import WRAPPER, listed
 from valuefn.errors import InputError, unknown
-from valuefn.features.spaces import is_image, leaves, size_of
+from valuefn.features.spaces import is_image, leaves, outline, size_of
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Trainer
@@ -26,8 +28,8 @@ _OWN_MODULES = ("valuefn", "ale_py")
 """valuefn imports these anyway."""
 
 
-def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str, Any]]:
-    """The plan, and the other settings, which belong to a method that is yet to be chosen."""
+def make_plans(source: Source, settings: dict[str, Any]) -> tuple[list[Plan], dict[str, Any]]:
+    """The plans worth trying, the likeliest first, and the settings of a method that is yet to be chosen."""
     settings = {name: value for name, value in settings.items() if value is not None}
     rest = {name: value for name, value in settings.items() if name not in _PLAN}
     plan = Plan(**{name: settings[name] for name in settings.keys() & _PLAN})
@@ -35,18 +37,25 @@ def make_plan(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str,
     if plan.method is None:
         for name in rest.keys() - (known := Method.every_setting()):
             raise unknown("setting", name, {*_PLAN, *known})
-    plan = plan.replace(env=source.id, env_args=source.args).fill(method=_default_method(plan, source))
-    return (plan.replace(method=plan.method.replace(**rest)), {}) if plan.method else (plan, rest)
-
-
-def _default_method(plan: Plan, source: Source) -> str | None:
-    """None for linear control, whose method depends on the features that its trainer chooses."""
+    plan = plan.replace(env=source.id, env_args=source.args)
     mdp, predicts = source.mdp, plan.policy is not None or plan.behaviour is not None
     if predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None)):
-        return "td"
+        plan = plan.fill(method="td")
+    if not predicts and (not plan.method or plan.method.control):
+        open_ = not (plan.method or plan.features or plan.neural or plan.form or rest)
+        plan = choice.within_time(plan, source) if open_ else plan
+        plan = plan if plan.endless is not None else plan.replace(endless=choice.is_endless(plan, source))
+        if open_:
+            return choice.contenders(plan, source), {}
+    plan = plan.fill(method=_implied_method(plan, source))
+    return ([plan.replace(method=plan.method.replace(**rest))], {}) if plan.method else ([plan], rest)
+
+
+def _implied_method(plan: Plan, source: Source) -> str | None:
+    """None for linear control, whose method depends on the features that its trainer chooses."""
     images = any(is_image(leaf) for _, leaf in leaves(source.observation_space))
     if plan.neural or (images and not plan.features):
-        return "pqn" if plan.features and plan.features.name == "gru" else "dqn"
+        return "pqn" if source.simulated or (plan.features and plan.features.name == "gru") else "dqn"
     return None
 
 
@@ -79,6 +88,7 @@ def make_trainer(
     plan: Plan, source: Source, rest: dict[str, Any] | None = None, stored: Bundle | None = None
 ) -> Prepared:
     """The plan with every choice made, and its trainer. `stored` is the trainer's part of a checkpoint."""
+    source.endless = bool(plan.endless)
     named = {"policy": plan.policy, "behaviour": plan.behaviour}
     live = plan.replace(**{name: read_policy(policy, source) for name, policy in named.items()})
     builder = _TrainerBuilder(live, source, rest or {}, stored)
@@ -129,8 +139,9 @@ def open_policy(path: Path) -> Any:
         raise InputError(f"Cannot find the policy {path}: {error}.") from error
 
 
-def code_named(envs: Iterable[Any] = (), policies: Iterable[Any] = ()) -> list[str]:
-    """Those that would run code when opened: `module:Id` environments and `module:function` policies."""
+def code_named(envs: Iterable[Any] = (), policies: Iterable[Any] = (), env_args: Any = None) -> list[str]:
+    """Those that would run code when opened: environments, policies and wrappers with a `module:`."""
+    envs = [*envs, *listed((env_args or {}).get(WRAPPER))]
     ids = [env for env in filter(_names_module, envs) if env.rpartition(":")[0] not in _OWN_MODULES]
     return ids + [policy for policy in filter(_names_module, policies) if not Path(policy).is_dir()]
 
@@ -156,10 +167,5 @@ def check_fits(model: Any, source: Source) -> None:
             raise InputError(f"The model's actions are {actions[:20]}, and {source.name} takes {space}.")
     for name in ("observation_space", "action_space"):
         theirs, ours = getattr(source, name), getattr(model, name, None)
-        if ours is not None and _outline(ours) != _outline(theirs):
+        if ours is not None and outline(ours) != outline(theirs):
             raise InputError(f"The model's {name} is {ours}, and that of {source.name} is {theirs}.")
-
-
-def _outline(space: Any) -> list[Any]:
-    """What must match for a model to act in a space: the shapes and the discrete ranges, not the bounds."""
-    return [(k, x.shape, str(getattr(x, "n", "")), str(getattr(x, "start", ""))) for k, x in leaves(space)]

@@ -1,7 +1,9 @@
 """Running a trainer: the learning curve, periodic evaluation, checkpoints and Ctrl-C."""
 
+import itertools
 import math
 import signal
+import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -19,6 +21,7 @@ Shield = Callable[[], AbstractContextManager[None]]
 _NEVER = 2**62
 _CHUNK_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 10.0
+_LEAST_EPSILON, _MOST_EPSILON = 0.05, 0.2
 
 
 @dataclass(frozen=True)
@@ -31,6 +34,8 @@ class History:
     best: Arrays | None = None
     best_score: float = -math.inf
     best_step: int = 0
+    best_epsilon: float = 0.0
+    """How often the best policy takes a random action, if the greedy one gets stuck."""
 
 
 def _next_multiple(count: int, every: int | None) -> int:
@@ -53,10 +58,20 @@ class Driver:
         self.control = bool(plan.method and plan.method.control)
         """Whether there is a greedy policy to score. For prediction, `eval_every` only adds rows."""
 
-    def run(self, save: Callable[[], Any], watch: Callable[[], None], shield: Shield = nullcontext) -> None:
-        """Learn to the end of the plan. Each stretch of learning happens `with shield()`."""
+    def run(
+        self,
+        save: Callable[[], Any],
+        watch: Callable[[], None],
+        shield: Shield = nullcontext,
+        until: int = _NEVER,
+    ) -> None:
+        """Learn to the end of the plan, or `until` so many steps. Each stretch of learning happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
-        totals, last_step, last_episode = trainer.totals(), plan.steps or _NEVER, plan.episodes or _NEVER
+        totals, last_step, last_episode = (
+            trainer.totals(),
+            min(plan.steps or _NEVER, until),
+            plan.episodes or _NEVER,
+        )
         trainer.advance(totals.steps, totals.episodes)  # compiles, while Ctrl-C still acts at once
         chunk, saved_step, save_time = 16, totals.steps, time.monotonic() + _CHECKPOINT_SECONDS
         while True:
@@ -101,18 +116,45 @@ class Driver:
             row: Row = {"step": totals.steps, "episodes": totals.episodes}
             row["mean_return"] = (totals.total_return - before.total_return) / ended
             row["mean_length"] = (totals.total_length - before.total_length) / ended
+            if self.plan.endless:
+                row["reward_rate"] = (totals.total_reward - before.total_reward) / (
+                    totals.steps - before.steps
+                )
             rows += (row | self.trainer.measures(),)
         if evaluate and rows and not totals.diverged and "evaluation" not in rows[-1]:
-            score = self.trainer.score()
+            score, epsilon = self._score(rows)
             rows = (*rows[:-1], rows[-1] | {"evaluation": score})
             if score >= history.best_score:
-                return History(rows, totals, self.trainer.weights(), score, totals.steps)
+                return History(rows, totals, self.trainer.weights(), score, totals.steps, epsilon)
         return replace(history, rows=rows, noted=totals)
+
+    def _score(self, rows: tuple[Row, ...]) -> tuple[float, float]:
+        """The greedy policy's score and 0, or else the score and the ε of one that explores, if that is better.
+
+        A greedy policy can repeat a useless action for ever, where training gets past it by chance.
+        """
+        greedy, column = self.trainer.score(), "reward_rate" if self.plan.endless else "mean_return"
+        since = itertools.takewhile(lambda row: "evaluation" not in row, reversed(rows))
+        recent = [row[column] for row in since if not math.isnan(row[column])][:5]
+        training = statistics.fmean(recent) if recent else -math.inf
+        schedule = self.plan.method and self.plan.method.values().get("epsilon")
+        far_worse = (
+            training - greedy > max(abs(training), abs(greedy)) / 2 and training > self.history.best_score
+        )
+        if not (far_worse and schedule):
+            return greedy, 0.0
+        epsilon = min(max(schedule.at(int(rows[-1]["step"])), _LEAST_EPSILON), _MOST_EPSILON)
+        exploring = self.trainer.score(None, epsilon)
+        return (exploring, epsilon) if exploring > greedy + (training - greedy) / 10 else (greedy, 0.0)
 
     def checkpoint(self) -> Bundle:
         history = self.history
         noted = {"rows": history.rows, "noted": history.noted.to_json()}
-        best = {"best_score": history.best_score, "best_step": history.best_step}
+        best = {
+            "best_score": history.best_score,
+            "best_step": history.best_step,
+            "best_epsilon": history.best_epsilon,
+        }
         own = Bundle({"seconds": self.seconds, "history": noted | best}, nest(best=history.best or {}))
         return own.joined(trainer=self.trainer.checkpoint())
 
@@ -120,7 +162,14 @@ class Driver:
         self.trainer.restore(checkpoint.part("trainer"))
         stored, best = checkpoint.data["history"], under("best", checkpoint.arrays) or None
         noted = Totals.from_json(stored["noted"])
-        self.history = History(tuple(stored["rows"]), noted, best, stored["best_score"], stored["best_step"])
+        self.history = History(
+            tuple(stored["rows"]),
+            noted,
+            best,
+            stored["best_score"],
+            stored["best_step"],
+            stored.get("best_epsilon", 0.0),
+        )
         self.seconds = checkpoint.data["seconds"]
 
 

@@ -17,7 +17,9 @@ from valuefn.core.settings import Count, Natural, convert
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.atari import is_sticky
 from valuefn.envs.registry import is_atari
+from valuefn.envs.simulator import Simulator
 from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.envs.wrappers import WRAPPER
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.methods.plan import OWN
@@ -32,6 +34,10 @@ class Score:
     cut: int = 0
     """How many episodes had no time limit, and were stopped."""
     sticky_actions: bool | None = None
+    longest: int = LONGEST_EPISODE
+    """After how many steps."""
+    endless: bool = False
+    """Whether the task never ends, as far as was known beforehand."""
 
     @property
     def mean_return(self) -> float:
@@ -41,18 +47,36 @@ class Score:
     def interval(self) -> tuple[float, float]:
         return of_mean(self.returns)
 
+    @property
+    def reward_rate(self) -> float | None:
+        """The reward a step, for a task that never ends."""
+        return self.mean_return / self.longest if self.endless and self.cut == len(self.returns) else None
+
+    @property
+    def headline(self) -> float:
+        """The reward a step if there is one, and otherwise the mean return."""
+        return self.mean_return if self.reward_rate is None else self.reward_rate
+
     def to_json(self) -> dict[str, Any]:
+        data = {"mean_return": self.mean_return, "interval": self.interval}
+        if self.reward_rate is not None:
+            data |= {
+                "reward_rate": self.reward_rate,
+                "reward_rate_interval": of_mean(self.returns / self.longest),
+            }
         sticky = {} if self.sticky_actions is None else {"sticky_actions": self.sticky_actions}
-        counts = {"episodes": len(self.returns), "cut": self.cut}
-        return {"mean_return": self.mean_return, "interval": self.interval, **counts, **sticky}
+        return data | {"episodes": len(self.returns), "cut": self.cut, **sticky}
 
     def __str__(self) -> str:
-        low, high = self.interval
-        text = f"Mean return {self.mean_return:.4g} (95% interval {low:.4g} to {high:.4g})"
-        text += f" over {len(self.returns):,} fresh episodes"
+        rated, count = self.reward_rate is not None, len(self.returns)
+        low, high = of_mean(self.returns / (self.longest if rated else 1))
+        text = f"{'Reward a step' if rated else 'Mean return'} {self.headline:.4g} (95% interval {low:.4g} to {high:.4g})"
+        if rated:
+            return f"{text} over {count:,} fresh runs of {self.longest:,} steps."
+        text += f" over {count:,} fresh episodes"
         if self.sticky_actions is not None:
             text += f", {'with' if self.sticky_actions else 'without'} sticky actions"
-        return text + (f"; {self.cut:,} were stopped after {LONGEST_EPISODE:,} steps." if self.cut else ".")
+        return text + (f"; {self.cut:,} were stopped after {self.longest:,} steps." if self.cut else ".")
 
 
 def evaluate(
@@ -76,6 +100,7 @@ def evaluate(
     model = None if run == "uniform" else model_of(run, features)
     if env is not None:
         source = Source(env, env_args, seed)
+        source.endless = True  # if no episode ends
     elif isinstance(run, str | Path) and run != "uniform":
         source = stored_source(Folder.open(run), None, env_args, trust)
     elif hasattr(run, "source"):
@@ -93,27 +118,48 @@ def stored_source(folder: Folder, env: Any, env_args: dict[str, Any] | None, tru
     settings = folder.settings
     if env is None:
         folder.check_trusted(code_named(envs=[settings.get("env")]), trust)
+    folder.check_trusted(code_named(env_args=settings.get("env_args")), trust)
     args = settings.get("env_args", {}) | (env_args or {})
     if env is None and not settings.get("env"):
         raise InputError("This run does not name its environment. Give it with --env, or env= in Python.")
     if lost := [name for name, value in args.items() if isinstance(value, str) and value == OWN]:
         raise InputError(f"The option {lost[0]} could not be stored. Give it again, in env_args.")
-    source = Source(settings["env"] if env is None else env, None if isinstance(env, gym.Env) else args)
+    source = Source(settings["env"] if env is None else env, _options_for(env, args))
+    source.endless = bool(settings.get("endless"))
     if not isinstance(env, str):
         source.check_repeatable("Give the run's own instance as env=, or name it with --env for a new draw.")
     return source
 
 
-def play(model: Any, source: Source, seed: int, episodes: int, steps: float = np.inf) -> Score:
-    """The returns of so many episodes, or of fewer but at least three, if they use up the steps."""
+def _options_for(env: Any, args: dict[str, Any]) -> dict[str, Any]:
+    """An environment that is already made takes no options, but for wrappers."""
+    made = isinstance(env, gym.Env) and not isinstance(env, Simulator)
+    return {name: value for name, value in args.items() if name == WRAPPER or not made}
+
+
+def play(
+    model: Any,
+    source: Source,
+    seed: int,
+    episodes: int,
+    steps: float = np.inf,
+    spare: float = 0,
+    longest: int = LONGEST_EPISODE,
+) -> Score:
+    """The returns of so many episodes, or of fewer if they use up the steps.
+
+    There are at least 3, and 20 if they fit in the `spare` steps. `longest` stands for a missing time limit.
+    """
     epsilon, atari = getattr(model, "eval_epsilon", 0.0), is_atari(source.id)
     actor = Actor(model, source.observation_space, Actions(source.action_space), epsilon)
-    limit, returns, cut = source.limit or (2**62 if atari else LONGEST_EPISODE), list[float](), 0
+    limit, returns, cut, taken = source.limit or (2**62 if atari else longest), list[float](), 0, 0
     with source.opened() as env:
-        while len(returns) < episodes and (steps > 0 or len(returns) < 3):
+        while len(returns) < episodes and (
+            len(returns) < 3 or taken < max(steps, spare * (len(returns) < 20))
+        ):
             rewards = [step.reward for step in episode(env, actor, derive(seed, len(returns)), limit)]
             returns.append(sum(rewards))
-            steps, cut = steps - len(rewards), cut + (not source.limit and len(rewards) == limit)
+            taken, cut = taken + len(rewards), cut + (not source.limit and len(rewards) == limit)
     actor.reset()
     sticky = is_sticky(str(source.id), source.args) if atari else None
-    return Score(np.array(returns), cut, sticky)
+    return Score(np.array(returns), cut, sticky, limit, source.endless)

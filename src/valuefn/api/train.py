@@ -7,11 +7,13 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from valuefn.api.build import code_named, make_plan, make_trainer
+from valuefn.api.build import code_named, make_plans, make_trainer
 from valuefn.api.driver import Abandoned, Driver, History, uninterrupted
-from valuefn.api.evaluate import Score, play, stored_source
-from valuefn.core.seeds import derive
+from valuefn.api.evaluate import Score, stored_source
+from valuefn.api.race import winner
+from valuefn.api.verdict import Verdict
 from valuefn.envs.source import Source
+from valuefn.envs.wrappers import WRAPPER, Progress
 from valuefn.errors import InputError, require
 from valuefn.features.base import with_own
 from valuefn.methods.plan import OWN, Plan
@@ -36,8 +38,10 @@ class Run:
     seconds: float
     """Spent learning: not compiling, evaluating or saving."""
     message: str | None
-    score: Score | None
-    """For control, how the best policy does on fresh seeds."""
+    verdict: Verdict | None
+    """For control, how the best policy does on fresh seeds, beside random play."""
+    env_steps: int
+    """Every step of the environment, for probing and scoring too."""
     best_step: int | None
     path: Path | None
     plan: Plan = field(repr=False)
@@ -45,9 +49,18 @@ class Run:
     model: EnvModel = field(repr=False)
     source: Source = field(repr=False)
 
+    @property
+    def score(self) -> Score | None:
+        return self.verdict and self.verdict.score
+
+    @property
+    def learned(self) -> bool | None:
+        """Whether the best policy clearly beats random play. None if it was not scored."""
+        return self.verdict and self.verdict.learned
+
     def to_json(self) -> dict[str, Any]:
-        names = "status", "steps", "episodes", "seconds", "message", "best_step", "path"
-        score = self.score.to_json() if self.score else {}
+        names = "status", "steps", "env_steps", "episodes", "seconds", "message", "best_step", "path"
+        score = self.verdict.score.to_json() | self.verdict.to_json() if self.verdict else {}
         score |= {"evaluation_episodes": score.pop("episodes")} if score else {}
         errors = {name: column[-1] for name, column in self.curve.items() if name.endswith("error")}
         own = {name: getattr(self, name) for name in names}
@@ -58,6 +71,10 @@ class Run:
         lines = [f"{self.status.capitalize()}: {counts} in {self.seconds:.2f} s of learning."]
         if self.score:
             lines.append(f"The best policy is that of step {self.best_step:,}. {self.score}")
+            stuck = (
+                f"The greedy policy gets stuck, so it acts at random {self.model.epsilon:.0%} of the time."
+            )
+            lines += [*[stuck] * bool(self.model.epsilon), str(self.verdict)]
         if "true_error" in self.curve:
             error = self.curve["true_error"][-1]
             lines.append(f"Root mean squared error against the true values: {error:.4g}.")
@@ -79,30 +96,40 @@ def train(
     out: str | Path | None = None,
     overwrite: bool = False,
     env_args: dict[str, Any] | None = None,
+    wrapper: Any = None,
     watch: Watcher | None = None,
+    progress: Progress | None = None,
     score: bool = True,
     **settings: Any,
 ) -> Run:
-    """Learn from a Gymnasium id, an environment, a function that makes one, or an MDP or its file.
+    """Learn from a Gymnasium id, a simulator, an environment, a function that makes one, or an MDP or its file.
 
     `settings` are the fields of `Plan`, such as `steps`, `gamma` and `seed`, and those of the method, such as
     `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With `score`
-    false, the final policy is not played on fresh seeds.
+    false, the final policy is not played on fresh seeds. `wrapper` is put around the environment.
+    `progress` is told how many steps a Python environment has taken.
     """
     with writing(out) as writer:
         if writer:
             writer.claim("train", overwrite, [CURVE])
+        env_args = (env_args or {}) | ({} if wrapper is None else {WRAPPER: wrapper})
         source = Source(env, env_args, settings.get("seed"))
-        plan, rest = make_plan(source, {"method": method, "features": features, **settings})
-        if plan.tensorboard and not writer:
+        source.calls.progress = progress
+        if source.left_out:
+            warnings.warn(
+                f"Left out of the observation, as it is not numbers: {', '.join(source.left_out)}.",
+                stacklevel=2,
+            )
+        plans, rest = make_plans(source, {"method": method, "features": features, **settings})
+        if plans[0].tensorboard and not writer:
             raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
-        plan, trainer = make_trainer(plan, source, rest)
-        if plan.env_args.keys() - source.args.keys():  # a preset has added some
-            source = source.with_args(plan.env_args)
-        with closing(trainer):
+        driver = winner(plans, source, rest)
+        if driver.plan.env_args.keys() - source.args.keys():  # a preset has added some
+            source = source.with_args(driver.plan.env_args)
+        with closing(driver.trainer):
             if writer:
-                writer.start(plan.to_json())
-            return _Job(Driver(trainer, plan), source, writer).run(watch, score)
+                writer.start(driver.plan.to_json())
+            return _Job(driver, source, writer).run(watch, score)
 
 
 def resume(
@@ -117,6 +144,8 @@ def resume(
     policy: Any = None,
     behaviour: Any = None,
     watch: Watcher | None = None,
+    progress: Progress | None = None,
+    score: bool = True,
     trust: bool = False,
     **fixed: Any,
 ) -> Run:
@@ -131,6 +160,7 @@ def resume(
     with resuming(run, "train") as (writer, folder):
         folder.check_trusted(code_named(policies=map(folder.settings.get, ("policy", "behaviour"))), trust)
         source = stored_source(folder, env, env_args, trust)
+        source.calls.progress = progress
         plan = _stored_plan(folder, features, policy=policy, behaviour=behaviour)
         plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
         if steps or episodes:
@@ -141,12 +171,13 @@ def resume(
             driver = Driver(trainer, plan)
             if checkpoint:
                 driver.restore(checkpoint)
+                source.calls.add(checkpoint.data.get("env_steps", trainer.totals().steps))
             del checkpoint
             if steps and (plan.steps or 0) < (done := trainer.totals().steps):
                 remedy = "--steps is the total, so give more."
                 raise InputError(f"The run has already taken {done:,} steps. {remedy}")
             writer.reopen(folder, folder.settings | {name: getattr(plan, name) for name in changes})
-            return _Job(driver, source, writer).run(watch, True)
+            return _Job(driver, source, writer).run(watch, score)
 
 
 def _stored_plan(folder: Folder, features: Any, **policies: Any) -> Plan:
@@ -204,11 +235,12 @@ class _Job:
     def _finish(self, scored: bool) -> Run:
         driver, control = self.driver, self.driver.control
         history, totals = driver.noted(evaluate=control), driver.trainer.totals()
-        model, score = driver.trainer.model(history.best), None
-        if control and scored and not totals.diverged:
-            seed, steps = derive(driver.plan.seed, "final"), min(totals.steps // 10, 20_000)
-            score = play(model, self.source, seed, 1000, steps)
-        return self._write("diverged" if totals.diverged else "finished", history, model, score)
+        model, scored = self._model(history), control and scored and not totals.diverged
+        verdict = Verdict.of(model, self.source, driver.plan, history) if scored else None
+        return self._write("diverged" if totals.diverged else "finished", history, model, verdict)
+
+    def _model(self, history: History) -> EnvModel:
+        return replace(self.driver.trainer.model(history.best), epsilon=history.best_epsilon)
 
     def _save(self) -> Run:
         """Leave the folder as an interrupted run, which it will be if nothing more is written."""
@@ -216,7 +248,7 @@ class _Job:
         if self.writer:
             self.writer.keep()
         history = self.driver.history
-        return self._write("interrupted", history, self.driver.trainer.model(history.best), None)
+        return self._write("interrupted", history, self._model(history), None)
 
     def _save_if_free(self) -> None:
         try:
@@ -227,14 +259,26 @@ class _Job:
     def _checkpoint(self) -> None:
         if self.writer:
             with uninterrupted():
-                files.write_bundle(self.writer / CHECKPOINT, self.driver.checkpoint())
+                saved, counted = self.driver.checkpoint(), {"env_steps": self.source.calls.total}
+                files.write_bundle(self.writer / CHECKPOINT, replace(saved, data=saved.data | counted))
 
-    def _write(self, status: str, history: History, model: EnvModel, score: Score | None) -> Run:
+    def _write(self, status: str, history: History, model: EnvModel, verdict: Verdict | None) -> Run:
         driver, writer, totals = self.driver, self.writer, self.driver.trainer.totals()
         progress = totals.steps, totals.episodes, driver.seconds, totals.diverged
         best_step = history.best_step if history.best else None
         path, curve = writer.path if writer else None, curves.from_rows(history.rows)
-        run = Run(status, *progress, score, best_step, path, driver.plan, curve, model, self.source)
+        run = Run(
+            status,
+            *progress,
+            verdict,
+            self.source.calls.total,
+            best_step,
+            path,
+            driver.plan,
+            curve,
+            model,
+            self.source,
+        )
         if writer:
             stored, facts = model.bundle(), {"diverged": bool(totals.diverged), "curve": history.rows}
             result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}

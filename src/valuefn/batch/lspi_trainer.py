@@ -1,7 +1,7 @@
 """LSPI under `train`: play ε-greedily, keep every transition, and now and then solve for all of them."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,7 +18,7 @@ from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import States, Transitions
 from valuefn.envs.acting import Actor, Transition, episode
-from valuefn.envs.scoring import Scoring
+from valuefn.envs.scoring import Scoring, allowance
 from valuefn.envs.source import Source
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
@@ -134,7 +134,14 @@ class LSPITrainer:
                 self._keep(step)
                 earned, steps = earned + step.reward, self._count
                 if step.terminated or step.truncated:
-                    self._ended = Totals(steps, ended.episodes + 1, ended.total_return + earned, steps)
+                    self._ended = Totals(
+                        steps,
+                        ended.episodes + 1,
+                        ended.total_return + earned,
+                        steps,
+                        None,
+                        ended.total_return + earned,
+                    )
                     if steps >= _GROWTH * self._solved_at + 200:
                         self._acting, self._solved_at = self.weights()["weights"], steps
                 if steps > reached:
@@ -185,17 +192,24 @@ class LSPITrainer:
         weights = basis.matrix(states).T @ fitted if self._tabular else fitted.reshape(design.outputs, -1).T
         return np.ravel(weights)
 
-    def score(self, scoring: Scoring | None = None) -> float:
-        gamma, limit = astuple(scoring or Scoring.of(self.source, self.plan.gamma, _LONGEST))
+    def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
+        most = (
+            _SCORED
+            if scoring
+            else min(_SCORED, allowance(min(self.plan.eval_every or 1, self.totals().steps)))
+        )
+        scoring = scoring or Scoring.of(self.source, self.plan.gamma, _LONGEST).within(most)
         if self.source.single:
             self._playing = None
         weights, returns, steps = self.weights()["weights"], list[float](), 0
-        actor = Actor(linear_model(self.design, Frozen(weights)), self.source.observation_space, self.actions)
+        actor = Actor(
+            linear_model(self.design, Frozen(weights)), self.source.observation_space, self.actions, epsilon
+        )
         with self.source.opened() as env:
-            while steps < _SCORED:
+            while not returns or steps + steps / len(returns) <= most:
                 seed = derive(self.plan.seed, "evaluation", len(returns))
-                rewards = [step.reward for step in episode(env, actor, seed, limit)]
-                returns.append(float(gamma ** np.arange(len(rewards)) @ rewards))
+                rewards = [step.reward for step in episode(env, actor, seed, scoring.limit)]
+                returns.append(float(scoring.of_rewards(np.array(rewards))))
                 steps += len(rewards)
         return float(np.mean(returns))
 

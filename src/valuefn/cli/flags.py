@@ -29,11 +29,15 @@ SETTINGS = "pairs config overwrite"
 _SCHEDULE = "or a schedule START..END@STEPS"
 _LOGS = "CSV, Excel, Parquet, JSON Lines, XES or .npz files, a folder, a glob, or minari:ID."
 FLAGS = {
-    "env": Positional("ENV", "A Gymnasium id, module:Id, or an MDP file."),
+    "env": Positional("ENV", "A Gymnasium id, module:Id, module:simulator, or an MDP file."),
     "run": Positional("DIR", "A run folder.", Path),
     "log": Positional("LOG", _LOGS, list[str]),
     # How to learn
     "env_arg": Flag("KEY=VALUE", "An option for the environment.", list[str]),
+    "wrapper": Flag("MODULE:NAME", "Put this wrapper around the environment. Repeat it for more.", list[str]),
+    "score": Flag(
+        None, "Whether to play the final policy on fresh seeds.", bool, spelling="--score/--no-score"
+    ),
     "method": Flag("NAME[:KEY=VALUE,...]", "How to learn, such as sarsa or td."),
     "features": Flag("KIND[:KEY=VALUE,...]", "Such as tiles:tilings=8,tiles=8. Join kinds with +."),
     "alpha": Flag("X", f"The step size: a number, 1/N, {_SCHEDULE}."),
@@ -44,7 +48,7 @@ FLAGS = {
     "steps": Flag("N", "How many steps to learn from in all."),
     "episodes": Flag("N", "Stop after so many episodes in all.", int),
     "trace": Flag("KIND", "true-online, accumulating or replacing."),
-    "form": Flag("KIND", "Of the action values: action-out or action-in."),
+    "form": Flag("KIND", "Of the action values: action-out, action-in or per-axis."),
     "memory": Flag("KEY=VALUE,...", "Of the past, such as stack=4,actions=1."),
     "policy": Flag("WHICH", "The policy: uniform, a run folder, a .json table, or module:function."),
     "behaviour": Flag("WHICH", "The policy to follow, if it is another."),

@@ -12,7 +12,7 @@ from valuefn.cli.output import Output
 
 if TYPE_CHECKING:
     from valuefn.api.driver import History
-    from valuefn.api.train import Run, Watcher
+    from valuefn.api.train import Run
     from valuefn.methods.plan import Plan
     from valuefn.methods.training import Totals
     from valuefn.study.results import Study
@@ -23,13 +23,14 @@ if TYPE_CHECKING:
 def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
     """Yields a function that shows how much is done, out of how much, and a remark."""
     if not sys.stderr.isatty():
-        shown = time.monotonic()
+        shown, finished = time.monotonic() - 4.5, False
 
         def line(done: int, total: int, remark: str) -> None:
-            nonlocal shown
-            if time.monotonic() - shown > 5 or (done >= total and shown):
-                print(f"{label} {done:,} of {total:,}  {remark}".rstrip(), file=sys.stderr, flush=True)
-                shown = time.monotonic() * (done < total)
+            nonlocal shown, finished
+            if time.monotonic() - shown > 5 or (done >= total > 0 and not finished):
+                counts = f"{label} {done:,} of {total:,}  " if total else ""
+                print(f"{counts}{remark}".rstrip(), file=sys.stderr, flush=True)
+                shown, finished = time.monotonic(), done >= total > 0
 
         yield line
         return
@@ -42,25 +43,31 @@ def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
         yield lambda done, total, remark: bar.update(task, completed=done, total=total, description=remark)
 
 
-def run_training(start: "Callable[[Watcher], Run]") -> Output:
+def run_training(start: "Callable[..., Run]") -> Output:
     """Run `train` or `resume` with its progress shown, and draw its picture."""
+    print("Preparing. The first run of each kind compiles for some seconds.", file=sys.stderr, flush=True)
     from valuefn.api.train import Interrupted
     from valuefn.store.folder import PICTURE
     from valuefn.store.inventory import offer
 
     with meter("Learning") as show:
-        announced = False
+        announced, latest = False, (0, 0, "")
+
+        def progress(env_steps: int) -> None:
+            doing = "probing" if not announced else "scoring" if latest[0] >= latest[1] else latest[2]
+            show(*latest[:2], f"{doing}; environment steps in all: {env_steps:,}".lstrip("; "))
 
         def watch(plan: "Plan", totals: "Totals", history: "History") -> None:
-            nonlocal announced
+            nonlocal announced, latest
             if not announced:
                 announced = True
                 print(_chosen(plan), file=sys.stderr, flush=True)
             done = totals.episodes if plan.episodes else totals.steps
-            show(done, plan.episodes or plan.steps or 1, _remark(history))
+            latest = done, plan.episodes or plan.steps or 1, _remark(history)
+            show(*latest)
 
         try:
-            run = start(watch)
+            run = start(watch=watch, progress=progress)
         except Interrupted as stop:
             run = stop.run
     assert run.path
@@ -108,12 +115,19 @@ def _chosen(plan: "Plan") -> str:
     shown |= {"gamma": plan.gamma, "seed": plan.seed, "runs in": "its compiled twin" if plan.twin else None}
     texts = {name: str(value)[:600].replace(",", ", ") for name, value in shown.items() if value is not None}
     lines = (f"{name:>9}  {text}" for name, text in texts.items())
-    return "\n".join(textwrap.fill(line, 110, subsequent_indent=" " * 11) for line in lines)
+    chose = [f"Chose {plan.summary}: {plan.choice}."] if plan.choice else []
+    return "\n".join([*chose, *(textwrap.fill(line, 110, subsequent_indent=" " * 11) for line in lines)])
 
 
 def _remark(history: "History") -> str:
     remarks = []
-    for name, label in (("mean_return", "return"), ("true_error", "true error")):
+    for name, label in (
+        ("mean_return", "return"),
+        ("reward_rate", "reward a step"),
+        ("true_error", "true error"),
+    ):
+        if name == "mean_return" and "reward_rate" in (history.rows or [{}])[-1]:
+            continue
         recent = [row[name] for row in history.rows[-20:] if name in row and row[name] == row[name]]
         remarks += [f"{label} {recent[-1]:.4g}"] if recent else []
     return ", ".join(remarks + ([f"best {history.best_score:.4g}"] if history.best else []))

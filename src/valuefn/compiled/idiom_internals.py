@@ -35,9 +35,14 @@ class _Idioms(FunctionPass):
 
 
 def _plain_arguments(defined: Any, block: Any, statement: Any) -> None:
-    """A list that is written out for NumPy becomes a tuple, which may mix kinds, and `int` a NumPy type."""
+    """A list that is written out for NumPy becomes a tuple, which may mix kinds, and `int` a NumPy type.
+
+    So does `float` when it is called, since Numba's takes no truth value.
+    """
     call = statement.value
     function = defined(call.func)
+    if isinstance(function, ir.Global) and function.value is float:
+        function.value = np.float64
     owner = defined(function.value) if _is(function, "getattr") else None
     to_numpy = isinstance(owner, ir.Global) and getattr(owner.value, "__name__", "") == "numpy"
     for argument in (each for each in (*call.args, *dict(call.kws).values()) if each.is_temp):

@@ -20,6 +20,17 @@ def of_mean(values: Floats) -> tuple[float, float]:
     return float(values.mean() - margin), float(values.mean() + margin)
 
 
+def clearly_above(these: Floats, those: Floats) -> bool:
+    """Whether one mean is above another, by Welch's test at one chance in 200."""
+    if min(len(these), len(those)) < 2:
+        return False
+    gap, (a, b) = these.mean() - those.mean(), (x.var(ddof=1) / len(x) for x in (these, those))
+    if not a + b:
+        return bool(gap > 0)
+    freedom = (a + b) ** 2 / (a**2 / (len(these) - 1) + b**2 / (len(those) - 1))
+    return bool(gap > stdtrit(freedom, 0.995) * np.sqrt(a + b))
+
+
 def resampled(values: Floats) -> tuple[Floats, Floats]:
     """The bootstrap interval for the mean of independent rows, widened as Student's is when they are few."""
     count = len(values)

@@ -3,7 +3,7 @@
 Episodes are whole games and rewards are unclipped. A learner may clip them, or take a lost life for an end.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import gymnasium
@@ -58,7 +58,16 @@ def _registered(id: str) -> dict[str, Any]:
 class GameVectorEnv:
     """A `VectorEnv` of games. An emulator cannot be stored, so `restore` begins new games."""
 
-    def __init__(self, id: str, args: Mapping[str, Any], count: int, **overrides: Any) -> None:
+    def __init__(
+        self,
+        id: str,
+        args: Mapping[str, Any],
+        count: int,
+        note: Callable[[int], None] | None = None,
+        **overrides: Any,
+    ) -> None:
+        """`note` is told how many steps are taken."""
+        self._note = note or (lambda _: None)
         stated = _registered(id)
         options = _AtariOptions(**{name: stated[name] for name in _INHERITED} | dict(args)).values()
         options |= {"autoreset_mode": gymnasium.vector.AutoresetMode.SAME_STEP, "reward_clipping": False}
@@ -74,6 +83,7 @@ class GameVectorEnv:
         self.current, self._lives = Observations([screens], self._allowed), info["lives"]
 
     def step(self, actions: Ints) -> Outcome:
+        self._note(len(actions))
         screens, reward, terminated, truncated, info = self.emulators.step(np.maximum(actions, 0))
         ended = terminated | truncated
         reached = self.current = Observations([screens], self._allowed)
@@ -88,7 +98,7 @@ class GameVectorEnv:
     def save(self) -> Bundle:
         return Bundle({}, {"rounds": np.array(self._rounds)})
 
-    def restore(self, saved: Bundle, seed: int) -> Bools:
+    def restore(self, saved: Bundle, seed: int, most: int) -> Bools:
         self._rounds = int(saved.arrays["rounds"])
         self.start(seeds.derive(seed, "resumed", self._rounds) if self._rounds else seed)
         return np.full(len(self._allowed), self._rounds > 0)

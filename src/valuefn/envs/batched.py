@@ -29,7 +29,10 @@ class FirstCopy(gym.Env[Any, Any]):
 
     def __init__(self, vector: Any) -> None:
         self.vector, self.count = vector, int(vector.num_envs)
-        self.observation_space, self.action_space = vector.single_observation_space, vector.single_action_space
+        self.observation_space, self.action_space = (
+            vector.single_observation_space,
+            vector.single_action_space,
+        )
         self.spec = vector.spec if isinstance(vector.spec, gym.envs.registration.EnvSpec) else None
         self.max_episode_steps = self.spec and self.spec.max_episode_steps
         self._copies: _Copies | None = None
@@ -40,12 +43,19 @@ class FirstCopy(gym.Env[Any, Any]):
         return self._first(self._copies.current)
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
-        assert (copies := self._copies)
+        copies = self._copies
+        assert copies
         flat = copies.actions.coordinates[copies.current.allowed.argmax(axis=1)]
         flat[0] = spaces.flatten(self.action_space, [action])[0]
         outcome = copies.take(flat)
         observation, info = self._first(outcome.reached)
-        return observation, outcome.reward[0], outcome.terminated[0], outcome.ended[0] > outcome.terminated[0], info
+        return (
+            observation,
+            outcome.reward[0],
+            outcome.terminated[0],
+            outcome.ended[0] > outcome.terminated[0],
+            info,
+        )
 
     def close(self) -> None:
         self.vector.close()
@@ -59,13 +69,20 @@ class _Copies:
     """Steps all the copies, and tells each one's last observation from its next episode's first."""
 
     def __init__(self, first: FirstCopy, actions: Actions) -> None:
-        self.actions, self._vector, self._count, self._space = actions, first.vector, first.count, first.observation_space
+        self.actions, self._vector, self._count, self._space = (
+            actions,
+            first.vector,
+            first.count,
+            first.observation_space,
+        )
         # Wrappers share their class's metadata, which the latest vector environment to be made overwrites.
         inner = getattr(first.vector, "unwrapped", first.vector)
         stated = getattr(inner, "autoreset_mode", None) or inner.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(stated or AutoresetMode.NEXT_STEP)
         self._mask_key, self._resetting = mask_key(self._space, actions.space), np.zeros(first.count, bool)
-        blank = [np.zeros((first.count, *(leaf.shape or ())), leaf.dtype) for _, leaf in spaces.leaves(self._space)]
+        blank = [
+            np.zeros((first.count, *(leaf.shape or ())), leaf.dtype) for _, leaf in spaces.leaves(self._space)
+        ]
         self.current = Observations(blank, np.ones((first.count, len(actions)), bool))
 
     def start(self, seed: int) -> None:
@@ -88,7 +105,11 @@ class _Copies:
         for k in np.flatnonzero(ended & ~terminated) if self._mode == AutoresetMode.SAME_STEP else ():
             for (key, _), leaf in zip(spaces.leaves(self._space), reached.leaves, strict=True):
                 leaf[k] = spaces.pick(info["final_obs"][k], key)
-            own = info["final_obs"][k][self._mask_key] if self._mask_key else self._mask_of(info.get("final_info", {}), k)
+            own = (
+                info["final_obs"][k][self._mask_key]
+                if self._mask_key
+                else self._mask_of(info.get("final_info", {}), k)
+            )
             reached.allowed[k] = self.actions.allowed(own)
         for leaf, now, earlier in zip(reached.leaves, self.current.leaves, before.leaves, strict=True):
             leaf[terminated] = earlier[terminated]  # a terminal observation need not be sound
@@ -96,7 +117,9 @@ class _Copies:
                 now[terminated], self._resetting = earlier[terminated], ended
         if self._mode == AutoresetMode.DISABLED and ended.any():
             begun = self._observed(*self._vector.reset(options={"reset_mask": ended.copy()}))
-            for now, new in zip((*self.current.leaves, self.current.allowed), (*begun.leaves, begun.allowed), strict=True):
+            for now, new in zip(
+                (*self.current.leaves, self.current.allowed), (*begun.leaves, begun.allowed), strict=True
+            ):
                 now[ended] = new[ended]
         return Outcome(reached, reward * ~void, terminated, ended | void, np.zeros_like(ended), void=void)
 
@@ -108,7 +131,11 @@ class _Copies:
             raise InputError(f"The vector environment's observations are not in {self._space}.") from error
         if not self._mask_key and mask_in(info) is None:
             return Observations(leaves, np.ones((self._count, len(self.actions)), bool))
-        masks = observation[self._mask_key] if self._mask_key else (self._mask_of(info, k) for k in range(self._count))
+        masks = (
+            observation[self._mask_key]
+            if self._mask_key
+            else (self._mask_of(info, k) for k in range(self._count))
+        )
         return Observations(leaves, np.array([*map(self.actions.allowed, masks)]))
 
     def _mask_of(self, info: dict[str, Any], k: int) -> Any:
@@ -119,19 +146,29 @@ class _Copies:
 class BatchedEnv(_Copies):
     """A `VectorEnv`. It cannot be stored, so its episodes are cut when a run resumes."""
 
-    def __init__(self, env: gym.Env[Any, Any], actions: Actions, release: Callable[[Any], None]) -> None:
+    def __init__(
+        self,
+        env: gym.Env[Any, Any],
+        actions: Actions,
+        release: Callable[[Any], None],
+        note: Callable[[int], None],
+    ) -> None:
+        """`note` is told how many steps are taken."""
         assert isinstance(env.unwrapped, FirstCopy)
         super().__init__(env.unwrapped, actions)
-        self._env, self._release, self._steps = env, release, 0
+        self._env, self._release, self._note, self._steps = env, release, note, 0
 
     def step(self, actions: Ints) -> Outcome:
         self._steps += 1
-        return self.take(self.actions.coordinates[np.where(actions < 0, self.current.allowed.argmax(axis=1), actions)])
+        self._note(self._count)
+        return self.take(
+            self.actions.coordinates[np.where(actions < 0, self.current.allowed.argmax(axis=1), actions)]
+        )
 
     def save(self) -> Bundle:
         return Bundle({"steps": self._steps})
 
-    def restore(self, saved: Bundle, seed: int) -> Bools:
+    def restore(self, saved: Bundle, seed: int, most: int) -> Bools:
         self._steps = saved.data["steps"]
         self.start(derive(seed, "again", self._steps))
         return np.ones(self._count, bool)
@@ -144,4 +181,8 @@ def _assembled(space: gym.Space[Any], leaves: Any) -> Any:
     """A member of a space, or a batch of them, from an iterator over its leaves."""
     if isinstance(space, gym.spaces.Dict):
         return {name: _assembled(child, leaves) for name, child in space.items()}
-    return tuple(_assembled(child, leaves) for child in space) if isinstance(space, gym.spaces.Tuple) else next(leaves)
+    return (
+        tuple(_assembled(child, leaves) for child in space)
+        if isinstance(space, gym.spaces.Tuple)
+        else next(leaves)
+    )

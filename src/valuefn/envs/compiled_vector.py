@@ -156,7 +156,7 @@ class CompiledVectorEnv:
     def save(self) -> Bundle:
         return Bundle({}, {name: array.copy() for name, array in self._state().items()})
 
-    def restore(self, saved: Bundle, seed: int) -> Bools:
+    def restore(self, saved: Bundle, seed: int, most: int) -> Bools:
         self.start(seed)
         for name, array in self._state().items():
             array[...] = saved.arrays[name]

@@ -58,12 +58,14 @@ class Finite(NamedTuple):
     terminal: Bools
     allowed: Bools
     first_state: int
+    calls: Ints
 
     def reset(self, episode: int) -> None:
         self.rng.reseed(self.seed, episode)
         self.arrive(self.rng.among(self.start, 0, len(self.start)))
 
     def step(self, action: int) -> tuple[float, bool, bool]:
+        self.calls[0] += 1
         pair = self.state[0] * self.allowed.shape[1] + action
         k = self.rng.among(self.outcome, self.first[pair], self.first[pair + 1])
         self.arrive(self.successor[k])
@@ -76,10 +78,10 @@ class Finite(NamedTuple):
             self.seen.mask[action] = self.allowed[state, action]
 
 
-def finite_twin(mdp: FiniteMDP, seed: int) -> Finite:
+def finite_twin(mdp: FiniteMDP, calls: Ints, seed: int) -> Finite:
     # Each pair's probabilities sum to 1, so taking 1 off at the start of each restarts the running sum.
     steps = mdp.probability.copy()
     steps[1:] -= np.diff(mdp.pair) > 0
     tables = mdp.start.cumsum(), mdp.first, steps.cumsum(), mdp.successor, mdp.reward, mdp.terminal
-    fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state]
+    fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state, calls]
     return Finite(blank_observation(1, mdp.actions), np.zeros(1, np.int64), make_rng(seed), seed, *fields)

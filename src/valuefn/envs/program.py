@@ -44,16 +44,10 @@ class _Form(NamedTuple):
 
 
 # `Program` gives each simulator its own copy of `_run` and `_entry`, with these names bound.
-FORM: Any
-KIND: Any
-SIZE: int
-INPUTS: int
-reset: Any
-step: Any
-observe: Any
-mask: Any
-params_of: Any
-run: Any
+FORM: Any = None
+KIND: Any = None
+SIZE = INPUTS = 0
+reset = step = observe = mask = params_of = run = FORM
 
 
 def _run(

@@ -1,21 +1,25 @@
 """A policy's score: the one definition by which runs keep their best weights, and studies rank runs."""
 
 import math
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
 
 from valuefn.core.arrays import Floats
-from valuefn.core.seeds import derive
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import LONGEST_EPISODE, Source
 
 _LONGEST_GAME = 27_000
 """The customary 108,000 frames, at 4 a step."""
+ENDLESS_STEPS = 2_000
 _HORIZONS = 10
 """The most horizons, 1/(1 − γ), that are played. A later reward counts for less than e⁻¹⁰ of itself."""
+
+
+def allowance(period: int) -> int:
+    """The steps in Python that one evaluation may take, when they come so many steps apart."""
+    return period // 6 + 1
 
 
 @dataclass(frozen=True)
@@ -24,6 +28,8 @@ class Scoring:
 
     gamma: float
     limit: int
+    rate: bool = False
+    """Whether the sum is divided by `limit`, for a task that never ends."""
 
     @classmethod
     def of(cls, source: Source, gamma: float | None = None, longest: int = LONGEST_EPISODE) -> Self:
@@ -31,17 +37,19 @@ class Scoring:
 
         `longest` is where an episode with no time limit is cut.
         """
+        if source.endless:
+            return cls(1.0, ENDLESS_STEPS, rate=True)
         discount = 1.0 if source.gamma is None else source.gamma if gamma is None else gamma
         limit = source.limit or (_LONGEST_GAME if is_atari(source.id) else longest)
         return cls(discount, limit if discount == 1 else min(limit, math.ceil(_HORIZONS / (1 - discount))))
 
-    def play(self, rewards: Callable[[int, int], Iterable[Floats]], seed: int, rounds: int) -> float:
-        """The score over so many rounds, in each of which some copies play an episode.
+    def within(self, steps: int) -> Self:
+        """With episodes that take no more than so many steps."""
+        return replace(self, limit=max(min(self.limit, steps), 1))
 
-        `rewards(seed, limit)` plays a round. It yields them by time and copy, and 0 after an episode's end.
-        """
-        returns = []
-        for number in range(rounds):
-            earned = np.vstack([*rewards(derive(seed, number), self.limit)])
-            returns.append(self.gamma ** np.arange(len(earned)) @ earned)
-        return float(np.mean(returns))
+    def of_return(self, mean: float) -> float:
+        return mean / self.limit if self.rate else mean
+
+    def of_rewards(self, rewards: Floats) -> Floats:
+        """The scores of episodes, from their rewards by time, with a column for each."""
+        return self.gamma ** np.arange(len(rewards)) @ rewards / (self.limit if self.rate else 1)

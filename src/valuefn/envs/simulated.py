@@ -12,7 +12,7 @@ from valuefn.compiled import call_host, constant, copy_into, diagnosis, host, pa
 from valuefn.compiled.numpy_internals import as_generator, split_mix
 from valuefn.compiled.pointers import call_at
 from valuefn.compiled.rng import Rng, make_rng
-from valuefn.core.arrays import Array, Floats
+from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.envs.program import RESET, Program
 from valuefn.envs.protocol import mask_in
 from valuefn.envs.simulator import Simulator
@@ -40,12 +40,14 @@ class Simulated(NamedTuple):
     numbers: Floats
     bit_generator: Array
     handle: int
+    calls: Ints
 
     def reset(self, episode: int) -> None:
         self.rng.reseed(self.seed, episode)
         self.ask(RESET)
 
     def step(self, action: int) -> tuple[float, bool, bool]:
+        self.calls[0] += 1
         self.ask(action)
         return self.work[0], self.work[1] > 0, False
 
@@ -72,17 +74,17 @@ class CompiledSimulator:
     def __post_init__(self) -> None:
         self.handle = host(self)
 
-    def twin(self, seed: int) -> Simulated:
+    def twin(self, calls: Ints, seed: int) -> Simulated:
         seen = blank_observation(spaces.size_of(self.simulator.observation_space), len(self.actions))
         rng, state, work = make_rng(seed), np.zeros(self.start.size), np.zeros(3 + self.start.size)
         numbers = constant(self.numbers)
         return Simulated(
-            seen, state, rng, seed, self.entry.address, work, numbers, split_mix(rng), self.handle
+            seen, state, rng, seed, self.entry.address, work, numbers, split_mix(rng), self.handle, calls
         )
 
     def difference(self) -> str | None:
         """How compiled code departs from Python in some random play, if it does."""
-        twin, random, request = self.twin(0), np.random.default_rng(0), RESET
+        twin, random, request = self._spare(), np.random.default_rng(0), RESET
         arrays = twin.state, *twin.seen[:2], twin.work, twin.numbers, twin.bit_generator
         call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 6)(twin.entry)
         addresses, python = [array.ctypes.data for array in arrays], self._in_python(twin)
@@ -101,6 +103,9 @@ class CompiledSimulator:
                 return f"{where}, gives another result when compiled.\nWrite it with simpler NumPy calls or loops."
             request = RESET if expected[1] else int(random.choice(np.flatnonzero(twin.seen.mask)))
         return None
+
+    def _spare(self) -> Simulated:
+        return self.twin(np.zeros(1, np.int64), 0)
 
     def _in_python(self, twin: Simulated) -> Simulator:
         python = self.simulator.replace()
@@ -124,7 +129,7 @@ class CompiledSimulator:
 
     def __call__(self, work_at: int) -> float:
         """Raise the error of a request that failed, by making it again in Python, which knows the line."""
-        twin = self.twin(0)
+        twin = self._spare()
         ctypes.memmove(twin.work.ctypes.data, work_at, twin.work.nbytes)
         request, high, low = map(int, twin.work[:3])
         before, twin.state[:] = high << 32 | low, twin.work[3 : 3 + len(twin.state)]

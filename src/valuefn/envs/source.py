@@ -23,6 +23,7 @@ from valuefn.envs.protocol import with_masks
 from valuefn.envs.registry import ATARI, is_atari, make, named_object, registered
 from valuefn.envs.simulator import Simulator
 from valuefn.envs.world import Twin
+from valuefn.envs.wrappers import WRAPPER, Calls, Counted, wrapped
 from valuefn.errors import InputError, NotCompiled
 from valuefn.features.actions import Actions
 
@@ -50,9 +51,13 @@ class Source:
         """Whether `open` gives one and the same instance each time."""
         if not (isinstance(env, gym.Env | FiniteMDP | str) or callable(env)):
             raise InputError(f"{env!r} is not a Gymnasium id, an environment, a maker of one, or an MDP.")
-        if self.single and self.args:
+        if self.single and self.args.keys() - {WRAPPER}:
             raise InputError("env_args cannot change an environment that is already made.")
-        self._given = env
+        self._given, self.calls = env, Calls()
+        self.endless = False
+        """Whether the run's plan takes it for a task that never ends."""
+        self.probes: dict[Any, Any] = {}
+        """Random play so far, which `online.probe` keeps here."""
         self.drawn = self._settle_draw(convert("seed", seed or 0, Natural))
         """An attribute that is drawn anew each time the environment is made. One instance is then kept."""
         self._probe = probe = self.open()
@@ -60,6 +65,8 @@ class Source:
         self.limit = time_limit(probe)
         spec = probe.unwrapped.spec
         self.name: str = name or (spec.id if spec else type(probe.unwrapped).__name__)
+        self.left_out: list[str] = probe.left_out  # type: ignore[attr-defined]
+        """The parts of the observation that cannot be learned from."""
         self.simulated = isinstance(probe.unwrapped, Simulator)
         self.copies = probe.unwrapped.count if isinstance(probe.unwrapped, FirstCopy) else 0
         """How many it has, if it is a vector environment."""
@@ -90,6 +97,7 @@ class Source:
     def open(self, **more: Any) -> gym.Env[Any, Any]:
         """The environment, made with its options and these."""
         args = self.args | more
+        wrappers = args.pop(WRAPPER, None)
         if self.single:
             env = self._given
         elif isinstance(self._given, Simulator):
@@ -106,10 +114,12 @@ class Source:
             env = self._given(**args)
         if not isinstance(env := as_single(env), gym.Env):
             raise InputError(f"Expected a Gymnasium environment, not a {type(env).__name__}.")
-        return with_masks(env)
+        return Counted(with_masks(wrapped(env, wrappers)), self.calls)
 
     def with_args(self, more: dict[str, Any]) -> "Source":
-        return Source(self._given, self.args | more)
+        other = Source(self._given, self.args | more)
+        other.calls, other.endless = self.calls, self.endless
+        return other
 
     def release(self, env: gym.Env[Any, Any]) -> None:
         """Close what `open` gave, unless it is the one instance."""
@@ -147,11 +157,11 @@ class Source:
         A simulator that cannot be compiled gives a warning or, if a twin is `needed`, an error.
         """
         if self.mdp or not self.simulator:
-            return self.mdp and partial(finite_twin, self.mdp)
+            return self.mdp and partial(finite_twin, self.mdp, self.calls.count)
         from valuefn.envs.simulated import compile_simulator  # most runs do not need its samplers
 
         try:
-            return compile_simulator(self.simulator, actions).twin
+            return partial(compile_simulator(self.simulator, actions).twin, self.calls.count)
         except NotCompiled as reason:
             if needed:
                 raise InputError(f"The simulator cannot be compiled: {reason}") from None

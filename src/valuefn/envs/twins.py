@@ -9,8 +9,9 @@ from valuefn.envs.finite import FiniteEnv
 from valuefn.envs.gymnasium_internals import CLASSIC, layers, toy_text_mdp
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.simulator import Simulator
+from valuefn.envs.wrappers import Counted
 
-HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+HARMLESS = (gym.wrappers.TimeLimit, gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker, Counted)
 
 
 def _bare(env: gym.Env[Any, Any]) -> tuple[Any, str]:

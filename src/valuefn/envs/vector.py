@@ -57,8 +57,11 @@ class VectorEnv(Protocol):
 
     def save(self) -> Bundle: ...
 
-    def restore(self, saved: Bundle, seed: int) -> Bools:
-        """Go back to where `save` was called. Returns the copies that could not, and have begun anew."""
+    def restore(self, saved: Bundle, seed: int, most: int) -> Bools:
+        """Go back to where `save` was called, in at `most` so many steps of each copy.
+
+        Returns the copies that could not, and have begun anew.
+        """
 
     def close(self) -> None: ...
 
@@ -109,11 +112,12 @@ class GymVectorEnv:
         episodes = np.array([env.episode for env in self._envs])
         return Bundle({}, {"episodes": episodes} | histories | observation)
 
-    def restore(self, saved: Bundle, seed: int) -> Bools:
+    def restore(self, saved: Bundle, seed: int, most: int) -> Bools:
         self._seed, arrays, lost = seed, saved.arrays, np.zeros(len(self._envs), bool)
         for k, env in enumerate(self._envs):
             observation = (arrays[f"observation{i}"][k] for i in range(len(self._keys)))
-            lost[k] = not env.replay(int(arrays["episodes"][k]), arrays[f"actions{k}"].tolist(), *observation)
+            env.episode, history = int(arrays["episodes"][k]), arrays[f"actions{k}"].tolist()
+            lost[k] = len(history) > most or not env.replay(env.episode, history, *observation)
         self._next_episodes(lost)
         return lost
 

@@ -1,6 +1,7 @@
 """Everything that can be known about linear prediction on a finite problem before running it."""
 
 import math
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -10,7 +11,7 @@ from valuefn.core.arrays import Array, Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact.chains import NeverEnds
-from valuefn.exact.dynamic_programming import policy_iteration
+from valuefn.exact.dynamic_programming import best_rate, policy_iteration
 from valuefn.exact.result import Analysis, FixedPoint, Remedy
 from valuefn.exact.solutions import Solutions, largest_step, table_weights
 from valuefn.exact.truth import MOST_FEATURES, Truth
@@ -58,6 +59,9 @@ def _fixed_points(truth: Truth, lam: float, weights: dict[str, Floats], alpha: f
         optimal = policy_iteration(mdp, gamma).start_value
     except NeverEnds:
         optimal = None
+    rate = None
+    with suppress(InputError):  # it ends, or mixes too slowly
+        rate = best_rate(mdp).start_value
     measures = truth.value_error, truth.bellman_error, truth.projected_error, truth.td_error
     solutions = {name: FixedPoint(w, *(error(w) for error in measures)) for name, w in weights.items()}
     bounded = truth.on_policy and gamma < 1
@@ -67,6 +71,7 @@ def _fixed_points(truth: Truth, lam: float, weights: dict[str, Floats], alpha: f
         values=truth.values,
         start_value=float(mdp.start @ truth.values),
         optimal_start_value=optimal,
+        optimal_reward_rate=rate,
         weighting=truth.d,
         solutions=solutions,
         on_policy=truth.on_policy,

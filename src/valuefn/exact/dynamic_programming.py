@@ -9,7 +9,7 @@ from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact.chains import Chain, NeverEnds
 
-_MOST_SWEEPS = 100_000
+_MOST_SWEEPS, _MOST_WORK = 100_000, 300_000_000
 _UNBOUNDED = (
     "With gamma = 1, some policy earns reward for ever, so there is no best one. Use a gamma below 1."
 )
@@ -73,3 +73,22 @@ def value_iteration(mdp: FiniteMDP, gamma: float | None = None, tolerance: float
             best = q >= values[:, None] - slack
             return Optimum(values, best / best.sum(axis=1, keepdims=True), float(mdp.start @ values), sweep)
     raise InputError(f"Value iteration did not settle in {_MOST_SWEEPS:,} sweeps. Use a smaller gamma.")
+
+
+def best_rate(mdp: FiniteMDP, tolerance: float = 1e-9) -> Optimum:
+    """The most reward a step, as `start_value`, of a problem that never ends. Its values are relative.
+
+    It is relative value iteration, with half steps so that a periodic chain settles too (Puterman, 1994, 8.5).
+    """
+    if mdp.terminal.any():
+        raise InputError("This problem ends, so it has no reward a step. Use policy_iteration.")
+    values, gains, slack = np.zeros(mdp.states), np.zeros(mdp.states), tolerance * np.abs(mdp.reward).max()
+    for sweep in range(1, min(_MOST_SWEEPS, _MOST_WORK // len(mdp.reward) + 2)):
+        q = action_values(mdp, values, 1.0)
+        before, gains = gains, q.max(axis=1) - values
+        values = values + (gains - gains[0]) / 2
+        # The best rate lies among the gains. They stay apart only where some states cannot reach others.
+        if np.ptp(gains) <= slack or (sweep > mdp.states and np.abs(gains - before).max() <= slack / 1000):
+            best = q >= q.max(axis=1, keepdims=True) - slack
+            return Optimum(values, best / best.sum(axis=1, keepdims=True), float(mdp.start @ gains), sweep)
+    raise InputError(f"The reward a step did not settle in {sweep:,} sweeps.")

@@ -48,6 +48,8 @@ class Analysis:
     start_value: float
     optimal_start_value: float | None
     """None if there is no best policy, because one earns reward for ever."""
+    optimal_reward_rate: float | None
+    """The most reward a step, if the problem never ends."""
     weighting: Floats
     solutions: dict[str, FixedPoint]
     """By method. `gtd2`, `tdc` and `tdrc` share `td`'s solution at λ = 0, which is under `gradient-td`."""
@@ -85,6 +87,10 @@ class Analysis:
         worth, optimal = self._tidy(self.start_value), self.optimal_start_value
         best = "unbounded" if optimal is None else f"{self._tidy(optimal):.6g}"
         start = f"With γ = {self.gamma:g}, the start is worth {worth:.6g}, and at best {best}."
+        if self.optimal_reward_rate is not None:
+            start += (
+                f" It never ends, and the best reward a step is {self._tidy(self.optimal_reward_rate):.6g}."
+            )
         verdict = paragraphs(self) if self.stable else paragraphs(self)[:1]
         lines = [textwrap.fill(text, 100) + "\n" for text in (start, *verdict)]
         if self.remedies:

@@ -77,6 +77,7 @@ class Features(Choice):
     family: ClassVar[str] = "kind of features"
     built_in: ClassVar[Mapping[str, str]] = {
         "table": "valuefn.features.table:Table",
+        "hashed": "valuefn.features.hashed:Hashed",
         "aggregate": "valuefn.features.tiles:Aggregate",
         "tiles": "valuefn.features.tiles:Tiles",
         "coarse": "valuefn.features.bumps:Coarse",

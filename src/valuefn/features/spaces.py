@@ -12,7 +12,7 @@ from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, Axis
 
 Key = tuple[str | int, ...]
-_LEAVES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
+LEAVES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
 def leaves(space: Space[Any], key: Key = ()) -> Iterator[tuple[Key, Space[Any]]]:
@@ -21,7 +21,7 @@ def leaves(space: Space[Any], key: Key = ()) -> Iterator[tuple[Key, Space[Any]]]
         children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
         for name, child in children:
             yield from leaves(child, (*key, name))
-    elif isinstance(space, _LEAVES):
+    elif isinstance(space, LEAVES):
         yield key, space
     else:
         raise InputError(
@@ -40,6 +40,11 @@ def pick(observation: Any, key: Key) -> Any:
 def size_of(space: Space[Any]) -> int:
     """How many numbers a member of the space has."""
     return sum(math.prod(leaf.shape or ()) for _, leaf in leaves(space))
+
+
+def outline(space: Space[Any]) -> list[Any]:
+    """What must match for a model to act in a space: the shapes and the discrete ranges, not the bounds."""
+    return [(k, x.shape, str(getattr(x, "n", "")), str(getattr(x, "start", ""))) for k, x in leaves(space)]
 
 
 def is_image(space: Space[Any]) -> bool:
@@ -148,7 +153,7 @@ def unflatten(space: Space[Any], vector: Floats) -> Any:
 
 
 def to_json(space: Any) -> dict[str, Any]:
-    kind = next(k for k in (spaces.Dict, spaces.Tuple, *_LEAVES) if isinstance(space, k)).__name__
+    kind = next(k for k in (spaces.Dict, spaces.Tuple, *LEAVES) if isinstance(space, k)).__name__
     if kind == "Dict":
         return {"kind": kind, "spaces": [[name, to_json(child)] for name, child in space.items()]}
     if kind == "Tuple":

@@ -40,6 +40,8 @@ class Method(Choice):
         "sarsa": "valuefn.online.methods:Sarsa",
         "expected-sarsa": "valuefn.online.methods:ExpectedSarsa",
         "q": "valuefn.online.methods:Q",
+        "differential-sarsa": "valuefn.online.methods:DifferentialSarsa",
+        "differential-q": "valuefn.online.methods:DifferentialQ",
         "double-q": "valuefn.online.methods:DoubleQ",
         "batch-td": "valuefn.batch.methods:BatchTD",
         "certainty-equivalence": "valuefn.batch.methods:CertaintyEquivalence",
@@ -51,6 +53,8 @@ class Method(Choice):
     }
     control: ClassVar[bool] = False
     """Whether it improves a policy, as opposed to evaluating a given one."""
+    differential: ClassVar[bool] = False
+    """Whether it has no discount, and learns the reward a step."""
     neural: ClassVar[bool] = False
     """Whether it always uses a network."""
 

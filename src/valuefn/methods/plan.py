@@ -24,7 +24,7 @@ class Plan(Settings):
     method: Annotated[Method, PlainValidator(Method.parse)] | None = None
     features: AnyFeatures | None = None
     memory: AnyMemory | None = None
-    form: Literal["action-out", "action-in"] | None = None
+    form: Literal["action-out", "action-in", "per-axis"] | None = None
     candidates: Annotated[int, Field(ge=2)] | None = None
     """How many values of each continuous action are compared."""
     gamma: Share | None = None
@@ -43,12 +43,33 @@ class Plan(Settings):
     twin: bool | None = None
     """Whether a compiled twin stands in for the environment."""
     tensorboard: bool = False
+    endless: bool | None = None
+    """Whether the task never ends, and so is scored by its reward a step."""
+    choice: str | None = None
+    """Why the method and the function were chosen, where the user named neither."""
 
     @property
     def neural(self) -> bool:
         """Whether the preset, the method or the features ask for a network."""
         kinds = self.features.parts if self.features else ()
-        return bool(self.preset or (self.method and self.method.neural) or any(kind.neural for kind in kinds))
+        return bool(
+            self.preset
+            or self.form == "per-axis"
+            or (self.method and self.method.neural)
+            or any(kind.neural for kind in kinds)
+        )
+
+    @property
+    def summary(self) -> str:
+        """The method and the function, in a few words."""
+        kinds = "+".join(kind.name for kind in self.features.parts) if self.features else "features"
+        extras = ["a head for each axis of the action"] * (self.form == "per-axis")
+        extras += (
+            [f"a memory of {self.memory.stack} observations"] if self.memory and self.memory.stack > 1 else []
+        )
+        return f"{self.method.name if self.method else 'a method'} on {kinds}" + "".join(
+            f", with {each}" for each in extras
+        )
 
     def to_json(self) -> dict[str, Any]:
         stored = super().to_json()

@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     from valuefn.envs.scoring import Scoring
     from valuefn.models.env_model import EnvModel
 
-_STORED = ("steps", "episodes", "total_return", "total_length", "diverged")
+_STORED = ("steps", "episodes", "total_return", "total_length", "diverged", "total_reward")
 
 
 @dataclass(frozen=True)
@@ -24,13 +24,15 @@ class Totals:
     total_length: int = 0
     diverged: str | None = None
     """If the weights blew up, what to change."""
+    total_reward: float = 0.0
+    """Over every step."""
 
     def to_json(self) -> dict[str, Any]:
         return dict(zip(_STORED, astuple(self), strict=True))
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(*(data[key] for key in _STORED))
+        return cls(*(data[key] for key in _STORED if key in data))
 
 
 class Trainer(Protocol):
@@ -47,10 +49,10 @@ class Trainer(Protocol):
     def weights(self) -> Arrays:
         """A copy of the present weights."""
 
-    def score(self, scoring: "Scoring | None" = None) -> float:
+    def score(self, scoring: "Scoring | None" = None, epsilon: float = 0.0) -> float:
         """The greedy policy's score, on the same seeds each time. It must not disturb learning.
 
-        `scoring` is the run's own unless given.
+        `scoring` is the run's own unless given. With `epsilon`, it takes random actions that often.
         """
 
     def measures(self) -> dict[str, float]:

@@ -12,6 +12,7 @@ from gymnasium import Space
 from valuefn.core.arrays import Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.core.predictor import Context, Predictor, open_predictor
+from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -67,6 +68,8 @@ class EnvModel:
     true_values: Floats | None = None
     eval_epsilon: float = 0.0
     """How often an evaluation takes a random action."""
+    epsilon: float = 0.0
+    """How often `act` does, because the greedy policy was found to get stuck."""
 
     def __post_init__(self) -> None:
         self.action_space, self._has_memory = self.actions.space, self.memory != Memory()
@@ -76,6 +79,7 @@ class EnvModel:
         self._mask_key = mask_key(self.observation_space, self.action_space) if self.control else None
         self._seen = None if self.allowed is None else SeenMasks(numbering(self._observed), self.allowed)
         self._recent = self._new_memory() if self._has_memory else None
+        self._rng = generator(0, "act")
         self.reset()
 
     @property
@@ -93,7 +97,9 @@ class EnvModel:
         state, masks = self._flatten([observation]), masks_for(self._mask_key, [observation], [mask])
         if self._recent:
             state = agent_states(self._recent, state, np.array([self._previous]), np.array([float(reward)]))
-        self._previous = int(self._masked(self._step(state), state, masks).argmax())
+        q = self._masked(self._step(state), state, masks)[0]
+        exploring = self.epsilon and self._rng.random() < self.epsilon
+        self._previous = int(self._rng.choice(np.flatnonzero(q > -np.inf)) if exploring else q.argmax())
         return self.actions.fresh(self._previous)
 
     def predict(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
@@ -123,6 +129,7 @@ class EnvModel:
         """Of the best function, it holds only the arrays that differ from the last's."""
         setting = setting_to_json(self.observation_space, self.actions, self.memory)
         data = {"kind": "env", **setting, "control": self.control, "eval_epsilon": self.eval_epsilon}
+        data |= {"epsilon": self.epsilon} if self.epsilon else {}
         last, best = self.last.stored(), self.best.bundle().arrays if self.best else {}
         changed = {name: own for name, own in best.items() if not np.array_equal(own, last.arrays[name])}
         optional = {"allowed": self.allowed, "true_values": self.true_values}
@@ -141,7 +148,15 @@ class EnvModel:
         setting = setting_from_json(data)
         best = function(Bundle(last.data, last.arrays | changed)) if changed else None
         optional = bundle.arrays.get("allowed"), bundle.arrays.get("true_values")
-        return cls(*setting, data["control"], function(last), best, *optional, data["eval_epsilon"])
+        return cls(
+            *setting,
+            data["control"],
+            function(last),
+            best,
+            *optional,
+            data["eval_epsilon"],
+            data.get("epsilon", 0.0),
+        )
 
     @cached_property
     def _observed(self) -> Axes:

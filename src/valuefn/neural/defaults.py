@@ -9,6 +9,7 @@ from typing import Any
 from valuefn.errors import InputError, unknown
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
+from valuefn.methods.plan import Plan
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import xla
@@ -74,8 +75,8 @@ SIMULATIONS, ENDLESS = _columns(
     steps=(4_000_000,) * 2,
     eval_every=(400_000,) * 2,
     alpha=("2e-3..1e-5@4e6@geometric",) * 2,
-    epsilon=("1..0.2@1e6",) * 2,
-    spread=(100, 100),
+    epsilon=("1..0.05@1e6",) * 2,
+    spread=(30, 30),
     pilot=(300_000,) * 2,
     hidden=((64, 64),) * 2,
     layer_norm=(False, False),
@@ -95,6 +96,9 @@ PREDICTION, EPISODES = _columns(
 )
 """The returns of one episode share their noise, which takes more and smaller steps to average out."""
 
+PYTHON_VECTORS = {"steps": 300_000, "alpha": "1e-3..3e-5@3e5@geometric"}
+"""For DQN in Python, where the environments are the user's own, and harder than the twins."""
+
 TRACES_ON_A_LOG = 16
 """The most stretches of a log that are followed at once. Each should be much longer than its trace."""
 
@@ -104,7 +108,9 @@ _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
 
 
-def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: bool, simulated: Probe | None) -> Recipe:
+def recipe_for(
+    method: Method, preset: str | None, inputs: NetworkInputs, game: bool, simulated: Probe | None
+) -> Recipe:
     """`simulated` is random play in the user's own compiled simulator, if it is one."""
     if preset is not None:
         if preset not in PRESETS:
@@ -120,6 +126,18 @@ def recipe_for(method: Method, preset: str | None, inputs: NetworkInputs, game: 
     if simulated and not inputs.images:
         return ENDLESS if simulated.continuing else SIMULATIONS
     return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS
+
+
+def adjustments(plan: Plan, method: Method, inputs: NetworkInputs, cheap: bool) -> Recipe:
+    """What a recipe changes for a task that never ends, and where an evaluation's steps are dear."""
+    if plan.preset or not method.control:
+        return {}
+    changes: Recipe = {"centring": True, "restart": ENDLESS["restart"]} if plan.endless else {}
+    if isinstance(method, DQN) and not cheap:
+        changes |= {"eval_every": 20_000} | ({} if inputs.images else PYTHON_VECTORS)
+    return changes | (
+        {"eval_every": 50_000} if not cheap and not isinstance(method, DQN) and not inputs.images else {}
+    )
 
 
 def steps_for_log(rows: int) -> int:

@@ -47,7 +47,7 @@ class VectorEnvFactory:
         self.space = self.recall.space if self.recall else space
         self.batched = source.copies if method.control and not plan.memory else 0
         """How many copies the user's own vector environment has, if it is played as one."""
-        self.simulated = Probe.of(experience, 5000) if source.simulated and experience.twin else None
+        self.simulated = Probe.of(experience) if source.simulated and experience.twin else None
         """Random play, in the user's own compiled simulator."""
         if self.game and plan.memory:
             raise InputError("Atari stacks its own frames. In place of --memory, use --env-arg stack_num=N.")
@@ -61,14 +61,16 @@ class VectorEnvFactory:
         cuts = restart * np.geomspace(1, 16, count) if restart else np.inf
         limits = np.minimum(np.full(count, source.limit or 2**62), cuts).astype(np.int64)
         if self.game:
-            return atari.GameVectorEnv(str(source.id), env_args, count)
+            return atari.GameVectorEnv(str(source.id), env_args, count, source.calls.add)
         if self.batched:
-            return BatchedEnv(source.open(), self.actions, source.release)
+            return BatchedEnv(source.open(), self.actions, source.release, source.calls.add)
         if twins := self.experience.twins:
             policy = None if self._control else self.experience.given
             return CompiledVectorEnv(twins(0), source.observation_space, limits, policy)
         envs = [self._env() for _ in range(1 if self.single else count)]
-        envs = [TimeLimit(env, int(most)) for env, most in zip(envs, limits, strict=False)] if restart else envs
+        envs = (
+            [TimeLimit(env, int(most)) for env, most in zip(envs, limits, strict=False)] if restart else envs
+        )
         return GymVectorEnv(envs, self.actions, source.release)
 
     def _env(self) -> Env[Any, Any]:

@@ -106,6 +106,7 @@ class TrainedNetwork(EnvPredictor):
             **setting_to_json(space, self.actions, memory),
             "state_values": network.actions < len(self.actions),
             "action_in": network.codes is not None,
+            "axes": network.axes,
             "dueling": network.dueling,
             "unit": self.unit,
         }
@@ -120,5 +121,13 @@ class TrainedNetwork(EnvPredictor):
         spec = stored_network(data["network"], context.features)
         inputs = NetworkInputs(recall.space if recall else space)
         inputs.scales, count = bundle.part("scales").arrays, 1 if data["state_values"] else len(actions)
-        network = QNetwork(spec, inputs, count, data["dueling"], 0, actions if data["action_in"] else None)
+        network = QNetwork(
+            spec,
+            inputs,
+            count,
+            data["dueling"],
+            0,
+            actions if data["action_in"] else None,
+            axes=tuple(data.get("axes", ())),
+        )
         return cls(network, {}, data["unit"], actions, recall).at(bundle.part("weights").arrays)

@@ -1,5 +1,6 @@
 """A network as a pure function of its weights and a batch of states."""
 
+import math
 from collections.abc import Callable, Mapping
 from functools import cached_property, partial
 from typing import Any
@@ -29,7 +30,8 @@ _MOST_ONE_HOT = 64
 class QNetwork:
     """`network(weights, states)` has one row a state and one column an action. Prediction has one action.
 
-    Given `action_in`, the layers take an action too, and run once for each.
+    Given `action_in`, the layers take an action too, and run once for each. Given how many choices the
+    action has on its `axes`, there is a head for each, and an action's value is the sum of its choices'.
     """
 
     def __init__(
@@ -41,7 +43,9 @@ class QNetwork:
         seed: int,
         action_in: Actions | None = None,
         outputs: int = 1,
+        axes: tuple[int, ...] = (),
     ) -> None:
+        self.axes, self._mix = axes, _sum_of_heads(axes, dueling) if axes else None
         self.spec, self.inputs, self.actions, self.dueling = spec, inputs, actions, dueling
         self.codes, self._outputs = None if action_in is None else _codes(action_in), outputs
         self.width, self.span = (spec.width or 0, spec.span or 1) if isinstance(spec, GRU) else (0, 1)
@@ -49,7 +53,8 @@ class QNetwork:
         shapes: dict[str, tuple[int, ...]] = {name: image.grid for name, image in inputs.images.items()}
         if inputs.axes:
             shapes[VECTOR] = (len(self._source),)
-        heads, code = (actions + dueling, 0) if self.codes is None else (1, self.codes.shape[1])
+        self._heads = (sum(axes) or actions) + dueling
+        heads, code = (self._heads, 0) if self.codes is None else (1, self.codes.shape[1])
         self._layers = (
             Layers(spec, shapes, heads * outputs, seeds.generator(seed, "weights"), code)
             if isinstance(spec, MLP)
@@ -62,9 +67,11 @@ class QNetwork:
         self.layout: Layout | None = None
         """Of a small perceptron, which compiled code can run."""
         if self.small and type(spec) is MLP and self.codes is None and outputs == 1:
-            settings = UNITS.index(spec.units), bool(spec.layer_norm), dueling, actions
+            settings = UNITS.index(spec.units), bool(spec.layer_norm), dueling and not axes, actions
             columns = constant(self._source, np.int64), constant(self._level, np.int64)
-            self.layout = Layout({name: w.shape for name, w in self.initial.items()}, *columns, *settings)
+            self.layout = Layout(
+                {name: w.shape for name, w in self.initial.items()}, self._mix, *columns, *settings
+            )
 
     @cached_property
     def compiled_step(self) -> Callable[..., Any]:
@@ -81,8 +88,10 @@ class QNetwork:
             codes = self.codes[None]
         inputs = {name: self._prepare(name, value) for name, value in states.items()}
         flat, memory = self._layers(weights, inputs, codes)
-        count = self.actions + self.dueling if codes is None else codes.shape[1]
+        count = self._heads if codes is None else codes.shape[1]
         heads = flat.reshape(-1, count, self._outputs)
+        if self._mix is not None:
+            return (heads.swapaxes(1, 2) @ self._mix).swapaxes(1, 2), memory
         if self.dueling:
             value, advantages = heads[:, :1], heads[:, 1:]
             return value + advantages - advantages.mean(axis=1, keepdims=True), memory
@@ -173,6 +182,16 @@ def _one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
     levels = [np.arange(axis.levels) if axis.category else np.array([-1]) for axis in inputs.axes]
     source = np.repeat(np.arange(len(levels)), [len(each) for each in levels])
     return source, np.concatenate(levels or [np.zeros(0)])
+
+
+def _sum_of_heads(axes: tuple[int, ...], dueling: bool) -> np.ndarray:
+    """What each head adds to each action's value (Seyde et al., 2023). A dueling one has the state's first."""
+    choices = np.unravel_index(np.arange(math.prod(axes)), axes)
+    rows = [
+        (chosen == np.arange(count)[:, None]) - dueling / count
+        for chosen, count in zip(choices, axes, strict=True)
+    ]
+    return np.vstack([np.ones((int(dueling), len(choices[0]))), *rows]).astype(np.float32)
 
 
 def _codes(actions: Actions) -> np.ndarray:

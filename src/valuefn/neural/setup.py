@@ -11,7 +11,7 @@ from valuefn.core import seeds
 from valuefn.core.arrays import Array, Arrays, Floats, Ints
 from valuefn.core.returns import lambda_returns
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.scoring import Scoring
+from valuefn.envs.scoring import Scoring, allowance
 from valuefn.envs.source import Source
 from valuefn.envs.vector import Observations, Outcome, VectorEnv
 from valuefn.errors import InputError
@@ -52,9 +52,12 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
     if hp.centring and plan.gamma == 1:
         raise InputError("Reward centring needs a discount below 1. Give --gamma 0.99, or centring=false.")
     default_replay = isinstance(given, DQN) and given.replay is None and not plan.preset
-    measuring = not resuming and (getattr(plan.features, "standardise", False) or given.values()["reward_unit"] is None)
+    measuring = not resuming and (
+        getattr(plan.features, "standardise", False) or given.values()["reward_unit"] is None
+    )
+    affordable = _PROBE_STEPS if factory.game else factory.experience.affordable(_PROBE_STEPS)
     with closing(factory.make(_PROBE_ENVS, plan.env_args, hp.restart)) as envs:
-        sample = _sample(envs, plan.seed, _PROBE_STEPS if measuring else 1, _any_allowed(plan.seed))
+        sample = _sample(envs, plan.seed, affordable if measuring else 1, _any_allowed(plan.seed))
     if measuring and hp.pilot and hp.control and not isinstance(plan.features, GRU):
         trial = plan.replace(method=_shortened(plan.method or given, hp))
         with closing(_assemble(trial, factory, sample, default_replay)[1]) as pilot:
@@ -69,8 +72,10 @@ def _shortened(method: Method, hp: Hyperparameters) -> Method:
     return method.replace(epsilon=hp.epsilon.replace(steps=hp.pilot // 2 or 1))
 
 
-def _assemble(plan: Plan, factory: VectorEnvFactory, sample: Sample, default_replay: bool) -> tuple[Plan, NeuralTrainer]:
-    method, spec, source, (leaves, steps) = plan.method, plan.features, factory.experience.source, sample
+def _assemble(
+    plan: Plan, factory: VectorEnvFactory, sample: Sample, default_replay: bool
+) -> tuple[Plan, NeuralTrainer]:
+    method, spec, (leaves, steps) = plan.method, plan.features, sample
     assert method and isinstance(spec, Network)
     hp, gamma, replays = Hyperparameters.of(method), plan.gamma or 0.0, isinstance(method, DQN)
     actions, seed, inputs = factory.experience.actions, plan.seed, NetworkInputs(factory.space)
@@ -78,14 +83,26 @@ def _assemble(plan: Plan, factory: VectorEnvFactory, sample: Sample, default_rep
         inputs.measure(leaves, spec.squash is not False)
     method = method.fill(reward_unit=_unit(steps, hp.clip_reward, 0.0 if replays or hp.centring else gamma))
     action_in, states = actions if plan.form == "action-in" else None, inputs.state(leaves)
-    network = QNetwork(spec, inputs, len(factory.actions), hp.dueling, seed, action_in)
+    network = QNetwork(
+        spec,
+        inputs,
+        len(factory.actions),
+        hp.dueling,
+        seed,
+        action_in,
+        axes=actions.counts if plan.form == "per-axis" else (),
+    )
     if replays:
         each = bytes_a_transition(inputs, len(actions), states)
         method = method.replace(replay=_replay_size(hp.replay, each, default_replay))
     else:
         method = method.replace(**_rollout_sizes(hp, network, states))
     hp, evaluator = Hyperparameters.of(method), None
-    learner = DQNLearner(hp, network, seed, factory.batched) if replays else RolloutLearner(hp, network, gamma, seed)
+    learner = (
+        DQNLearner(hp, network, seed, factory.batched)
+        if replays
+        else RolloutLearner(hp, network, gamma, seed)
+    )
     masks = seen_masks(tuple(inputs.axes) if hp.control and not inputs.images else (), network.actions)
     mdp = None if factory.recall or network.width else factory.experience.mdp
     true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
@@ -105,16 +122,20 @@ def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     """A simulator's policies differ by little beside its noise, so they are played for far longer."""
     scoring = Scoring.of(factory.experience.source, plan.gamma, _LONGEST_EVALUATION)
     count = episodes = 4 if factory.game else 16
+    period = None if factory.game or factory.experience.twin else plan.eval_every
     if factory.simulated:
         count = int(np.clip(_SIMULATED_STEPS // scoring.limit, 16, 128))
         episodes = int(np.clip(_SIMULATED_STEPS // (factory.simulated.length or scoring.limit), count, 4096))
-    return Evaluator(factory.make(count, plan.env_args), episodes, scoring, shared=factory.single)
+    elif period:
+        count = int(np.clip(allowance(period) // scoring.limit, 1, count))
+    return Evaluator(factory.make(count, plan.env_args), episodes, scoring, factory.single, period)
 
 
 def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactory) -> Plan:
     """The plan, with every choice made that needs no scales."""
     inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
     recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
+    recipe = recipe | defaults.adjustments(plan, method, inputs, factory.experience.twin or factory.game)
     spec = defaults.network_for(plan.features, recipe, inputs)
     if factory.batched and method.values()["envs"] not in (None, factory.batched):
         raise InputError(f"The vector environment has {factory.batched} copies. Leave out envs.")
@@ -129,7 +150,9 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     if plan.form == "action-in" or (plan.form and not method.control):
         support.check_action_in(given, spec, len(factory.actions))
         method = method.fill(dueling=False)
-    method = method.fill(envs=factory.batched or (1 if factory.single else None), centring=False if plan.gamma == 1 else None).fill(**recipe)
+    method = method.fill(
+        envs=factory.batched or (1 if factory.single else None), centring=False if plan.gamma == 1 else None
+    ).fill(**recipe)
     if factory.game:
         plan = plan.replace(env_args={**recipe.get("game", {}), **source.args})
     plan = plan.replace(method=method, features=spec, candidates=factory.experience.actions.candidates)

@@ -20,6 +20,7 @@ def _add(reward: Floats, ended: Bools, void: Bools, returns: Floats, lengths: In
             if void[i]:
                 continue
             returns[k], lengths[k] = returns[k] + reward[i], lengths[k] + 1
+            sums[5] += reward[i]
             sums[3] = min(sums[3] + 1, _MEMORY)
             sums[4] += (reward[i] - sums[4]) / sums[3]
             if ended[i]:
@@ -30,8 +31,8 @@ def _add(reward: Floats, ended: Bools, void: Bools, returns: Floats, lengths: In
 class Tally:
     def __init__(self, count: int) -> None:
         self.steps = 0
-        self._returns, self._lengths, self._sums = np.zeros(count), np.zeros(count, np.int64), np.zeros(5)
-        """The sums are of episodes, their returns and their lengths. Then come a count, and the mean reward."""
+        self._returns, self._lengths, self._sums = np.zeros(count), np.zeros(count, np.int64), np.zeros(6)
+        """The sums are of episodes, their returns and their lengths. Then come a count, the mean reward, and all rewards' sum."""
 
     def add(self, reward: Floats, ended: Bools, void: Bools) -> None:
         """Count steps in which the copies take turns."""
@@ -44,7 +45,9 @@ class Tally:
 
     def totals(self, diverged: str | None) -> Totals:
         episodes, total_return, total_length = self._sums[:3].tolist()
-        return Totals(self.steps, int(episodes), total_return, int(total_length), diverged)
+        return Totals(
+            self.steps, int(episodes), total_return, int(total_length), diverged, float(self._sums[5])
+        )
 
     @property
     def mean_reward(self) -> float:

@@ -1,7 +1,7 @@
 """The one loop in which a network plays a vector environment, and a learner improves it."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -11,7 +11,7 @@ from valuefn.core import seeds
 from valuefn.core.arrays import Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.schedules import Schedule, as_schedule
-from valuefn.envs.scoring import Scoring
+from valuefn.envs.scoring import Scoring, allowance
 from valuefn.envs.vector import Observations, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks, seen_masks
@@ -29,6 +29,7 @@ from valuefn.neural.optimiser import Optimiser
 from valuefn.neural.player import Played, Player
 from valuefn.neural.tally import Tally
 
+_NEVER = 2**62
 _BLOWN_UP = 1000
 """Values have diverged when they are this many times what the rewards could add up to."""
 _LONGEST_HORIZON = 10_000
@@ -68,6 +69,8 @@ class Evaluator:
     episodes: int
     scoring: Scoring
     shared: bool
+    period: int | None
+    """The steps between evaluations, where steps are dear enough to limit them."""
 
 
 @dataclass
@@ -127,28 +130,30 @@ class NeuralTrainer:
     def model(self, best: Arrays | None) -> EnvModel:
         return self.make_model(self.weights(), best)
 
-    def score(self, scoring: Scoring | None = None) -> float:
+    def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
         if not (evaluator := self.evaluator):
             raise InputError(
                 "This method evaluates a given policy, so there is none to score. Leave out eval_every."
             )
         count, place = len(evaluator.envs.current.allowed), self.envs.save() if evaluator.shared else None
         explorer = Explorer(count, 1, seeds.generator(self.seed, "score", "explore"))
-        epsilon, masks = as_schedule(self.hp.eval_epsilon), seen_masks((), self.network.actions)
-        player = self._player_of(evaluator.envs, explorer, epsilon, masks, once=True)
-
-        def rewards(seed: int, limit: int) -> Iterator[Floats]:
-            player.start(seed)
-            while limit and (playing := int(player.playing.sum())):
-                earned = player.play(player.choose(0), 0, limit, playing).reward.reshape(-1, count)
-                limit -= len(earned)
-                yield earned
-
-        seed, rounds = seeds.derive(self.seed, "score"), -(-evaluator.episodes // count)
-        score = (scoring or evaluator.scoring).play(rewards, seed, rounds)
+        noise, masks = as_schedule(epsilon or self.hp.eval_epsilon), seen_masks((), self.network.actions)
+        player, returns = self._player_of(evaluator.envs, explorer, noise, masks, once=True), list[float]()
+        left = allowed = (
+            allowance(min(evaluator.period, self._tally.steps))
+            if evaluator.period and not scoring
+            else _NEVER
+        )
+        scoring = (scoring or evaluator.scoring).within(left // count)
+        while len(returns) < evaluator.episodes and (left >= count or not returns):
+            player.start(seeds.derive(seeds.derive(self.seed, "score"), len(returns) // count))
+            rewards, taken = _episodes(player, min(scoring.limit, max(left // count, 1)))
+            if len(rewards) < scoring.limit and player.playing.any():
+                break
+            returns, left = [*returns, *scoring.of_rewards(rewards)], left - taken
         if place:
-            self._return_to(place)
-        return score
+            self._return_to(place, allowed)
+        return float(np.mean(returns))
 
     def act(self, now: Observations) -> Ints:
         """The greedy actions of a network with no memory."""
@@ -230,8 +235,8 @@ class NeuralTrainer:
         self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
         self._tally.add(played.reward, played.ended, played.void)
 
-    def _return_to(self, place: Bundle) -> None:
-        lost = self.envs.restore(place, self._envs_seed)
+    def _return_to(self, place: Bundle, most: int = _NEVER) -> None:
+        lost = self.envs.restore(place, self._envs_seed, most)
         self.learner.cut(lost)
         self._tally.abandon(lost)
         self._player.begin(lost)
@@ -241,3 +246,14 @@ class NeuralTrainer:
         horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
         if not (math.isfinite(loss) and largest < _BLOWN_UP * horizon * self._largest_reward):
             self._diverged = self.hp.divergence
+
+
+def _episodes(player: Player, limit: int) -> tuple[Floats, int]:
+    """The rewards of an episode in each copy, by time and copy, and how many steps they took."""
+    rewards, taken = list[Floats](), 0
+    while len(rewards) < limit and (playing := int(player.playing.sum())):
+        played = player.play(player.choose(0), 0, limit - len(rewards), playing)
+        ended = played.ended.reshape(-1, player.count)
+        rewards += [*played.reward.reshape(ended.shape)]
+        taken += int(np.sum(playing - ended.cumsum()[player.count - 1 :: player.count] + ended.sum(axis=1)))
+    return np.array(rewards), taken

@@ -9,7 +9,7 @@ from valuefn.core.arrays import Array, Floats
 from valuefn.features.masks import SeenMasks
 from valuefn.features.memory import Recent
 from valuefn.features.sparse import Sparse
-from valuefn.online.policies import best_action
+from valuefn.online.policies import any_action, best_action
 from valuefn.online.rule import AgentContext, Rule, Step
 from valuefn.online.weights import Weights
 
@@ -39,6 +39,8 @@ class Agent(NamedTuple):
     gamma: float
     learning: bool
     """If false, it only plays greedily, and its returns are discounted by `gamma`."""
+    noise: float
+    """How often it then takes a random action all the same."""
     q: Floats
     x: Sparse
     x_next: Sparse
@@ -57,6 +59,8 @@ class Agent(NamedTuple):
         context.function.encode(self.memory.state)
         context.function.q_values(self.w, self.q)
         if not self.learning:
+            if self.noise and context.rng.uniform() < self.noise:
+                return any_action(context.seen, context.rng)
             return best_action(self.q, context.seen.mask, 0.0)
         self.masks.note(context.seen.observation, context.seen.mask)
         return context.policy.choose(context.seen, self.q, self.clock[0]["steps"], context.rng)

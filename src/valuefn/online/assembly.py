@@ -29,11 +29,12 @@ from valuefn.methods.plan import Plan
 from valuefn.online import defaults, methods
 from valuefn.online.agent import Agent, clock
 from valuefn.online.design import Design
+from valuefn.online.differential import Centred
 from valuefn.online.policies import EpsilonGreedy, FixedPolicy
 from valuefn.online.rule import AgentContext, Task
 from valuefn.online.weights import weights
 
-_MOST_INPUTS = 5_000
+MOST_INPUTS = 5_000
 _SAMPLE = 2000
 """How many typical states a model keeps."""
 Sampler = Callable[[Memory], Floats | None]
@@ -53,9 +54,9 @@ def make_design(
     plan: Plan, space: Space[Any], actions: Actions, control: bool, mdp: FiniteMDP | None, explore: Sampler
 ) -> Design:
     """The plan's features, or the default ones, fitted to the ranges of the states."""
-    if (count := size_of(space)) > _MOST_INPUTS:
+    if (count := size_of(space)) > MOST_INPUTS:
         raise InputError(
-            f"The observation has {count:,} numbers, and linear features take at most {_MOST_INPUTS:,}. "
+            f"The observation has {count:,} numbers, and linear features take at most {MOST_INPUTS:,}. "
             "Use --method dqn."
         )
     if plan.form and not control:
@@ -101,7 +102,8 @@ def make_task(plan: Plan, design: Design, mdp: FiniteMDP | None, given: FixedPol
         kind = design.features
         own = isinstance(kind, Matrix) and kind.own if mdp.features else isinstance(kind, Table)
         initial = np.repeat(mdp.initial_weights, design.outputs) if own else initial
-    gamma = defaults.GAMMA if plan.gamma is None else plan.gamma
+    usual = 1.0 if plan.method and plan.method.differential else defaults.GAMMA
+    gamma = usual if plan.gamma is None else plan.gamma
     norm = design.map.typical_norm(design.inputs.sample)
     return Task(initial, design.map.most_active, gamma, norm, weighted=bool((given.interest != 1).any()))
 
@@ -122,7 +124,17 @@ def make_agent(
         largest *= task.most_active * np.abs(design.map.rows(design.inputs.sample)[0]).max(initial=1)
     rule, room = method.rule(replace(task, context=context)), task.most_active
     scratch = padded(design.values), sparse(room), sparse(room), clock(largest)
-    return Agent(context, design.recent(), rule, weights(task.initial), masks, task.gamma, True, *scratch)
+    return Agent(
+        context, design.recent(), rule, weights(task.initial), masks, task.gamma, True, 0.0, *scratch
+    )
+
+
+def weights_of(agent: Agent, design: Design) -> Floats:
+    """A copy of the weights, with whatever reward centring has taken from the values put back."""
+    if not isinstance(agent.rule, Centred) or agent.gamma == 1:
+        return agent.w.dense()
+    offset = design.map.constant_weights(agent.rule.rate[0] / (1 - agent.gamma), design.inputs.sample)
+    return agent.w.dense() + np.repeat(offset, design.outputs)
 
 
 def divergence(method: OnlineMethod, task: Task, steps: int) -> str:

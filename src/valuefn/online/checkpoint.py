@@ -8,6 +8,7 @@ from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import nest
 from valuefn.envs.world import Twin
 from valuefn.online.agent import Agent
+from valuefn.online.differential import Centred
 from valuefn.online.double import Double
 from valuefn.online.gradient import Resampled, Residual, TwoTimescale
 from valuefn.online.recursive import Recursive
@@ -37,6 +38,8 @@ def _rule(rule: Rule) -> Arrays:
     match rule:
         case Residual() | Resampled():
             return {}
+        case Centred():
+            return _rule(rule.rule) | {"rate": rule.rate}
         case Trace():
             return {"alpha/visits": rule.alpha.visits}
         case TrueOnline():

@@ -23,7 +23,7 @@ from valuefn.online.design import Design
 from valuefn.online.rule import Task
 
 GAMMA = 0.99
-_LARGEST_TABLE = 20_000
+LARGEST_TABLE = 20_000
 _LONGEST_HORIZON = 200
 
 
@@ -38,7 +38,7 @@ def features(
         return Matrix(mdp.features, own=True)
     states, recursive = count_states(inputs.axes), isinstance(method, methods.LSTD)
     labels = len(inputs.axes) == 1 and inputs.axes[0].category
-    if states and (labels or states <= (methods.MOST_RECURSIVE if recursive else _LARGEST_TABLE)):
+    if states and (labels or states <= (methods.MOST_RECURSIVE if recursive else LARGEST_TABLE)):
         return Table()
     if mask and (rest := [j for j in range(len(inputs.axes)) if j not in mask]):
         return _tiles_over(rest, inputs, method)
@@ -57,7 +57,7 @@ def _tiles_over(chosen: list[int], inputs: Inputs, method: Method | None) -> Til
 
 
 def control_method(design: Design) -> OnlineMethod:
-    return methods.Q() if isinstance(design.features, Table) else methods.Sarsa()
+    return methods.Q() if design.tabular else methods.Sarsa()
 
 
 def steps(design: Design, method: Method, twin: bool) -> int:
@@ -73,12 +73,12 @@ def steps(design: Design, method: Method, twin: bool) -> int:
     return int(float(f"{max(affordable, 10_000):.0e}"))
 
 
-def evaluations(design: Design, twin: bool) -> int:
-    """Evaluations in a run: 5 for a table in a Python environment, otherwise 50.
+def evaluations(design: Design, twin: bool, simulated: bool) -> int:
+    """Evaluations in a run: 5 for a table in Python, 10 in the user's simulator, and otherwise 50.
 
     Fewer are longer, and so less noisy. A table improves steadily, so it needs few.
     """
-    return 5 if isinstance(design.features, Table) and not twin else 50
+    return 5 if isinstance(design.features, Table) and not twin else 10 if twin and simulated else 50
 
 
 @dataclass(frozen=True)
@@ -94,7 +94,7 @@ def method(
     chosen: OnlineMethod, design: Design, task: Task, budget: int, pace: Callable[[], Pace] = Pace
 ) -> OnlineMethod:
     """The method with each of its open settings filled. `pace` is asked only if a table needs a step size."""
-    table, discrete = isinstance(design.features, Table), count_states(design.axes) > 0
+    table, discrete = design.tabular, count_states(design.axes) > 0
     lam = 0.0 if table or task.off_policy or (discrete and not chosen.control) else 0.9
     if isinstance(chosen, Incremental) and chosen.alpha is None:
         averages = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)

@@ -68,6 +68,11 @@ class Design:
         return built
 
     @property
+    def tabular(self) -> bool:
+        """Whether each state is learned by itself."""
+        return self.features.name in ("table", "hashed")
+
+    @property
     def outputs(self) -> int:
         return len(self.actions) if self.form == "action-out" else 1
 

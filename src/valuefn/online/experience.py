@@ -49,7 +49,7 @@ class Experience:
 
     def __init__(self, plan: Plan, source: Source, control: bool, tabulate: bool = False) -> None:
         """With `tabulate`, a function is asked once about each state of a known MDP, and becomes a table."""
-        self.source, self._tabulate_functions = source, tabulate
+        self.source, self._tabulate_functions, self._steps = source, tabulate, plan.steps
         self.actions = Actions(source.action_space, plan.candidates)
         self.policy, self.behaviour, self._on_policy = plan.policy, plan.behaviour, plan.on_policy
         self.mdp: FiniteMDP | None = None
@@ -101,6 +101,10 @@ class Experience:
         if self.in_python:
             return self.behaviour is not None
         return not np.allclose(self.given.policy, self.given.behaviour, rtol=0, atol=1e-12)
+
+    def affordable(self, steps: int) -> int:
+        """So many steps of probing or, in Python, as many as go with the run's own. Two probes may ask."""
+        return steps if self.twin or not self._steps else min(steps, 150 + self._steps // 20)
 
     def open(self, seed: int) -> Stage:
         if self.twins:

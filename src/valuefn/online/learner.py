@@ -172,8 +172,13 @@ class Learner:
     @property
     def model(self) -> EnvModel:
         """A copy of what has been learned so far."""
-        return linear_model(self._design, Frozen(self._agent.w.dense()), allowed=self._agent.masks.kept())
+        return linear_model(
+            self._design,
+            Frozen(assembly.weights_of(self._agent, self._design)),
+            allowed=self._agent.masks.kept(),
+        )
 
     def predict(self, observations: Any, **options: Any) -> Floats:
         """One value a state, as the model's `predict` gives."""
-        return self._live.predict(observations, **options)
+        centred = self.method.values().get("centring")
+        return (self.model if centred else self._live).predict(observations, **options)

@@ -15,12 +15,14 @@ from valuefn.methods.fitting import BatchEngine, LeastSquares, PolicyIteration
 from valuefn.methods.networks import NetworkControl, NetworkMethod
 from valuefn.methods.online import Alpha, Bootstrap, Control, Incremental, OnlineMethod
 from valuefn.online import gradient, returns, traces
+from valuefn.online.differential import Centred
 from valuefn.online.double import Double
 from valuefn.online.policies import FixedPolicy
 from valuefn.online.recursive import Recursive
 from valuefn.online.rule import Rule, Task, step_size
 
 MOST_RECURSIVE = 4096
+_BETA = Schedule(0.01, 1e-4, 1_000_000, "geometric")
 _ONE = as_schedule(1).ramp()
 
 
@@ -257,7 +259,10 @@ class TDControl(NetworkControl):
         return super().fill(**defaults | ({"lam": None, "trace": None} if self.n else {}))
 
     def rule(self, task: Task) -> Rule:
-        return _td_rule(self, task)
+        rule = _td_rule(self.replace(centring=None), task)
+        if self.centring and task.gamma == 1:
+            raise InputError("Reward centring needs a discount below 1. With none, use differential-q.")
+        return Centred(rule, _BETA.ramp(), np.zeros(2)) if self.centring else rule
 
 
 class Sarsa(TDControl):
@@ -284,6 +289,40 @@ class Q(TDControl):
         if not engine.plan.choosing or self != Q(alpha=self.alpha):
             return super().solve(engine)
         return engine.policy(PolicyIteration("replay", alpha=constant_step(self.alpha)))
+
+
+class Differential(TDControl):
+    """Learns the reward a step, and values relative to it, with no discount. `beta` is that rate's step size."""
+
+    differential: ClassVar[bool] = True
+    beta: ScheduledShare = _BETA
+
+    def check_network(self) -> None:
+        raise InputError(
+            f"{self.name} needs linear features. With a network, use pqn or dqn with centring=true."
+        )
+
+    def rule(self, task: Task) -> Rule:
+        if task.gamma < 1 or self.centring is not None:
+            raise InputError(
+                f"{self.name} has no discount. Leave out gamma, or use sarsa or q with centring=true."
+            )
+        if not min(self.beta.start, self.beta.end):
+            raise InputError("beta must be above 0.")
+        return Centred(_td_rule(self, task), self.beta.ramp(), np.zeros(2))
+
+
+class DifferentialSarsa(Differential):
+    """Sarsa for a task that never ends."""
+
+    name: ClassVar[str] = "differential-sarsa"
+
+
+class DifferentialQ(Differential):
+    """Q-learning for a task that never ends."""
+
+    name: ClassVar[str] = "differential-q"
+    bootstrap: ClassVar[Bootstrap] = "greedy"
 
 
 class DoubleQ(Control):

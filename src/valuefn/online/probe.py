@@ -1,5 +1,6 @@
 """What random play shows of an environment. It is the same for every seed."""
 
+import time
 from dataclasses import dataclass
 from typing import Self
 
@@ -7,67 +8,92 @@ import numpy as np
 
 from valuefn.compiled import copy_into, stepping_kernel
 from valuefn.compiled.rng import Rng, make_rng
-from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Floats
 from valuefn.core.seeds import derive
 from valuefn.envs.world import World
-from valuefn.features.memory import Memory, Recent
+from valuefn.features.memory import Memory, agent_states
 from valuefn.features.spaces import axes_of
 from valuefn.online.experience import Experience
 from valuefn.online.policies import any_action
 
+STEPS = 5000
 _LONGEST = 1000
 """Where an episode with no time limit is cut."""
-_STEP = np.dtype([("action", np.int64), ("reward", float), ("terminated", bool), ("first", bool)], align=True)
+_FLAGS = [(name, bool) for name in ("terminated", "truncated", "first")]
+_STEP = np.dtype([("action", np.int64), ("reward", float), *_FLAGS], align=True)
 
 
 @stepping_kernel
-def _explore(world: World, memory: Recent, rng: Rng, limit: int, states: Floats, steps: Array) -> None:
+def _explore(world: World, rng: Rng, limit: int, observations: Floats, steps: Array) -> None:
     """Two episodes in three repeat each action, 4 or 16 times on average, which reaches further states."""
     episode = length = action = 0
     over = True
-    for t in range(len(states)):
+    for t in range(len(steps)):
+        step = steps[t]
         if not over:
             if length == 0 or not world.seen.mask[action] or rng.below(4 ** (episode % 3)) == 0:
                 action = any_action(world.seen, rng)
-            reward, terminated, truncated = world.step(action)
-            steps[t]["action"], steps[t]["reward"], steps[t]["terminated"] = action, reward, terminated
-            length += 1
-            over = terminated or truncated or length >= limit
-            memory.remember(world.seen.observation, action, reward)
+            step["reward"], step["terminated"], step["truncated"] = world.step(action)
+            step["action"], length = action, length + 1
+            over = step["terminated"] or step["truncated"] or length >= limit
         if over:
             world.reset(episode)
-            memory.restart(world.seen.observation)
-            episode, length, over, steps[t]["first"] = episode + 1, 0, False, True
-        copy_into(states[t], memory.state)
+            episode, length, over, step["first"] = episode + 1, 0, False, True
+        copy_into(observations[t], world.seen.observation)
 
 
 @dataclass(frozen=True)
 class Probe:
-    """The agent's states, each with the step that came before it. One that is `first` begins an episode."""
+    """Observations, each with the step before it. One that is `first` begins an episode, after that step."""
 
-    states: Floats
-    action: Ints
-    reward: Floats
-    terminated: Bools
-    first: Bools
+    observations: Floats
+    steps: Array
+    seconds: float
+    """What a step takes."""
+    experience: Experience
 
     @classmethod
-    def of(cls, experience: Experience, count: int, memory: Memory | None = None) -> Self:
-        source, stage = experience.source, experience.open(derive(0, "explore"))
-        recent = (memory or Memory()).build(axes_of(source.observation_space), len(experience.actions))
-        states, steps = np.zeros((count, len(recent.state))), np.zeros(count, _STEP)
-        try:
-            _explore(stage.world, recent, make_rng(0, "explore"), source.limit or _LONGEST, states, steps)
-        finally:
-            experience.release(stage)
-        return cls(states, *(steps[name] for name in _STEP.names or ()))
+    def of(cls, experience: Experience, count: int = STEPS) -> Self:
+        """So many steps, or as many as the run can afford. The source keeps them for the next to ask."""
+        source, count = experience.source, experience.affordable(count)
+        key = experience.twin, experience.actions.candidates
+        known = None if experience.in_python else source.probes.get(key)
+        if not known or len(known[1]) < count:
+            stage, limit = experience.open(derive(0, "explore")), source.limit or _LONGEST
+            seen, steps = np.zeros((count, len(stage.world.seen.observation))), np.zeros(count, _STEP)
+            try:
+                _explore(stage.world, make_rng(0), limit, seen[:0], steps[:0])  # which compiles
+                began = time.perf_counter()
+                _explore(stage.world, make_rng(0, "explore"), limit, seen, steps)
+                known = seen, steps, (time.perf_counter() - began) / count
+            finally:
+                experience.release(stage)
+            source.probes |= {} if experience.in_python else {key: known}
+        return cls(known[0][:count], known[1][:count], known[2], experience)
+
+    def states(self, memory: Memory) -> Floats:
+        """Those of an agent with this memory."""
+        if memory == Memory():
+            return self.observations
+        recent = memory.build(axes_of(self.experience.source.observation_space), len(self.experience.actions))
+        actions = np.where(self.steps["first"], -1, self.steps["action"])
+        return agent_states(recent, self.observations, actions, self.steps["reward"].copy())
+
+    @property
+    def rewards(self) -> Floats:
+        return self.steps["reward"][1:]  # type: ignore[no-any-return]
 
     @property
     def continuing(self) -> bool:
         """Whether nothing terminates and the rewards vary. Equal rewards may be the wait for a far goal."""
-        return not self.terminated.any() and np.ptp(self.reward[1:], axis=0) > 0
+        return not self.steps["terminated"].any() and bool((self.rewards != self.rewards[0]).any())
+
+    @property
+    def ends(self) -> bool:
+        """Whether the environment ended any episode itself."""
+        return bool((self.steps["terminated"] | self.steps["truncated"]).any())
 
     @property
     def length(self) -> float | None:
         """The steps from one termination to the next, if there is any."""
-        return len(self.first) / self.terminated.sum() if self.terminated.any() else None
+        return len(self.steps) / endings if (endings := self.steps["terminated"].sum()) else None

@@ -7,11 +7,12 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from valuefn.compiled.rng import make_rng
 from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
-from valuefn.envs.scoring import Scoring
+from valuefn.envs.scoring import Scoring, allowance
 from valuefn.envs.source import Source
 from valuefn.envs.world import Twin
 from valuefn.errors import InputError
@@ -23,24 +24,23 @@ from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults, methods
 from valuefn.online.agent import clock
 from valuefn.online.checkpoint import state_of
+from valuefn.online.differential import Centred
 from valuefn.online.experience import Experience, Stage
 from valuefn.online.loop import NEVER, Rewinding, cut, play
 from valuefn.online.predictor import linear_model
 from valuefn.online.probe import Probe
+from valuefn.online.rule import AgentContext
 from valuefn.online.weights import Frozen
 
 if TYPE_CHECKING:
     from valuefn.exact.truth import Truth
-
-_PROBE_STEPS = 5000
-"""Random steps that find the inputs' ranges. They are the same for every seed."""
 
 
 class LinearTrainer:
     def __init__(self, plan: Plan, source: Source, settings: dict[str, Any], stored: Bundle | None) -> None:
         """`settings` are for the default method, and `stored` is a checkpoint about to be restored."""
         self.source, mdp = source, source.mdp
-        plan = plan.fill(gamma=source.gamma)
+        plan = plan if plan.method and plan.method.differential else plan.fill(gamma=source.gamma)
         named = assembly.linear_method(plan)
         control = named is None or named.control
         self.experience = experience = Experience(plan, source, control)
@@ -56,7 +56,9 @@ class LinearTrainer:
         budget = defaults.steps(design, method, experience.twin)
         self.task, self.method = task, defaults.method(method, design, task, budget, self._pace)
         steps = None if plan.episodes else budget
-        eval_every = budget // defaults.evaluations(design, experience.twin) if control else None
+        eval_every = (
+            budget // defaults.evaluations(design, experience.twin, source.simulated) if control else None
+        )
         plan = plan.fill(form=design.form, candidates=actions.candidates, gamma=task.gamma)
         plan = plan.fill(steps=steps, eval_every=eval_every, twin=experience.twin)
         self.plan = plan.replace(method=self.method, features=design.features)
@@ -84,45 +86,63 @@ class LinearTrainer:
 
     def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
-            self._explored = Probe.of(self.experience, _PROBE_STEPS, memory).states
+            self._explored = Probe.of(self.experience).states(memory)
         return self._explored
 
     def _pace(self) -> defaults.Pace:
-        probe = Probe.of(self.experience, _PROBE_STEPS // 5)
-        return defaults.Pace(1 / probe.first.mean(), probe.terminated.mean())
+        steps = Probe.of(self.experience, 1000).steps
+        return defaults.Pace(1 / steps["first"].mean(), steps["terminated"].mean())
 
     def totals(self) -> Totals:
         now = self.agent.clock[0]
-        steps, episodes = int(now["steps"]), int(now["episodes"])
+        steps, episodes, total = int(now["steps"]), int(now["episodes"]), float(now["total_return"])
         message = assembly.divergence(self.method, self.task, steps) if now["diverged"] else None
-        return Totals(steps, episodes, float(now["total_return"]), int(now["total_length"]), message)
+        return Totals(
+            steps, episodes, total, int(now["total_length"]), message, total + now["earned"] * now["playing"]
+        )
 
     def advance(self, steps: int, episodes: int) -> None:
         play(self.world, self.agent, self.source.limit or NEVER, steps, episodes)
 
     def weights(self) -> Arrays:
-        return {"weights": self.agent.w.dense()}
+        return {"weights": assembly.weights_of(self.agent, self.design)}
 
-    def score(self, scoring: Scoring | None = None) -> float:
-        """The mean over whole episodes that fill a half (in Python, a fifth) of `eval_every` steps."""
+    def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
+        """The mean over whole episodes: in a twin, those that fill half of `eval_every` steps.
+
+        In Python the steps are limited, and an episode that overruns them counts only if it is the first.
+        """
         self._evaluation = stage = self._evaluation or self.experience.open(derive(self.seed, "evaluation"))
-        scoring = scoring or Scoring.of(self.source, self.task.gamma)
+        period = min(self.plan.eval_every or 1, self.totals().steps)
+        limited = not (scoring or self.experience.twin)
+        scoring, steps = scoring or Scoring.of(self.source, self.task.gamma), allowance(period)
+        scoring = scoring.within(steps) if limited else scoring
         agent, design, room, now = self.agent, self.design, self.task.most_active, clock()
-        context = agent.context._replace(seen=stage.world.seen, function=design.function())
+        context = AgentContext(
+            stage.world.seen, design.function(), agent.context.policy, make_rng(self.seed, "score")
+        )
         player = agent._replace(context=context, memory=design.recent(), gamma=scoring.gamma, learning=False)
-        player = player._replace(q=padded(design.values), x=sparse(room), x_next=sparse(room), clock=now)
-        budget = min(self.plan.eval_every or 1, self.totals().steps) // (2 if self.experience.twin else 5)
-        play(stage.world, player, scoring.limit, budget + 1, NEVER)
-        play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
+        player = player._replace(
+            noise=float(epsilon), q=padded(design.values), x=sparse(room), x_next=sparse(room), clock=now
+        )
+        play(stage.world, player, scoring.limit, period // 2 + 1 if self.experience.twin else steps, NEVER)
+        if not limited:
+            play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
         if self.source.single and (adapter := self.stage.adapter):
-            self._return_to(adapter.episode, adapter.history)
-        return float(now[0]["total_return"] / now[0]["episodes"])
+            self._return_to(adapter.episode, adapter.history, steps)
+        return scoring.of_return(float(now[0]["total_return"] / now[0]["episodes"]))
 
     def measures(self) -> dict[str, float]:
-        return self.truth.errors(self.agent.w.dense()) if self.truth else {}
+        rule = self.agent.rule
+        rate = (
+            {"estimated_rate": float(rule.rate[0])}
+            if isinstance(rule, Centred) and self.method.differential
+            else {}
+        )
+        return self.truth.errors(self.agent.w.dense()) if self.truth else rate
 
     def model(self, best: Arrays | None) -> EnvModel:
-        last, acting = Frozen(self.agent.w.dense()), best["weights"] if best else None
+        last, acting = Frozen(self.weights()["weights"]), best["weights"] if best else None
         model = linear_model(self.design, last, acting, self.agent.masks.kept())
         return replace(model, true_values=self.truth.values) if self.truth else model
 
@@ -144,11 +164,15 @@ class LinearTrainer:
         if self.stage.adapter:
             self._return_to(int(self.agent.clock[0]["episodes"]), checkpoint.arrays["history"].tolist())
 
-    def _return_to(self, episode: int, history: Sequence[int]) -> None:
-        """Bring the Python environment back to where the agent is or, if it will not go, cut the episode."""
+    def _return_to(self, episode: int, history: Sequence[int], most: float = NEVER) -> None:
+        """Bring the Python environment back to where the agent is or, if it will not go, cut the episode.
+
+        So it does too if that would take more than `most` steps.
+        """
         adapter, now = self.stage.adapter, self.agent.clock
         assert adapter
-        if now[0]["playing"] and not adapter.replay(episode, history, self.world.seen.observation.copy()):
+        seen = self.world.seen.observation.copy()
+        if now[0]["playing"] and (len(history) > most or not adapter.replay(episode, history, seen)):
             cut(self.agent)
 
     def _fingerprint(self) -> int:

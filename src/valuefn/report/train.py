@@ -19,6 +19,7 @@ from valuefn.store.folder import MODEL, RESULT, Folder
 
 _ERRORS = [("true_error", "against the true values", BLUE), ("projected_error", "projected Bellman", GREEN)]
 _RETURNS = [("mean_return", "while learning", BLUE), ("evaluation", "greedy", ORANGE)]
+_RATES = [("reward_rate", "while learning", BLUE), _RETURNS[1]]
 
 
 def draw(model: EnvModel, curve: curves.Curve) -> bytes:
@@ -37,13 +38,15 @@ def draw(model: EnvModel, curve: curves.Curve) -> bytes:
 
 def _plot_curve(panel: Any, curve: curves.Curve) -> None:
     errors = "true_error" in curve
-    for name, label, colour in _ERRORS if errors else _RETURNS:
+    rated = "reward_rate" in curve
+    for name, label, colour in _ERRORS if errors else _RATES if rated else _RETURNS:
         known = np.isfinite(curve.get(name, []))
         if known.any():
             panel.plot(*_pooled(curve, name, known), ".-", ms=3, lw=1.2, color=colour, label=label)
     if errors and (curve["true_error"] > 0).any():
         panel.set_yscale("log")
-    panel.set(title="Learning curve", xlabel="step", ylabel="root mean squared error" if errors else "return")
+    measure = "root mean squared error" if errors else "reward a step" if rated else "return"
+    panel.set(title="Learning curve", xlabel="step", ylabel=measure)
     panel.spines[["top", "right"]].set_visible(False)
     panel.ticklabel_format(axis="x", scilimits=(0, 5))
     if panel.lines:
@@ -55,9 +58,9 @@ def _plot_curve(panel: Any, curve: curves.Curve) -> None:
 def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Floats]:
     """A column's steps and values. Returns are pooled into even bins, as early rows hold few episodes."""
     steps, values = curve["step"][known], curve[name][known]
-    if name != "mean_return":
+    if name not in ("mean_return", "reward_rate"):
         return steps, values
-    episodes = np.diff(curve["episodes"], prepend=0)[known]
+    episodes = np.diff(curve["episodes" if name == "mean_return" else "step"], prepend=0)[known]
     stretch = np.unique(np.ceil(100 * steps / steps[-1]), return_inverse=True)[1]
     total = np.bincount(stretch, episodes)
     return np.bincount(stretch, episodes * steps) / total, np.bincount(stretch, episodes * values) / total
@@ -69,6 +72,9 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     title, message = f"Training on {result.pop('env')}", result.pop("message")
     facts = {name.replace("_", " "): value for name, value in result.items() if value is not None}
     notes = [message] if message else []
+    if "learned" in result:
+        beats = "clearly beats" if result["learned"] else "does not clearly beat"
+        notes += filter(None, [f"The policy {beats} random play.", facts.pop("advice", None)])
     if "mean_return" in result:
         notes.append("The mean return is the best policy's, on seeds that played no part in choosing it.")
     figure, (panel,) = panels()

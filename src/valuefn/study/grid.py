@@ -11,6 +11,7 @@ import numpy as np
 
 from valuefn.core.schedules import Schedule
 from valuefn.core.settings import Choice, parse_value
+from valuefn.envs.wrappers import WRAPPER
 from valuefn.errors import InputError
 from valuefn.features.base import Features, as_features
 from valuefn.features.memory import as_memory
@@ -70,6 +71,8 @@ def apply(settings: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[st
             merged.pop(name, None)
         elif dot:
             raise InputError(f"Cannot vary {name}. Before the dot must come features, memory or env.")
+    if "wrapper" in merged:
+        merged["env_args"] = {**merged.get("env_args", {}), WRAPPER: merged.pop("wrapper")}
     return merged
 
 

@@ -11,6 +11,7 @@ import gymnasium as gym
 from valuefn.api.build import code_named
 from valuefn.core.seeds import derive
 from valuefn.core.settings import Count, Natural, convert
+from valuefn.envs.wrappers import WRAPPER, listed
 from valuefn.errors import InputError
 from valuefn.methods.plan import OWN
 from valuefn.parallel.pool import Lost, Pool, open_pool
@@ -29,6 +30,8 @@ _LARGEST_BATCH = 50
 _MEASURES = {
     ("mean_return", True): "mean return while learning",
     ("mean_return", False): "return of the final greedy policy",
+    ("reward_rate", True): "reward a step while learning",
+    ("reward_rate", False): "reward a step of the final greedy policy",
     ("true_error", True): "mean true error while learning",
     ("true_error", False): "final true error",
 }
@@ -108,6 +111,10 @@ def _code_named(stored: dict[str, Any]) -> list[str]:
     given = {name: [fixed.get(name), *lists.get(name, ())] for name in ("policy", "behaviour", "ray")}
     envs = [] if is_log(problem, {*fixed, *lists}) else [problem]
     clusters = filter(None, [*given["ray"], stored.get("ray")])
+    options = [fixed, fixed.get("env_args", {}), *lists.get("env_args", ())]
+    wrappers = [each.get(name) for each in options for name in ("wrapper", WRAPPER)]
+    wrappers += [each for name, values in lists.items() if name.endswith("wrapper") for each in values]
+    envs += [name for each in wrappers for name in listed(each)]
     return [*code_named(envs, given["policy"] + given["behaviour"]), *clusters]
 
 

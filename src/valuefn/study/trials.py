@@ -11,13 +11,14 @@ from typing import Any, Literal, Self
 import gymnasium as gym
 import numpy as np
 
-from valuefn.api.build import make_plan, trainers
+from valuefn.api.build import make_plans, trainers
 from valuefn.api.driver import Driver
 from valuefn.core.arrays import Floats
 from valuefn.envs.registry import registrations
 from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
+from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals, Trainer
 from valuefn.parallel.pool import share_gpu
@@ -28,6 +29,7 @@ Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
 """A run's `status`, and its `message` or else its `value`, what that `measures`, and a curve `x`, `y`."""
 _POLICIES = ("policy", "behaviour")
+_SETTINGS = {*Plan().values(), *Method.every_setting()}
 _LONGEST_WAIT = 100_000
 """A run that is counted in episodes fails if none ends in so many steps."""
 _STUCK = f"No episode ended in {_LONGEST_WAIT:,} steps. Count --steps, or set a time limit."
@@ -135,9 +137,13 @@ def dry_run(work: Workload, grid: Grid) -> None:
 
 def _plan(problem: Any, settings: dict[str, Any]) -> tuple[Plan, Source, dict[str, Any]]:
     source = Source(problem, settings.get("env_args"))
+    own = (settings.keys() - _SETTINGS) & {*getattr(source.simulator and source.simulator.params, "_fields", ())}
+    if own:  # a simulator's parameters need no `env.` before them
+        source = source.with_args({name: settings[name] for name in own})
+        settings = {name: value for name, value in settings.items() if name not in own}
     source.check_repeatable("A study needs one problem. Fix what is drawn, or pass one instance.")
-    plan, rest = make_plan(source, settings)
-    return plan, source, rest
+    plans, rest = make_plans(source, settings)
+    return plans[0], source, rest
 
 
 def _measured(plan: Plan, trainer: Trainer, measure: Measure) -> str:
@@ -145,7 +151,7 @@ def _measured(plan: Plan, trainer: Trainer, measure: Measure) -> str:
     if plan.method and plan.method.control:
         if measure == "true-error":
             raise InputError("The true error is for prediction. For control, use --measure curve or final.")
-        return "mean_return"
+        return "reward_rate" if plan.endless else "mean_return"
     if "true_error" not in trainer.measures():
         raise InputError(
             "A study of prediction needs the true values, and so a known MDP and a table as its policy."
@@ -181,7 +187,7 @@ def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> T
     if totals.episodes < (episodes or 0):
         return failed(f"Only {totals.episodes:,} episodes ended in {totals.steps:,} steps.")
     if measure != "curve":
-        value = trainer.score(scoring) if column == "mean_return" else y[-1]
+        value = trainer.score(scoring) if column != "true_error" else y[-1]
     elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
         return failed("No episode ended. Use --measure final, or a time limit.")
     return {"status": "finished", "value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}

@@ -7,7 +7,7 @@ from valuefn.errors import InputError
 
 
 @takes(
-    "run steps episodes checkpoint_every env workers ray trust",
+    "run steps episodes checkpoint_every score env workers ray trust",
     env=Flag("ENV", "Its MDP file, if it has moved."),
 )
 def command(given: Given) -> Output:
@@ -24,4 +24,4 @@ def command(given: Given) -> Output:
         raise InputError(f"--{flag} does not apply to a {'study' if study else 'run'}.")
     if study:
         return run_study(lambda progress: valuefn.resume_sweep(run, progress=progress, **given), run)
-    return run_training(lambda watch: valuefn.resume(run, watch=watch, **given))
+    return run_training(lambda **shown: valuefn.resume(run, **shown, **given))

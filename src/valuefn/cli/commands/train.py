@@ -10,7 +10,7 @@ from valuefn.cli.progress import run_training
 
 
 @takes(
-    f"env out {LEARNING} on_policy seed env_arg preset checkpoint_every tensorboard {SETTINGS}",
+    f"env out {LEARNING} on_policy seed env_arg wrapper preset checkpoint_every score tensorboard {SETTINGS}",
     out=Flag("DIR", "The run folder. [default: runs/ENV]", Path),
     tensorboard=Flag(None, "Log the curve for TensorBoard.", bool),
 )
@@ -20,7 +20,7 @@ def command(given: Given) -> Output:
     Whatever is left out is chosen to suit it, printed, and stored with the run.
     """
     given.setdefault("out", _free_folder(given["env"]))
-    return run_training(lambda watch: valuefn.train(watch=watch, **given))
+    return run_training(lambda **shown: valuefn.train(**shown, **given))
 
 
 def _free_folder(env: str) -> Path:

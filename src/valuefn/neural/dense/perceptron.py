@@ -48,11 +48,21 @@ class Perceptron(NamedTuple):
     real: Array
     """In each layer's first row, 1 for a unit and 0 for padding."""
     panel: Array
+    mix: Array
+    """With a head for each axis, what each adds to each action's value. Those values follow all the layers."""
+    mixed: int
+    """How many such heads there are."""
+    values: int
+    stride: int
+    """Where the first state's action values begin, and how far apart states are."""
 
     def outputs(self, row: int) -> int:
         """Where a state's action values begin."""
+        return self.values + row * self.stride
+
+    def heads(self, row: int) -> int:
         last = self.layers[len(self.layers) - 1]
-        return last["at"] + row * last["stride"] + self.dueling  # type: ignore[no-any-return]
+        return last["at"] + row * last["stride"]  # type: ignore[no-any-return]
 
 
 @vectorised
@@ -70,6 +80,10 @@ def forward(net: Perceptron, weights: Array, states: Array) -> None:
         multiply(y, x, w, rows, layer["inputs"] + 1, layer["room"], True)
         if depth < len(net.layers) - 2:
             _activate(net, after["at"], after["stride"], rows, layer["width"], layer["room"])
+    if net.mixed:
+        x = Matrix(net.active, net.heads(0), net.heads(1) - net.heads(0), 1)
+        y, mix = Matrix(net.active, net.values, net.stride, 1), Matrix(net.mix, 0, net.stride, 1)
+        multiply(y, x, mix, rows, net.mixed, net.stride, True)
     for i in range(rows if net.dueling else 0):
         at = net.outputs(i)
         q = net.active[at : at + net.actions]
@@ -85,14 +99,17 @@ def backward(
     """After `forward`, the gradient of Σ slope · q(state, action). Unless `fresh`, it is added on."""
     rows, head = len(actions), net.layers[len(net.layers) - 2]
     for i in range(rows):
-        at = net.outputs(i)
+        at = net.heads(i)
         for strip in range(head["room"] // STRIP):
-            store(net.slope, at - net.dueling + strip * STRIP, full(STRIP, _ZERO))
+            store(net.slope, at + strip * STRIP, full(STRIP, _ZERO))
+        for j in range(net.mixed):
+            net.slope[at + j] = slopes[i] * net.mix[j * net.stride + actions[i]]
         if net.dueling:
-            net.slope[at - 1] = slopes[i]
+            net.slope[at] = slopes[i]
             for a in range(net.actions):
-                net.slope[np.uint64(at + a)] = -slopes[i] / np.float32(net.actions)
-        net.slope[at + actions[i]] += slopes[i]
+                net.slope[np.uint64(at + 1 + a)] = -slopes[i] / np.float32(net.actions)
+        if not net.mixed:
+            net.slope[at + net.dueling + actions[i]] += slopes[i]
     for depth in range(len(net.layers) - 2, -1, -1):
         layer, after = net.layers[depth], net.layers[depth + 1]
         dy, x = (
@@ -207,7 +224,7 @@ def action_values(net: Perceptron, weights: Array, states: Array, q: Array) -> N
 class Layout:
     """Where the named weights of `Layers` lie in the flat array."""
 
-    def __init__(self, shapes: Mapping[str, tuple[int, ...]], *settings: Any) -> None:
+    def __init__(self, shapes: Mapping[str, tuple[int, ...]], mix: Array | None, *settings: Any) -> None:
         """`settings` are the fields of a `Perceptron` from `source` to `actions`."""
         self._names = [name.removesuffix(".weight") for name in shapes if name.endswith(".weight")]
         self._shapes, self._settings = [shapes[f"{name}.weight"] for name in self._names], settings
@@ -218,14 +235,19 @@ class Layout:
             layers.append((inputs, width, room, self.size, down, at, stride))
             inputs, self.size, at = room, self.size + (inputs + 1) * down * bool(width), at + ROWS * stride
         self._layers, self._scratch = constant(np.array(layers, _LAYER)), at
+        self._outputs = np.zeros(0, np.float32), 0, layers[-1][-2] + settings[-2], layers[-1][-1]
+        if mix is not None:
+            mix = np.pad(mix, [(0, 0), (0, -mix.shape[1] % STRIP)])
+            self._outputs = mix.ravel(), len(mix), at, mix.shape[1]
 
     def perceptron(self) -> Perceptron:
-        active, normal, slope, real = (padded(self._scratch, np.float32) for _ in range(4))
+        normal, slope, real = (padded(self._scratch, np.float32) for _ in range(3))
+        active = padded(self._scratch + ROWS * self._outputs[-1], np.float32)
         for before, layer in zip([None, *self._layers[:-1]], self._layers, strict=True):
             active[layer["at"] + layer["inputs"] :: layer["stride"]][:ROWS] = 1
             real[layer["at"] :][: before["width"] if before is not None else 0] = 1
         panel = padded(PANEL * self._layers["room"].max(), np.float32)
-        return Perceptron(self._layers, *self._settings, active, normal, slope, real, panel)  # type: ignore[call-arg]
+        return Perceptron(self._layers, *self._settings, active, normal, slope, real, panel, *self._outputs)  # type: ignore[call-arg]
 
     def views(self, flat: Array) -> Arrays:
         """The weights by name. Writing to them changes the flat array."""

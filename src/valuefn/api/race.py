@@ -1,0 +1,42 @@
+"""A race between plans, where steps are cheap enough to try each."""
+
+from contextlib import ExitStack
+from typing import Any
+
+from valuefn.api.build import make_trainer
+from valuefn.api.driver import Driver
+from valuefn.envs.source import Source
+from valuefn.methods.plan import Plan
+
+_MOST_STEPS = 4_000_000
+"""A few seconds, in which nothing is saved. It is the whole of a default run."""
+
+
+def winner(plans: list[Plan], source: Source, rest: dict[str, Any]) -> Driver:
+    """The driver of the plan that scores best, which goes on from where the race left it.
+
+    It has so learned just what it would have without a race, and is resumed as any other.
+    """
+    with ExitStack() as opened:
+        drivers = []
+        for given in plans:
+            plan, trainer = make_trainer(given, source, rest)
+            opened.callback(trainer.close)
+            drivers.append(Driver(trainer, plan))
+        if len(drivers) == 1 or plans[0].episodes:
+            opened.pop_all()
+            return drivers[0]
+        scores = [_raced(driver) for driver in drivers]
+        opened.pop_all()
+    best = drivers.pop(scores.index(max(scores)))
+    for driver in drivers:
+        driver.trainer.close()
+    lead = f"it won a race with {drivers[0].plan.summary}, by {max(scores):.4g} to {sorted(scores)[-2]:.4g}"
+    best.plan = best.plan.replace(choice=lead)
+    return best
+
+
+def _raced(driver: Driver) -> float:
+    driver.run(lambda: None, lambda: None, until=_MOST_STEPS)
+    history = driver.noted(evaluate=True)
+    return -float("inf") if history.noted.diverged else history.best_score

@@ -1,0 +1,85 @@
+"""Whether a run has learned: its final score beside random play's, and what to try next."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+
+from valuefn.api.driver import History
+from valuefn.api.evaluate import Score, play
+from valuefn.core.intervals import clearly_above
+from valuefn.core.seeds import derive
+from valuefn.envs.scoring import ENDLESS_STEPS
+from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.methods.plan import Plan
+from valuefn.models.env_model import EnvModel
+
+_MOST_EPISODES, _MOST_STEPS = 1000, 20_000
+_RISE = 0.05
+"""A score still rises if the last third of the evaluations added this share of its lead over random play."""
+
+
+@dataclass(frozen=True)
+class Verdict:
+    score: Score
+    random: Score
+    """On the same seeds."""
+    learned: bool
+    rising: bool
+    advice: str | None
+
+    @classmethod
+    def of(cls, model: EnvModel, source: Source, plan: Plan, history: History) -> Self:
+        """Play the best policy and random actions on fresh seeds, for a time that goes with the run's."""
+        taken, seed = history.noted.steps, derive(plan.seed, "final")
+        longest = (
+            min(ENDLESS_STEPS, max(taken // 20, 50))
+            if plan.endless
+            else min(LONGEST_EPISODE, max(taken, 200))
+        )
+        steps, spare = min(taken // 10, _MOST_STEPS), min(taken // 2, 2 * _MOST_STEPS)
+        score = play(model, source, seed, _MOST_EPISODES, steps, spare, longest)
+        random = play(None, source, seed, len(score.returns), steps // 4, spare, longest)
+        learned = clearly_above(score.returns, random.returns)
+        scores = [row["evaluation"] for row in history.rows if "evaluation" in row]
+        earlier, lead = scores[: len(scores) * 2 // 3], abs(score.headline - random.headline)
+        rising = (
+            bool(earlier)
+            and (learned or len(scores) > 5)
+            and max(scores) > max(earlier) + _RISE * lead > -np.inf
+        )
+        rising = rising and score.headline > max(earlier)
+        return cls(score, random, learned, rising, _advice(plan, history, score, learned, rising))
+
+    def to_json(self) -> dict[str, Any]:
+        rate = {"random_reward_rate": self.random.reward_rate} if self.score.reward_rate is not None else {}
+        own = {"learned": self.learned, "rising": self.rising, "advice": self.advice}
+        return {"random_return": self.random.mean_return, **rate, **own}
+
+    def __str__(self) -> str:
+        found = (
+            "It has learned: random play gets" if self.learned else "It does not clearly beat random play, at"
+        )
+        trend = (
+            " The score was still rising." if self.rising else " The score has levelled off." * self.learned
+        )
+        return " ".join(filter(None, [f"{found} {self.random.headline:.4g}.{trend}", self.advice]))
+
+
+def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: bool) -> str | None:
+    more = f"resume with --steps {3 * history.noted.steps}"
+    if rising:
+        return f"To go further, {more}."
+    if learned:
+        return None
+    returns = {row["mean_return"] for row in history.rows if row["mean_return"] == row["mean_return"]}
+    if len(score.returns) < 10 or history.noted.steps < 10_000:
+        return f"The run is too short to tell much: {more}."
+    if len(returns) == 1:
+        return (
+            "Every episode earned the same, so no reward has been found. Reward progress toward the goal, "
+            "start some episodes near it, or give a table or tiles high values with --set initial=X."
+        )
+    other = "--features tiles if few inputs matter" if plan.neural else "--method dqn"
+    memory = "" if plan.memory else ", or --memory stack=4 if the observation hides something"
+    return f"Check that the actions affect the rewards. Then try {other}{memory}, or {more}."

@@ -1,0 +1,84 @@
+"""Signs in random play: of hidden state, of observations that recur, and of a reward yet to be found."""
+
+import numpy as np
+
+from valuefn.core.arrays import Floats, fingerprints
+from valuefn.core.seeds import generator
+from valuefn.features.memory import Memory
+from valuefn.features.spaces import axes_of
+from valuefn.online.probe import Probe
+
+_DEPTHS = (2, 3, 4, 5, 6, 8, 12, 16)
+_MOST_COLUMNS, _MOST_SEPARATE, _UNITS = 24, 8, 64
+_UNEXPLAINED, _REMAINING = 0.2, 0.5
+"""State is hidden if the present leaves this share of some outcome's variance, and the past halves that."""
+_FEW = 30
+"""An outcome that departs from its commonest value fewer times than this shows nothing."""
+
+
+def recur(states: Floats) -> bool:
+    """Whether the next state is unlikely to be new, by Good and Turing's estimate: the share seen just once."""
+    counts = np.unique(fingerprints(states), return_counts=True)[1]
+    return bool(np.sum(counts == 1) < 0.1 * len(states))
+
+
+def reward_is_rare(probe: Probe) -> bool:
+    """Whether many steps earn nothing, and hardly any earn more."""
+    return bool(np.mean(probe.rewards > 0) < 0.01 and np.mean(probe.rewards == 0) > 0.2)
+
+
+def depth_needed(probe: Probe) -> int:
+    """How many of the latest observations it takes to foresee rewards and changes. 1 if nothing is hidden."""
+    steps, seen = probe.steps[1:], _columns(probe, probe.observations)
+    if seen.shape[1] > _MOST_COLUMNS:
+        return 1
+    changes = np.diff(probe.observations, axis=0) * ~steps["first"][:, None]
+    smooth = [not axis.category for axis in axes_of(probe.experience.source.observation_space)]
+    outcomes = np.column_stack([steps["reward"], changes[:, smooth]])
+    outcomes = outcomes[:, (outcomes != np.median(outcomes, axis=0)).sum(axis=0) >= _FEW]
+    if not outcomes.size:
+        return 1
+    base = _errors(probe, _with_units(seen[:-1], seen[:-1]), outcomes)
+    if not (open_ := base > _UNEXPLAINED * outcomes.var(axis=0)).any():
+        return 1
+    stack, left = probe.states(Memory(stack=_DEPTHS[-1]))[:-1], {}
+    lags = [_columns(probe, each) for each in np.split(stack, _DEPTHS[-1], axis=1)]
+    for depth in (depth for depth in _DEPTHS if depth * seen.shape[1] <= 8 * _MOST_COLUMNS):
+        design = _with_units(np.hstack(lags[:depth]), np.hstack([lags[0], lags[depth - 1]]))
+        left[depth] = float((_errors(probe, design, outcomes) / base.clip(1e-300))[open_].min())
+    least = min(left.values())
+    return 1 if least > _REMAINING else min(depth for depth, share in left.items() if share < least + 0.1)
+
+
+def _columns(probe: Probe, observations: Floats) -> Floats:
+    """Numbers as standard scores, and categories one-hot."""
+    axes, columns = axes_of(probe.experience.source.observation_space), []
+    for axis, values, usual in zip(axes, observations.T, probe.observations.T, strict=True):
+        levels = axis.low + np.arange(min(axis.levels, _MOST_COLUMNS + 1))
+        columns += (
+            [*(values == levels[:, None])]
+            if axis.category
+            else [(values - usual.mean()) / (usual.std() or 1)]
+        )
+    return np.column_stack(columns).astype(float)
+
+
+def _with_units(linear: Floats, inputs: Floats) -> Floats:
+    """A constant, these columns, and random rectified units of those inputs."""
+    weights = generator(0, "units").normal(size=(inputs.shape[1] + 1, _UNITS))
+    units = np.maximum(inputs @ weights[1:] + weights[0], 0) / np.sqrt(len(weights))
+    return np.column_stack([np.ones(len(linear)), linear, units])
+
+
+def _errors(probe: Probe, design: Floats, outcomes: Floats) -> Floats:
+    """Each outcome's cross-validated squared error under ridge regression, with a fit for each action."""
+    action, actions = probe.steps["action"][1:], probe.experience.actions
+    if len(actions) > _MOST_SEPARATE:
+        design, action = np.hstack([design, actions.coordinates[action]]), 0 * action
+    errors, half = np.zeros_like(outcomes), np.arange(len(design)) // 50 % 2
+    for own in (action == each for each in np.unique(action)):
+        for held in (0, 1):
+            x, y, test = design[own & (half != held)], outcomes[own & (half != held)], own & (half == held)
+            weights = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ y)
+            errors[test] = design[test] @ weights - outcomes[test]
+    return np.square(errors).mean(axis=0)  # type: ignore[no-any-return]
