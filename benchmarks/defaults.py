@@ -69,8 +69,13 @@ def main():
             began = time.perf_counter()
             run = vf.train(env, seed=seed)
             took, score = time.perf_counter() - began, vf.evaluate(run).mean_return
-            verdict = f"random {run.verdict.random.mean_return:.3g}, learned {run.learned}, ε {run.model.epsilon}"
-            print(f"{name} {seed}: {score:.4g} (goal {goal}), {verdict}, {took:.0f} s, {run.plan.summary}", flush=True)
+            verdict = (
+                f"random {run.verdict.random.mean_return:.3g}, learned {run.learned}, ε {run.model.epsilon}"
+            )
+            print(
+                f"{name} {seed}: {score:.4g} (goal {goal}), {verdict}, {took:.0f} s, {run.plan.summary}",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -76,6 +76,11 @@ def streamed(seed, out, given, meanwhile=lambda learner: None):
 KINDS = {
     "table": trained("q", "table"),
     "tiles": trained("sarsa", "tiles", env="MountainCar-v0"),
+    "hashed": trained("q", "hashed:size=64"),
+    "differential": trained("differential-q", "table"),
+    "swift-sarsa": trained("swift-sarsa", "tiles", env="MountainCar-v0"),
+    "swift-td": trained("swift-td", "table", control=False),
+    "stream-q": trained("stream-q", NETWORK),
     "lspi": trained("lspi", "table"),
     "prediction": trained("td", "table", control=False),
     "dqn": trained("dqn:replay=100,warmup=50,batch=8", NETWORK),

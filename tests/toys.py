@@ -5,6 +5,7 @@ import os
 import subprocess
 import sys
 from pathlib import Path
+from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
@@ -176,3 +177,36 @@ def transitions(states, state, next_state, reward, discount, starts=None, **more
 def twin_of(source):
     make = source.twins(Actions(source.action_space))
     return make and make(0)
+
+
+class Shop(NamedTuple):
+    price: float = 2.0
+    room: int = 3
+    demand: tuple = (0.5, 0.5)
+
+
+def shop_reset(rng, shop):
+    return np.array([0, 0])
+
+
+def shop_step(state, order, rng, shop):
+    """The state is the stock and the day. An order has two parts."""
+    sold = min(state[0], rng.choice(2, p=shop.demand))
+    state[0] += order[0] + order[1] - sold
+    state[1] += 1
+    return state, shop.price * sold - order.sum(), state[1] == 8
+
+
+def shop_mask(state, shop):
+    return np.array([True, state[0] < shop.room - 1, True, state[0] < shop.room - 1])
+
+
+SHOP = vf.Simulator(
+    shop_reset,
+    shop_step,
+    spaces.Discrete(4),
+    spaces.MultiDiscrete([2, 2]),
+    observe=lambda state, shop: state[0],
+    mask=shop_mask,
+    params=Shop(),
+)

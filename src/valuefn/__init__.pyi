@@ -2,6 +2,7 @@ from .api.analyze import analyze as analyze
 from .api.evaluate import evaluate as evaluate
 from .api.evaluate_log import evaluate_log as evaluate_log
 from .api.fit import Fit as Fit, fit as fit
+from .api.learner import Learner as Learner
 from .api.load import load as load
 from .api.predict import predict as predict
 from .api.record import record as record
@@ -46,8 +47,8 @@ from .neural.methods import (
     MLP as MLP,
     PQN as PQN,
     OwnNetwork as OwnNetwork,
+    StreamQ as StreamQ,
 )
-from .online.learner import Learner as Learner
 from .online.methods import (
     GTD2 as GTD2,
     LSTD as LSTD,
@@ -66,6 +67,8 @@ from .online.methods import (
     Q as Q,
     ResidualGradient as ResidualGradient,
     Sarsa as Sarsa,
+    SwiftSarsa as SwiftSarsa,
+    SwiftTD as SwiftTD,
 )
 from .report.build import write_report as write_report
 from .study.reproduce import reproduce as reproduce

@@ -4,14 +4,13 @@ import json
 import subprocess
 import sys
 from pathlib import Path
-from typing import NamedTuple
 
 import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from toys import ENVIRONMENT, twin_of
+from toys import ENVIRONMENT, SHOP, twin_of
 
 import valuefn as vf
 from valuefn.compiled import stepping_kernel
@@ -60,41 +59,10 @@ def test_compiled_code_gives_what_python_does_draw_for_draw(step):
     for t in range(500):
         observation, reward, terminated, _, _ = simulator.step(t % 2)
         ask(twin, t % 2)
-        np.testing.assert_allclose([*twin.seen.observation, *twin.work[:2]], [*observation, reward, terminated])
+        np.testing.assert_allclose(
+            [*twin.seen.observation, *twin.work[:2]], [*observation, reward, terminated]
+        )
     assert twin.rng.state == other.rng.state
-
-
-class Shop(NamedTuple):
-    price: float = 2.0
-    room: int = 3
-    demand: tuple = (0.5, 0.5)
-
-
-def shop_reset(rng, shop):
-    return np.array([0, 0])
-
-
-def shop_step(state, order, rng, shop):
-    """The state is the stock and the day. An order has two parts."""
-    sold = min(state[0], rng.choice(2, p=shop.demand))
-    state[0] += order[0] + order[1] - sold
-    state[1] += 1
-    return state, shop.price * sold - order.sum(), state[1] == 8
-
-
-def shop_mask(state, shop):
-    return np.array([True, state[0] < shop.room - 1, True, state[0] < shop.room - 1])
-
-
-SHOP = vf.Simulator(
-    shop_reset,
-    shop_step,
-    spaces.Discrete(4),
-    spaces.MultiDiscrete([2, 2]),
-    observe=lambda state, shop: state[0],
-    mask=shop_mask,
-    params=Shop(),
-)
 
 
 def test_it_is_an_ordinary_gymnasium_environment():
@@ -106,7 +74,10 @@ def test_it_is_an_ordinary_gymnasium_environment():
 @pytest.mark.parametrize("twin", [True, False])
 def test_observations_masks_and_parameters_reach_the_learner(twin):
     # At this price no order pays. An observation of 4 would be an error, and only the mask prevents it.
-    cheap, dear = (vf.train(SHOP, "q", alpha=0.02, gamma=0.8, steps=9000, env_args={"price": p}, twin=twin) for p in (0.5, 9))
+    cheap, dear = (
+        vf.train(SHOP, "q", alpha=0.02, gamma=0.8, steps=9000, env_args={"price": p}, twin=twin)
+        for p in (0.5, 9)
+    )
     assert cheap.score.mean_return == 0 and dear.score.mean_return > 20 and dear.plan.twin == twin
 
 
@@ -121,7 +92,12 @@ def test_resuming_is_exact(method):
 def test_it_can_be_recorded_and_studied_on_any_number_of_cores():
     vf.record(SHOP, episodes=3, out="log.csv")
     assert len(Path("log.csv").read_text().splitlines()) >= 25
-    settings = {"method": "pqn:envs=4,every=32,pilot=0", "steps": 640, "runs": 2, "vary": {"price": [1.0, 9.0]}}
+    settings = {
+        "method": "pqn:envs=4,every=32,pilot=0",
+        "steps": 640,
+        "runs": 2,
+        "vary": {"price": [1.0, 9.0]},
+    }
     one, two = ([each.mean for each in vf.sweep(SHOP, workers=n, **settings).settings] for n in (1, 2))
     assert one == two and one[0] < one[1]
 
@@ -163,7 +139,9 @@ def test_a_mistake_is_an_error_that_says_where(step, message):
 
 
 def test_a_category_outside_its_space_is_an_error():
-    walk = vf.Simulator(lambda rng: 0.0, lambda s, a, rng: (s + rarely(rng), a, False), spaces.Discrete(2), THREE[1])
+    walk = vf.Simulator(
+        lambda rng: 0.0, lambda s, a, rng: (s + rarely(rng), a, False), spaces.Discrete(2), THREE[1]
+    )
     with pytest.raises(vf.InputError, match=r"observation 2.0, which is not in Discrete\(2\)"):
         vf.train(walk, "q", steps=50_000)
 
@@ -220,9 +198,11 @@ shop = vf.Simulator(lambda rng: np.ones(1), step, spaces.Box(0, 1), spaces.Discr
 def test_compiled_code_is_cached_and_an_edited_helper_is_never_stale():
     def run(pay):
         Path("helpers.py").write_text(f"def pay():\n    return {pay}\n")
-        flags = "mine:shop --method sarsa --steps 100 --out run --overwrite".split()
+        flags = ["mine:shop", "--method", "sarsa", "--steps", "100", "--out", "run", "--overwrite"]
         command = [sys.executable, "-B", "-m", "valuefn", "train", *flags, "--json"]
-        done = subprocess.run(command, capture_output=True, text=True, env=ENVIRONMENT | {"NUMBA_DEBUG_CACHE": "1"})
+        done = subprocess.run(
+            command, capture_output=True, text=True, env=ENVIRONMENT | {"NUMBA_DEBUG_CACHE": "1"}
+        )
         assert json.loads(done.stdout)["settings"]["twin"]
         return Path("run/curve.csv").read_text().splitlines()[-1].split(",")[2], "data saved" in done.stderr
 
@@ -236,7 +216,9 @@ CAR = spaces.Box(np.float32([-1.2, -0.07]), np.float32([0.6, 0.07])), spaces.Dis
 def test_a_true_copy_passes_its_check_and_a_slip_is_shown():
     reset, step = classic.MOUNTAIN_CAR.values()
     assert vf.check_simulator(vf.Simulator(reset, step, *CAR), "MountainCar-v0", 600)
-    found = vf.check_simulator(vf.Simulator(reset, lambda s, a, rng: step(s, 1.1 * a, rng), *CAR), "MountainCar-v0", 600)
+    found = vf.check_simulator(
+        vf.Simulator(reset, lambda s, a, rng: step(s, 1.1 * a, rng), *CAR), "MountainCar-v0", 600
+    )
     assert not found and "with the action" in str(found) and "observation[1] is" in str(found)
     elsewhere = vf.Simulator(lambda rng: (-0.3, 0.0), step, *CAR[:2], 10)
     short = vf.check_simulator(elsewhere, "MountainCar-v0", 600, env_args={"max_episode_steps": 10})

@@ -27,14 +27,21 @@ from valuefn.neural.xla import losses
 
 @kernel
 def products(a, b, c, d, rows, depth, width, panel):
-    multiply(Matrix(c, 0, width, 1), Matrix(a, 0, depth, 1), Matrix(b, 0, width, 1), rows, depth, width, False)
-    multiply_transposed(Matrix(d, 0, depth, 1), Matrix(c, 0, width, 1), Matrix(b, 0, width, 1), rows, width, depth, panel)
+    multiply(
+        Matrix(c, 0, width, 1), Matrix(a, 0, depth, 1), Matrix(b, 0, width, 1), rows, depth, width, False
+    )
+    multiply_transposed(
+        Matrix(d, 0, depth, 1), Matrix(c, 0, width, 1), Matrix(b, 0, width, 1), rows, width, depth, panel
+    )
 
 
 @given(st.integers(1, 20), st.integers(1, 6), st.integers(1, 10))
 def test_products_equal_numpys(rows, depth, width):
     rng, depth, width = np.random.default_rng(0), 16 * depth, 16 * width
-    a, b, c, d = (np.float32(rng.integers(-3, 4, s)) for s in ((rows, depth), (depth, width), (rows, width), (rows, depth)))
+    a, b, c, d = (
+        np.float32(rng.integers(-3, 4, s))
+        for s in ((rows, depth), (depth, width), (rows, width), (rows, depth))
+    )
     expected = c + a @ b
     products(*(x.ravel() for x in (a, b, c, d)), rows, depth, width, np.zeros(64 * width, np.float32))
     np.testing.assert_equal([c, d], [expected, expected @ b.T])
@@ -55,8 +62,13 @@ def test_updates_equal_jaxs(spec, settings, shape, monkeypatch):
     rng, rows = np.random.default_rng(0), (4, shape.get("size", 13))
     hp = Hyperparameters(optimiser_epsilon=1e-3, **settings)
     inputs = NetworkInputs(spaces.Tuple([spaces.Box(-9, 9, (2,)), spaces.Discrete(3)]))
-    q, other = (QNetwork(MLP(**spec), inputs, 6, hp.dueling, seed, axes=shape.get("axes", ())) for seed in (0, 1))
-    x, following = ({"vector": np.float32(np.dstack([3 * rng.normal(size=(*rows, 2)), rng.integers(3, size=rows)]))} for _ in "12")
+    q, other = (
+        QNetwork(MLP(**spec), inputs, 6, hp.dueling, seed, axes=shape.get("axes", ())) for seed in (0, 1)
+    )
+    x, following = (
+        {"vector": np.float32(np.dstack([3 * rng.normal(size=(*rows, 2)), rng.integers(3, size=rows)]))}
+        for _ in "12"
+    )
     allowed = (rng.random((*rows, 6)) < 0.5) | (np.arange(6) == 2)
     steps = x, rng.integers(6, size=rows), 2 * rng.normal(size=rows), rng.choice([0, 0.9], rows), allowed
     batches = Batch(*steps, weight=rng.random(rows), next_state={} if shape.get("folded") else following)
@@ -90,7 +102,9 @@ def test_a_run_is_the_same_on_either_engine(env, method, plan, monkeypatch):
     monkeypatch.setattr(networks, "Layout", lambda *_: None)
     on_jax = run()
     assert type(compiled.learner.optimiser) is not type(on_jax.learner.optimiser)
-    assert compiled.totals() == on_jax.totals() and (not compiled.evaluator or compiled.score() == on_jax.score())
+    assert compiled.totals() == on_jax.totals() and (
+        not compiled.evaluator or compiled.score() == on_jax.score()
+    )
     for name, weights in compiled.weights().items():
         np.testing.assert_allclose(weights, on_jax.weights()[name], atol=2e-4)
 

@@ -4,10 +4,11 @@ import pkgutil
 from collections.abc import Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from valuefn.api import choice
+from valuefn.api import choice, init
 from valuefn.api.load import load
 from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
@@ -37,7 +38,11 @@ def make_plans(source: Source, settings: dict[str, Any]) -> tuple[list[Plan], di
     if plan.method is None:
         for name in rest.keys() - (known := Method.every_setting()):
             raise unknown("setting", name, {*_PLAN, *known})
-    plan = plan.replace(env=source.id, env_args=source.args)
+    plan = plan.replace(env=source.id, env_args=source.args, init=_absolute(plan.init))
+    if plan.init is not None:
+        model = init.stored_model(plan)
+        check_fits(model, source, acting=False)
+        plan = init.inherited(plan, model)
     mdp, predicts = source.mdp, plan.policy is not None or plan.behaviour is not None
     if predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None)):
         plan = plan.fill(method="td")
@@ -91,8 +96,12 @@ def make_trainer(
     source.endless = bool(plan.endless)
     named = {"policy": plan.policy, "behaviour": plan.behaviour}
     live = plan.replace(**{name: read_policy(policy, source) for name, policy in named.items()})
+    named["init"], model = plan.init, None if plan.init is None or stored else init.stored_model(plan)
+    live = live if model is None else live.replace(init=model)
     builder = _TrainerBuilder(live, source, rest or {}, stored)
     resolved, trainer = plan.method.trainer(builder, plan.neural) if plan.method else builder.linear()
+    if model is not None:
+        trainer.start_from(model, partial(init.examples, model, resolved, source))
     return resolved.replace(**named), trainer
 
 
@@ -100,7 +109,7 @@ def trainers(plan: Plan, source: Source, rest: dict[str, Any], seeds: Iterable[i
     """A fresh trainer for each seed, closed when the next is asked for. Linear ones share their set-up."""
     trainer = None
     for seed in seeds:
-        if isinstance(trainer, LinearTrainer):
+        if isinstance(trainer, LinearTrainer) and plan.init is None:
             trainer.start(seed)
         else:
             resolved, trainer = make_trainer(plan.replace(seed=seed), source, rest)
@@ -151,9 +160,9 @@ def _names_module(name: Any) -> bool:
     return isinstance(name, str) and ":" in name and Path(name).suffix.lower() not in SUFFIXES
 
 
-def check_fits(model: Any, source: Source) -> None:
-    """Refuse a model that cannot act in this environment."""
-    if not getattr(model, "control", True):
+def check_fits(model: Any, source: Source, acting: bool = True) -> None:
+    """Refuse a model that cannot act in this environment or, if it need not be `acting`, value its states."""
+    if acting and not getattr(model, "control", True):
         raise InputError(
             "This model holds the values of a given policy, and has no policy of its own to play."
         )
@@ -163,7 +172,7 @@ def check_fits(model: Any, source: Source) -> None:
             raise InputError(f"The model's state is {', '.join(state)}, and {source.name} shows {shown}.")
         actions, space = model.actions, source.action_space
         foreign = (isinstance(a, str) or (not space.shape and a not in space) for a in actions)
-        if size_of(space) != 1 or any(foreign):
+        if actions and (size_of(space) != 1 or any(foreign)):
             raise InputError(f"The model's actions are {actions[:20]}, and {source.name} takes {space}.")
     for name in ("observation_space", "action_space"):
         theirs, ours = getattr(source, name), getattr(model, name, None)

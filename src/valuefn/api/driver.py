@@ -73,6 +73,8 @@ class Driver:
             plan.episodes or _NEVER,
         )
         trainer.advance(totals.steps, totals.episodes)  # compiles, while Ctrl-C still acts at once
+        if self.control and plan.init is not None and not totals.steps:  # the start is the one to beat
+            self.history = History(best=trainer.weights(), best_score=trainer.score())
         chunk, saved_step, save_time = 16, totals.steps, time.monotonic() + _CHECKPOINT_SECONDS
         while True:
             row_due = self._next_row()

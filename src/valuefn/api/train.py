@@ -138,6 +138,7 @@ def resume(
     steps: int | None = None,
     episodes: int | None = None,
     checkpoint_every: int | None = None,
+    alpha: Any = None,
     env: Any = None,
     env_args: dict[str, Any] | None = None,
     features: Any = None,
@@ -151,6 +152,7 @@ def resume(
 ) -> Run:
     """Finish an interrupted run, or extend one to so many `steps` or `episodes` in all.
 
+    `alpha` is a new step size, whose schedule still counts from the run's first step.
     An environment, features or a policy that were Python objects of your own must be given again. `trust`
     lets someone else's folder import the modules that it names. Other settings are `fixed`, and refused.
     """
@@ -165,6 +167,11 @@ def resume(
         plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
         if steps or episodes:
             plan = plan.replace(steps=steps, episodes=episodes)
+        if alpha is not None:
+            assert plan.method
+            if getattr(plan.method, "tunes_itself", False) or "alpha" not in plan.method.values():
+                raise InputError(f"{plan.method.name} has no step size to change.")
+            plan = plan.replace(method=plan.method.replace(alpha=alpha))
         checkpoint = _read_checkpoint(folder)
         plan, trainer = make_trainer(plan, source, stored=checkpoint and checkpoint.part("trainer"))
         with closing(trainer):
@@ -176,7 +183,11 @@ def resume(
             if steps and (plan.steps or 0) < (done := trainer.totals().steps):
                 remedy = "--steps is the total, so give more."
                 raise InputError(f"The run has already taken {done:,} steps. {remedy}")
-            writer.reopen(folder, folder.settings | {name: getattr(plan, name) for name in changes})
+            writer.reopen(
+                folder,
+                folder.settings
+                | {name: plan.to_json()[name] for name in (*changes, *["method"] * (alpha is not None))},
+            )
             return _Job(driver, source, writer).run(watch, score)
 
 

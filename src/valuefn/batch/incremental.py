@@ -40,7 +40,7 @@ def solve(
     squares = np.square(basis.encode(states[:: 1 + len(states) // 2000])[1]).sum(axis=1)
     start = float(f"{(0.3 if basis.tabular else 0.1) * (squares.mean() or 1) / (squares.max() or 1):.2g}")
     method = method.fill(
-        alpha=Schedule(start, start / 500, steps, "geometric"),
+        alpha=None if method.tunes_itself else Schedule(start, start / 500, steps, "geometric"),
         lam=0.0 if basis.tabular and not isinstance(method, LambdaReturn) else 0.9,
         trace="true-online",
     )

@@ -18,7 +18,7 @@ from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import States, Transitions
 from valuefn.envs.acting import Actor, Transition, episode
-from valuefn.envs.scoring import Scoring, allowance
+from valuefn.envs.scoring import Scoring, affordable, allowance
 from valuefn.envs.source import Source
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
@@ -68,6 +68,7 @@ class LSPITrainer:
             raise InputError("lspi finds its own policy, with no --memory and no twin. Leave those out.")
         self.source, self.actions = source, Actions(source.action_space, plan.candidates)
         self._flatten, self._limit = flattener(source.observation_space), source.limit or _LONGEST
+        self._probe_steps = min(_SCORED, affordable(plan.steps))
         self._env, axes = source.open(), axes_of(source.observation_space)
         if not count_states(axes):
             action_in = plan.form == "action-in" or self.actions.continuous
@@ -109,7 +110,7 @@ class LSPITrainer:
 
     def _explore(self, _: Memory) -> Floats:
         actor, seen = Actor(None, self.source.observation_space, self.actions), list[Any]()
-        while len(seen) < _SCORED:
+        while len(seen) < self._probe_steps:
             seen += [step.next_observation for step in episode(self._env, actor, len(seen), self._limit)]
         return self._flatten(seen)
 
@@ -212,6 +213,9 @@ class LSPITrainer:
                 returns.append(float(scoring.of_rewards(np.array(rewards))))
                 steps += len(rewards)
         return float(np.mean(returns))
+
+    def start_from(self, model: Any, examples: Any) -> None:
+        raise InputError("lspi solves for its weights afresh each time, so it takes no --init.")
 
     def measures(self) -> dict[str, float]:
         return {}

@@ -52,6 +52,7 @@ FLAGS = {
     "memory": Flag("KEY=VALUE,...", "Of the past, such as stack=4,actions=1."),
     "policy": Flag("WHICH", "The policy: uniform, a run folder, a .json table, or module:function."),
     "behaviour": Flag("WHICH", "The policy to follow, if it is another."),
+    "init": Flag("DIR", "Start from the model that train or fit stored there."),
     "on_policy": Flag(None, "Drop the problem's behaviour and weighting.", bool),
     "seed": Flag("N", "The seed that decides everything random.", int),
     "preset": Flag("NAME", "A published set of settings, such as nature."),

@@ -126,6 +126,20 @@ def store(_: Any, array: Any, at: Any, vector: Any) -> Any:
     return types.void(array, types.intp, vector), _emitting(emit)
 
 
+@intrinsic
+def exchange(_: Any, array: Any, new: Any) -> Any:
+    """Put a number or a vector at the start of an array, and give what was there."""
+
+    def emit(e: _Emitter) -> Any:
+        data = e.context.make_array(array)(e.context, e.builder, e.values[0]).data
+        place = e.builder.bitcast(data, e.values[1].type.as_pointer())
+        old = e.builder.load(place, align=1)
+        e.builder.store(e.values[1], place, align=1)
+        return old
+
+    return new(array, new), _emitting(emit)
+
+
 @intrinsic(prefer_literal=True)
 def full(_: Any, lanes: Any, number: Any) -> Any:
     """A number in every lane."""

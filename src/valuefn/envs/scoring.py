@@ -17,6 +17,11 @@ _HORIZONS = 10
 """The most horizons, 1/(1 − γ), that are played. A later reward counts for less than e⁻¹⁰ of itself."""
 
 
+def affordable(steps: int | None) -> int:
+    """The steps in Python that a probe may take, in a run of so many. A run makes at most two."""
+    return 150 + steps // 20 if steps else 2**62
+
+
 def allowance(period: int) -> int:
     """The steps in Python that one evaluation may take, when they come so many steps apart."""
     return period // 6 + 1

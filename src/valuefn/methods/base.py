@@ -36,6 +36,7 @@ class Method(Choice):
         "tdc": "valuefn.online.methods:TDC",
         "tdrc": "valuefn.online.methods:TDRC",
         "emphatic": "valuefn.online.methods:Emphatic",
+        "swift-td": "valuefn.online.methods:SwiftTD",
         "mc-control": "valuefn.online.methods:MCControl",
         "sarsa": "valuefn.online.methods:Sarsa",
         "expected-sarsa": "valuefn.online.methods:ExpectedSarsa",
@@ -43,6 +44,7 @@ class Method(Choice):
         "differential-sarsa": "valuefn.online.methods:DifferentialSarsa",
         "differential-q": "valuefn.online.methods:DifferentialQ",
         "double-q": "valuefn.online.methods:DoubleQ",
+        "swift-sarsa": "valuefn.online.methods:SwiftSarsa",
         "batch-td": "valuefn.batch.methods:BatchTD",
         "certainty-equivalence": "valuefn.batch.methods:CertaintyEquivalence",
         "replay": "valuefn.batch.methods:Replay",
@@ -50,6 +52,7 @@ class Method(Choice):
         "fitted-q": "valuefn.batch.methods:FittedQ",
         "dqn": "valuefn.neural.methods:DQN",
         "pqn": "valuefn.neural.methods:PQN",
+        "stream-q": "valuefn.neural.methods:StreamQ",
     }
     control: ClassVar[bool] = False
     """Whether it improves a policy, as opposed to evaluating a given one."""

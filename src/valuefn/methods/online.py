@@ -41,6 +41,8 @@ class OnlineMethod(Method):
 class Incremental(OnlineMethod, kw_only=True):
     """A method that moves its weights by a step size. Subclass it to add one."""
 
+    tunes_itself: ClassVar[bool] = False
+    """Whether it finds its own step size, and so is given no default."""
     alpha: Alpha | None = None
     initial: float | None = None
     """The value that every state starts with."""

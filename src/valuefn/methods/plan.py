@@ -32,6 +32,8 @@ class Plan(Settings):
     """What a prediction method evaluates."""
     behaviour: Any = None
     """What it follows meanwhile, if not the policy."""
+    init: Any = None
+    """The stored model to start from."""
     on_policy: bool = False
     """Whether to drop the behaviour and the weighting that the problem states."""
     steps: Total | None = None
@@ -73,7 +75,7 @@ class Plan(Settings):
 
     def to_json(self) -> dict[str, Any]:
         stored = super().to_json()
-        for name in ("policy", "behaviour"):
+        for name in ("policy", "behaviour", "init"):
             if not isinstance(getattr(self, name), str | Path | list | tuple | np.ndarray | None):
                 stored[name] = OWN
         stored["env_args"] = {key: value if _is_plain(value) else OWN for key, value in self.env_args.items()}

@@ -1,9 +1,10 @@
 """What `train` asks of a learner, whether it is linear or neural."""
 
+from collections.abc import Callable
 from dataclasses import astuple, dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
-from valuefn.core.arrays import Arrays
+from valuefn.core.arrays import Arrays, Floats
 from valuefn.core.bundle import Bundle
 
 if TYPE_CHECKING:
@@ -60,6 +61,9 @@ class Trainer(Protocol):
 
     def model(self, best: Arrays | None) -> "EnvModel":
         """The present model, acting with `best` if given."""
+
+    def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
+        """Take a model's weights or, if its function is another, fit to `examples` of states and their values."""
 
     def checkpoint(self) -> Bundle:
         """Everything that `restore` needs."""

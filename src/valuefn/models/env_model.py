@@ -16,6 +16,7 @@ from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
+from valuefn.features.base import Features
 from valuefn.features.inputs import Axes
 from valuefn.features.masks import SeenMasks, mask_key, masks_for
 from valuefn.features.memory import Memory, Recent, agent_states
@@ -46,6 +47,11 @@ class EnvPredictor(Predictor):
     def typical(self) -> tuple[Axes, Floats] | None:
         """The axes of the state and a sample of states, if a report can draw values over them."""
         return None
+
+    @property
+    def function(self) -> tuple[Features, str | None]:
+        """The features or the network, and the form of the action values."""
+        raise NotImplementedError
 
     @property
     def weights(self) -> Floats:
@@ -114,6 +120,10 @@ class EnvModel:
         """One row a state and one column an action."""
         self._need_control("value actions")
         return self._values(observations, None, False, **history)
+
+    def acting_values(self, observations: Any) -> Floats:
+        """`action_values` of the function that acts, for a model with no memory."""
+        return (self.best or self.last).values(self._flatten(observations))
 
     def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
         """The values of the agent's own flat states and, for control, their greedy actions' positions."""

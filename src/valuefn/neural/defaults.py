@@ -6,6 +6,7 @@ others were tuned on the problems in `docs/figures.md`.
 
 from typing import Any
 
+from valuefn.core.schedules import as_schedule
 from valuefn.errors import InputError, unknown
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
@@ -13,7 +14,7 @@ from valuefn.methods.plan import Plan
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import xla
-from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network
+from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network, StreamQ
 from valuefn.online.probe import Probe
 
 Recipe = dict[str, Any]
@@ -96,6 +97,12 @@ PREDICTION, EPISODES = _columns(
 )
 """The returns of one episode share their noise, which takes more and smaller steps to average out."""
 
+STREAMING: Recipe = {
+    "gamma": 0.99, "steps": 500_000, "eval_every": 25_000, "alpha": 1, "kappa": 2, "lam": 0.8, "epsilon": "1..0.01@25000",
+    "envs": 1, "reward_unit": 1, "hidden": (32, 32), "layer_norm": True, "standardise": True, "squash": False,
+}  # fmt: skip
+"""As in its paper. Its scales go on adapting from those that it starts with."""
+
 PYTHON_VECTORS = {"steps": 300_000, "alpha": "1e-3..3e-5@3e5@geometric"}
 """For DQN in Python, where the environments are the user's own, and harder than the twins."""
 
@@ -118,6 +125,8 @@ def recipe_for(
         if not isinstance(method, DQN):
             raise InputError(f"The preset {preset} is for dqn. Leave it out, or --method {method.name}.")
         return PRESETS[preset]
+    if isinstance(method, StreamQ):
+        return STREAMING
     if isinstance(method, DQN):
         return ATARI if game else IMAGES if inputs.images else VECTORS
     if not method.control:
@@ -130,7 +139,7 @@ def recipe_for(
 
 def adjustments(plan: Plan, method: Method, inputs: NetworkInputs, cheap: bool) -> Recipe:
     """What a recipe changes for a task that never ends, and where an evaluation's steps are dear."""
-    if plan.preset or not method.control:
+    if plan.preset or not method.control or isinstance(method, StreamQ):
         return {}
     changes: Recipe = {"centring": True, "restart": ENDLESS["restart"]} if plan.endless else {}
     if isinstance(method, DQN) and not cheap:
@@ -138,6 +147,13 @@ def adjustments(plan: Plan, method: Method, inputs: NetworkInputs, cheap: bool) 
     return changes | (
         {"eval_every": 50_000} if not cheap and not isinstance(method, DQN) and not inputs.images else {}
     )
+
+
+def warmed(recipe: Recipe) -> Recipe:
+    """For weights that start from a stored model: the step size of a run's middle, and little exploration."""
+    alpha, epsilon = as_schedule(recipe["alpha"]), as_schedule(recipe["epsilon"])
+    gentle = alpha.replace(start=alpha.at(alpha.steps // 2)), epsilon.replace(start=max(epsilon.end, 0.1))
+    return recipe | dict(zip(("alpha", "epsilon"), gentle, strict=True))
 
 
 def steps_for_log(rows: int) -> int:

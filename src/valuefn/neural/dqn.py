@@ -59,6 +59,9 @@ class DQNLearner:
             self._target_network, self._period = self._hold(self.optimiser.weights), steps // self._hp.target
         self.optimiser.descend(self._target_network, batches, self._hp.alpha.at(steps))
 
+    def restart_target(self) -> None:
+        self._target_network = self._hold(self.optimiser.weights) if self._hp.target else {}
+
     def save(self) -> Bundle:
         own = Bundle({"rng": self._rng.bit_generator.state}, {"period": np.array(self._period)})
         target = Bundle({}, to_host(self._target_network))

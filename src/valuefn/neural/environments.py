@@ -45,7 +45,9 @@ class VectorEnvFactory:
         self.single = remembers or (source.single and not experience.twin)
         """Whether there is only one copy of the environment, or of a policy with memory."""
         self.space = self.recall.space if self.recall else space
-        self.batched = source.copies if method.control and not plan.memory else 0
+        self.batched = (
+            source.copies if method.control and not plan.memory and method.name != "stream-q" else 0
+        )
         """How many copies the user's own vector environment has, if it is played as one."""
         self.simulated = Probe.of(experience) if source.simulated and experience.twin else None
         """Random play, in the user's own compiled simulator."""

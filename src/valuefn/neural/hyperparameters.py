@@ -22,6 +22,7 @@ class Hyperparameters:
     greedy_returns: bool = False
     lam: Schedule = _ONE
     n: Schedule | None = None
+    kappa: float = 2.0
     mixture: dict[int, float] | None = None
     trace: str | None = None
     double: bool = False

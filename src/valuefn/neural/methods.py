@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from valuefn.core.predictor import Regressor
 from valuefn.core.schedules import Scheduled, ScheduledShare
-from valuefn.core.settings import Count, Natural, Several
+from valuefn.core.settings import Count, Natural, Positive, Several
 from valuefn.core.transitions import Transitions
 from valuefn.features.base import Features
 from valuefn.methods.networks import NetworkControl
@@ -62,6 +62,16 @@ class PQN(_Deep):
     name: ClassVar[str] = "pqn"
 
     lam: ScheduledShare | None = None
+
+
+class StreamQ(_Deep):
+    """Q(λ) with a network that learns from each step as it comes, with no replay and no batches."""
+
+    name: ClassVar[str] = "stream-q"
+
+    lam: ScheduledShare | None = None
+    kappa: Positive | None = None
+    """How many times smaller than the bound on overshooting a step is kept."""
 
 
 class Network(Features, kw_only=True):

@@ -14,6 +14,7 @@ from valuefn.core.predictor import Context
 from valuefn.envs.recall import Recall
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
+from valuefn.features.base import Features
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.memory import Memory
 from valuefn.models.env_model import EnvModel, EnvPredictor, setting_from_json, setting_to_json
@@ -71,6 +72,11 @@ class TrainedNetwork(EnvPredictor):
     @property
     def size(self) -> int:
         return self.network.size
+
+    @property
+    def function(self) -> tuple[Features, str | None]:
+        network = self.network
+        return network.spec, "per-axis" if network.axes else None if network.codes is None else "action-in"
 
     def typical(self) -> tuple[Axes, Floats] | None:
         inputs = self.network.inputs
@@ -131,3 +137,11 @@ class TrainedNetwork(EnvPredictor):
             axes=tuple(data.get("axes", ())),
         )
         return cls(network, {}, data["unit"], actions, recall).at(bundle.part("weights").arrays)
+
+
+def same_network(model: Any, spec: Any, actions: int) -> TrainedNetwork | None:
+    """The function with which a model acts, if it is such a network."""
+    function = isinstance(model, EnvModel) and (model.best or model.last)
+    if not isinstance(function, TrainedNetwork):
+        return None
+    return function if (function.network.spec, function.network.actions) == (spec, actions) else None

@@ -2,13 +2,17 @@
 
 from typing import Any, Protocol
 
+import numpy as np
+
+from valuefn.core.arrays import Arrays, Floats
 from valuefn.core.bundle import Bundle
+from valuefn.core.seeds import generator
 from valuefn.errors import require
 from valuefn.neural.batches import Batch
 from valuefn.neural.dense.descent import DenseOptimiser
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.layers import Params
-from valuefn.neural.network import QNetwork
+from valuefn.neural.network import QNetwork, to_host
 
 
 class Optimiser(Protocol):
@@ -36,3 +40,17 @@ def optimiser_for(q: QNetwork, hp: Hyperparameters, decay: float = 0.0) -> Optim
         return DenseOptimiser(q.layout, q.initial, hp, decay)
     optimiser: Optimiser = require("valuefn.neural.xla.losses", "neural").optimiser_for(q, hp, decay)
     return optimiser
+
+
+def imitation(q: QNetwork, states: Arrays, values: Floats) -> Params:
+    """Weights that give these states about these values, which have a column for each action."""
+    optimiser, rng, centre = optimiser_for(q, Hyperparameters()), generator(0, "imitation"), values.mean()
+    if "head.bias" in q.initial:  # which the state's value begins with, if it has a head of its own
+        start, bias = to_host(q.initial), np.arange(len(q.initial["head.bias"]))
+        start["head.bias"] += np.float32(centre * (bias == 0) if q.dueling else centre / (len(q.axes) or 1))
+        optimiser.begin(start)
+    for alpha in np.geomspace(5e-3, 5e-5, 40):
+        rows, actions = (rng.integers(count, size=(200, 128)) for count in values.shape)
+        batches = Batch({name: x[rows] for name, x in states.items()}, actions, values[rows, actions])
+        optimiser.descend(None, batches, float(alpha))
+    return to_host(optimiser.weights)

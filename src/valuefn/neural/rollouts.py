@@ -60,6 +60,8 @@ class RolloutLearner:
             batches = minibatches(due, self._network.span, hp.batch, hp.epochs, self._rng)
             self.optimiser.descend(None, batches, alpha)
 
+    def restart_target(self) -> None: ...
+
     def save(self) -> Bundle:
         arrays = {"first": self._first, "discount": self._discount}
         own = Bundle({"rng": self._rng.bit_generator.state}, arrays)

@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from contextlib import ExitStack, closing
 from functools import partial
+from typing import Any
 
 import numpy as np
 import psutil
@@ -20,13 +21,14 @@ from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Trainer
 from valuefn.neural import defaults, support
+from valuefn.neural.dense.stream import StreamLearner
 from valuefn.neural.dqn import DQNLearner
 from valuefn.neural.environments import VectorEnvFactory
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import Params
-from valuefn.neural.methods import DQN, GRU, Network
-from valuefn.neural.model import OFFSET, TrainedNetwork
+from valuefn.neural.methods import DQN, GRU, Network, StreamQ
+from valuefn.neural.model import OFFSET, TrainedNetwork, same_network
 from valuefn.neural.network import QNetwork
 from valuefn.neural.replay import bytes_a_transition
 from valuefn.neural.rollouts import RolloutLearner
@@ -79,7 +81,9 @@ def _assemble(
     assert method and isinstance(spec, Network)
     hp, gamma, replays = Hyperparameters.of(method), plan.gamma or 0.0, isinstance(method, DQN)
     actions, seed, inputs = factory.experience.actions, plan.seed, NetworkInputs(factory.space)
-    if spec.standardise:
+    if inherited := same_network(plan.init, spec, len(factory.actions)):
+        inputs.scales = dict(inherited.network.inputs.scales)
+    elif spec.standardise:
         inputs.measure(leaves, spec.squash is not False)
     method = method.fill(reward_unit=_unit(steps, hp.clip_reward, 0.0 if replays or hp.centring else gamma))
     action_in, states = actions if plan.form == "action-in" else None, inputs.state(leaves)
@@ -92,17 +96,18 @@ def _assemble(
         action_in,
         axes=actions.counts if plan.form == "per-axis" else (),
     )
-    if replays:
+    learner: Any
+    if isinstance(method, StreamQ):
+        support.check_streaming(network)
+        learner = StreamLearner(hp, network, gamma, seed)
+    elif replays:
         each = bytes_a_transition(inputs, len(actions), states)
         method = method.replace(replay=_replay_size(hp.replay, each, default_replay))
+        learner = DQNLearner(Hyperparameters.of(method), network, seed, bool(factory.batched))
     else:
         method = method.replace(**_rollout_sizes(hp, network, states))
+        learner = RolloutLearner(Hyperparameters.of(method), network, gamma, seed)
     hp, evaluator = Hyperparameters.of(method), None
-    learner = (
-        DQNLearner(hp, network, seed, factory.batched)
-        if replays
-        else RolloutLearner(hp, network, gamma, seed)
-    )
     masks = seen_masks(tuple(inputs.axes) if hp.control and not inputs.images else (), network.actions)
     mdp = None if factory.recall or network.width else factory.experience.mdp
     true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
@@ -122,7 +127,9 @@ def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     """A simulator's policies differ by little beside its noise, so they are played for far longer."""
     scoring = Scoring.of(factory.experience.source, plan.gamma, _LONGEST_EVALUATION)
     count = episodes = 4 if factory.game else 16
-    period = None if factory.game or factory.experience.twin else plan.eval_every
+    period = (
+        None if factory.game or factory.experience.twin else min(plan.eval_every or 1, plan.steps or 2**62)
+    )
     if factory.simulated:
         count = int(np.clip(_SIMULATED_STEPS // scoring.limit, 16, 128))
         episodes = int(np.clip(_SIMULATED_STEPS // (factory.simulated.length or scoring.limit), count, 4096))
@@ -136,7 +143,22 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
     recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
     recipe = recipe | defaults.adjustments(plan, method, inputs, factory.experience.twin or factory.game)
+    recipe = recipe if plan.init is None else defaults.warmed(recipe)
     spec = defaults.network_for(plan.features, recipe, inputs)
+    if inherited := same_network(plan.init, spec, len(factory.actions)):
+        own = {
+            "dueling": inherited.network.dueling,
+            "reward_unit": inherited.unit,
+            "centring": inherited.offset is not None,
+        }
+        if clashes := [name for name, value in own.items() if method.values().get(name) not in (None, value)]:
+            raise InputError(f"The stored network has its own {clashes[0]}. Leave that out, or --init.")
+        if plan.form != inherited.function[1] and plan.form != "action-out":
+            raise InputError("The stored network has another --form. Leave that out, or --init.")
+        method = method.fill(
+            **own | {"centring": own["centring"] or None}, pilot=None if isinstance(method, StreamQ) else 0
+        )
+        recipe = recipe | {"centring": own["centring"]}
     if factory.batched and method.values()["envs"] not in (None, factory.batched):
         raise InputError(f"The vector environment has {factory.batched} copies. Leave out envs.")
     if factory.single and given.envs > 1 and not factory.batched:
@@ -151,7 +173,8 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
         support.check_action_in(given, spec, len(factory.actions))
         method = method.fill(dueling=False)
     method = method.fill(
-        envs=factory.batched or (1 if factory.single else None), centring=False if plan.gamma == 1 else None
+        envs=factory.batched or (1 if factory.single else None),
+        centring=False if plan.gamma == 1 and not isinstance(method, StreamQ) else None,
     ).fill(**recipe)
     if factory.game:
         plan = plan.replace(env_args={**recipe.get("game", {}), **source.args})

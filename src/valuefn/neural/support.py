@@ -4,7 +4,8 @@ from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
 from valuefn.neural.hyperparameters import Hyperparameters
-from valuefn.neural.methods import DQN, GRU, MLP, Network
+from valuefn.neural.methods import DQN, GRU, MLP, Network, StreamQ
+from valuefn.neural.network import QNetwork
 
 _MOST_PAIRED = 4096
 """Action-in runs the network once for each action in each state."""
@@ -33,12 +34,26 @@ def check(method: Method, features: Features | None) -> None:
         raise InputError(f"{hp.trace} traces need linear features. Use trace=accumulating, or none.")
     if hp.trace and hp.epochs > 1:
         raise InputError("With a trace, each step is learned once, in order. Leave out epochs.")
+    if isinstance(method, StreamQ):
+        usable = {"alpha", "lam", "kappa", "epsilon", "persist", "eval_epsilon", "dueling", "restart"}
+        for setting in (k for k, v in given.items() if v is not None and k not in usable):
+            if setting not in ("envs", "reward_unit") or given[setting] != 1:
+                raise InputError(
+                    f"stream-q learns from one step at a time, by its own rule. Leave out {setting}."
+                )
     if isinstance(features, GRU) and isinstance(method, DQN):
         raise InputError("gru learns from sequences, and dqn replays single steps. Use --method pqn.")
     if isinstance(features, GRU) and (hp.residual or hp.trace):
         raise InputError(
             f"gru learns by backpropagation through time, which {'a trace' if hp.trace else name} "
             "does not allow. Use the forward view, such as td with --lam and no trace."
+        )
+
+
+def check_streaming(network: QNetwork) -> None:
+    if not network.layout:
+        raise InputError(
+            "stream-q takes a small mlp over a vector, with one output an action. Use dqn or pqn."
         )
 
 

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -20,12 +20,13 @@ from valuefn.models.env_model import EnvModel
 from valuefn.neural.batches import Batch
 from valuefn.neural.dense.descent import DenseOptimiser
 from valuefn.neural.dense.player import DensePlayer
+from valuefn.neural.dense.stream import StreamLearner
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.layers import Params
-from valuefn.neural.model import OFFSET
+from valuefn.neural.model import OFFSET, same_network
 from valuefn.neural.network import QNetwork, to_host
-from valuefn.neural.optimiser import Optimiser
+from valuefn.neural.optimiser import Optimiser, imitation
 from valuefn.neural.player import Played, Player
 from valuefn.neural.tally import Tally
 
@@ -55,6 +56,9 @@ class NeuralLearner(Protocol):
 
     def learn(self, due: Batch, steps: int, actions: Ints, /) -> None:
         """`actions` are those that the copies take next."""
+
+    def restart_target(self) -> None:
+        """The weights have been replaced, and any target network must follow."""
 
     def save(self) -> Bundle: ...
 
@@ -140,7 +144,7 @@ class NeuralTrainer:
         noise, masks = as_schedule(epsilon or self.hp.eval_epsilon), seen_masks((), self.network.actions)
         player, returns = self._player_of(evaluator.envs, explorer, noise, masks, once=True), list[float]()
         left = allowed = (
-            allowance(min(evaluator.period, self._tally.steps))
+            allowance(min(evaluator.period, self._tally.steps or evaluator.period // 3))
             if evaluator.period and not scoring
             else _NEVER
         )
@@ -154,6 +158,20 @@ class NeuralTrainer:
         if place:
             self._return_to(place, allowed)
         return float(np.mean(returns))
+
+    def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
+        optimiser, inputs = self.learner.optimiser, self.network.inputs
+        if function := same_network(model, self.network.spec, self.network.actions):
+            weights, self._offset = function.params, function.offset or 0.0
+        else:
+            states, values = examples()
+            self._offset = float(values.mean()) / self.hp.reward_unit if self.hp.centring else 0.0
+            weights = imitation(
+                self.network, inputs.state(inputs.split(states)), values / self.hp.reward_unit - self._offset
+            )
+        optimiser.begin(weights)
+        self.learner.restart_target()
+        self._player.forget_weights()
 
     def act(self, now: Observations) -> Ints:
         """The greedy actions of a network with no memory."""
@@ -201,7 +219,7 @@ class NeuralTrainer:
         once: bool = False,
     ) -> Player:
         optimiser = self.learner.optimiser
-        kind = DensePlayer if isinstance(optimiser, DenseOptimiser) else Player
+        kind = DensePlayer if isinstance(optimiser, DenseOptimiser | StreamLearner) else Player
         return kind(self.network, optimiser, envs, explorer, epsilon, masks, once)
 
     def _learn(self, due: Batch | None, actions: Ints) -> None:

@@ -77,13 +77,21 @@ class Agent(NamedTuple):
 
     def advance(self, reward: float, terminated: bool, cut: bool, next_action: int) -> None:
         """The action led to the state just seen. A negative `next_action` leaves the choice to the policy."""
+        self.advance_by(reward, self.gamma, self.gamma, terminated, cut, next_action)
+
+    def advance_by(
+        self, reward: float, gamma: float, previous: float, terminated: bool, cut: bool, next_action: int
+    ) -> None:
+        """`advance`, where this step and the `previous` one have discounts of their own."""
         now, seen = self.clock[0], self.context.seen
         time, ratio = now["steps"], now["ratio"] * seen.ratio[0]
         interest, carry = now["interest"], now["carry"]
         now["steps"] += 1
         now["length"] += 1
         now["earned"] += now["weight"] * reward
-        now["largest"] = max(now["largest"], abs(reward) * min(1 / (1 - self.gamma), now["steps"]))
+        now["largest"] = max(
+            now["largest"], abs(reward) * min(1 / (1 - max(gamma, self.gamma)), now["steps"])
+        )
         discount = bootstrap = 0.0
         if terminated:
             self.x_next.clear()
@@ -91,10 +99,10 @@ class Agent(NamedTuple):
             self.memory.remember(seen.observation, now["action"], reward)
             chosen = self.decide()
             bootstrap = self.take(chosen if next_action < 0 else next_action, self.x_next)
-            discount = self.gamma
+            discount = gamma
         if self.learning:
             step = Step(
-                self.x, reward, discount, self.x_next, bootstrap, ratio, interest, carry, time, self.gamma
+                self.x, reward, discount, self.x_next, bootstrap, ratio, interest, carry, time, previous
             )
             self.rule.update(self.w, step)
         else:

@@ -91,18 +91,36 @@ class Pace:
 
 
 def method(
-    chosen: OnlineMethod, design: Design, task: Task, budget: int, pace: Callable[[], Pace] = Pace
+    chosen: OnlineMethod,
+    design: Design,
+    task: Task,
+    budget: int,
+    pace: Callable[[], Pace] = Pace,
+    warm: bool = False,
 ) -> OnlineMethod:
-    """The method with each of its open settings filled. `pace` is asked only if a table needs a step size."""
+    """The method with each of its open settings filled. `pace` is asked only if a table needs a step size.
+
+    Weights that start `warm` get the gentler step sizes and ε of a run's second half.
+    """
+    if warm and isinstance(chosen, Incremental):
+        gentle = _by_steps(chosen, design, task, budget)
+        alpha = None if chosen.tunes_itself else gentle.replace(start=gentle.start / 3)
+        chosen = chosen.fill(alpha=alpha, epsilon=Schedule(0.1, 0.1 * design.tabular, budget * 4 // 5))
     table, discrete = design.tabular, count_states(design.axes) > 0
     lam = 0.0 if table or task.off_policy or (discrete and not chosen.control) else 0.9
-    if isinstance(chosen, Incremental) and chosen.alpha is None:
+    if isinstance(chosen, Incremental) and chosen.alpha is None and not chosen.tunes_itself:
         averages = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
         if table and averages and not task.corrected and not accumulates(chosen):
             chosen = chosen.replace(alpha=_by_visits(chosen, task, pace()))
         else:
             chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget))
-    lam = 0.9 if isinstance(chosen, methods.LambdaReturn) else lam
+    lam = (
+        0.9
+        if isinstance(chosen, methods.LambdaReturn)
+        else 0.7
+        if isinstance(chosen, methods.SwiftTD)
+        else lam
+    )
     trace = "accumulating" if task.corrected else "true-online"
     return chosen.fill(lam=lam, trace=trace, epsilon=_epsilon(chosen, table, budget), ridge=0.01)
 

@@ -11,6 +11,7 @@ from valuefn.core.arrays import Floats
 from valuefn.envs.acting import Actor, Following, as_table, runs_in_python
 from valuefn.envs.adapter import Adapter
 from valuefn.envs.mdp import FiniteMDP, importance_ratios
+from valuefn.envs.scoring import affordable
 from valuefn.envs.source import Source
 from valuefn.envs.world import Twin, World
 from valuefn.errors import InputError
@@ -103,8 +104,8 @@ class Experience:
         return not np.allclose(self.given.policy, self.given.behaviour, rtol=0, atol=1e-12)
 
     def affordable(self, steps: int) -> int:
-        """So many steps of probing or, in Python, as many as go with the run's own. Two probes may ask."""
-        return steps if self.twin or not self._steps else min(steps, 150 + self._steps // 20)
+        """So many steps of probing or, in Python, as many as go with the run's own."""
+        return steps if self.twin else min(steps, affordable(self._steps))
 
     def open(self, seed: int) -> Stage:
         if self.twins:

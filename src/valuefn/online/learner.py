@@ -9,19 +9,25 @@ from gymnasium import Space
 
 from valuefn.compiled import copy_into, stepping_kernel
 from valuefn.core.arrays import Floats
+from valuefn.core.settings import Count, convert
+from valuefn.envs.checks import numbers
 from valuefn.envs.protocol import as_reward
 from valuefn.envs.world import Observation, blank_observation
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
+from valuefn.features.base import check_size
 from valuefn.features.masks import mask_key
 from valuefn.features.memory import Memory, agent_states
 from valuefn.features.spaces import axes_of, flattener, size_of
+from valuefn.features.sparse import sparse
 from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults
 from valuefn.online.agent import Agent
+from valuefn.online.design import MOST_WEIGHTS
 from valuefn.online.experience import UNIFORM
 from valuefn.online.loop import cut
+from valuefn.online.many import Many, many, predict_many
 from valuefn.online.predictor import linear_model
 from valuefn.online.weights import Frozen
 
@@ -35,20 +41,28 @@ def _begin(agent: Agent) -> None:
 
 @stepping_kernel
 def _learn(
-    agent: Agent, action: int, reward: float, seen: Observation, terminated: bool, cut: bool, following: int
+    agent: Agent,
+    action: int,
+    reward: float,
+    discounts: tuple[float, float],
+    seen: Observation,
+    terminated: bool,
+    cut: bool,
+    following: int,
 ) -> None:
     if action != agent.clock[0]["action"]:
         agent.take(action, agent.x)
     copy_into(agent.context.seen.observation, seen.observation)
     copy_into(agent.context.seen.mask, seen.mask)
-    agent.advance(reward, terminated, cut, following)
+    agent.advance_by(reward, discounts[0], discounts[1], terminated, cut, following)
 
 
-class Learner:
+class LinearLearner:
     """Learns from one transition at a time, with the same compiled rules as `train`.
 
     Unbounded observations need a `sample` of typical ones, or features with `low` and `high`. With
-    `off_policy`, `update` takes importance ratios. Other keywords are settings of the method, such as
+    `off_policy`, `update` takes importance ratios. With `predictions`, so many values are learned at
+    once over the same features, and each may have its own `gamma`. Other keywords are settings of the method, such as
     `alpha`.
     """
 
@@ -59,15 +73,20 @@ class Learner:
         method: Any = None,
         features: Any = None,
         *,
-        gamma: float | None = None,
+        gamma: Any = None,
         seed: int = 0,
         memory: Any = None,
         form: Any = None,
         candidates: int | None = None,
         sample: Any = None,
         off_policy: bool = False,
+        predictions: int | None = None,
         **settings: Any,
     ) -> None:
+        self._count = count = convert("predictions", predictions, Count | None)
+        self._gammas = None if gamma is None or not count else self._each("gamma", gamma, 0, 1)
+        gamma = gamma if self._gammas is None else float(self._gammas.max())
+        method = "td" if count and method is None else method
         plan = Plan(method=method, features=features, gamma=gamma, seed=seed, memory=memory, form=form)
         named = assembly.linear_method(plan)
         self._flatten = flattener(observation_space)
@@ -81,6 +100,8 @@ class Learner:
             return agent_states(recent, self._flatten(sample), taken, np.zeros(len(sample)))
 
         control = named is None or named.control
+        if count and (control or plan.memory):
+            raise InputError("Many predictions at once need a prediction method, such as td, and no memory.")
         if control and off_policy:
             raise InputError("Importance ratios are for prediction. For control from others' actions, use q.")
         self._design = design = assembly.make_design(plan, observation_space, actions, control, None, explore)
@@ -91,6 +112,10 @@ class Learner:
         self._seen = blank_observation(size_of(observation_space), len(actions))
         self._arrived = blank_observation(size_of(observation_space), len(actions))
         self._agent = assembly.make_agent(self.method, design, self._task, self._seen, UNIFORM, seed)
+        self._previous = task.gamma
+        if count:
+            check_size(count * design.size, MOST_WEIGHTS, "Use fewer predictions, or fewer features")
+            self._agent = self._agent._replace(rule=many(self._agent.rule, self._agent.w, count), gamma=1.0)
         self._mask_key = mask_key(observation_space, action_space)
         self._acted_on = self._arrived_at = _NOTHING
         """The caller's own objects for the state that the agent stands in, which may be overwritten."""
@@ -107,21 +132,28 @@ class Learner:
         self,
         observation: Any,
         action: Any,
-        reward: float,
+        reward: Any,
         next_observation: Any,
         terminated: bool = False,
         truncated: bool = False,
         *,
         next_mask: Any = None,
         next_action: Any = None,
-        ratio: float = 1.0,
+        ratio: Any = 1.0,
+        discount: Any = None,
     ) -> None:
         """Learn from one transition. One that does not start where the last one ended begins a new episode.
 
         Sarsa learns from `next_action`. Without it, the learner picks one, which `act` then gives. For
         prediction, `action` may be None. The environment may have overwritten `observation` since `act`.
+        `discount` replaces γ for this step. With many predictions, it, `reward` and `ratio` may have one each.
         """
+        if isinstance(rule := self._agent.rule, Many):
+            self._hand_out(rule, reward, ratio, discount)
+            reward, ratio, discount = np.abs(rule.reward).max(), 1.0, 1.0
         reward = as_reward(reward)
+        if discount is not None and not (np.ndim(discount) == 0 and 0 <= discount <= 1):
+            raise InputError(f"A discount must be one number from 0 to 1, not {discount!r}.")
         if any(np.size(each) != 1 for each in (terminated, truncated, ratio) if hasattr(each, "__len__")):
             raise InputError("update takes one transition of one environment. Call it once for each.")
         if not 0 <= ratio < math.inf or (ratio != 1 and not self._task.off_policy):
@@ -136,10 +168,31 @@ class Learner:
             self._stand_at(observation, None)
         self._seen.ratio[0], self._acted_on = ratio, _NOTHING
         self._arrived_at = _NOTHING if terminated or truncated else next_observation
-        _learn(self._agent, taken, reward, self._arrived, bool(terminated), bool(truncated), following)
+        discounts = float(self._task.gamma if discount is None else discount), float(self._previous)
+        self._previous = discounts[0]
+        _learn(
+            self._agent, taken, reward, discounts, self._arrived, bool(terminated), bool(truncated), following
+        )
         now = self._agent.clock[0]
-        if now["diverged"]:
+        if now["diverged"] or (isinstance(rule, Many) and not np.abs(rule.bootstrap).max() <= 1e100):
             raise Diverged(assembly.divergence(self.method, self._task, now["steps"]))
+
+    def _each(self, name: str, given: Any, low: float = -math.inf, high: float = math.inf) -> Floats:
+        """A number for each prediction, from one or from as many."""
+        values = numbers(name, given, (self._count or 1,) if np.ndim(given) else ())
+        if not low <= values.min() <= values.max() <= high:
+            raise InputError(f"{name} must lie between {low:g} and {high:g}.")
+        return values
+
+    def _hand_out(self, rule: Many, reward: Any, ratio: Any, discount: Any) -> None:
+        usual = self._task.gamma if self._gammas is None else self._gammas
+        rewards, ratios = self._each("reward", reward), self._each("ratio", ratio, 0)
+        discounts = usual if discount is None else self._each("discount", discount, 0, 1)
+        if not self._task.off_policy and (ratios != 1).any():
+            raise InputError("A ratio needs off_policy=True.")
+        for own, given in ((rule.reward, rewards), (rule.ratio, ratios), (rule.discount, discounts)):
+            own[: self._count] = given
+            own[self._count :] = own[0]  # the spare lanes copy the first prediction
 
     def _mask(self, observation: Any, mask: Any) -> Any:
         return observation[self._mask_key] if mask is None and self._mask_key else mask
@@ -172,13 +225,25 @@ class Learner:
     @property
     def model(self) -> EnvModel:
         """A copy of what has been learned so far."""
+        if self._count:
+            raise InputError("A learner of many predictions has a model for each: call model_of(k).")
         return linear_model(
             self._design,
             Frozen(assembly.weights_of(self._agent, self._design)),
             allowed=self._agent.masks.kept(),
         )
 
+    def model_of(self, prediction: int) -> EnvModel:
+        """A copy of one of many predictions."""
+        if not isinstance(rule := self._agent.rule, Many):
+            raise InputError("This learner has a single prediction, which is its `model`.")
+        return linear_model(self._design, Frozen(rule.dense(range(self._count or 0)[prediction])))
+
     def predict(self, observations: Any, **options: Any) -> Floats:
-        """One value a state, as the model's `predict` gives."""
+        """One value a state, as the model's `predict` gives. With many predictions, a column for each."""
+        if isinstance(rule := self._agent.rule, Many):
+            states, values = self._flatten(observations), np.empty((len(observations), len(rule.reward)))
+            predict_many(rule, self._design.function(), sparse(self._task.most_active), states, values)
+            return values[:, : self._count]
         centred = self.method.values().get("centring")
         return (self.model if centred else self._live).predict(observations, **options)

@@ -3,7 +3,7 @@
 from typing import Annotated, Any, ClassVar, Literal, Self
 
 import numpy as np
-from pydantic import AfterValidator, BeforeValidator
+from pydantic import AfterValidator, BeforeValidator, Field
 
 from valuefn.compiled.simd import padded
 from valuefn.core.schedules import Schedule, Scheduled, ScheduledShare, as_schedule
@@ -20,9 +20,12 @@ from valuefn.online.double import Double
 from valuefn.online.policies import FixedPolicy
 from valuefn.online.recursive import Recursive
 from valuefn.online.rule import Rule, Task, step_size
+from valuefn.online.swift import swift
 
 MOST_RECURSIVE = 4096
 _BETA = Schedule(0.01, 1e-4, 1_000_000, "geometric")
+_SWIFT_ALPHA, _SWIFT_THETA, _SWIFT_ANNEAL = 0.3, 4e-3, 0.35
+"""Tuned on the problems in `benchmarks/step_sizes.py`, with seeds from 100. The first two are divided by ‖x‖²."""
 _ONE = as_schedule(1).ramp()
 
 
@@ -231,6 +234,47 @@ class Emphatic(Incremental):
     def rule(self, task: Task) -> Rule:
         assert self.lam
         return traces.Emphasis(step_size(self.alpha, task), self.lam.ramp(), np.zeros(1))
+
+
+class _Swift(Incremental, kw_only=True):
+    """A method whose step sizes tune themselves. `alpha` is where they start, and is not divided by ‖x‖²."""
+
+    tunes_itself: ClassVar[bool] = True
+    lam: ScheduledShare | None = None
+    theta: NonNegative | None = None
+    """The meta step size. If it is not given, it is relative to the mean square of the TD error."""
+    eta: Positive = 0.3
+    """The most that Σαx² may be: the share of its error that one update corrects."""
+    decay: Annotated[float, Field(gt=0, le=1)] = 0.999
+    anneal: NonNegative | None = None
+    """How fast step sizes fall with their weights' visits. With a `theta`, it is 0 unless given, as published."""
+
+    def rule(self, task: Task) -> Rule:
+        if task.corrected:
+            raise InputError(
+                f"{self.name} learns on-policy. For off-policy or weighted updates, use tdc or td."
+            )
+        if self.alpha is not None and (isinstance(self.alpha, str) or self.alpha.start != self.alpha.end):
+            raise InputError(f"{self.name} tunes its own step sizes, so alpha is one number: their first.")
+        assert self.lam
+        alpha = self.alpha.start if self.alpha else _SWIFT_ALPHA / task.norm
+        theta = _SWIFT_THETA / task.norm if self.theta is None else self.theta
+        anneal = _SWIFT_ANNEAL * (self.theta is None) if self.anneal is None else self.anneal
+        return swift(
+            task, alpha, self.lam.ramp(), theta, self.theta is None, self.eta, self.decay, float(anneal)
+        )
+
+
+class SwiftTD(_Swift):
+    """True online TD(λ), with a step size for each weight that tunes itself."""
+
+    name: ClassVar[str] = "swift-td"
+
+
+class SwiftSarsa(_Swift, Control, kw_only=True):
+    """SwiftTD on action values."""
+
+    name: ClassVar[str] = "swift-sarsa"
 
 
 class MCControl(NetworkControl):

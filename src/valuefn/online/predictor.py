@@ -1,6 +1,9 @@
 """Linear features and their weights, as the function inside a model."""
 
+from contextlib import suppress
 from typing import ClassVar, Self
+
+import numpy as np
 
 from valuefn.compiled import stepping_kernel
 from valuefn.compiled.simd import padded
@@ -8,6 +11,7 @@ from valuefn.core.arrays import Bools, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.predictor import Context
 from valuefn.errors import InputError
+from valuefn.features.base import Features
 from valuefn.features.inputs import Axes
 from valuefn.models.env_model import EnvModel, EnvPredictor
 from valuefn.online.design import Design
@@ -44,6 +48,10 @@ class LinearPredictor(EnvPredictor):
         w = self._w.dense()
         return w.reshape(-1, self.design.outputs) if self.design.form == "action-out" else w
 
+    @property
+    def function(self) -> tuple[Features, str | None]:
+        return self.design.features, self.design.form
+
     def typical(self) -> tuple[Axes, Floats]:
         return self.design.axes, self.design.sample
 
@@ -57,6 +65,21 @@ class LinearPredictor(EnvPredictor):
         if design.size != len(w):
             raise InputError(f"The model has {len(w):,} weights, and these features need {design.size:,}.")
         return cls(design, Frozen(w))
+
+
+def fitted_weights(design: Design, states: Floats, values: Floats) -> Floats:
+    """The weights that give these values, by least squares. Those that no state reaches give their mean."""
+    from scipy import sparse  # SciPy loads slowly, and most runs do not need it
+
+    if design.form == "action-in":
+        choices = np.tile(design.actions.coordinates, (len(states), 1))
+        states, values = np.hstack([states.repeat(design.values, axis=0), choices]), values.reshape(-1, 1)
+    x = sparse.csr_array(design.map.rows(states), shape=(len(states), design.map.size))
+    start = np.zeros(design.map.size)
+    with suppress(InputError):
+        start = design.map.constant_weights(float(values.mean()), states)
+    moves = (sparse.linalg.lsqr(x, column - x @ start, damp=0.01, iter_lim=200)[0] for column in values.T)
+    return (start[:, None] + np.column_stack([*moves])).ravel()
 
 
 def linear_model(

@@ -9,6 +9,7 @@ step size that it had when it was visited, as it does in the forward view.
 from typing import NamedTuple
 
 from valuefn.compiled import inline, part
+from valuefn.compiled.simd import exchange
 from valuefn.core.arrays import Floats
 from valuefn.core.schedules import Ramp
 from valuefn.online.rule import Step, StepSize
@@ -52,8 +53,7 @@ class TrueOnline(NamedTuple):
     old: Floats
 
     def update(self, w: Weights, step: Step) -> None:
-        v, v_old = w.value(step.x), self.old[0]
-        self.old[0] = w.value(step.x_next)
+        v, v_old = w.value(step.x), exchange(self.old, w.value(step.x_next))
         delta = step.reward + step.discount * step.bootstrap - v
         w.decay_trace(step.carry * step.previous_discount * self.lam.at(step.time))
         scaled = self.alpha.times(step.x, step.time)
@@ -63,7 +63,8 @@ class TrueOnline(NamedTuple):
 
     def conclude(self, w: Weights) -> None:
         w.decay_trace(0.0)
-        self.old[0] = 0.0
+        for j in range(len(self.old)):
+            self.old[j] = 0.0
 
 
 @part

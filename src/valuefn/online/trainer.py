@@ -1,7 +1,7 @@
 """A linear agent in its environment, as `train` drives it."""
 
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -24,10 +24,11 @@ from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults, methods
 from valuefn.online.agent import clock
 from valuefn.online.checkpoint import state_of
+from valuefn.online.design import Design
 from valuefn.online.differential import Centred
 from valuefn.online.experience import Experience, Stage
 from valuefn.online.loop import NEVER, Rewinding, cut, play
-from valuefn.online.predictor import linear_model
+from valuefn.online.predictor import LinearPredictor, fitted_weights, linear_model
 from valuefn.online.probe import Probe
 from valuefn.online.rule import AgentContext
 from valuefn.online.weights import Frozen
@@ -48,13 +49,18 @@ class LinearTrainer:
             raise InputError("Memory of actions needs a policy that is uniform or a table.")
         self._explored = stored.arrays.get("explored") if stored else None
         space, actions = source.observation_space, experience.actions
-        self.design = design = assembly.make_design(plan, space, actions, control, mdp, self._typical)
+        self.design = design = self._inherited(plan, control, stored) or assembly.make_design(
+            plan, space, actions, control, mdp, self._typical
+        )
         method = named or defaults.control_method(design).replace(**settings)
         task = assembly.make_task(plan.replace(method=method), design, mdp, experience.given)
         ratio = None if experience.in_python else experience.given.ratio.max(initial=1)
         task = replace(task, longest=source.limit, off_policy=experience.off_policy, largest_ratio=ratio)
         budget = defaults.steps(design, method, experience.twin)
-        self.task, self.method = task, defaults.method(method, design, task, budget, self._pace)
+        self.task, self.method = (
+            task,
+            defaults.method(method, design, task, budget, self._pace, plan.init is not None),
+        )
         steps = None if plan.episodes else budget
         eval_every = (
             budget // defaults.evaluations(design, experience.twin, source.simulated) if control else None
@@ -83,6 +89,33 @@ class LinearTrainer:
             self.world = Rewinding(self.world.seen, self.stage.twin, spare)
         task, seen = replace(self.task, spare=self._spare), self.world.seen
         self.agent = assembly.make_agent(self.method, self.design, task, seen, experience.given, seed)
+
+    def _inherited(self, plan: Plan, control: bool, stored: Bundle | None) -> Design | None:
+        """The design of the model that the run starts from, if it has the same features."""
+        if stored and "design" in stored.data:
+            return Design.open(stored.part("design"), plan.features)
+        last = getattr(plan.init, "last", None)
+        if (
+            not isinstance(last, LinearPredictor)
+            or plan.init.control != control
+            or plan.features != last.design.features
+        ):
+            return None
+        same = plan.form, plan.memory or Memory(), plan.candidates
+        return (
+            last.design
+            if same == (last.design.form, last.design.memory, last.design.actions.candidates)
+            else None
+        )
+
+    def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
+        own = isinstance(model, EnvModel) and getattr(model.last, "design", None) is self.design
+        weights = (
+            (model.best or model.last).weights.ravel() if own else fitted_weights(self.design, *examples())
+        )
+        self.task = replace(self.task, initial=weights.copy())
+        self.close()
+        self.start(self.seed)
 
     def _typical(self, memory: Memory) -> Floats:
         if self._explored is None:
@@ -113,7 +146,7 @@ class LinearTrainer:
         In Python the steps are limited, and an episode that overruns them counts only if it is the first.
         """
         self._evaluation = stage = self._evaluation or self.experience.open(derive(self.seed, "evaluation"))
-        period = min(self.plan.eval_every or 1, self.totals().steps)
+        period = min(self.plan.eval_every or 1, self.totals().steps or (self.plan.steps or NEVER) // 3)
         limited = not (scoring or self.experience.twin)
         scoring, steps = scoring or Scoring.of(self.source, self.task.gamma), allowance(period)
         scoring = scoring.within(steps) if limited else scoring
@@ -152,10 +185,13 @@ class LinearTrainer:
             arrays["history"] = np.array(self.stage.adapter.history, np.int32)
         if self._explored is not None:
             arrays["explored"] = self._explored
-        return Bundle({"problem": self._fingerprint()}, arrays)
+        design = None if self.plan.init is None else self.design.bundle()
+        return Bundle({"problem": self._fingerprint()}, arrays).joined(design=design)
 
     def restore(self, checkpoint: Bundle) -> None:
         state = state_of(self.agent, self.stage.twin, self._spare)
+        # A new kind of step size has counted no visits.
+        state = {k: array for k, array in state.items() if k in checkpoint.arrays or "visits" not in k}
         fits = all(np.shape(checkpoint.arrays.get(name, ())) == array.shape for name, array in state.items())
         if not fits or checkpoint.data["problem"] != self._fingerprint():
             raise InputError("The checkpoint belongs to other settings, or the problem has changed since.")

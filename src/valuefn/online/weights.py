@@ -18,9 +18,9 @@ from valuefn.features.sparse import Sparse
 
 RUN = 4
 """How many neighbouring weights, those of a feature's actions, are read at once."""
-_DRIFT = 1e4
+DRIFT = 1e4
 """How far `scale` may move from 1, which costs at most 4 of a float's 16 digits."""
-_FAINT = 1e-12
+FAINT = 1e-12
 """A trace this much smaller than the largest is dropped."""
 
 
@@ -56,6 +56,9 @@ class Weights(NamedTuple):
         """w += times·z"""
         self.shared[0]["gain"] += times * self.shared[0]["scale"]
 
+    def trace_at(self, i: int | np.uint32) -> float:
+        return self.shared[0]["scale"] * self.marks[i]
+
     def trace_dot(self, x: Sparse) -> float:
         """z·x"""
         return self.shared[0]["scale"] * x.dot(self.marks)
@@ -63,7 +66,7 @@ class Weights(NamedTuple):
     def decay_trace(self, factor: float) -> None:
         """z *= factor"""
         self.shared[0]["scale"] *= factor
-        if not 1 / _DRIFT < self.shared[0]["scale"] < _DRIFT:
+        if not 1 / DRIFT < self.shared[0]["scale"] < DRIFT:
             self.flush()
 
     def add_to_trace(self, x: Sparse, times: float) -> None:
@@ -99,11 +102,18 @@ class Weights(NamedTuple):
             largest = max(largest, abs(mark * scale))
         for k in range(count):
             i = self.eligible[k]
-            strong = abs(self.marks[i]) > _FAINT * largest
+            strong = abs(self.marks[i]) > FAINT * largest
             self.eligible[kept], self.listed[i] = i, strong
             self.marks[i] = self.marks[i] if strong else 0.0
             kept += np.uint64(strong)
         shared["count"], shared["scale"], shared["gain"] = kept, 1.0, 0.0
+
+    def read(self, numbers: Floats, k: int) -> float:
+        """As one of many predictions, its entry in an array that has one for each."""
+        return numbers[k]
+
+    def write(self, numbers: Floats, k: int, own: float) -> None:
+        numbers[k] = own
 
     def dense(self) -> Floats:
         """A copy of the weights, for Python."""

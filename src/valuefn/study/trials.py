@@ -137,7 +137,9 @@ def dry_run(work: Workload, grid: Grid) -> None:
 
 def _plan(problem: Any, settings: dict[str, Any]) -> tuple[Plan, Source, dict[str, Any]]:
     source = Source(problem, settings.get("env_args"))
-    own = (settings.keys() - _SETTINGS) & {*getattr(source.simulator and source.simulator.params, "_fields", ())}
+    own = (settings.keys() - _SETTINGS) & {
+        *getattr(source.simulator and source.simulator.params, "_fields", ())
+    }
     if own:  # a simulator's parameters need no `env.` before them
         source = source.with_args({name: settings[name] for name in own})
         settings = {name: value for name, value in settings.items() if name not in own}

@@ -7,7 +7,7 @@ from valuefn.errors import InputError
 
 
 @takes(
-    "run steps episodes checkpoint_every score env workers ray trust",
+    "run steps episodes alpha checkpoint_every score env workers ray trust",
     env=Flag("ENV", "Its MDP file, if it has moved."),
 )
 def command(given: Given) -> Output:

@@ -5,16 +5,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.compiled import constant, copy_into, part, stepping_kernel
+from valuefn.compiled import constant, copy_into, inline, part, stepping_kernel
 from valuefn.compiled.simd import LANES
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.schedules import Ramp, as_schedule
-from valuefn.envs.compiled_vector import ENDED, RESULTS, Copies, copies_of
+from valuefn.envs.compiled_vector import ENDED, RESULTS, REWARD, TERMINATED, Copies, copies_of
 from valuefn.envs.vector import IDLE
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks
 from valuefn.neural.dense.descent import DenseOptimiser, greedy
 from valuefn.neural.dense.perceptron import ROWS, Perceptron, forward
+from valuefn.neural.dense.stream import Stream, StreamLearner
 from valuefn.neural.explorer import Holding
 from valuefn.neural.inputs import LINEAR_RANGE, VECTOR
 from valuefn.neural.player import Played, Player
@@ -84,6 +85,7 @@ class _Record(NamedTuple):
 @stepping_kernel
 def _play(
     actor: _Actor,
+    stream: Stream | None,
     scales: _Scales,
     copies: Copies,
     record: _Record,
@@ -117,6 +119,8 @@ def _play(
             copy_into(record.allowed[t, k], now.reached_masks[k])
             sound &= scales.scale(now.reached[k], record.next_state[t, k])
             copy_into(record.state[t + 1, k], record.next_state[t, k])
+            if stream is not None and sound:
+                _stream(stream, record, t)
             if record.results[ENDED, t, k]:
                 sound &= scales.scale(now.observations[k], record.state[t + 1, k])
                 actor.holding.left[k], playing[k], episodes = 0, not once, episodes - 1
@@ -125,13 +129,33 @@ def _play(
     return max(steps, 0) if sound else -1
 
 
+@inline
+def _stream(stream: Stream, record: _Record, t: int) -> None:
+    """Learn from the only copy's step. As in Watkins's Q(λ), the trace does not reach past a random action."""
+    results = record.results[:, t, 0]
+    if record.explored[t, 0]:
+        stream.cut(False)
+    discount = 0.0 if results[TERMINATED] else stream.gamma
+    stream.learn(
+        record.state[t, 0],
+        record.action[t, 0],
+        results[REWARD],
+        discount,
+        record.next_state[t, 0],
+        record.allowed[t, 0],
+    )
+    if results[ENDED]:
+        stream.cut(True)
+
+
 class DensePlayer(Player):
     """A `Player` for a network that a `DenseOptimiser` trains."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
         network, optimiser = self.network, self.optimiser
-        assert network.layout and isinstance(optimiser, DenseOptimiser)
+        assert network.layout and isinstance(optimiser, DenseOptimiser | StreamLearner)
+        self._stream = optimiser.stream if isinstance(optimiser, StreamLearner) and not self.once else None
         exploring = self.explorer.holding, (self.epsilon or as_schedule(0)).ramp(), self.masks
         self._actor = _Actor(network.layout.perceptron(), optimiser.flat, *exploring, bool(self.epsilon))
         self._host = copies_of(self.envs)
@@ -181,7 +205,16 @@ class DensePlayer(Player):
     def _run(self, record: _Record, time: int, steps: int, episodes: int) -> int:
         copies = self._host.copies
         taken = _play(
-            self._actor, self._scales, copies, record, self.playing, self.once, time, steps, episodes
+            self._actor,
+            self._stream,
+            self._scales,
+            copies,
+            record,
+            self.playing,
+            self.once,
+            time,
+            steps,
+            episodes,
         )
         if taken < 0:
             for flat in (copies.now.reached, copies.now.observations):
