@@ -21,6 +21,8 @@ BENCHMARKS = {
     "linear": ("linear_speed.py", "mushroom-rl"),
     "log": ("log_speed.py", "scikit-learn"),
     "cartpole": ("dqn_speed.py cartpole", "stable-baselines3"),
+    "cartpole-small": ("dqn_speed.py cartpole-small", "stable-baselines3"),
+    "simulators": ("simulator_speed.py", None),
     "pong": ("dqn_speed.py pong", "stable-baselines3"),
     "policy": ("policy_speed.py", "d3rlpy"),
     "convolution": ("convolution.py", None),

@@ -128,3 +128,55 @@ seats = vf.Simulator(seats_reset, seats_step, spaces.Box(0, 60, (2,)), spaces.Di
 
 def fixed_price(state, price=6):
     return price
+
+
+# The two below were written after the defaults were fixed.
+
+
+def milk_reset(rng):
+    return np.zeros(5)
+
+
+def milk_step(state, order, rng):
+    """Stock by age, oldest first, and two orders under way. It keeps for three days, and sells oldest first."""
+    demand = rng.negative_binomial(4, 0.5)
+    for age in range(3):
+        sold = min(state[age], demand)
+        state[age], demand = state[age] - sold, demand - sold
+    cost = 3 * order + 5 * demand + 7 * state[0] + state[1:3].sum()
+    return np.append(state[1:], order), -cost, False
+
+
+milk = vf.Simulator(milk_reset, milk_step, spaces.Box(0, 10, (5,)), spaces.Discrete(11))
+
+
+def base_stock(state, level):
+    return int(np.clip(level - state.sum(), 0, 10))
+
+
+TRAFFIC = np.array([0.3, 0.15, 0.08])
+
+
+def junction_reset(rng):
+    return np.zeros(5)
+
+
+def junction_step(state, road, rng):
+    """Three queues, the road that has green, and the steps of amber left. A change of road loses three."""
+    if road != state[3] and state[4] == 0:
+        state[3], state[4] = road, 3
+    if state[4] > 0:
+        state[4] -= 1
+    else:
+        state[int(state[3])] = max(state[int(state[3])] - 1, 0)
+    state[:3] += rng.poisson(TRAFFIC)
+    return state, -state[:3].sum(), False
+
+
+junction = vf.Simulator(junction_reset, junction_step, spaces.Box(0, np.inf, (5,)), spaces.Discrete(3))
+
+
+def empty_then_longest(state, least):
+    """Keep green until its queue is empty, and another has at least so many."""
+    green = int(state[3])
+    return int(state[:3].argmax()) if state[green] == 0 and state[:3].max() >= least else green

@@ -15,7 +15,7 @@ METHODS = [
 
 
 class Stairs(gym.Env):
-    """From state 0, which pays 0, to state 1, which pays 1 for ever. Each third episode terminates instead."""
+    """From state 0, which pays 0, to state 1, which pays 1 for ever. Each third episode just ends."""
 
     observation_space, action_space = spaces.Discrete(3), spaces.Discrete(2)
 

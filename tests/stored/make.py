@@ -41,6 +41,10 @@ TRAINED = {
     "dqn-action-in": ("Pendulum-v1", DQN, "mlp:hidden=4", SWING, {"form": "action-in"}),
     "td-mlp": ("valuefn/RandomWalk5-v0", "td:envs=2,every=64,batch=32", "mlp:hidden=4", [1, 3]),
     "traces-mlp": ("valuefn/RandomWalk5-v0", "td:envs=2,trace=accumulating", "mlp:hidden=4", [1, 3]),
+    "hashed": ("Taxi-v4", "differential-q", "hashed:size=64", [26, 314]),
+    "swift": ("MountainCar-v0", "swift-sarsa", "tiles:tilings=2,tiles=2", CAR),
+    "stream-q": ("CartPole-v1", "stream-q", "mlp:hidden=4", POLE),
+    "per-axis": ("Pendulum-v1", f"{PQN},centring=true", "mlp:hidden=4", SWING, {"form": "per-axis"}),
 }
 TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}
 STAGES, AGED = [["new", "urgent"], ["waiting", "normal"]], [["new", 0.0], ["waiting", 4.5]]

@@ -65,7 +65,7 @@ class Driver:
         shield: Shield = nullcontext,
         until: int = _NEVER,
     ) -> None:
-        """Learn to the end of the plan, or `until` so many steps. Each stretch of learning happens `with shield()`."""
+        """Learn to the plan's end, or `until` so many steps. Each stretch happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
         totals, last_step, last_episode = (
             trainer.totals(),
@@ -131,7 +131,7 @@ class Driver:
         return replace(history, rows=rows, noted=totals)
 
     def _score(self, rows: tuple[Row, ...]) -> tuple[float, float]:
-        """The greedy policy's score and 0, or else the score and the ε of one that explores, if that is better.
+        """A score and its ε: the greedy policy's, or that of one that explores if it is far better.
 
         A greedy policy can repeat a useless action for ever, where training gets past it by chance.
         """

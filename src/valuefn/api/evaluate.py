@@ -70,7 +70,8 @@ class Score:
     def __str__(self) -> str:
         rated, count = self.reward_rate is not None, len(self.returns)
         low, high = of_mean(self.returns / (self.longest if rated else 1))
-        text = f"{'Reward a step' if rated else 'Mean return'} {self.headline:.4g} (95% interval {low:.4g} to {high:.4g})"
+        name = "Reward a step" if rated else "Mean return"
+        text = f"{name} {self.headline:.4g} (95% interval {low:.4g} to {high:.4g})"
         if rated:
             return f"{text} over {count:,} fresh runs of {self.longest:,} steps."
         text += f" over {count:,} fresh episodes"

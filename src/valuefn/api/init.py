@@ -85,9 +85,9 @@ def _visited(policy: Any, source: Source, actions: Actions, most: int) -> Floats
 
 
 def _with_clear_best(q: Floats, best: Ints) -> Floats:
-    """Action values whose `best` leads by enough to survive a fit. A log's may have gaps, or a bolder best."""
+    """Action values whose `best` leads by enough to survive a fit. A log's may have gaps."""
     rows = np.arange(len(q))
-    usual, spread = (np.nanmean(q), np.nanstd(q) or 1.0) if np.isfinite(q).any() else (0.0, 1.0)
+    usual, spread = (float(np.nanmean(q)), float(np.nanstd(q)) or 1.0) if np.isfinite(q).any() else (0.0, 1.0)
     own = np.nan_to_num(q[rows, best], nan=usual)
     q = np.fmin(q, own[:, None] - _LEAD * spread)
     q[rows, best] = own

@@ -51,12 +51,12 @@ class Run:
 
     @property
     def score(self) -> Score | None:
-        return self.verdict and self.verdict.score
+        return self.verdict.score if self.verdict else None
 
     @property
     def learned(self) -> bool | None:
         """Whether the best policy clearly beats random play. None if it was not scored."""
-        return self.verdict and self.verdict.learned
+        return self.verdict.learned if self.verdict else None
 
     def to_json(self) -> dict[str, Any]:
         names = "status", "steps", "env_steps", "episodes", "seconds", "message", "best_step", "path"
@@ -102,7 +102,7 @@ def train(
     score: bool = True,
     **settings: Any,
 ) -> Run:
-    """Learn from a Gymnasium id, a simulator, an environment, a function that makes one, or an MDP or its file.
+    """Learn from a Gymnasium id, a simulator, an environment or its maker, or an MDP or its file.
 
     `settings` are the fields of `Plan`, such as `steps`, `gamma` and `seed`, and those of the method, such as
     `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With `score`

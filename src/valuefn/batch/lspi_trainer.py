@@ -111,7 +111,8 @@ class LSPITrainer:
     def _explore(self, _: Memory) -> Floats:
         actor, seen = Actor(None, self.source.observation_space, self.actions), list[Any]()
         while len(seen) < self._probe_steps:
-            seen += [step.next_observation for step in episode(self._env, actor, len(seen), self._limit)]
+            limit = min(self._limit, self._probe_steps)
+            seen += [step.next_observation for step in episode(self._env, actor, len(seen), limit)]
         return self._flatten(seen)
 
     def totals(self) -> Totals:

@@ -8,17 +8,17 @@ from pathlib import Path
 
 _PLACE = re.compile(r'File "(.+?)", line (\d+)|\bat (\S+) \((\d+)\)|Raised from (.+):(\d+)')
 _CAUSES = {
-    r"type Module\(<module '(?:numpy\.)?random'|_Unseeded": "Draw from the argument rng, as in rng.poisson(5).",
+    r"type Module\(<module '(?:numpy\.)?random'|_Unseeded": "Draw from the argument rng: rng.poisson(5).",
     r"Module\(<module 'constants'": "Outside the function, only fixed entries can be read. Use an array.",
     r"unexpected keyword argument '(\w+)'": "This call cannot take {}. Use a loop.",
     r"yield|generator": "Put the expression in square brackets, to make a list.",
     r"name '(\w+)': .*'(set|str)'": "Make {} a tuple or an array of numbers.",
     r"name '(\w+)': .*(class 'type'|ABCMeta)": "{} is a class. Keep its numbers in the state's array.",
-    r"name '(\w+)': .*(function|method|Dispatcher|ufunc|_gen)": "Write {} out with NumPy's arithmetic or a loop.",
+    r"name '(\w+)': .*(function|method|Dispatcher|ufunc|_gen)": "Write {} out with NumPy or a loop.",
     r"global name '(\w+)'": "{} is a Python object. Use numbers, arrays, named tuples and plain functions.",
     r"attribute '(\w+)' of type Generator": "rng has no compiled {}. Build it from rng's other methods.",
     r"NumPy function 'numpy\.(\w+)'": "Write np.{} out with simpler NumPy calls or a loop.",
-    r"attribute '(\w+)' of type (?:Uni)?Tuple": "A list outside the function cannot {}. Keep it in the state.",
+    r"attribute '(\w+)' of type (?:Uni)?Tuple": "A global list cannot {}. Keep it in the state.",
     r"attribute '(\w+)'": "Write {} out with simpler NumPy calls or a loop.",
     r"setitem\((readonly|UniTuple|Tuple)|STORE_GLOBAL|STORE_DEREF|iadd.*readonly": (
         "Only the state may change from step to step. Keep this value in it."

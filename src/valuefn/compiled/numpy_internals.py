@@ -18,7 +18,7 @@ from valuefn.compiled import callback, constant
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Array
 
-_LIBRARY = ctypes.CDLL(np.random._generator.__file__)  # type: ignore[attr-defined]
+_LIBRARY = ctypes.CDLL(np.random._generator.__file__)
 _KINDS = {"f": types.float64, "i": types.int64, "b": types.boolean}
 BINOMIAL_NOTES = 40
 """How many bytes after a SplitMix64 `bitgen_t` there is room for a `binomial_t`."""

@@ -61,7 +61,7 @@ def _columns(lanes: int) -> Any:
 
 @inline
 def entry(data: Array, at: int) -> float:
-    return data[np.uint64(at)]  # type: ignore[no-any-return]
+    return data[np.uint64(at)]
 
 
 _wide, _narrow = _columns(_WIDE), _columns(STRIP)

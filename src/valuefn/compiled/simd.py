@@ -1,8 +1,8 @@
 """Vectors of a fixed number of lanes, for compiled code.
 
-Numba vectorises long loops well. On short ones, its checks for overlap and remainders cost more than the work,
-and it cannot keep a tile of sums in registers. Vectors take `+`, `-`, `*` and `/`, with each other or with a
-number. Positions count along a C-ordered array's memory, and are not checked.
+Numba vectorises long loops well. On short ones, its checks for overlap and remainders cost more than the
+work, and it cannot keep a tile of sums in registers. Vectors take `+`, `-`, `*` and `/`, with each other or
+with a number. Positions count along a C-ordered array's memory, and are not checked.
 """
 
 import operator

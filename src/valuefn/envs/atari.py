@@ -115,7 +115,7 @@ class Game(gymnasium.Env[Array, Any]):
     def __init__(self, id: str, render_mode: str | None = None, **args: Any) -> None:
         self.render_mode = render_mode
         overrides = [{}, _SCREEN] if render_mode else [{}]
-        self._views = [GameVectorEnv(id, args, 1, **each) for each in overrides]
+        self._views = [GameVectorEnv(id, args, 1, None, **each) for each in overrides]
         self.observation_space = self._views[0].emulators.single_observation_space
         self.action_space = self._views[0].emulators.single_action_space
 

@@ -34,7 +34,7 @@ class FirstCopy(gym.Env[Any, Any]):
             vector.single_action_space,
         )
         self.spec = vector.spec if isinstance(vector.spec, gym.envs.registration.EnvSpec) else None
-        self.max_episode_steps = self.spec and self.spec.max_episode_steps
+        self.max_episode_steps = self.spec.max_episode_steps if self.spec else None
         self._copies: _Copies | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -102,7 +102,9 @@ class _Copies:
         before, ended = self.current, terminated | np.array(truncated, bool)
         self.current = self._observed(observation, info)
         reached = self.current.copy()
-        for k in np.flatnonzero(ended & ~terminated) if self._mode == AutoresetMode.SAME_STEP else ():
+        for k in (
+            np.flatnonzero(ended & ~terminated).tolist() if self._mode == AutoresetMode.SAME_STEP else ()
+        ):
             for (key, _), leaf in zip(spaces.leaves(self._space), reached.leaves, strict=True):
                 leaf[k] = spaces.pick(info["final_obs"][k], key)
             own = (

@@ -68,7 +68,7 @@ def _wrapped(angle: float) -> float:
 
 
 def _acrobot_reset(rng: Generator) -> Floats:
-    return rng.uniform(-0.1, 0.1, 4).astype(np.float32)  # type: ignore[return-value]
+    return rng.uniform(-0.1, 0.1, 4).astype(np.float32)
 
 
 def _acrobot_step(s: Floats, action: int, rng: Generator) -> Outcome:

@@ -22,7 +22,7 @@ from valuefn.features.actions import Actions
 _FALSE_ALARM = 1e-4
 """The chance that a true copy fails."""
 _LONGEST, _DRAWS, _SURE = 200, 7, 2000
-"""Steps in an episode; the simulator's draws beside each real step; and the draws that show a step is certain."""
+"""Steps in an episode; draws beside each real step; and the draws that show a step is certain."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +101,7 @@ def _names(space: gym.Space[Any]) -> list[str]:
 def _numbers(
     simulator: Simulator, actions: Actions, observation: Any, reward: float, terminated: bool, mask: Any
 ) -> Floats:
-    """What a step gives, in the order of `_names`. Nothing reads the observation that terminates an episode."""
+    """What a step gives, in the order of `_names`. A terminal observation does not count."""
     flat = np.zeros(spaces.size_of(simulator.observation_space))
     if not terminated:
         spaces.writer(simulator.observation_space, flat)(observation)
@@ -138,15 +138,15 @@ def _step_differences(simulator: Simulator, played: list[list[Transition]]) -> I
         if wrong is not None and gaps(steps[wrong], _SURE)[1][:, j].all():
             step, (real, gap) = steps[wrong], found[wrong]
             yield (
-                f"From {step.observation} with the action {step.action}, {name} is {real[j] + gap[0, j]:.6g}, "
-                f"and the environment's is {real[j]:.6g}."
+                f"From {step.observation} with the action {step.action}, "
+                f"{name} is {real[j] + gap[0, j]:.6g}, and the environment's is {real[j]:.6g}."
             )
         elif (
             stats.chisquare(np.bincount(ranks[:, j], minlength=_DRAWS + 1)).pvalue
             < _FALSE_ALARM / len(names) / 2
         ):
-            gap = np.mean([gap[:, j] for _, gap in found])
-            yield f"After a step, {name} has another distribution. On average it is off by {gap:+.3g}."
+            mean = np.mean([gap[:, j] for _, gap in found])
+            yield f"After a step, {name} has another distribution. On average it is off by {mean:+.3g}."
 
 
 def _episode_differences(simulator: Simulator, *played: list[list[Transition]]) -> Iterator[str]:

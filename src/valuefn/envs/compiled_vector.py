@@ -96,7 +96,7 @@ class _Twins(NamedTuple):
 def _follow(policy: Any, copies: _Twins, k: int) -> int:
     """A copy's action: the agent's, or else the policy's, whose importance ratio and interest are noted."""
     if policy is None:
-        return copies.now.actions[k]  # type: ignore[no-any-return]
+        return copies.now.actions[k]
     seen, results = copies.twin.seen, copies.now.results
     action: int = policy.choose(seen, seen.ratio, 0, copies.rng)
     backup = policy.backup(seen, seen.ratio, 0, action)

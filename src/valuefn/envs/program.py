@@ -29,7 +29,7 @@ _entries: dict[str, Any] = {}
 
 
 class _Form(NamedTuple):
-    """The constants of a program. `low` and `high` bound the observation, and `whole` marks its categories."""
+    """A program's constants. `low` and `high` bound the observation, and `whole` marks its categories."""
 
     shape: tuple[int, ...]
     actions: Array
@@ -211,7 +211,7 @@ def _is_number(value: Any) -> bool:
 
 def _params_of(params: Any) -> Callable[[Floats], tuple[Any, ...]]:
     """A function from the parameters that are numbers to the last arguments of a simulator's functions."""
-    space, fields, count = {"__name__": __name__, "Params": type(params)}, [], 0
+    space, fields, count = {"__name__": __name__, "Params": type(params)}, list[str](), 0
     for j, value in enumerate(params or ()):
         if _is_number(value):
             kind = "float" if isinstance(value, float) else "bool" if isinstance(value, bool) else "int"

@@ -29,7 +29,7 @@ _HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
 
 @part
 class Simulated(NamedTuple):
-    """A `Twin` that calls a `Program`. After a failure, `work` holds the request, the generator and the state."""
+    """A `Twin` that calls a `Program`. After a failure, `work` holds what is needed to repeat it."""
 
     seen: Observation
     state: Floats
@@ -100,7 +100,7 @@ class CompiledSimulator:
                     if request == RESET
                     else f"step, from {state} with {self.actions.choices[request]}"
                 )
-                return f"{where}, gives another result when compiled.\nWrite it with simpler NumPy calls or loops."
+                return f"{where}, gives another result when compiled.\nUse simpler NumPy calls, or loops."
             request = RESET if expected[1] else int(random.choice(np.flatnonzero(twin.seen.mask)))
         return None
 
@@ -119,7 +119,7 @@ class CompiledSimulator:
         else:
             python.state = twin.state.astype(self.start.dtype).reshape(self.start.shape)
             observation, reward, terminated, _, info = python.step(self.actions.fresh(request))
-        answer = [[reward, terminated], np.ravel(python.state)]  # type: ignore[arg-type]
+        answer: list[Any] = [[reward, terminated], np.ravel(python.state)]  # type: ignore[arg-type]
         if not terminated:
             answer += [
                 *spaces.flatten(python.observation_space, [observation]),
@@ -135,7 +135,7 @@ class CompiledSimulator:
         before, twin.state[:] = high << 32 | low, twin.work[3 : 3 + len(twin.state)]
         for arithmetic in ("raise", "ignore"):
             twin.rng.state[:] = before
-            with np.errstate(all=arithmetic, under="ignore"):  # type: ignore[arg-type]
+            with np.errstate(all=arithmetic, under="ignore"):
                 self._ask(self._in_python(twin), twin, request)
         raise InputError(
             f"The compiled simulator failed on leaving the state {twin.state}, where Python does not. "

@@ -40,7 +40,7 @@ class Simulator(gym.Env[Any, Any]):
         mask: Function | None = None,
         params: Any = None,
     ) -> None:
-        given = {"reset": reset, "step": step, "observe": observe, "mask": mask}
+        given: dict[str, Any] = {"reset": reset, "step": step, "observe": observe, "mask": mask}
         self.functions = {name: each for name, each in given.items() if each or name in ("reset", "step")}
         for name, function in self.functions.items():
             if not callable(function):
@@ -108,7 +108,9 @@ class Simulator(gym.Env[Any, Any]):
         if given is None or np.isnan(state).any():
             raise self._fault(name, f"gave the state {given}, which is not all numbers")
         if self.state is None:
-            discrete = all(leaf.dtype.kind != "f" for _, leaf in spaces.leaves(self.observation_space))
+            discrete = all(
+                np.dtype(leaf.dtype).kind != "f" for _, leaf in spaces.leaves(self.observation_space)
+            )
             whole = np.asarray(given).dtype.kind in "iu" and (discrete or "observe" in self.functions)
             return state.astype(np.int64) if whole else state
         if state.shape != self.state.shape:

@@ -157,7 +157,7 @@ class Source:
         A simulator that cannot be compiled gives a warning or, if a twin is `needed`, an error.
         """
         if self.mdp or not self.simulator:
-            return self.mdp and partial(finite_twin, self.mdp, self.calls.count)
+            return partial(finite_twin, self.mdp, self.calls.count) if self.mdp else None
         from valuefn.envs.simulated import compile_simulator  # most runs do not need its samplers
 
         try:

@@ -47,8 +47,9 @@ class Outcome(NamedTuple):
 class VectorEnv(Protocol):
     """A copy whose episode ends begins its next one in the same step."""
 
-    current: Observations
-    """What each copy must act on next. The arrays are new after each call."""
+    @property
+    def current(self) -> Observations:
+        """What each copy must act on next. The arrays are new after each call."""
 
     def start(self, seed: int) -> None:
         """Begin every copy's first episode."""

@@ -19,7 +19,7 @@ Progress = Callable[[int], None]
 
 
 class Calls:
-    """How many steps all the copies of an environment have taken. Compiled twins add to `count` themselves."""
+    """The steps that all copies of an environment have taken. Compiled twins add to `count` themselves."""
 
     def __init__(self) -> None:
         self.count, self._shown = np.zeros(1, np.int64), time.monotonic()
@@ -62,7 +62,9 @@ def _usable(space: Any, name: str, left_out: list[str]) -> Any:
         left_out += [] if isinstance(space, LEAVES) else [name]
         return space if isinstance(space, LEAVES) else None
     children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
-    kept = [(key, _usable(child, f"{name}.{key}".lstrip("."), left_out)) for key, child in children]
+    kept: list[Any] = [
+        (key, _usable(child, f"{name}.{key}".lstrip("."), left_out)) for key, child in children
+    ]
     if all(child is None for _, child in kept):
         return None
     if isinstance(space, spaces.Dict):

@@ -78,7 +78,7 @@ def value_iteration(mdp: FiniteMDP, gamma: float | None = None, tolerance: float
 def best_rate(mdp: FiniteMDP, tolerance: float = 1e-9) -> Optimum:
     """The most reward a step, as `start_value`, of a problem that never ends. Its values are relative.
 
-    It is relative value iteration, with half steps so that a periodic chain settles too (Puterman, 1994, 8.5).
+    It is relative value iteration, with half steps so that a periodic chain settles too.
     """
     if mdp.terminal.any():
         raise InputError("This problem ends, so it has no reward a step. Use policy_iteration.")

@@ -23,7 +23,7 @@ class Hashes(NamedTuple):
         for value in state:
             key = scramble(key + np.float64(value + 0.0).view(np.uint64) + np.uint64(1))
         for k in range(_HASHES):
-            x.put(k * self.each + np.int64(scramble(key + np.uint64(k)) % np.uint64(self.each)), 1.0)
+            x.put(k * self.each + int(np.int64(scramble(key + np.uint64(k)) % np.uint64(self.each))), 1.0)
 
 
 class Hashed(Features):

@@ -99,7 +99,7 @@ def _grids(
 
     tables = constant(axis[::tilings], np.uint32), *map(by_group, (offset, stride, np.array(first)))
     scratch = np.zeros(len(axes)), padded(tilings, np.int64)
-    grids = Grids(range_scaler(axes, 0.5), constant(cells, float), *tables, tilings, hash_size, *scratch)  # type: ignore[call-arg]
+    grids = Grids(range_scaler(axes, 0.5), constant(cells, float), *tables, tilings, hash_size, *scratch)  # type: ignore[arg-type, call-arg]
     return FeatureMap(grids, hash_size or size, shape[0], norm=shape[0])
 
 

@@ -63,7 +63,7 @@ class Trainer(Protocol):
         """The present model, acting with `best` if given."""
 
     def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
-        """Take a model's weights or, if its function is another, fit to `examples` of states and their values."""
+        """Take a model's weights or, if its function is another, fit to `examples` of its values."""
 
     def checkpoint(self) -> Bundle:
         """Everything that `restore` needs."""

@@ -87,7 +87,7 @@ SIMULATIONS, ENDLESS = _columns(
 )
 """For the user's own compiled simulator, whose steps are cheap; the second if nothing in it terminates.
 
-Costs such as those of stock and queues grow without bound, which a network follows only if nothing squashes it.
+The costs of stock and queues grow without bound, which a network follows only if nothing squashes it.
 """
 
 PREDICTION, EPISODES = _columns(
@@ -98,8 +98,9 @@ PREDICTION, EPISODES = _columns(
 """The returns of one episode share their noise, which takes more and smaller steps to average out."""
 
 STREAMING: Recipe = {
-    "gamma": 0.99, "steps": 500_000, "eval_every": 25_000, "alpha": 1, "kappa": 2, "lam": 0.8, "epsilon": "1..0.01@25000",
-    "envs": 1, "reward_unit": 1, "hidden": (32, 32), "layer_norm": True, "standardise": True, "squash": False,
+    "gamma": 0.99, "steps": 500_000, "eval_every": 25_000, "alpha": 1, "kappa": 2, "lam": 0.8,
+    "epsilon": "1..0.01@25000", "envs": 1, "reward_unit": 1,
+    "hidden": (32, 32), "layer_norm": True, "standardise": True, "squash": False,
 }  # fmt: skip
 """As in its paper. Its scales go on adapting from those that it starts with."""
 

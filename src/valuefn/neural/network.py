@@ -75,7 +75,7 @@ class QNetwork:
 
     @cached_property
     def compiled_step(self) -> Callable[..., Any]:
-        return xla().jit(self.step)  # type: ignore[no-any-return]
+        return xla().jit(self.step)
 
     @cached_property
     def _perceptron(self) -> Perceptron:
@@ -125,7 +125,7 @@ class QNetwork:
         if self.layout:
             q, vectors = (
                 np.empty((count, self.actions), np.float32),
-                np.require(states[VECTOR], np.float32, "CW"),
+                np.require(states[VECTOR], np.float32, ["C", "W"]),
             )
             action_values(self._perceptron, self.layout.flat(weights), vectors, q)
             return q
@@ -149,7 +149,7 @@ class QNetwork:
 
     def hold(self, weights: Params) -> Params:
         """A copy of some weights, where this network runs."""
-        return to_host(weights) if self.small else xla().to_device(weights)  # type: ignore[no-any-return]
+        return to_host(weights) if self.small else xla().to_device(weights)
 
     def _prepare(self, name: str, value: Array) -> Array:
         """An input as the layers take it: categories one-hot, and images scaled with their channels last."""
@@ -185,7 +185,7 @@ def _one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _sum_of_heads(axes: tuple[int, ...], dueling: bool) -> np.ndarray:
-    """What each head adds to each action's value (Seyde et al., 2023). A dueling one has the state's first."""
+    """What each head adds to each action's value (Seyde et al., 2023). With dueling, V comes first."""
     choices = np.unravel_index(np.arange(math.prod(axes)), axes)
     rows = [
         (chosen == np.arange(count)[:, None]) - dueling / count

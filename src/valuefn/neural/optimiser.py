@@ -24,7 +24,7 @@ class Optimiser(Protocol):
         """Start afresh from these weights."""
 
     def descend(self, fixed: Any, batches: Batch, alpha: float) -> None:
-        """One update for each batch along the first axis. `fixed` is a target network, or a trace's λ and ε."""
+        """One update for each batch along the first axis. `fixed` is a target network, or λ and ε."""
 
     def latest(self) -> tuple[float, float]:
         """The mean loss and the largest value in the latest call."""

@@ -53,7 +53,7 @@ class NetworkLearner:
             generator(plan.seed, "act"),
         )
         self._acted: tuple[Any, Array, Bools] | None = None
-        """The caller's own object for the latest observation, which may be overwritten, its state and mask."""
+        """The caller's latest observation, which may be overwritten, its state and mask."""
         self._reached: tuple[Array, Bools] | None = None
 
     def act(self, observation: Any, mask: Any = None) -> Any:

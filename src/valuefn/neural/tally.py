@@ -32,7 +32,7 @@ class Tally:
     def __init__(self, count: int) -> None:
         self.steps = 0
         self._returns, self._lengths, self._sums = np.zeros(count), np.zeros(count, np.int64), np.zeros(6)
-        """The sums are of episodes, their returns and their lengths. Then come a count, the mean reward, and all rewards' sum."""
+        """The sums: episodes, their returns and lengths; a count and the mean reward; and all rewards."""
 
     def add(self, reward: Floats, ended: Bools, void: Bools) -> None:
         """Count steps in which the copies take turns."""

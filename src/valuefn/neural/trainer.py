@@ -229,7 +229,7 @@ class NeuralTrainer:
             self._player.forget_weights()
 
     def _centred(self, steps: Batch) -> Batch:
-        """Reward centring (Naik et al., 2024): the network learns values less the mean reward's own, R̄/(1 − γ).
+        """Reward centring (Naik et al., 2024): the network learns values less R̄/(1 − γ).
 
         Taking (1 − γ') times that from each reward is exact for any offset, at a termination too.
         """

@@ -45,7 +45,7 @@ def linear_method(plan: Plan) -> OnlineMethod | None:
     """The plan's method, if it names one. A method with no compiled rule is refused."""
     if plan.neural or not isinstance(plan.method, OnlineMethod | None):
         raise InputError(
-            "Only linear methods and stream-q learn from single steps. Use train for other networks and lspi, or fit."
+            "Only linear methods and stream-q learn from single steps. For others, use train or fit."
         )
     return plan.method
 

@@ -62,8 +62,8 @@ class LinearLearner:
 
     Unbounded observations need a `sample` of typical ones, or features with `low` and `high`. With
     `off_policy`, `update` takes importance ratios. With `predictions`, so many values are learned at
-    once over the same features, and each may have its own `gamma`. Other keywords are settings of the method, such as
-    `alpha`.
+    once over the same features, and each may have its own `gamma`. Other keywords are settings of the
+    method, such as `alpha`.
     """
 
     def __init__(
@@ -146,7 +146,7 @@ class LinearLearner:
 
         Sarsa learns from `next_action`. Without it, the learner picks one, which `act` then gives. For
         prediction, `action` may be None. The environment may have overwritten `observation` since `act`.
-        `discount` replaces γ for this step. With many predictions, it, `reward` and `ratio` may have one each.
+        `discount` replaces γ for this step. It, `reward` and `ratio` may have a number for each prediction.
         """
         if isinstance(rule := self._agent.rule, Many):
             self._hand_out(rule, reward, ratio, discount)

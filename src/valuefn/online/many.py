@@ -66,6 +66,7 @@ class Many(NamedTuple):
 
 def many(rule: Rule, w: Weights, count: int) -> Many:
     """Its arrays may have room for a few more predictions than `count`."""
+    one: Any
     if isinstance(rule, Trace | TrueOnline):
         rule = rule._replace(old=np.zeros(WIDTH)) if isinstance(rule, TrueOnline) else rule
         copies, width, one = -(-count // WIDTH), WIDTH, wide_weights(w.base)

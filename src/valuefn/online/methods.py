@@ -24,8 +24,8 @@ from valuefn.online.swift import swift
 
 MOST_RECURSIVE = 4096
 _BETA = Schedule(0.01, 1e-4, 1_000_000, "geometric")
-_SWIFT_ALPHA, _SWIFT_THETA, _SWIFT_ANNEAL = 0.3, 4e-3, 0.35
-"""Tuned on the problems in `benchmarks/step_sizes.py`, with seeds from 100. The first two are divided by ‖x‖²."""
+_SWIFT_ALPHA, _SWIFT_THETA, _SWIFT_ANNEAL = 0.3, 1e-3, 0.3
+"""Tuned on `benchmarks/step_sizes.py`, with seeds from 100. The first two are divided by ‖x‖²."""
 _ONE = as_schedule(1).ramp()
 
 
@@ -247,7 +247,7 @@ class _Swift(Incremental, kw_only=True):
     """The most that Σαx² may be: the share of its error that one update corrects."""
     decay: Annotated[float, Field(gt=0, le=1)] = 0.999
     anneal: NonNegative | None = None
-    """How fast step sizes fall with their weights' visits. With a `theta`, it is 0 unless given, as published."""
+    """How fast step sizes fall with visits. With a `theta`, it is 0 unless given, as published."""
 
     def rule(self, task: Task) -> Rule:
         if task.corrected:
@@ -336,7 +336,7 @@ class Q(TDControl):
 
 
 class Differential(TDControl):
-    """Learns the reward a step, and values relative to it, with no discount. `beta` is that rate's step size."""
+    """Learns the reward a step, and values relative to it, with no discount. `beta` moves that rate."""
 
     differential: ClassVar[bool] = True
     beta: ScheduledShare = _BETA

@@ -81,7 +81,7 @@ class Probe:
 
     @property
     def rewards(self) -> Floats:
-        return self.steps["reward"][1:]  # type: ignore[no-any-return]
+        return self.steps["reward"][1:]
 
     @property
     def continuing(self) -> bool:

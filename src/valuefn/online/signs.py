@@ -17,7 +17,7 @@ _FEW = 30
 
 
 def recur(states: Floats) -> bool:
-    """Whether the next state is unlikely to be new, by Good and Turing's estimate: the share seen just once."""
+    """Whether the next state is unlikely to be new, by Good and Turing: the share seen just once."""
     counts = np.unique(fingerprints(states), return_counts=True)[1]
     return bool(np.sum(counts == 1) < 0.1 * len(states))
 
@@ -81,4 +81,4 @@ def _errors(probe: Probe, design: Floats, outcomes: Floats) -> Floats:
             x, y, test = design[own & (half != held)], outcomes[own & (half != held)], own & (half == held)
             weights = np.linalg.solve(x.T @ x + np.eye(x.shape[1]), x.T @ y)
             errors[test] = design[test] @ weights - outcomes[test]
-    return np.square(errors).mean(axis=0)  # type: ignore[no-any-return]
+    return np.square(errors).mean(axis=0)

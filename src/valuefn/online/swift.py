@@ -4,7 +4,7 @@ ln αᵢ follows the meta-gradient, (δ − v_δ)pᵢ. hᵢ estimates how wᵢ m
 traces. Where τ = Σαᵢxᵢ² passes η, the update is scaled down to it, and those step sizes decay.
 
 The meta-gradient is slow to lower a step size that is merely noisy. So with `anneal`, 1/αᵢ also grows by that
-share of xᵢ² at each visit, as it would in least squares, and the meta-gradient raises it where errors persist.
+share of xᵢ² at each visit, as it would in least squares, and the meta-gradient can raise it again.
 """
 
 from typing import Any, NamedTuple

@@ -75,7 +75,7 @@ class WideWeights(NamedTuple):
         self.add_to_trace(x, 1.0)
 
     def flush(self) -> None:
-        """Fold `scale` and `gain` into the arrays. A trace that is faint beside the largest so far is dropped."""
+        """Fold `scale` and `gain` into the arrays. Traces that are faint beside newer ones are dropped."""
         gain, scale, largest, kept = (
             load(self.gain, 0, WIDTH),
             load(self.scale, 0, WIDTH),

@@ -11,7 +11,8 @@ _VARY = "A setting and its values: n=1,2,4, alpha=0.1..1:10 or alpha=0.001..1:4:
 
 
 @takes(
-    f"problem out varied runs measure workers ray {LEARNING} seed env_arg wrapper preset {COLUMNS} {SETTINGS}",
+    f"problem out varied runs measure workers ray {LEARNING}",
+    f"seed env_arg wrapper preset {COLUMNS} {SETTINGS}",
     problem=Positional("ENV|LOG", "What train or fit would be given."),
     out=Flag("DIR", "The folder. If it holds this study, that is resumed.", Path, ...),
     varied=Flag("NAME=A,B", _VARY, list[str], spelling="--vary"),

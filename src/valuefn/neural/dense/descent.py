@@ -44,7 +44,7 @@ class _State(NamedTuple):
     first: Array
     second: Array
     velocity: Array
-    count: Ints
+    updates: Ints
 
 
 class _Steps(NamedTuple):
@@ -120,8 +120,11 @@ def _move(how: _Settings, now: _State, alpha: float) -> None:
             g = load(now.gradient, k * STRIP, STRIP)
             squares = fma(g, g, squares)
         scale = min(1.0, how.clip / np.sqrt(total(squares)))
-    now.count[0] += 1
-    unbias_first, unbias_second = 1 / (1 - 0.9 ** float(now.count[0])), 1 / (1 - 0.999 ** float(now.count[0]))
+    now.updates[0] += 1
+    unbias_first, unbias_second = (
+        1 / (1 - 0.9 ** float(now.updates[0])),
+        1 / (1 - 0.999 ** float(now.updates[0])),
+    )
     keep_first, keep_second = (0.9, 0.999) if how.optimiser == 0 else (0.95, 0.95)
     for k in range(strips):
         at = k * STRIP
@@ -225,7 +228,7 @@ class DenseOptimiser:
         kept = [now.first, now.second] * (how.optimiser < 2) + [now.velocity] * bool(how.momentum)
         moments = [view for flat in kept for _, view in sorted(self._layout.views(flat).items())]
         return {
-            str(i): each for i, each in enumerate([now.count.reshape(())] * (how.optimiser == 0) + moments)
+            str(i): each for i, each in enumerate([now.updates.reshape(())] * (how.optimiser == 0) + moments)
         }
 
 

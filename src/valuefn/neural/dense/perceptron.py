@@ -29,7 +29,7 @@ _ZERO, _ONE = np.float32(0), np.float32(1)
 
 @part
 class Perceptron(NamedTuple):
-    """The shape of a network, and room for one pass. The entry after the last of `layers` holds its outputs."""
+    """A network's shape, and room for one pass. One more entry of `layers` places the head's outputs."""
 
     layers: Array
     source: Ints
@@ -49,7 +49,7 @@ class Perceptron(NamedTuple):
     """In each layer's first row, 1 for a unit and 0 for padding."""
     panel: Array
     mix: Array
-    """With a head for each axis, what each adds to each action's value. Those values follow all the layers."""
+    """With a head for each axis, what each adds to each action's value. Those values come last."""
     mixed: int
     """How many such heads there are."""
     values: int
@@ -62,7 +62,7 @@ class Perceptron(NamedTuple):
 
     def heads(self, row: int) -> int:
         last = self.layers[len(self.layers) - 1]
-        return last["at"] + row * last["stride"]  # type: ignore[no-any-return]
+        return last["at"] + row * last["stride"]
 
 
 @vectorised
@@ -251,7 +251,7 @@ class Layout:
 
     def views(self, flat: Array) -> Arrays:
         """The weights by name. Writing to them changes the flat array."""
-        named = {}
+        named: Arrays = {}
         for name, (inputs, width), layer in zip(self._names, self._shapes, self._layers, strict=False):
             matrix = flat[layer["weights"] :][: (layer["inputs"] + 1) * layer["down"]].reshape(
                 -1, layer["down"]

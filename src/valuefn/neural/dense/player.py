@@ -1,7 +1,7 @@
 """A perceptron acting in compiled code, for many steps in one call."""
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -131,7 +131,7 @@ def _play(
 
 @inline
 def _stream(stream: Stream, record: _Record, t: int) -> None:
-    """Learn from the only copy's step. As in Watkins's Q(λ), the trace does not reach past a random action."""
+    """Learn from the only copy's step. As in Watkins's Q(λ), a random action cuts the trace."""
     results = record.results[:, t, 0]
     if record.explored[t, 0]:
         stream.cut(False)
@@ -180,7 +180,7 @@ class DensePlayer(Player):
     def choose(self, time: int) -> Ints:
         record = self._record(1)
         self._run(record, time, 0, 1)
-        return record.action[0]  # type: ignore[no-any-return]
+        return record.action[0]
 
     def play(self, actions: Ints, time: int, steps: int, episodes: int) -> Played:
         record = self._record(steps := min(steps, self._most))
@@ -191,8 +191,14 @@ class DensePlayer(Player):
         )
         reward, terminated, ended, ratio, interest, void = record.results[:, :taken].reshape(RESULTS, -1)
         endings = terminated > 0, ended > 0, np.zeros(len(ended), bool)
-        steps_ = {VECTOR: state}, action, explored, {VECTOR: next_state}, allowed
-        return Played(*steps_, reward, *endings, ratio, interest, void > 0)
+        moves: tuple[Any, Any, Any, Any, Any] = (
+            {VECTOR: state},
+            action,
+            explored,
+            {VECTOR: next_state},
+            allowed,
+        )
+        return Played(*moves, reward, *endings, ratio, interest, void > 0)
 
     def _record(self, steps: int) -> _Record:
         shape, inputs = (steps, self.count), len(self._scales.unit)

@@ -41,7 +41,7 @@ class Stream(NamedTuple):
     slope: Array
     mean: Floats
     square: Floats
-    """Of each axis of the state and, last, of the rewards' discounted sum: the mean, and the squares about it."""
+    """Of each axis of the state and, last, of the rewards' discounted sum: the mean and squares."""
     states: Array
     action: Ints
     one: Array
@@ -110,7 +110,7 @@ class Stream(NamedTuple):
 
 
 class StreamLearner:
-    """A `NeuralLearner` and its own `Optimiser`. It learns inside the player's loop, so no round is ever due."""
+    """A `NeuralLearner` and its own `Optimiser`. It learns inside the player's loop."""
 
     def __init__(self, hp: Hyperparameters, network: QNetwork, gamma: float, seed: int) -> None:
         assert network.layout
@@ -170,4 +170,4 @@ def _sparse(weights: Array, rng: np.random.Generator) -> Array:
     if weights.ndim == 1:
         return np.zeros_like(weights)
     kept = max(round((1 - _SPARSITY) * len(weights)), 1)
-    return weights * (rng.random(weights.shape).argsort(axis=0) < kept)  # type: ignore[no-any-return]
+    return weights * (rng.random(weights.shape).argsort(axis=0) < kept)
