@@ -67,9 +67,13 @@ def picture(state):
     return image
 
 
+def gamma_of(method):
+    return 1 if Method.parse(method).differential else GAMMA
+
+
 def train(problem, method, function):
     steps = 4_000 if method == "dqn" else 20_000 if function in ("table", "tiles") else 40_000
-    return vf.train(problem, method, function, gamma=GAMMA, steps=steps, score=False).model
+    return vf.train(problem, method, function, gamma=gamma_of(method), steps=steps, score=False).model
 
 
 def from_environment(method, function, control):
@@ -99,7 +103,7 @@ def from_log(method, function, control):
 
 def from_own_loop(method, function, control):
     env = Corridor(control, function)
-    learner = vf.Learner(env.observation_space, env.action_space, method, function, gamma=GAMMA)
+    learner = vf.Learner(env.observation_space, env.action_space, method, function, gamma=gamma_of(method))
     for _ in range(4000):
         seen, over = env.reset()[0], False
         while not over:

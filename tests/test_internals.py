@@ -62,7 +62,7 @@ def test_gymnasium_tells_the_tightest_time_limit():
 def test_gymnasium_has_no_constant_that_a_twin_does_not_check(id):
     env = gym.make(id).unwrapped
     name = f"{type(env).__module__}.{type(env).__name__}"
-    copied = gymnasium_internals.CLASSIC[name.removeprefix("gymnasium.envs.")][2]
+    copied = gymnasium_internals.CLASSIC[name.removeprefix("gymnasium.envs.")][1]
     changing = {"state", "render_mode", "steps_beyond_terminated"}
     read = set(re.findall(r"self\.(\w+)", inspect.getsource(env.step))) - changing
     assert {name for name in read if isinstance(getattr(env, name), bool | float | int | str)} <= {*copied}

@@ -146,7 +146,7 @@ def test_a_continuous_action_is_chosen_among_candidates():
 
 
 def test_memory_recalls_a_cue():
-    assert vf.train(Cue, steps=6000).score.mean_return < 0.65
+    assert vf.train(Cue, "q", steps=6000).score.mean_return < 0.65
     for memory in ("stack=3", "averages=0.5"):
         vf.train(Cue, memory=memory, steps=6000, out=memory)
         assert vf.evaluate(memory, env=Cue).mean_return == 1

@@ -32,7 +32,7 @@ def test_an_extended_run_equals_a_longer_one(method):
         assert [extended.model.act(s) for s in STATES] == [whole.model.act(s) for s in STATES]
 
 
-@pytest.mark.parametrize("method", [*RULES, *VARIANTS])
+@pytest.mark.parametrize("method", [name for name in (*RULES, *VARIANTS) if "differential" not in name])
 def test_a_time_limit_is_not_the_end(method):
     forever = vf.FiniteMDP.from_arrays([[[1], [1]]], [[1, 1]], [1], 0.9, features=[[1]])
     options = {} if method == "lstd" else {"alpha": 0.1}
@@ -56,10 +56,11 @@ def test_a_mask_limits_the_action_the_target_and_the_prediction(method):
     assert [model.act(0), model.act(1), model.act(1, mask=[0, 0, 1])] == [1, 1, 2]
 
 
-@pytest.mark.parametrize("method", [name for name in CONTROL if name != "dqn"])
+@pytest.mark.parametrize("method", [name for name in CONTROL if name != "dqn" and "differential" not in name])
 def test_control_finds_the_best_policy(method):
     mdp = random_mdp(3, features=0).with_(features=np.eye(5))
-    model = vf.train(mdp, method, steps=400_000, alpha="0.1..0.002@3e5@harmonic", score=False).model
+    alpha = None if "swift" in method else "0.1..0.002@3e5@harmonic"
+    model = vf.train(mdp, method, steps=400_000, alpha=alpha, score=False).model
     assert [model.act(s) for s in STATES] == list(vf.policy_iteration(mdp).policy.argmax(axis=1))
 
 

@@ -110,7 +110,7 @@ def test_a_run_acts_with_its_best_weights_and_predicts_with_its_last():
 
 
 def test_no_two_streams_share_a_seed():
-    seeds = []
+    seeds, compared = [], 0
 
     class Noting(Masked):
         def reset(self, seed=None, options=None):
@@ -118,8 +118,10 @@ def test_no_two_streams_share_a_seed():
             return super().reset()
 
     for seed in (0, 1):
-        vf.evaluate(vf.train(Noting, steps=400, alpha=0.1, seed=seed), 50, seed=seed)
-    assert len(seeds) == len(set(seeds)) > 500
+        vf.evaluate(run := vf.train(Noting, steps=400, alpha=0.1, seed=seed), 50, seed=seed)
+        compared += len(run.verdict.random.returns)
+    # Only random play meets the final score's seeds again.
+    assert len(seeds) - compared == len(set(seeds)) > 500
     assert derive(0, "a") != derive(0, "b")
 
 

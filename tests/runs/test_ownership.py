@@ -147,8 +147,8 @@ def test_of_writers_who_all_found_a_file_free_one_wins():
 
 def test_what_cannot_be_resumed_or_reported_is_explained():
     JOBS["train"](out="run")
-    with pytest.raises(vf.InputError, match="To change alpha"):
-        vf.resume("run", alpha=0.1)
+    with pytest.raises(vf.InputError, match="To change gamma"):
+        vf.resume("run", gamma=0.1)
     with pytest.raises(vf.InputError, match="To change alpha"):
         vf.resume_sweep(JOBS["sweep"](out="study"), alpha=0.1)
     with pytest.raises(vf.InputError, match="Fit has no run folder"):

@@ -91,8 +91,9 @@ def test_one_instance_serves_for_learning_and_evaluation_alike():
     def make():
         return gym.wrappers.TimeLimit(Drift(), 60)
 
-    vf.train(make, steps=5000, eval_every=333, out="made")
-    vf.train(make(), steps=2000, eval_every=333, out="given")
+    vf.train(make, steps=2000, eval_every=444, out="made")
+    vf.resume("made", steps=5000, env=make)
+    vf.train(make(), steps=2000, eval_every=444, out="given")
     with pytest.raises(vf.InputError, match="does not name its environment"):
         vf.resume("given", steps=5000)
     vf.resume("given", steps=5000, env=make())

@@ -19,6 +19,8 @@ _MOST_TILED, _MOST_ACTIONS = 6, 32
 _GLANCE = 100
 _CHEAP, _SLOW = 5e-6, 1e-3
 """Seconds a step. Below the first, millions of steps take seconds. Above the second, updates cost less."""
+_LEAST_REPLAYED = 3000
+"""In fewer steps, a network has hardly begun."""
 _SECONDS = 240
 """What a default run may spend in a slow environment."""
 
@@ -75,9 +77,10 @@ def contenders(plan: Plan, source: Source) -> list[Plan]:
             method="pqn", choice=", and ".join([*reasons, "the simulator's steps are cheap"])
         )
         return [network, *filter(None, [linear])]
-    if linear and (linear.features or not (plan.endless or probe.seconds > _SLOW)):
+    slow = probe.seconds > _SLOW and (plan.steps or _LEAST_REPLAYED) >= _LEAST_REPLAYED
+    if linear and (linear.features or not (plan.endless or slow)):
         return [linear]
-    reasons += ["steps are slow"] * (probe.seconds > _SLOW)
+    reasons += ["steps are slow"] * slow
     why = "the observations are images" if images else f"there are {probe.observations.shape[1]} inputs"
     return [plan.replace(method="dqn", choice=", and ".join(reasons or [why]))]
 

@@ -26,7 +26,7 @@ def winner(plans: list[Plan], source: Source, rest: dict[str, Any]) -> Driver:
         if len(drivers) == 1 or plans[0].episodes:
             opened.pop_all()
             return drivers[0]
-        scores = [_raced(driver) for driver in drivers]
+        scores = [_raced(driver, source) for driver in drivers]
         opened.pop_all()
     best = drivers.pop(scores.index(max(scores)))
     for driver in drivers:
@@ -36,7 +36,7 @@ def winner(plans: list[Plan], source: Source, rest: dict[str, Any]) -> Driver:
     return best
 
 
-def _raced(driver: Driver) -> float:
-    driver.run(lambda: None, lambda: None, until=_MOST_STEPS)
+def _raced(driver: Driver, source: Source) -> float:
+    driver.run(lambda: None, lambda: source.calls.add(0), until=_MOST_STEPS)
     history = driver.noted(evaluate=True)
     return -float("inf") if history.noted.diverged else history.best_score

@@ -32,23 +32,17 @@ class Verdict:
     def of(cls, model: EnvModel, source: Source, plan: Plan, history: History) -> Self:
         """Play the best policy and random actions on fresh seeds, for a time that goes with the run's."""
         taken, seed = history.noted.steps, derive(plan.seed, "final")
-        longest = (
-            min(ENDLESS_STEPS, max(taken // 20, 50))
-            if plan.endless
-            else min(LONGEST_EPISODE, max(taken, 200))
-        )
+        longest = min(LONGEST_EPISODE, max(taken, 200))
+        longest = min(ENDLESS_STEPS, max(taken // 20, 50)) if plan.endless else longest
         steps, spare = min(taken // 10, _MOST_STEPS), min(taken // 2, 2 * _MOST_STEPS)
         score = play(model, source, seed, _MOST_EPISODES, steps, spare, longest)
         random = play(None, source, seed, len(score.returns), steps // 4, spare, longest)
         learned = clearly_above(score.returns, random.returns)
         scores = [row["evaluation"] for row in history.rows if "evaluation" in row]
-        earlier, lead = scores[: len(scores) * 2 // 3], abs(score.headline - random.headline)
-        rising = (
-            bool(earlier)
-            and (learned or len(scores) > 5)
-            and max(scores) > max(earlier) + _RISE * lead > -np.inf
-        )
-        rising = rising and score.headline > max(earlier)
+        earlier = max(scores[: len(scores) * 2 // 3], default=np.inf)
+        margin = _RISE * abs(score.headline - random.headline)
+        # The fresh score must agree, since the best of the later evaluations may be luck.
+        rising = learned and min(max(scores), score.headline) > earlier + margin
         return cls(score, random, learned, rising, _advice(plan, history, score, learned, rising))
 
     def to_json(self) -> dict[str, Any]:

@@ -45,12 +45,9 @@ def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
 
 def run_training(start: "Callable[..., Run]") -> Output:
     """Run `train` or `resume` with its progress shown, and draw its picture."""
-    print("Preparing. The first run of each kind compiles for some seconds.", file=sys.stderr, flush=True)
-    from valuefn.api.train import Interrupted
-    from valuefn.store.folder import PICTURE
-    from valuefn.store.inventory import offer
-
     with meter("Learning") as show:
+        from valuefn.api.train import Interrupted  # the meter shows meanwhile
+
         announced, latest = False, (0, 0, "")
 
         def progress(env_steps: int) -> None:
@@ -75,6 +72,8 @@ def run_training(start: "Callable[..., Run]") -> Output:
         hint = _how_to_resume(run.path)
     else:
         from valuefn.report.train import draw
+        from valuefn.store.folder import PICTURE
+        from valuefn.store.inventory import offer
 
         drawn = offer(run.path / PICTURE, draw(run.model, run.curve))
         hint = f"The model{f', curve.csv and {PICTURE}' if drawn else ' and curve.csv'} are in {run.path}"

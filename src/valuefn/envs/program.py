@@ -187,7 +187,7 @@ class Program:
         form = _Form(state.shape, np.array(actions.choices), *seen, len(self.numbers), actions.counts)
         self._names |= {"FORM": form, "KIND": state.dtype.type, "SIZE": state.size, "INPUTS": len(single)}
         self.key, self.files = (
-            translation.seal(form, str(state.dtype)),
+            translation.seal(form, str(state.dtype), getattr(params, "_fields", ())),
             translation.files - {__file__, "<string>"},
         )
 

@@ -25,7 +25,7 @@ class Calls:
         self.count, self._shown = np.zeros(1, np.int64), time.monotonic()
         self._in_python = 0
         self.progress: Progress | None = None
-        """Told the total a few times a second, while Python steps."""
+        """Told the total a few times a second."""
 
     def add(self, steps: int) -> None:
         self._in_python += steps

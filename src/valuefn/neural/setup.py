@@ -8,13 +8,10 @@ from typing import Any
 import numpy as np
 import psutil
 
-from valuefn.core import seeds
-from valuefn.core.arrays import Array, Arrays, Floats, Ints
-from valuefn.core.returns import lambda_returns
+from valuefn.core.arrays import Arrays, Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.scoring import Scoring, allowance
 from valuefn.envs.source import Source
-from valuefn.envs.vector import Observations, Outcome, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.masks import seen_masks
 from valuefn.methods.base import Method
@@ -32,16 +29,17 @@ from valuefn.neural.model import OFFSET, TrainedNetwork, same_network
 from valuefn.neural.network import QNetwork
 from valuefn.neural.replay import bytes_a_transition
 from valuefn.neural.rollouts import RolloutLearner
+from valuefn.neural.scales import Sample, reward_unit, sample_of
 from valuefn.neural.trainer import Evaluator, NeuralTrainer
 
-_PROBE_STEPS, _PROBE_BYTES, _PROBE_ENVS = 2_000, 50e6, 4
-_PILOT_SAMPLE, _SIMULATED_STEPS = 20_000, 250_000
+_PROBE_STEPS, _PROBE_ENVS = 2_000, 4
+_PILOT_STEPS = 200
+"""The least that each copy plays after a pilot run. It plays a whole episode, if that is longer."""
+_SIMULATED_STEPS = 250_000
 _MOST_ENVS = 100_000
 _DEFAULT_REPLAY_BYTES = 2e9
 _LONGEST_EVALUATION = 2_000
 """Steps in a scoring episode, where the environment sets no limit."""
-Sample = tuple[list[Array], list[Outcome]]
-"""Some play, which sets scales: its observations, leaf by leaf, and its steps."""
 
 
 def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, Trainer]:
@@ -59,13 +57,18 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
     )
     affordable = _PROBE_STEPS if factory.game else factory.experience.affordable(_PROBE_STEPS)
     with closing(factory.make(_PROBE_ENVS, plan.env_args, hp.restart)) as envs:
-        sample = _sample(envs, plan.seed, affordable if measuring else 1, _any_allowed(plan.seed))
+        sample = sample_of(envs, plan.seed, affordable if measuring else 1)
     if measuring and hp.pilot and hp.control and not isinstance(plan.features, GRU):
         trial = plan.replace(method=_shortened(plan.method or given, hp))
         with closing(_assemble(trial, factory, sample, default_replay)[1]) as pilot:
             pilot.advance(hp.pilot, hp.pilot)
             if not pilot.totals().diverged:
-                sample = _sample(pilot.envs, None, _PILOT_SAMPLE, pilot.act)
+                length = np.clip(
+                    (factory.simulated.length if factory.simulated else 0) or 0,
+                    _PILOT_STEPS,
+                    _LONGEST_EVALUATION,
+                )
+                sample = sample_of(pilot.envs, plan.seed, int(length) * hp.envs, pilot.act)
     return _assemble(plan, factory, sample, default_replay)
 
 
@@ -85,7 +88,9 @@ def _assemble(
         inputs.scales = dict(inherited.network.inputs.scales)
     elif spec.standardise:
         inputs.measure(leaves, spec.squash is not False)
-    method = method.fill(reward_unit=_unit(steps, hp.clip_reward, 0.0 if replays or hp.centring else gamma))
+    method = method.fill(
+        reward_unit=reward_unit(steps, hp.clip_reward, 0.0 if replays or hp.centring else gamma)
+    )
     action_in, states = actions if plan.form == "action-in" else None, inputs.state(leaves)
     network = QNetwork(
         spec,
@@ -113,12 +118,16 @@ def _assemble(
     true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
     function = TrainedNetwork(network, network.initial, hp.reward_unit, actions, factory.recall)
     model = partial(function.model, hp, masks.allowed, true_values)
+    continuing = hp.restart and factory.simulated and factory.simulated.continuing
+    whole = (factory.experience.source.limit or 0) if continuing else 0
     with ExitStack() as opened:
         envs = opened.enter_context(closing(factory.make(hp.envs, plan.env_args, hp.restart)))
         if hp.control:
             evaluator = _evaluator(plan, factory)
             opened.callback(evaluator.envs.close)
-        trainer = NeuralTrainer(hp, gamma, seed, network, learner, envs, masks, model, evaluator, error)
+        trainer = NeuralTrainer(
+            hp, gamma, seed, network, learner, envs, masks, model, evaluator, error, whole
+        )
         opened.pop_all()
     return plan.replace(method=method), trainer
 
@@ -146,19 +155,7 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     recipe = recipe if plan.init is None else defaults.warmed(recipe)
     spec = defaults.network_for(plan.features, recipe, inputs)
     if inherited := same_network(plan.init, spec, len(factory.actions)):
-        own = {
-            "dueling": inherited.network.dueling,
-            "reward_unit": inherited.unit,
-            "centring": inherited.offset is not None,
-        }
-        if clashes := [name for name, value in own.items() if method.values().get(name) not in (None, value)]:
-            raise InputError(f"The stored network has its own {clashes[0]}. Leave that out, or --init.")
-        if plan.form != inherited.function[1] and plan.form != "action-out":
-            raise InputError("The stored network has another --form. Leave that out, or --init.")
-        method = method.fill(
-            **own | {"centring": own["centring"] or None}, pilot=None if isinstance(method, StreamQ) else 0
-        )
-        recipe = recipe | {"centring": own["centring"]}
+        recipe = recipe | support.inherited(plan, method, inherited)
     if factory.batched and method.values()["envs"] not in (None, factory.batched):
         raise InputError(f"The vector environment has {factory.batched} copies. Leave out envs.")
     if factory.single and given.envs > 1 and not factory.batched:
@@ -181,36 +178,6 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     plan = plan.replace(method=method, features=spec, candidates=factory.experience.actions.candidates)
     plan = plan.fill(gamma=source.gamma, twin=factory.experience.twin)
     return plan.fill(**recipe | ({"steps": None} if plan.episodes else {}))
-
-
-def _any_allowed(seed: int) -> Callable[[Observations], Ints]:
-    rng = seeds.generator(seed, "probe", "actions")
-    return lambda now: (now.allowed * (1 + rng.random(now.allowed.shape))).argmax(axis=1)
-
-
-def _sample(envs: VectorEnv, seed: int | None, count: int, policy: Callable[[Observations], Ints]) -> Sample:
-    """About so many steps of a policy: from the start or, with no seed, from where the copies are."""
-    if seed is not None:
-        envs.start(seeds.derive(seed, "probe"))
-    first, allowed = envs.current
-    length = max(1, int(min(count / len(allowed), _PROBE_BYTES / sum(leaf.nbytes for leaf in first))))
-    steps = [envs.step(policy(envs.current)) for _ in range(length)]
-    seen = [first, *(step.reached.leaves for step in steps)]
-    return [np.concatenate(leaf) for leaf in zip(*seen, strict=True)], steps
-
-
-def _unit(steps: list[Outcome], clip: float, gamma: float) -> float:
-    """The size of a typical reward or, if that is larger, of a return with this discount. To two digits."""
-    rewards = np.array([step.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf).T.ravel()
-    discount = gamma * ~np.array([step.ended for step in steps])
-    discount[-1] = 0
-    returns = lambda_returns(rewards, discount.T.ravel(), np.zeros(len(rewards)), np.ones(len(rewards)))
-    return float(f"{max(_typical(rewards), _typical(returns)):.2g}")
-
-
-def _typical(numbers: Floats) -> float:
-    """The root mean square of those that are not zero."""
-    return float(np.sqrt(np.mean(numbers[numbers != 0] ** 2))) if numbers.any() else 1.0
 
 
 def _truth(

@@ -1,10 +1,14 @@
 """Which methods and settings go with which networks."""
 
+from typing import Any
+
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
+from valuefn.methods.plan import Plan
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.methods import DQN, GRU, MLP, Network, StreamQ
+from valuefn.neural.model import TrainedNetwork
 from valuefn.neural.network import QNetwork
 
 _MOST_PAIRED = 4096
@@ -48,6 +52,18 @@ def check(method: Method, features: Features | None) -> None:
             f"gru learns by backpropagation through time, which {'a trace' if hp.trace else name} "
             "does not allow. Use the forward view, such as td with --lam and no trace."
         )
+
+
+def inherited(plan: Plan, method: Method, function: TrainedNetwork) -> dict[str, Any]:
+    """The settings that go with a stored network's weights. A method that has others is refused."""
+    own = {"dueling": function.network.dueling, "reward_unit": function.unit, "pilot": 0}
+    own["centring"] = function.offset is not None
+    clashes = [name for name, value in own.items() if method.values().get(name) not in (None, value)]
+    if clashes or (plan.form or "action-out") != (function.function[1] or "action-out"):
+        raise InputError(
+            f"The stored network has its own {[*clashes, 'form'][0]}. Leave that out, or --init."
+        )
+    return own
 
 
 def check_streaming(network: QNetwork) -> None:

@@ -12,7 +12,9 @@ _MEMORY = 50_000
 
 
 @stepping_kernel
-def _add(reward: Floats, ended: Bools, void: Bools, returns: Floats, lengths: Ints, sums: Floats) -> None:
+def _add(
+    reward: Floats, ended: Bools, void: Bools, returns: Floats, lengths: Ints, sums: Floats, whole: int
+) -> None:
     """The sums run in the order of the steps, so that they do not depend on how many come at once."""
     for t in range(len(reward) // len(returns)):
         for k in range(len(returns)):
@@ -24,20 +26,31 @@ def _add(reward: Floats, ended: Bools, void: Bools, returns: Floats, lengths: In
             sums[3] = min(sums[3] + 1, _MEMORY)
             sums[4] += (reward[i] - sums[4]) / sums[3]
             if ended[i]:
+                if whole:
+                    returns[k], lengths[k] = returns[k] * whole / lengths[k], whole
                 sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + returns[k], sums[2] + lengths[k]
                 returns[k] = lengths[k] = 0
 
 
 class Tally:
-    def __init__(self, count: int) -> None:
-        self.steps = 0
+    def __init__(self, count: int, whole: int) -> None:
+        """If restarts cut episodes that would be `whole` steps long, their returns are scaled up to that."""
+        self.steps, self._whole = 0, whole
         self._returns, self._lengths, self._sums = np.zeros(count), np.zeros(count, np.int64), np.zeros(6)
         """The sums: episodes, their returns and lengths; a count and the mean reward; and all rewards."""
 
     def add(self, reward: Floats, ended: Bools, void: Bools) -> None:
         """Count steps in which the copies take turns."""
         self.steps += len(reward)
-        _add(np.array(reward), np.array(ended), np.array(void), self._returns, self._lengths, self._sums)
+        _add(
+            np.array(reward),
+            np.array(ended),
+            np.array(void),
+            self._returns,
+            self._lengths,
+            self._sums,
+            self._whole,
+        )
 
     def abandon(self, copies: Bools) -> None:
         """These copies' episodes will not end."""

@@ -91,9 +91,11 @@ class NeuralTrainer:
     make_model: Callable[[Arrays, Arrays | None], EnvModel]
     evaluator: Evaluator | None
     true_error: Callable[[Params], float] | None
+    whole: int = 0
+    """The length of every episode, where restarts cut them short."""
 
     def __post_init__(self) -> None:
-        hp, self._tally, self._largest_reward = self.hp, Tally(self.hp.envs), 1.0
+        hp, self._tally, self._largest_reward = self.hp, Tally(self.hp.envs, self.whole), 1.0
         self._diverged: str | None = None
         self._offset = 0.0
         """With reward centring, what the network's outputs lack of the values."""

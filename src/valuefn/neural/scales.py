@@ -1,0 +1,48 @@
+"""Samples of play, from which a network's inputs and rewards take their scales."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from valuefn.core import seeds
+from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.returns import lambda_returns
+from valuefn.envs.vector import Observations, Outcome, VectorEnv
+
+_MOST_BYTES = 50e6
+_EPSILONS = (0.3, 0.003)
+"""Of the first copy and of the last, beside a policy. Without them, a regulator would show no spread at all."""
+Sample = tuple[list[Array], list[Outcome]]
+"""Observations, leaf by leaf, and steps."""
+
+
+def sample_of(
+    envs: VectorEnv, seed: int, steps: int, policy: Callable[[Observations], Ints] | None = None
+) -> Sample:
+    """About so many steps in all: at random from the start, or by a policy from where the copies are."""
+    rng = seeds.generator(seed, "probe", "actions")
+    if not policy:
+        envs.start(seeds.derive(seed, "probe"))
+    (first, allowed), outcomes = envs.current, []
+    epsilons = np.geomspace(*_EPSILONS, len(allowed))
+    for _ in range(max(1, int(min(steps / len(allowed), _MOST_BYTES / sum(x.nbytes for x in first))))):
+        actions = ((now := envs.current).allowed * (1 + rng.random(allowed.shape))).argmax(axis=1)
+        if policy:
+            actions = np.where(rng.random(len(actions)) < epsilons, actions, policy(now))
+        outcomes.append(envs.step(actions))
+    seen = [first, *(outcome.reached.leaves for outcome in outcomes)]
+    return [np.concatenate(leaf) for leaf in zip(*seen, strict=True)], outcomes
+
+
+def reward_unit(steps: list[Outcome], clip: float, gamma: float) -> float:
+    """The size of a typical reward or, if that is larger, of a return with this discount. To two digits."""
+    rewards = np.array([step.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf).T.ravel()
+    discount = gamma * ~np.array([step.ended for step in steps])
+    discount[-1] = 0
+    returns = lambda_returns(rewards, discount.T.ravel(), np.zeros(len(rewards)), np.ones(len(rewards)))
+    return float(f"{max(_typical(rewards), _typical(returns)):.2g}")
+
+
+def _typical(numbers: Floats) -> float:
+    """The root mean square of those that are not zero."""
+    return float(np.sqrt(np.mean(numbers[numbers != 0] ** 2))) if numbers.any() else 1.0
