@@ -2,7 +2,9 @@
 
 Each library runs in a fresh process. The clock starts after the imports, and counts building, compiling and
 learning. valuefn runs twice, and its second run counts, with what it loads from its compile cache.
-`cartpole-small` has 64/64 units, and valuefn's twin. The peers' environment needs: pip install stable-baselines3 sbx-rl ale-py opencv-python-headless
+`cartpole-small` has 64/64 units, and valuefn's twin.
+
+The peers' environment needs: pip install stable-baselines3 sbx-rl ale-py opencv-python-headless
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """`train` with no settings on simulators, beside the best of each one's usual rules, on the same seeds.
 
-A policy is scored in Python over about 1M steps. The defaults were tuned on the first four, with seeds from 100.
+A policy is scored in Python over about 1M steps. The first four tuned the defaults, on seeds from 100.
 """
 
 import argparse

@@ -1,6 +1,6 @@
 """Steps a second in users' simulators: beside a twin, with a network, and in a study on one core and on two.
 
---before takes the source folder of another version of valuefn, whose linear step is timed in turn with this one's.
+--before takes the source folder of another version of valuefn, whose linear step is timed too.
 """
 
 import argparse

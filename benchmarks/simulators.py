@@ -138,7 +138,7 @@ def milk_reset(rng):
 
 
 def milk_step(state, order, rng):
-    """Stock by age, oldest first, and two orders under way. It keeps for three days, and sells oldest first."""
+    """Stock by age, oldest first, and two orders under way. It keeps three days. The oldest sells first."""
     demand = rng.negative_binomial(4, 0.5)
     for age in range(3):
         sold = min(state[age], demand)
