@@ -1,6 +1,6 @@
 """`train` with no settings, on environments from other packages. A score is over 100 fresh episodes.
 
-They need: pip install box2d minigrid popgym bsuite
+They need: pip install box2d minigrid popgym bsuite highway-env minatar
 """
 
 import argparse
@@ -52,9 +52,19 @@ TUNED = {
     "repeat": ("popgym:popgym-RepeatPreviousEasy-v0", 0.9),
     "sea-10": (lambda: DeepSea(10), 0.9),
     "sea-20": (lambda: DeepSea(20), 0.9),
+    "lava": ("minigrid:MiniGrid-LavaGapS7-v0", None),
+    "repeat-first": ("popgym:popgym-RepeatFirstEasy-v0", None),
     "steering": (Steering, -1.5 * 8.3),
 }
-UNSEEN = {}
+UNSEEN = {
+    "highway": ("highway_env:highway-fast-v0", None),
+    "breakout": ("MinAtar/Breakout-v1", None),
+    "obstacles": ("minigrid:MiniGrid-Dynamic-Obstacles-5x5-v0", None),
+    "unlock": ("minigrid:MiniGrid-Unlock-v0", None),
+    "blind-pendulum": ("popgym:popgym-PositionOnlyPendulumEasy-v0", None),
+    "bandit": ("popgym:popgym-MultiarmedBanditEasy-v0", None),
+}
+"""Picked after the defaults were fixed."""
 
 
 def main():

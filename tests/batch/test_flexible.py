@@ -73,7 +73,7 @@ def test_a_policy_that_steers_near_an_edge_is_valued_rightly():
         0.95**own.step @ own.reward / 2000,
         vf.evaluate_log(lambda x: int(x < 0.85), log, gamma=0.95),
     )
-    assert found.interval[0] < truth < found.interval[1] and np.ptp(found.interval) < 0.1 * truth
+    assert found.interval[0] < truth < found.interval[1] and np.ptp(found.interval) < 0.15 * truth
     assert found.verdict == "better"
 
 

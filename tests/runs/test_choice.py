@@ -77,6 +77,8 @@ def test_the_choice_follows_the_spaces():
 def test_hidden_state_gets_as_much_memory_as_it_needs():
     assert chosen(lambda: Toy(lambda seen, action, _: action == seen[-5:][0])).memory.stack == 5
 
+    assert chosen(lambda: Toy(lambda seen, action, _: action == seen[0], length=60)).memory.averages
+
     def blind():
         return gym.wrappers.TransformObservation(
             gym.make("CartPole-v1"), lambda o: o[::2], spaces.Box(-5, 5, (2,))

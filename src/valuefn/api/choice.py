@@ -61,12 +61,12 @@ def contenders(plan: Plan, source: Source) -> list[Plan]:
         method = "pqn" if source.copies >= 16 else "dqn"
         return [plan.replace(method=method, choice=f"the environment steps {source.copies} copies at once")]
     probe, reasons = Probe.of(experience := Experience(plan, source, control=True)), list[str]()
-    depth = 1 if plan.memory or images else signs.depth_needed(probe)
-    if depth > 1:  # most of a stack does not matter, which a network can learn and a table cannot
-        plan = plan.replace(memory=Memory(stack=depth))
-        reasons.append(f"the last {depth} observations tell more than the present one")
+    memory = None if plan.memory or images else signs.memory_needed(probe)
+    if memory:  # most of a memory does not matter, which a network can learn and a table cannot
+        plan = plan.replace(memory=memory)
+        reasons.append("earlier observations tell more than the present one")
     cheap = experience.twin and probe.seconds < _CHEAP and not plan.memory and not images
-    linear = None if depth > 1 else _linear(plan, probe, reasons)
+    linear = None if memory else _linear(plan, probe, reasons)
     actions = experience.actions
     if len(actions.axes) > 1 and len(actions) > _MOST_ACTIONS and not actions.continuous:
         plan, linear = plan.replace(form="per-axis"), None

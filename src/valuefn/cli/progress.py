@@ -111,6 +111,8 @@ def _how_to_resume(folder: Path) -> str:
 
 def _chosen(plan: "Plan") -> str:
     shown: dict[str, Any] = {"method": plan.method, "features": plan.features, "form": plan.form}
+    kept = [f"{k}={v}" for k, v in plan.memory.to_json().items() if v] if plan.memory else []
+    shown |= {"memory": ",".join(kept) or None}
     shown |= {"gamma": plan.gamma, "seed": plan.seed, "runs in": "its compiled twin" if plan.twin else None}
     texts = {name: str(value)[:600].replace(",", ", ") for name, value in shown.items() if value is not None}
     lines = (f"{name:>9}  {text}" for name, text in texts.items())

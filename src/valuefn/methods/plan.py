@@ -65,13 +65,9 @@ class Plan(Settings):
     def summary(self) -> str:
         """The method and the function, in a few words."""
         kinds = "+".join(kind.name for kind in self.features.parts) if self.features else "features"
-        extras = ["a head for each axis of the action"] * (self.form == "per-axis")
-        extras += (
-            [f"a memory of {self.memory.stack} observations"] if self.memory and self.memory.stack > 1 else []
-        )
-        return f"{self.method.name if self.method else 'a method'} on {kinds}" + "".join(
-            f", with {each}" for each in extras
-        )
+        words = [f"{self.method.name if self.method else 'a method'} on {kinds}"]
+        words += ["a head for each axis of the action"] * (self.form == "per-axis")
+        return ", with ".join(words + ["memory"] * bool(self.memory))
 
     def to_json(self) -> dict[str, Any]:
         stored = super().to_json()

@@ -68,7 +68,7 @@ def steps(design: Design, method: Method, twin: bool) -> int:
     if twin:
         most = 3_000_000 if method.control else 1_000_000
     else:
-        most = 200_000 if isinstance(design.features, Table) else 500_000
+        most = {"table": 200_000, "hashed": 1_000_000}.get(design.features.name, 500_000)
     affordable = min(most, 2 * 10**9 // (work + 1))
     return int(float(f"{max(affordable, 10_000):.0e}"))
 
@@ -138,8 +138,11 @@ def _epsilon(chosen: Method, table: bool, budget: int) -> Schedule:
     """
     if not table:
         return Schedule(0.1, 0, budget * 4 // 5)
-    optimistic = isinstance(chosen, Incremental) and (chosen.initial or 0) > 0
-    return as_schedule(0.1) if optimistic else Schedule(1, 0.1, budget // 2)
+    return as_schedule(0.1) if _is_optimistic(chosen) else Schedule(1, 0.1, budget // 2)
+
+
+def _is_optimistic(chosen: Method) -> bool:
+    return isinstance(chosen, Incremental) and (chosen.initial or 0) > 0
 
 
 def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
@@ -147,7 +150,8 @@ def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
 
     A value that bootstraps through H others is H times as slow to settle, so α stays at 1 for H visits.
     """
-    horizon = 1 / max(1 - task.gamma * (1 - pace.ending), 1 / _LONGEST_HORIZON)
+    ending = 0 if _is_optimistic(chosen) else pace.ending  # optimism soon avoids the endings of random play
+    horizon = 1 / max(1 - task.gamma * (1 - ending), 1 / _LONGEST_HORIZON)
     if isinstance(chosen, methods.MC | methods.MCControl):
         horizon = max(horizon / pace.length, 1)
     power = 0.75 if chosen.control else 0.85

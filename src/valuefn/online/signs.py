@@ -8,6 +8,8 @@ from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of
 from valuefn.online.probe import Probe
 
+FIRST = Memory(averages=(0.99999,))
+"""An average this slow stays at the episode's first observation."""
 _DEPTHS = (2, 3, 4, 5, 6, 8, 12, 16)
 _MOST_COLUMNS, _MOST_SEPARATE, _UNITS = 24, 8, 64
 _UNEXPLAINED, _REMAINING = 0.2, 0.5
@@ -27,27 +29,35 @@ def reward_is_rare(probe: Probe) -> bool:
     return bool(np.mean(probe.rewards > 0) < 0.01 and np.mean(probe.rewards == 0) > 0.2)
 
 
-def depth_needed(probe: Probe) -> int:
-    """How many of the latest observations it takes to foresee rewards and changes. 1 if nothing is hidden."""
+def memory_needed(probe: Probe) -> Memory | None:
+    """The least memory with which rewards and changes can be foreseen. None if nothing is hidden."""
     steps, seen = probe.steps[1:], _columns(probe, probe.observations)
     if seen.shape[1] > _MOST_COLUMNS:
-        return 1
+        return None
     changes = np.diff(probe.observations, axis=0) * ~steps["first"][:, None]
     smooth = [not axis.category for axis in axes_of(probe.experience.source.observation_space)]
     outcomes = np.column_stack([steps["reward"], changes[:, smooth]])
     outcomes = outcomes[:, (outcomes != np.median(outcomes, axis=0)).sum(axis=0) >= _FEW]
     if not outcomes.size:
-        return 1
+        return None
     base = _errors(probe, _with_units(seen[:-1], seen[:-1]), outcomes)
     if not (open_ := base > _UNEXPLAINED * outcomes.var(axis=0)).any():
-        return 1
-    stack, left = probe.states(Memory(stack=_DEPTHS[-1]))[:-1], {}
+        return None
+    stack = probe.states(Memory(stack=_DEPTHS[-1]))[:-1]
     lags = [_columns(probe, each) for each in np.split(stack, _DEPTHS[-1], axis=1)]
-    for depth in (depth for depth in _DEPTHS if depth * seen.shape[1] <= 8 * _MOST_COLUMNS):
-        design = _with_units(np.hstack(lags[:depth]), np.hstack([lags[0], lags[depth - 1]]))
-        left[depth] = float((_errors(probe, design, outcomes) / base.clip(1e-300))[open_].min())
+    options = {
+        Memory(stack=depth): lags[:depth] for depth in _DEPTHS if depth * seen.shape[1] <= 8 * _MOST_COLUMNS
+    }
+    first = probe.steps["first"][:-1]
+    options[FIRST] = [lags[0], lags[0][first][first.cumsum() - 1]]
+    left = {}
+    for memory, own in options.items():
+        design = _with_units(np.hstack(own), np.hstack([own[0], own[-1]]))
+        left[memory] = float((_errors(probe, design, outcomes) / base.clip(1e-300))[open_].min())
     least = min(left.values())
-    return 1 if least > _REMAINING else min(depth for depth, share in left.items() if share < least + 0.1)
+    return (
+        None if least > _REMAINING else next(memory for memory, share in left.items() if share < least + 0.1)
+    )
 
 
 def _columns(probe: Probe, observations: Floats) -> Floats:
