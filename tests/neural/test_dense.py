@@ -54,6 +54,8 @@ def test_products_equal_numpys(rows, depth, width):
         ({"hidden": 16, "units": "tanh"}, {"loss": "huber", "target": 1, "updates": 4}, {"size": 140}),
         ({"hidden": (5, 5), "units": "sigmoid"}, {"optimiser": "rmsprop", "momentum": 0.5}, {}),
         ({"hidden": ()}, {"optimiser": "sgd", "loss": "absolute", "clip_gradient": 0.1}, {"folded": True}),
+        ({"hidden": (20, 300, 5)}, {"target": 1}, {"size": 1}),
+        ({"hidden": (20, 130)}, {}, {"dead": True}),
         ({"hidden": 8}, {"dueling": True, "target": 1}, {"axes": (2, 3)}),
     ],
 )
@@ -72,6 +74,8 @@ def test_updates_equal_jaxs(spec, settings, shape, monkeypatch):
     allowed = (rng.random((*rows, 6)) < 0.5) | (np.arange(6) == 2)
     steps = x, rng.integers(6, size=rows), 2 * rng.normal(size=rows), rng.choice([0, 0.9], rows), allowed
     batches = Batch(*steps, weight=rng.random(rows), next_state={} if shape.get("folded") else following)
+    if shape.get("dead"):
+        q.initial["hidden.1.bias"][::3] = q.initial["hidden.1.bias"][1::3] = -9
     ours, theirs = optimiser_for(q, hp, 0.1), losses.optimiser_for(q, hp, 0.1)
     assert isinstance(ours, descent.DenseOptimiser)
     for each in (ours, theirs):

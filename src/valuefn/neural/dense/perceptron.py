@@ -10,12 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from valuefn.compiled import constant, inline, part, threaded_kernel, vectorised
-from valuefn.compiled.products import PANEL, STRIP, Matrix, multiply, multiply_transposed
+from valuefn.compiled.products import PANEL, STRIP, Matrix, entry, multiply, multiply_transposed
 from valuefn.compiled.simd import fma, full, if_above, load, padded, store, total
 from valuefn.core.arrays import Array, Arrays, Ints
 
 ROWS = 132
 """The most states in one pass. More would not stay in the processor's cache."""
+_WIDE = 128
 UNITS = ("relu", "tanh", "sigmoid")
 _LAYER = np.dtype(
     [(name, np.int64) for name in ("inputs", "width", "room", "weights", "down", "at", "stride")]
@@ -48,6 +49,8 @@ class Perceptron(NamedTuple):
     real: Array
     """In each layer's first row, 1 for a unit and 0 for padding."""
     panel: Array
+    packed: Array
+    alive: Ints
     mix: Array
     """With a head for each axis, what each adds to each action's value. Those values come last."""
     mixed: int
@@ -116,13 +119,66 @@ def backward(
             Matrix(net.slope, after["at"], after["stride"], 1),
             Matrix(net.active, layer["at"], 1, layer["stride"]),
         )
-        multiply(_matrix(gradient, layer), x, dy, layer["inputs"] + 1, rows, layer["room"], fresh)
-        if depth:
+        alive = _find_alive(net, dy, rows, layer["room"]) if depth and fresh else 0
+        if alive:
+            _backward_of_few(net, weights, gradient, layer, dy, rows, alive)
+        else:
+            multiply(_matrix(gradient, layer), x, dy, layer["inputs"] + 1, rows, layer["room"], fresh)
+        if depth and not alive:
             dx, w = Matrix(net.slope, layer["at"], layer["stride"], 1), _matrix(weights, layer)
             multiply_transposed(dx, dy, w, rows, layer["width"], layer["inputs"], net.panel)
+        if depth:
             _differentiate(
                 net, layer["at"], layer["stride"], rows, net.layers[depth - 1]["width"], layer["inputs"]
             )
+
+
+@inline
+def _find_alive(net: Perceptron, slopes: Matrix, rows: int, room: int) -> int:
+    """List a wide layer's units that have any slope, and count them. 0 if they are too many to be worth it.
+
+    Without layer norm, most rectifiers soon stay at zero for a whole batch.
+    """
+    count = 0
+    for strip in range(room // STRIP if room >= _WIDE and not net.layer_norm else 0):
+        some = full(STRIP, _ZERO)
+        for i in range(rows):
+            slope = load(slopes.data, slopes.at + i * slopes.down + strip * STRIP, STRIP)
+            some = if_above(slope, 0.0, 1.0, if_above(0.0, slope, 1.0, some))
+        store(net.panel, 0, some)
+        for lane in range(STRIP):
+            net.alive[count] = strip * STRIP + lane
+            count += net.panel[lane] > 0
+    return count if 2 * count <= room else 0
+
+
+@inline
+def _backward_of_few(
+    net: Perceptron, weights: Array, gradient: Array, layer: Any, slopes: Matrix, rows: int, count: int
+) -> None:
+    """A layer's two products, with the columns of the units that are alive packed together."""
+    inputs, first, down, room = layer["inputs"], layer["weights"], layer["down"], count + -count % STRIP
+    packed, own = Matrix(net.packed, 0, room, 1), Matrix(net.packed, rows * room, room, 1)
+    for i in range(rows):
+        store(net.packed, (i + 1) * room - STRIP, full(STRIP, _ZERO))
+        for j in range(count):
+            net.packed[np.uint64(i * room + j)] = entry(
+                slopes.data, slopes.at + i * slopes.down + net.alive[j]
+            )
+    multiply(own, Matrix(net.active, layer["at"], 1, layer["stride"]), packed, inputs + 1, rows, room, True)
+    for k in range(inputs + 1):
+        for strip in range(layer["room"] // STRIP):
+            store(gradient, first + k * down + strip * STRIP, full(STRIP, _ZERO))
+        for j in range(count):
+            gradient[np.uint64(first + k * down + net.alive[j])] = entry(net.packed, own.at + k * room + j)
+    transposed = Matrix(net.packed, own.at, inputs + STRIP, 1)
+    for k in range(inputs):
+        for j in range(count):
+            at = transposed.at + j * transposed.down + k
+            net.packed[np.uint64(at)] = entry(weights, first + k * down + net.alive[j])
+    multiply(
+        Matrix(net.slope, layer["at"], layer["stride"], 1), packed, transposed, rows, count, inputs, True
+    )
 
 
 @inline
@@ -247,7 +303,16 @@ class Layout:
             active[layer["at"] + layer["inputs"] :: layer["stride"]][:ROWS] = 1
             real[layer["at"] :][: before["width"] if before is not None else 0] = 1
         panel = padded(PANEL * self._layers["room"].max(), np.float32)
-        return Perceptron(self._layers, *self._settings, active, normal, slope, real, panel, *self._outputs)  # type: ignore[call-arg]
+        widest = self._layers["room"].max()
+        packed = padded(
+            ROWS * widest
+            + max(((each["inputs"] + STRIP) * each["room"] for each in self._layers[1:]), default=0),
+            np.float32,
+        )
+        alive = np.zeros(widest, np.int64)
+        return Perceptron(
+            self._layers, *self._settings, active, normal, slope, real, panel, packed, alive, *self._outputs
+        )  # type: ignore[call-arg]
 
     def views(self, flat: Array) -> Arrays:
         """The weights by name. Writing to them changes the flat array."""
