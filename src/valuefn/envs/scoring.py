@@ -27,6 +27,11 @@ def allowance(period: int) -> int:
     return period // 6 + 1
 
 
+def spaced(period: int, source: Source) -> int:
+    """The steps between evaluations in Python: so many, or enough for each to hold two whole episodes."""
+    return max(period, 12 * (source.limit or 0))
+
+
 @dataclass(frozen=True)
 class Scoring:
     """A score is the mean over episodes of Σ γᵗrₜ, for the first `limit` steps. Trainers only play them."""

@@ -85,7 +85,7 @@ SIMULATIONS, ENDLESS = _columns(
     centring=(False, True),
     restart=(0, 50),
 )
-"""For the user's own compiled simulator, whose steps are cheap; the second if nothing in it terminates.
+"""For the user's own compiled simulator, whose steps are cheap; the second if its rewards go on for long.
 
 The costs of stock and queues grow without bound, which a network follows only if nothing squashes it.
 """
@@ -134,7 +134,11 @@ def recipe_for(
         recipe = EPISODES if Hyperparameters.of(method).episodic else PREDICTION
         return recipe | {"hidden": None} if inputs.images else recipe
     if simulated and not inputs.images:
-        return ENDLESS if simulated.continuing else SIMULATIONS
+        length = (
+            simulated.length or simulated.experience.source.limit or 0
+        )  # a quarter of the copies reach it
+        restart = max(ENDLESS["restart"], int(length) // 8)
+        return ENDLESS | {"restart": restart} if simulated.continuing else SIMULATIONS
     return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS
 
 

@@ -10,7 +10,7 @@ import psutil
 
 from valuefn.core.arrays import Arrays, Floats
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.scoring import Scoring, allowance
+from valuefn.envs.scoring import Scoring, allowance, spaced
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.features.masks import seen_masks
@@ -118,8 +118,7 @@ def _assemble(
     true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
     function = TrainedNetwork(network, network.initial, hp.reward_unit, actions, factory.recall)
     model = partial(function.model, hp, masks.allowed, true_values)
-    continuing = hp.restart and factory.simulated and factory.simulated.continuing
-    whole = (factory.experience.source.limit or 0) if continuing else 0
+    whole = (factory.experience.source.limit or 2**62) if hp.restart and not plan.endless else 0
     with ExitStack() as opened:
         envs = opened.enter_context(closing(factory.make(hp.envs, plan.env_args, hp.restart)))
         if hp.control:
@@ -152,6 +151,8 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
     recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
     recipe = recipe | defaults.adjustments(plan, method, inputs, factory.experience.twin or factory.game)
+    if method.control and not (factory.experience.twin or factory.game or plan.preset):
+        recipe = recipe | {"eval_every": spaced(recipe["eval_every"], source)}
     recipe = recipe if plan.init is None else defaults.warmed(recipe)
     spec = defaults.network_for(plan.features, recipe, inputs)
     if inherited := same_network(plan.init, spec, len(factory.actions)):

@@ -13,7 +13,14 @@ _MEMORY = 50_000
 
 @stepping_kernel
 def _add(
-    reward: Floats, ended: Bools, void: Bools, returns: Floats, lengths: Ints, sums: Floats, whole: int
+    reward: Floats,
+    terminated: Bools,
+    ended: Bools,
+    void: Bools,
+    returns: Floats,
+    lengths: Ints,
+    sums: Floats,
+    whole: int,
 ) -> None:
     """The sums run in the order of the steps, so that they do not depend on how many come at once."""
     for t in range(len(reward) // len(returns)):
@@ -26,31 +33,23 @@ def _add(
             sums[3] = min(sums[3] + 1, _MEMORY)
             sums[4] += (reward[i] - sums[4]) / sums[3]
             if ended[i]:
-                if whole:
-                    returns[k], lengths[k] = returns[k] * whole / lengths[k], whole
-                sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + returns[k], sums[2] + lengths[k]
+                if terminated[i] or lengths[k] >= whole:
+                    sums[0], sums[1], sums[2] = sums[0] + 1, sums[1] + returns[k], sums[2] + lengths[k]
                 returns[k] = lengths[k] = 0
 
 
 class Tally:
     def __init__(self, count: int, whole: int) -> None:
-        """If restarts cut episodes that would be `whole` steps long, their returns are scaled up to that."""
+        """An episode that is cut before it is `whole` steps long does not count."""
         self.steps, self._whole = 0, whole
         self._returns, self._lengths, self._sums = np.zeros(count), np.zeros(count, np.int64), np.zeros(6)
         """The sums: episodes, their returns and lengths; a count and the mean reward; and all rewards."""
 
-    def add(self, reward: Floats, ended: Bools, void: Bools) -> None:
+    def add(self, reward: Floats, terminated: Bools, ended: Bools, void: Bools) -> None:
         """Count steps in which the copies take turns."""
         self.steps += len(reward)
-        _add(
-            np.array(reward),
-            np.array(ended),
-            np.array(void),
-            self._returns,
-            self._lengths,
-            self._sums,
-            self._whole,
-        )
+        steps = map(np.array, (reward, terminated, ended, void))
+        _add(*steps, self._returns, self._lengths, self._sums, self._whole)  # type: ignore[call-arg, arg-type]
 
     def abandon(self, copies: Bools) -> None:
         """These copies' episodes will not end."""

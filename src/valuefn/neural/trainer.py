@@ -92,7 +92,7 @@ class NeuralTrainer:
     evaluator: Evaluator | None
     true_error: Callable[[Params], float] | None
     whole: int = 0
-    """The length of every episode, where restarts cut them short."""
+    """Where restarts cut episodes that have an end of their own, the time limit."""
 
     def __post_init__(self) -> None:
         hp, self._tally, self._largest_reward = self.hp, Tally(self.hp.envs, self.whole), 1.0
@@ -145,11 +145,8 @@ class NeuralTrainer:
         explorer = Explorer(count, 1, seeds.generator(self.seed, "score", "explore"))
         noise, masks = as_schedule(epsilon or self.hp.eval_epsilon), seen_masks((), self.network.actions)
         player, returns = self._player_of(evaluator.envs, explorer, noise, masks, once=True), list[float]()
-        left = allowed = (
-            allowance(min(evaluator.period, self._tally.steps or evaluator.period // 3))
-            if evaluator.period and not scoring
-            else _NEVER
-        )
+        period = None if scoring else evaluator.period
+        left = allowed = allowance(min(period, self._tally.steps or period)) if period else _NEVER
         scoring = (scoring or evaluator.scoring).within(left // count)
         while len(returns) < evaluator.episodes and (left >= count or not returns):
             player.start(seeds.derive(seeds.derive(self.seed, "score"), len(returns) // count))
@@ -253,7 +250,7 @@ class NeuralTrainer:
             Batch(*steps, played.explored, None, played.ratio, weight, next_state=played.next_state)
         )
         self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
-        self._tally.add(played.reward, played.ended, played.void)
+        self._tally.add(played.reward, played.terminated, played.ended, played.void)
 
     def _return_to(self, place: Bundle, most: int = _NEVER) -> None:
         lost = self.envs.restore(place, self._envs_seed, most)

@@ -19,6 +19,8 @@ from valuefn.online.policies import any_action
 STEPS = 5000
 _LONGEST = 1000
 """Where an episode with no time limit is cut."""
+_LONG = 100
+"""The horizon of the default discount. Longer episodes are, for the most part, like a task with no end."""
 _FLAGS = [(name, bool) for name in ("terminated", "truncated", "first")]
 _STEP = np.dtype([("action", np.int64), ("reward", float), *_FLAGS], align=True)
 
@@ -85,8 +87,9 @@ class Probe:
 
     @property
     def continuing(self) -> bool:
-        """Whether nothing terminates and the rewards vary. Equal rewards may be the wait for a far goal."""
-        return not self.steps["terminated"].any() and bool((self.rewards != self.rewards[0]).any())
+        """Whether rewards vary, and go on for long. Equal rewards may be the wait for a far goal."""
+        lasting = self.length is None or (self.length >= _LONG and np.mean(self.rewards != 0) > 0.5)
+        return bool(lasting and (self.rewards != self.rewards[0]).any())
 
     @property
     def ends(self) -> bool:

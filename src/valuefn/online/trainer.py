@@ -12,7 +12,7 @@ from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
-from valuefn.envs.scoring import Scoring, allowance
+from valuefn.envs.scoring import Scoring, allowance, spaced
 from valuefn.envs.source import Source
 from valuefn.envs.world import Twin
 from valuefn.errors import InputError
@@ -65,6 +65,7 @@ class LinearTrainer:
         eval_every = (
             budget // defaults.evaluations(design, experience.twin, source.simulated) if control else None
         )
+        eval_every = eval_every and (eval_every if experience.twin else spaced(eval_every, source))
         plan = plan.fill(form=design.form, candidates=actions.candidates, gamma=task.gamma)
         plan = plan.fill(steps=steps, eval_every=eval_every, twin=experience.twin)
         self.plan = plan.replace(method=self.method, features=design.features)
@@ -146,7 +147,7 @@ class LinearTrainer:
         In Python the steps are limited, and an episode that overruns them counts only if it is the first.
         """
         self._evaluation = stage = self._evaluation or self.experience.open(derive(self.seed, "evaluation"))
-        period = min(self.plan.eval_every or 1, self.totals().steps or (self.plan.steps or NEVER) // 3)
+        period = min(self.plan.eval_every or 1, self.totals().steps or self.plan.steps or NEVER)
         limited = not (scoring or self.experience.twin)
         scoring, steps = scoring or Scoring.of(self.source, self.task.gamma), allowance(period)
         scoring = scoring.within(steps) if limited else scoring

@@ -115,22 +115,19 @@ def backward(
             net.slope[at + net.dueling + actions[i]] += slopes[i]
     for depth in range(len(net.layers) - 2, -1, -1):
         layer, after = net.layers[depth], net.layers[depth + 1]
-        dy, x = (
-            Matrix(net.slope, after["at"], after["stride"], 1),
-            Matrix(net.active, layer["at"], 1, layer["stride"]),
-        )
+        dy = Matrix(net.slope, after["at"], after["stride"], 1)
         alive = _find_alive(net, dy, rows, layer["room"]) if depth and fresh else 0
         if alive:
             _backward_of_few(net, weights, gradient, layer, dy, rows, alive)
         else:
+            x = Matrix(net.active, layer["at"], 1, layer["stride"])
             multiply(_matrix(gradient, layer), x, dy, layer["inputs"] + 1, rows, layer["room"], fresh)
-        if depth and not alive:
-            dx, w = Matrix(net.slope, layer["at"], layer["stride"], 1), _matrix(weights, layer)
-            multiply_transposed(dx, dy, w, rows, layer["width"], layer["inputs"], net.panel)
+            if depth:
+                dx, w = Matrix(net.slope, layer["at"], layer["stride"], 1), _matrix(weights, layer)
+                multiply_transposed(dx, dy, w, rows, layer["width"], layer["inputs"], net.panel)
         if depth:
-            _differentiate(
-                net, layer["at"], layer["stride"], rows, net.layers[depth - 1]["width"], layer["inputs"]
-            )
+            width = net.layers[depth - 1]["width"]
+            _differentiate(net, layer["at"], layer["stride"], rows, width, layer["inputs"])
 
 
 @inline
