@@ -1,15 +1,19 @@
 """`train` with no settings on simulators, beside the best of each one's usual rules, on the same seeds.
 
-A policy is scored in Python over about 1M steps. The first four tuned the defaults, on seeds from 100.
+A policy is scored over 1M steps. The first four tuned the defaults, on seeds from 100.
 """
 
 import argparse
 import time
 from functools import partial
 
+import numpy as np
 import simulators as own
 
 import valuefn as vf
+from valuefn.envs.compiled_vector import CompiledVectorEnv
+from valuefn.envs.source import Source
+from valuefn.features.actions import Actions
 
 RULES = {
     "stock": [partial(own.capped_base_stock, level=s, cap=cap) for s in range(55, 60) for cap in (5, 6)],
@@ -21,6 +25,28 @@ RULES = {
 }
 
 
+def by_rule(rule):
+    return lambda states: np.array([rule(state) for state in states])
+
+
+def by_model(model):
+    return lambda states: model.acting_values(states).argmax(axis=1)
+
+
+def score(simulator, policy, steps, seed=0, copies=100):
+    """The reward a step or, where episodes end, an episode."""
+    twin = Source(simulator).twins(Actions(simulator.action_space))(0)
+    envs = CompiledVectorEnv(twin, simulator.observation_space, np.full(copies, 2**62), None)
+    envs.start(seed)
+    returns, under_way = [], np.zeros(copies)
+    for _ in range(steps // copies):
+        outcome = envs.step(policy(envs.current.leaves[0]))
+        under_way += outcome.reward
+        returns += [*under_way[outcome.ended]]
+        under_way[outcome.ended] = 0
+    return np.mean(returns) if returns else under_way.sum() / steps
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("names", nargs="*", help=f"any of {', '.join(RULES)}; by default all")
@@ -28,23 +54,17 @@ def main():
     parser.add_argument("--steps", type=int, default=1_000_000, help="for each score")
     args = parser.parse_args()
     for name in args.names or RULES:
-        simulator, length = getattr(own, name), 60 if name == "seats" else 10_000
-
-        def score(policy, steps, simulator=simulator, length=length):
-            return vf.evaluate(policy, max(steps // length, 1), env=simulator).headline
-
-        rule = max(RULES[name], key=partial(score, steps=args.steps // 20))
-        print(
-            f"{name}: the rule {getattr(rule, 'keywords', '')} has {score(rule, args.steps):.4g}", flush=True
-        )
+        simulator = getattr(own, name)
+        rule = max(RULES[name], key=lambda rule: score(simulator, by_rule(rule), args.steps // 10, seed=1))
+        found = score(simulator, by_rule(rule), args.steps)
+        print(f"{name}: the rule {getattr(rule, 'keywords', '')} has {found:.4g}", flush=True)
         vf.train(simulator, steps=5000)  # which compiles
         for seed in args.seeds:
             began = time.perf_counter()
             run = vf.train(simulator, seed=seed)
             took = time.perf_counter() - began
-            print(
-                f"  seed {seed}: {score(run, args.steps):.4g} in {took:.1f} s, {run.plan.summary}", flush=True
-            )
+            found = score(simulator, by_model(run.model), args.steps)
+            print(f"  seed {seed}: {found:.4g} in {took:.1f} s, {run.plan.summary}", flush=True)
 
 
 if __name__ == "__main__":

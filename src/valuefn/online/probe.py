@@ -64,7 +64,9 @@ class Probe:
             stage, limit = experience.open(derive(0, "explore")), source.limit or _LONGEST
             seen, steps = np.zeros((count, len(stage.world.seen.observation))), np.zeros(count, _STEP)
             try:
-                _explore(stage.world, make_rng(0), limit, seen[:0], steps[:0])  # which compiles
+                _explore(
+                    stage.world, make_rng(0), limit, seen[:2].copy(), steps[:2].copy()
+                )  # a first step may compile
                 began = time.perf_counter()
                 _explore(stage.world, make_rng(0, "explore"), limit, seen, steps)
                 known = seen, steps, (time.perf_counter() - began) / count
