@@ -22,6 +22,7 @@ RULES = {
     "seats": [partial(own.fixed_price, price=price) for price in (5, 6, 7)],
     "milk": [partial(own.base_stock, level=level) for level in range(6, 16)],
     "junction": [partial(own.empty_then_longest, least=least) for least in range(1, 5)],
+    "battery": [partial(own.buy_low_sell_high, gap=gap) for gap in (4, 6, 8, 10, 12)],
 }
 
 

@@ -130,7 +130,7 @@ def fixed_price(state, price=6):
     return price
 
 
-# The two below were written after the defaults were fixed.
+# Those below were written after the defaults were fixed.
 
 
 def milk_reset(rng):
@@ -180,3 +180,31 @@ def empty_then_longest(state, least):
     """Keep green until its queue is empty, and another has at least so many."""
     green = int(state[3])
     return int(state[:3].argmax()) if state[green] == 0 and state[:3].max() >= least else green
+
+
+def battery_reset(rng):
+    return np.array([2.0, 0.0, 0.0])
+
+
+def battery_step(state, action, rng):
+    """Sell, hold or buy a unit, with room for six. The price has a daily cycle, and a noise that lingers."""
+    charge, noise, hour = state
+    moved = np.clip(charge + action - 1, 0, 6) - charge
+    earned = -moved * price_of(state) * (1 if moved > 0 else 0.85)
+    return np.array([charge + moved, 0.9 * noise + rng.normal(0, 4), (hour + 1) % 24]), earned, False
+
+
+def price_of(state):
+    return 50 + 15 * np.sin(2 * np.pi * state[2] / 24) + state[1]
+
+
+battery = vf.Simulator(
+    battery_reset,
+    battery_step,
+    spaces.Box(np.float32([0, -99, 0]), np.float32([6, 99, 23])),
+    spaces.Discrete(3),
+)
+
+
+def buy_low_sell_high(state, gap):
+    return 2 if price_of(state) < 50 - gap else int(price_of(state) <= 50 + gap)
