@@ -76,4 +76,4 @@ def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: b
         )
     other = "--features tiles if few inputs matter" if plan.neural else "--method dqn"
     memory = "" if plan.memory else ", or --memory stack=4 if the observation hides something"
-    return f"Check that the actions affect the rewards. Then try {other}{memory}, or {more}."
+    return f"If the actions do affect the rewards, {more}. Or try {other}{memory}."
