@@ -198,7 +198,7 @@ class LSPITrainer:
         most = (
             _SCORED
             if scoring
-            else min(_SCORED, 100 + allowance(min(self.plan.eval_every or 1, self.totals().steps)))
+            else min(_SCORED, 40 + allowance(min(self.plan.eval_every or 1, self.totals().steps)))
         )
         scoring = scoring or Scoring.of(self.source, self.plan.gamma, _LONGEST).within(most)
         if self.source.single:
