@@ -45,7 +45,9 @@ class Counted(gym.Wrapper[Any, Any, Any, Any]):
         super().__init__(env)
         self.calls, self.left_out = calls, list[str]()
         usable = _usable(env.observation_space, "", self.left_out)
-        if self.left_out and usable is not None:
+        if usable is None:
+            self.left_out.clear()  # the whole space is refused
+        elif self.left_out:
             self.observation_space = usable
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
