@@ -117,8 +117,8 @@ def test_no_two_streams_share_a_seed():
             seeds.append(seed)
             return super().reset()
 
-    for seed in (0, 1):
-        vf.evaluate(run := vf.train(Noting, steps=400, alpha=0.1, seed=seed), 50, seed=seed)
+    for seed in (0, 1):  # `endless` spares the probe, which is meant to be the same for every seed
+        vf.evaluate(run := vf.train(Noting, steps=400, alpha=0.1, endless=False, seed=seed), 50, seed=seed)
         compared += len(run.verdict.random.returns)
     # Only random play meets the final score's seeds again.
     assert len(seeds) - compared == len(set(seeds)) > 500
