@@ -33,7 +33,9 @@ def timer(size: str, precision: Any, convolve: Any) -> Callable[[], float]:
     )
     spec = CNN(size=size, hidden=hidden, precision=precision, layer_norm=True)
     network = QNetwork(spec, NetworkInputs(Box(0, 255, screen, np.uint8)), ACTIONS, True, 0)
-    optimiser = XLAOptimiser(gradient_of(partial(losses.loss, network, hp)), network.initial, hp, fused=False)
+    optimiser = XLAOptimiser(
+        gradient_of(partial(losses.forward_view, network, hp)), network.initial, hp, fused=False
+    )
     state, following = ({"image0": rng.integers(256, size=rows + screen, dtype=np.uint8)} for _ in range(2))
     batches = Batch(state, rng.integers(ACTIONS, size=rows), *rng.random((2, *rows)), next_state=following)
 

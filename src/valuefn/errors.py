@@ -1,6 +1,7 @@
-"""The error that users are meant to see."""
+"""The errors that users are meant to see, and importing what may be missing."""
 
 import importlib
+import sys
 from collections.abc import Iterable
 from difflib import get_close_matches
 from types import ModuleType
@@ -43,3 +44,9 @@ def require(module: str, extra: str) -> ModuleType:
             f"This needs {error.name}, which comes with the {extra!r} extra. "
             f"In valuefn's source folder, run: pip install '.[{extra}]'"
         ) from error
+
+
+def search_working_folder() -> None:
+    """Let a module that the user names be found in the working folder, where a script does not look."""
+    if "" not in sys.path:
+        sys.path.append("")

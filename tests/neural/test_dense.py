@@ -14,6 +14,7 @@ from toys import ENVIRONMENT
 import valuefn as vf
 from valuefn.compiled import kernel
 from valuefn.compiled.products import Matrix, multiply, multiply_transposed
+from valuefn.methods.parts.losses import Absolute, Huber
 from valuefn.neural import network as networks
 from valuefn.neural.batches import Batch
 from valuefn.neural.dense import descent
@@ -51,9 +52,9 @@ def test_products_equal_numpys(rows, depth, width):
     ("spec", "settings", "shape"),
     [
         ({"hidden": (70, 9), "layer_norm": True}, {"dueling": True, "double": True, "target": 1}, {}),
-        ({"hidden": 16, "units": "tanh"}, {"loss": "huber", "target": 1, "updates": 4}, {"size": 140}),
+        ({"hidden": 16, "units": "tanh"}, {"loss": Huber(0.7), "target": 1, "updates": 4}, {"size": 140}),
         ({"hidden": (5, 5), "units": "sigmoid"}, {"optimiser": "rmsprop", "momentum": 0.5}, {}),
-        ({"hidden": ()}, {"optimiser": "sgd", "loss": "absolute", "clip_gradient": 0.1}, {"folded": True}),
+        ({"hidden": ()}, {"optimiser": "sgd", "loss": Absolute(), "clip_gradient": 0.1}, {"folded": True}),
         ({"hidden": (20, 300, 5)}, {"target": 1}, {"size": 1}),
         ({"hidden": (20, 130)}, {}, {"dead": True}),
         ({"hidden": 8}, {"dueling": True, "target": 1}, {"axes": (2, 3)}),
@@ -62,7 +63,7 @@ def test_products_equal_numpys(rows, depth, width):
 def test_updates_equal_jaxs(spec, settings, shape, monkeypatch):
     monkeypatch.setattr(descent, "_WORTH_A_THREAD", 1)
     rng, rows = np.random.default_rng(0), (4, shape.get("size", 13))
-    hp = Hyperparameters(optimiser_epsilon=1e-3, **settings)
+    hp = Hyperparameters(optimiser_epsilon=1e-3, weight_decay=0.1, **settings)
     inputs = NetworkInputs(spaces.Tuple([spaces.Box(-9, 9, (2,)), spaces.Discrete(3)]))
     q, other = (
         QNetwork(MLP(**spec), inputs, 6, hp.dueling, seed, axes=shape.get("axes", ())) for seed in (0, 1)
@@ -76,10 +77,11 @@ def test_updates_equal_jaxs(spec, settings, shape, monkeypatch):
     batches = Batch(*steps, weight=rng.random(rows), next_state={} if shape.get("folded") else following)
     if shape.get("dead"):
         q.initial["hidden.1.bias"][::3] = q.initial["hidden.1.bias"][1::3] = -9
-    ours, theirs = optimiser_for(q, hp, 0.1), losses.optimiser_for(q, hp, 0.1)
+    ours, theirs = optimiser_for(q, hp), losses.optimiser_for(q, hp)
     assert isinstance(ours, descent.DenseOptimiser)
     for each in (ours, theirs):
         each.descend(other.initial if hp.target else {}, batches, 0.01)
+    np.testing.assert_allclose(ours.errors(), theirs.errors(), rtol=2e-3, atol=1e-4)
     saved, expected = ours.save().arrays, theirs.save().arrays
     assert saved.keys() == expected.keys()
     for name in saved:

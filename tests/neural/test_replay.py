@@ -66,7 +66,7 @@ def test_it_returns_exactly_what_went_in(envs, capacity, rounds, n, greedy_only,
             replay.restore(saved)
         replay.add(entry)
 
-    numbers = np.unique(replay.draw(random, (2000,)))
+    numbers = np.unique(replay.draw(random, (1, 2000))[0])
     assert numbers.tolist() == list(range(rounds * envs))[-capacity - (-capacity % envs) :]
     batch = replay.read(numbers, n, greedy_only)
     for row, number in enumerate(numbers):

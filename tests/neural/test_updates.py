@@ -10,6 +10,7 @@ from gymnasium import spaces
 from neural.problems import FOR_EVER, Cut, trainer
 
 from valuefn.core.bundle import under
+from valuefn.methods.parts.losses import Loss
 from valuefn.neural import dqn
 from valuefn.neural.batches import Batch
 from valuefn.neural.hyperparameters import Hyperparameters
@@ -49,7 +50,8 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
     )
     batch = Batch({"vector": x}, action, reward, discount, allowed, next_state={"vector": following})
     loss = jax.value_and_grad(
-        partial(losses.loss, online, Hyperparameters(loss=kind, double=double)), has_aux=True
+        partial(losses.forward_view, online, Hyperparameters(loss=Loss.read(kind), double=double)),
+        has_aux=True,
     )
     (value, _), gradient = jax.jit(loss)(online.initial, other.initial if targeted else {}, batch)
 
@@ -60,7 +62,7 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
     if targeted and not double:
         twice = jax.tree.map(lambda each: np.stack([each, each]), batch)
         ahead = losses.targets_ahead(online, Hyperparameters(), other.initial, twice)
-        assert not ahead.next_state and ahead.reward == pytest.approx(np.stack([target] * 2), abs=1e-5)
+        assert not ahead.next_state and ahead.reward == pytest.approx(np.stack([target[None]] * 2), abs=1e-5)
     q, hidden, mix = forward(weights, x, dueling)
     error = q[rows, action] - target
     slope = error.clip(-1, 1) if kind == "huber" else error
@@ -77,7 +79,7 @@ def test_loss_and_gradient(kind, double, dueling, targeted):
 @pytest.mark.parametrize("optimiser", ["adam", "rmsprop", "sgd"])
 def test_optimisers(optimiser, fused):
     def loss(weights, _, centre):
-        return 0.5 * jnp.sum((weights["w"] - centre) ** 2), jnp.zeros(())
+        return 0.5 * jnp.sum((weights["w"] - centre) ** 2), (jnp.zeros(()), jnp.zeros(1))
 
     momentum = 0.5 * (optimiser == "sgd")
     centres = np.random.default_rng(0).normal(size=(6, 3)).astype(np.float32)
@@ -119,14 +121,6 @@ def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, strid
     layout = {"padding": "VALID", "dimension_numbers": ("NHWC", "HWIO", "NHWC")}
     plain = results(partial(jax.lax.conv_general_dilated, window_strides=(stride, stride), **layout))
     np.testing.assert_equal(*jax.device_get([results(lambda x, k: convolve(x, k, stride, precision)), plain]))
-
-
-def test_further_outputs_leave_the_first_as_the_value():
-    network = QNetwork(MLP(hidden=()), NetworkInputs(spaces.Box(-9, 9, (2,))), 3, True, 0, outputs=5)
-    weights, state = to_host(network.initial), {"vector": np.eye(2, dtype=np.float32)}
-    outputs, _ = network.forward(weights, state)
-    assert outputs.shape == (2, 3, 5) and len(np.unique(outputs)) == 30
-    np.testing.assert_array_equal(network.q_of(weights, state, np.array([2, 1])), outputs[[0, 1], [2, 1], 0])
 
 
 @pytest.mark.parametrize("every", [1, 2, 4])

@@ -12,10 +12,9 @@ from valuefn.api import choice, init
 from valuefn.api.load import load
 from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
-from valuefn.envs.registry import search_working_folder
 from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, listed
-from valuefn.errors import InputError, unknown
+from valuefn.errors import InputError, search_working_folder, unknown
 from valuefn.features.spaces import is_image, leaves, outline, size_of
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan

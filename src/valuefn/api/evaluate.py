@@ -98,7 +98,7 @@ def evaluate(
     `env` is the run's own unless given. `trust` lets someone else's folder import the module that it names.
     """
     episodes, seed = convert("episodes", episodes, Count), convert("seed", seed, Natural)
-    model = None if run == "uniform" else model_of(run, features)
+    model = None if run == "uniform" else model_of(run, features, trust)
     if env is not None:
         source = Source(env, env_args, seed)
         source.endless = True  # if no episode ends

@@ -13,10 +13,11 @@ if TYPE_CHECKING:
     from valuefn.models.log_model import LogModel
 
 
-def load(run: str | Path, *, features: Any = None) -> "EnvModel | LogModel":
+def load(run: str | Path, *, features: Any = None, trust: bool = False) -> "EnvModel | LogModel":
     """Open the model that `train` or `fit` wrote. This runs no code from the folder.
 
-    A model built on your own feature function or network needs it again, as `features`.
+    A model built on your own feature function or network needs it again, as `features`. `trust` lets
+    someone else's folder import the module of its head.
     """
     folder = Folder.open(run)
     if folder.job not in ("train", "fit"):
@@ -30,12 +31,22 @@ def load(run: str | Path, *, features: Any = None) -> "EnvModel | LogModel":
 
         return LogModel.open(bundle, features)
     if kind == "env":
+        from valuefn.methods.parts.base import Unimported
+        from valuefn.methods.parts.heads import Head
         from valuefn.models.env_model import EnvModel
 
+        head = Head.read((folder.settings.get("method") or {}).get("head") or "mean")
+        if isinstance(head, Unimported):
+            folder.check_trusted([head.name], trust)
+            head.imported()
         return EnvModel.open(bundle, features)
     raise unknown("kind of model", kind, ("env", "log"))
 
 
-def model_of(run: Any, features: Any = None) -> Any:
+def model_of(run: Any, features: Any = None, trust: bool = False) -> Any:
     """The model of a run folder or of what `fit` or `train` returned, or the model itself."""
-    return load(run, features=features) if isinstance(run, str | Path) else getattr(run, "model", run)
+    return (
+        load(run, features=features, trust=trust)
+        if isinstance(run, str | Path)
+        else getattr(run, "model", run)
+    )

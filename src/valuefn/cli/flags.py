@@ -55,7 +55,7 @@ FLAGS = {
     "init": Flag("DIR", "Start from the model that train or fit stored there."),
     "on_policy": Flag(None, "Drop the problem's behaviour and weighting.", bool),
     "seed": Flag("N", "The seed that decides everything random.", int),
-    "preset": Flag("NAME", "A published set of settings, such as nature."),
+    "preset": Flag("NAME", "Published settings of dqn: nature, rainbow or data-efficient."),
     "pairs": Flag("KEY=VALUE", "Any other setting, by name.", list[str], spelling="--set"),
     "config": Flag("FILE.toml", "Settings by name. Flags win over them.", Path),
     # What a log's columns mean

@@ -79,6 +79,11 @@ def threaded_kernel(function: F) -> F:
     return kernel(function, nogil=True)
 
 
+def borrowing_kernel(function: F) -> F:
+    """A threaded kernel that allocates nothing, so `inline` functions may hand it arrays uncounted."""
+    return kernel(function, nogil=True, **numba_internals.NO_ALLOCATION)
+
+
 def stepping_kernel(function: F) -> F:
     """A kernel that allocates nothing, and whose inner loops are all short."""
     return kernel(function, **numba_internals.SHORT_LOOPS)

@@ -64,7 +64,7 @@ def entry(data: Array, at: int) -> float:
     return data[np.uint64(at)]
 
 
-_wide, _narrow = _columns(_WIDE), _columns(STRIP)
+_wide, _middling, _narrow = _columns(_WIDE), _columns(2 * STRIP), _columns(STRIP)
 
 
 @vectorised
@@ -72,8 +72,10 @@ def multiply(c: Matrix, a: Matrix, b: Matrix, rows: int, depth: int, width: int,
     """C = AB or, unless `fresh`, C += AB. A has so many rows and columns, and B so many rows and columns."""
     for j in range(width // _WIDE):
         _wide(c, a, b, j * _WIDE, rows, depth, fresh)
-    for j in range(width % _WIDE // STRIP):
-        _narrow(c, a, b, width - (j + 1) * STRIP, rows, depth, fresh)
+    if WIDE_REGISTERS and width & 2 * STRIP:
+        _middling(c, a, b, width - width % _WIDE, rows, depth, fresh)
+    if WIDE_REGISTERS and width & STRIP:
+        _narrow(c, a, b, width - STRIP, rows, depth, fresh)
 
 
 @vectorised

@@ -186,11 +186,15 @@ def total(_: Any, vector: Any) -> Any:
 
 @intrinsic
 def convert(_: Any, vector: Any, dtype: Any) -> Any:
-    """Integers, from wider integers or by truncating floats between 0 and 2³¹."""
+    """Floats from integers; or integers, from wider ones or by truncating floats between 0 and 2³¹."""
     kind = _Vector(dtype.instance_type, vector.lanes)
 
     def emit(e: _Emitter) -> Any:
         whole = e.context.get_value_type(kind)
+        if vector == kind:
+            return e.values[0]
+        if kind.dtype in types.real_domain:
+            return (e.builder.sitofp if vector.dtype.signed else e.builder.uitofp)(e.values[0], whole)
         if vector.dtype in types.integer_domain:
             return e.builder.trunc(e.values[0], whole)
         return e.builder.zext(e.builder.fptosi(e.values[0], ir.VectorType(_INDEX, kind.lanes)), whole)

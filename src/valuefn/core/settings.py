@@ -148,8 +148,13 @@ class Choice(Settings):
         return {"name": self.name, **super().to_json()}
 
     def __str__(self) -> str:
-        options = ",".join(f"{k}={_text(v)}" for k, v in self.values().items() if v is not None)
-        return f"{self.name}:{options}" if options else self.name
+        return spelled(self.name, self.values())
+
+
+def spelled(name: str, settings: Mapping[str, Any]) -> str:
+    """`name:key=value,...`"""
+    options = ",".join(f"{k}={_text(v)}" for k, v in settings.items() if v is not None)
+    return f"{name}:{options}" if options else name
 
 
 def _text(value: Any) -> str:

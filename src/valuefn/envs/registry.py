@@ -10,7 +10,7 @@ from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_i
 
 from valuefn.envs import textbook  # noqa: F401 (which registers the textbook problems)
 from valuefn.envs.mdp_files import SUFFIXES
-from valuefn.errors import InputError, require
+from valuefn.errors import InputError, require, search_working_folder
 
 ATARI = "ale_py.env:AtariEnv"
 
@@ -64,12 +64,6 @@ def registrations(env: Any) -> dict[str, EnvSpec]:
 def _is_portable(spec: EnvSpec) -> bool:
     """Whether it is no game, and is made by a name or by the user's own script."""
     return spec.entry_point != ATARI and getattr(spec.entry_point, "__module__", "__main__") == "__main__"
-
-
-def search_working_folder() -> None:
-    """Let a module that the user names be found in the working folder, where a script does not look."""
-    if "" not in sys.path:
-        sys.path.append("")
 
 
 def make(name: str, args: dict[str, Any]) -> Any:

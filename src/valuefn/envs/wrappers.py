@@ -9,8 +9,7 @@ import gymnasium as gym
 import numpy as np
 from gymnasium import spaces
 
-from valuefn.envs.registry import search_working_folder
-from valuefn.errors import InputError
+from valuefn.errors import InputError, search_working_folder
 from valuefn.features.spaces import LEAVES
 
 WRAPPER = "@wrapper"

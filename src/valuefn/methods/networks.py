@@ -2,12 +2,13 @@
 
 from typing import Annotated, Any, ClassVar, Literal
 
-from pydantic import Field
+from pydantic import Field, PlainValidator
 
 from valuefn.core.schedules import ScheduledShare
 from valuefn.core.settings import Count, Natural, NonNegative, Positive, Share
 from valuefn.errors import InputError
 from valuefn.methods.online import Bootstrap, Incremental
+from valuefn.methods.parts.losses import Loss
 
 
 class NetworkMethod(Incremental, kw_only=True):
@@ -26,12 +27,16 @@ class NetworkMethod(Incremental, kw_only=True):
     """How many times a round goes over its steps."""
     envs: Count | None = None
     """How many copies of the environment are played at once."""
-    loss: Literal["squared", "huber", "absolute"] | None = None
+    loss: Annotated[Any, PlainValidator(Loss.read)] | None = None
     optimiser: Literal["adam", "rmsprop", "sgd"] | None = None
     """RMSProp is centred, with a decay of 0.95."""
     optimiser_epsilon: Positive | None = None
     momentum: Share | None = None
     """For RMSProp and SGD."""
+    weight_decay: NonNegative | None = None
+    """AdamW's: each update shrinks the weights by this times the step size."""
+    shift: Natural | None = None
+    """An update sees each image moved at random by up to so many pixels (Kostrikov et al., 2021)."""
     clip_gradient: NonNegative | None = None
     """The gradient's largest norm. 0 leaves it alone."""
     clip_reward: NonNegative | None = None

@@ -4,15 +4,17 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from operator import length_hint
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 from gymnasium import Space
+from pydantic import Field
 
 from valuefn.core.arrays import Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.seeds import generator
+from valuefn.core.settings import convert
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -40,9 +42,23 @@ def setting_from_json(data: dict[str, Any]) -> tuple[Space[Any], Actions, Memory
 class EnvPredictor(Predictor):
     """A function of an agent's flat states: an observation, followed by whatever its `Memory` adds."""
 
+    @property
+    def ranks_by_value(self) -> bool:
+        return True
+
     def stepper(self) -> Callable[[Floats], Floats]:
-        """`values` for one new episode's states, given one at a time. A recurrent function overrides it."""
-        return self.values
+        """`preferences` for one new episode's states, one at a time. A recurrent function overrides it."""
+        return self.preferences
+
+    def preferences(self, states: Floats, first: Bools | None = None) -> Floats:
+        """What actions are ranked by: their `values`, unless the function avoids risk."""
+        return self.values(states, first)
+
+    def returns(self, states: Floats) -> Floats:
+        """Equally likely returns, by return, state and action."""
+        raise InputError(
+            "This model knows only the mean return. For quantiles, train dqn with head=quantile."
+        )
 
     def typical(self) -> tuple[Axes, Floats] | None:
         """The axes of the state and a sample of states, if a report can draw values over them."""
@@ -114,22 +130,42 @@ class EnvModel:
         A model with memory reads the observations as one episode. If it remembers `actions` or `rewards`,
         give those too: entry `t` of each is what followed observation `t`.
         """
-        return self._values(observations, masks, True, **history).max(axis=1)
+        return self._read(self._best_values, observations, masks, **history)
+
+    def quantiles(
+        self,
+        observations: Any,
+        levels: Sequence[float] = (0.1, 0.5, 0.9),
+        masks: Any = None,
+        action: Any = None,
+        **history: Sequence[Any],
+    ) -> Floats:
+        """Quantiles of the return after the best allowed action, or else `action`: a row a state."""
+        wanted = convert("levels", np.atleast_1d(levels).tolist(), list[Annotated[float, Field(gt=0, lt=1)]])
+
+        def read(states: Floats, masks: list[Any]) -> Floats:
+            returns = self.last.returns(states)
+            chosen = self._best(states, masks) if action is None else self.actions.index(action)
+            return np.quantile(returns[:, np.arange(len(states)), chosen], wanted, axis=0, method="hazen").T
+
+        return self._read(read, observations, masks, **history)
 
     def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
         """One row a state and one column an action."""
         self._need_control("value actions")
-        return self._values(observations, None, False, **history)
+        return self._read(
+            lambda states, _: self.last.values(states, _first(states)), observations, None, **history
+        )
 
     def acting_values(self, observations: Any) -> Floats:
         """`action_values` of the function that acts, for a model with no memory."""
-        return (self.best or self.last).values(self._flatten(observations))
+        return (self.best or self.last).preferences(self._flatten(observations))
 
     def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
         """The values of the agent's own flat states and, for control, their greedy actions' positions."""
-        functions, masks = (self.last, self.best or self.last), [None] * len(states)
-        last, best = (self._masked(function.values(states), states, masks) for function in functions)
-        return last.max(axis=1), best.argmax(axis=1) if self.control else None
+        masks = [None] * len(states)
+        best = self._masked((self.best or self.last).preferences(states), states, masks)
+        return self._best_values(states, masks), best.argmax(axis=1) if self.control else None
 
     def typical(self) -> tuple[Axes, Floats] | None:
         """The axes of the agent's state and a sample of states, or None if they cannot be drawn."""
@@ -175,14 +211,24 @@ class EnvModel:
     def _new_memory(self) -> Recent:
         return self.memory.build(self._observed, len(self.actions))
 
-    def _values(self, observations: Any, masks: Any, masked: bool, **history: Sequence[Any]) -> Floats:
-        """The last function's values, which if `masked` are −∞ for forbidden actions."""
+    def _read(
+        self, read: Callable[[Floats, list[Any]], Floats], observations: Any, masks: Any, **history: Any
+    ) -> Floats:
+        """What `read` makes of the agent's states and their masks, a bounded number at a time."""
         if not self.remembers and length_hint(observations) > self._chunk:
             masks, parts = masks_for(None, observations, masks), chunks(len(observations), self._chunk)
-            return np.vstack([self._values(observations[part], masks[part], masked) for part in parts])
+            return np.concatenate([self._read(read, observations[part], masks[part]) for part in parts])
         states = self._states(self._flatten(observations), **history)
-        q = self.last.values(states, np.arange(len(states)) == 0)
-        return self._masked(q, states, masks_for(self._mask_key, observations, masks)) if masked else q
+        return read(states, masks_for(self._mask_key, observations, masks))
+
+    def _best(self, states: Floats, masks: list[Any]) -> Ints:
+        return self._masked(self.last.preferences(states, _first(states)), states, masks).argmax(axis=1)
+
+    def _best_values(self, states: Floats, masks: list[Any]) -> Floats:
+        q = self.last.values(states, _first(states))
+        if self.last.ranks_by_value:
+            return self._masked(q, states, masks).max(axis=1)
+        return q[np.arange(len(q)), self._best(states, masks)]
 
     def _masked(self, q: Floats, states: Floats, masks: list[Any]) -> Floats:
         """Values with −∞ for forbidden actions. A mask of None is that of the state in training."""
@@ -209,3 +255,8 @@ class EnvModel:
     def _need_control(self, purpose: str) -> None:
         if not self.control:
             raise InputError(f"This model holds the values of a given policy, so it cannot {purpose}.")
+
+
+def _first(states: Floats) -> Bools:
+    """Which of them begin an episode, when they are read as one."""
+    return np.arange(len(states)) == 0

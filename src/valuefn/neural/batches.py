@@ -7,9 +7,11 @@ import numpy as np
 
 from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import nest, under
-from valuefn.neural.inputs import HIDDEN
+from valuefn.neural.inputs import HIDDEN, SHIFT
 
-_STORED = "action reward discount allowed ended explored first carry weight next_action next_value".split()  # noqa: SIM905
+_STORED = (
+    "action reward discount allowed ended explored first carry weight next_action next_value allowed_now"
+)
 """The stored names of the fields of a `Batch`, in order, between its two states."""
 
 
@@ -37,6 +39,8 @@ class Batch(NamedTuple):
     next_action: Any = None
     """−1 where the episode ended."""
     next_value: Any = None
+    allowed_now: Any = None
+    """The action mask in `state`."""
     next_state: dict[str, Any] = {}  # noqa: RUF012 (never changed)
 
     def map(self, function: Callable[..., Any], *others: "Batch") -> "Batch":
@@ -51,12 +55,12 @@ class Batch(NamedTuple):
 
     def arrays(self) -> Arrays:
         """Each array under its stored name."""
-        named = zip(_STORED, self[1:-1], strict=True)
+        named = zip(_STORED.split(), self[1:-1], strict=True)
         return nest(state=self.state, next_state=self.next_state) | {k: v for k, v in named if v is not None}
 
     @classmethod
     def open(cls, arrays: Arrays) -> "Batch":
-        fields: list[Any] = [under("state", arrays), *map(arrays.get, _STORED)]
+        fields: list[Any] = [under("state", arrays), *map(arrays.get, _STORED.split())]
         return cls._make([*fields, under("next_state", arrays)])
 
 
@@ -72,8 +76,24 @@ def minibatches(steps: Batch, span: int, size: int, epochs: int, rng: np.random.
     pieces = np.concatenate([rng.permutation(count)[: count - count % each] for _ in range(epochs)])
     starts = span * pieces.reshape(-1, each)
     rows = (starts[..., None] + np.arange(span)).reshape(len(starts), -1)
-    needed = Batch({}, *steps[1:4], first=steps.first, weight=steps.weight, next_state=steps.next_state)
+    discount = steps.discount if steps.next_state else None
+    needed = Batch(
+        {}, *steps[1:3], discount, first=steps.first, weight=steps.weight, next_state=steps.next_state
+    )
     state = {
         name: column.take(starts if name == HIDDEN else rows, axis=0) for name, column in steps.state.items()
     }
     return needed.map(lambda column: column.take(rows, axis=0))._replace(state=state)
+
+
+def shifted(batches: Batch, most: int, rng: np.random.Generator) -> Batch:
+    """With each state's images to be moved at random, by up to so many pixels each way."""
+
+    def moved(state: dict[str, Any]) -> dict[str, Any]:
+        return state and state | {SHIFT: rng.integers(-most, most + 1, (*batches.action.shape, 2))}
+
+    return (
+        batches._replace(state=moved(batches.state), next_state=moved(batches.next_state))
+        if most
+        else batches
+    )

@@ -1,23 +1,27 @@
 """Default settings of the plan, the method and the network, each of which takes the names that it has.
 
-No schedule depends on a run's length, so a run can be extended. `NATURE` follows Mnih et al. (2015). The
-others were tuned on the problems in `docs/figures.md`.
+No schedule depends on a run's length, so a run can be extended. They were tuned
+ on the problems in `docs/figures.md`.
 """
 
 from typing import Any
 
 from valuefn.core.schedules import as_schedule
-from valuefn.errors import InputError, unknown
+from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
+from valuefn.methods.parts.base import imported
+from valuefn.methods.parts.exploration import Greedy
+from valuefn.methods.parts.heads import Head, Quantile
 from valuefn.methods.plan import Plan
+from valuefn.neural import presets
+from valuefn.neural.dense.convnet import ConvLayout
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.layers import xla
 from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network, StreamQ
+from valuefn.neural.presets import Recipe
 from valuefn.online.probe import Probe
-
-Recipe = dict[str, Any]
 
 
 def _columns(shared: Recipe, **rows: tuple[Any, ...]) -> list[Recipe]:
@@ -25,37 +29,30 @@ def _columns(shared: Recipe, **rows: tuple[Any, ...]) -> list[Recipe]:
     return [shared | dict(zip(rows, column, strict=True)) for column in zip(*rows.values(), strict=True)]
 
 
-VECTORS, IMAGES, ATARI, NATURE = _columns(
-    {"gamma": 0.99, "momentum": 0, "clip_gradient": 0},
-    steps=(100_000, 200_000, 500_000, 50_000_000),
-    eval_every=(5_000, 10_000, 50_000, 250_000),
-    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "4e-4..1e-4@2.5e5@geometric", 2.5e-4),
-    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.01@40000", "1..0.1@1000000"),
-    persist=(100, 100, 1, 1),
-    n=(5, 3, 5, 1),
-    greedy_returns=(True, True, False, False),
-    double=(True, True, False, False),
-    dueling=(True, True, True, False),
-    target=(256, 500, 1_000, 10_000),
-    replay=(100_000, 100_000, 100_000, 1_000_000),
-    warmup=(500, 500, 5_000, 50_000),
-    batch=(128, 32, 32, 32),
-    every=(32, 32, 8, 4),
-    updates=(8, 8, 2, 1),
-    envs=(4, 4, 8, 1),
-    loss=("squared", "squared", "squared", "huber"),
-    optimiser=("adam", "adam", "adam", "rmsprop"),
-    optimiser_epsilon=(1e-8, 1e-8, 1e-5, 0.01 / 32**2),
-    clip_reward=(0, 0, 1, 1),
-    life_ends=(False, False, True, True),
-    eval_epsilon=(0, 0, 0.001, 0.05),
-    standardise=(True, True, True, False),
-    layer_norm=(True, True, True, False),
-    hidden=((128, 128), None, None, None),
+VECTORS, IMAGES, ATARI = _columns(
+    {"gamma": 0.99, "momentum": 0, "clip_gradient": 0, "replay": 100_000, "dueling": True}
+    | {"loss": "squared", "optimiser": "adam", "standardise": True, "layer_norm": True},
+    steps=(100_000, 200_000, 500_000),
+    eval_every=(5_000, 10_000, 50_000),
+    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "4e-4..1e-4@2.5e5@geometric"),
+    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.01@40000"),
+    persist=(100, 100, 1),
+    n=(5, 3, 5),
+    greedy_returns=(True, True, False),
+    double=(True, True, False),
+    target=(256, 500, 1_000),
+    warmup=(500, 500, 5_000),
+    batch=(128, 32, 32),
+    every=(32, 32, 8),
+    updates=(8, 8, 2),
+    envs=(4, 4, 8),
+    optimiser_epsilon=(1e-8, 1e-8, 1e-5),
+    clip_reward=(0, 0, 1),
+    life_ends=(False, False, True),
+    eval_epsilon=(0, 0, 0.001),
+    hidden=((128, 128), None, None),
 )
 """For DQN. Where `hidden` is None, it goes with the size of the convolutions."""
-NATURE |= {"reward_unit": 1, "size": "nature", "precision": "float32"}
-NATURE["game"] = {"repeat_action_probability": 0.0}
 
 ROLLOUTS, IMAGE_ROLLOUTS, ATARI_ROLLOUTS = _columns(
     VECTORS | {"persist": 1, "n": None, "lam": 0.65, "greedy_returns": False, "dueling": False},
@@ -110,7 +107,8 @@ PYTHON_VECTORS = {"steps": 300_000, "alpha": "1e-3..3e-5@3e5@geometric"}
 TRACES_ON_A_LOG = 16
 """The most stretches of a log that are followed at once. Each should be much longer than its trace."""
 
-PRESETS = {"nature": NATURE}
+OPTIONAL = ("tau", "weight_decay", "shift", "head", "sampler", "backup", "conv_norm")
+"""Settings that are off unless given. A run that was stored without them goes on without them."""
 _HIDDEN = {"nature": 512, "light": 256, "small": 128}
 _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
@@ -121,11 +119,9 @@ def recipe_for(
 ) -> Recipe:
     """`simulated` is random play in the user's own compiled simulator, if it is one."""
     if preset is not None:
-        if preset not in PRESETS:
-            raise unknown("preset", preset, PRESETS)
         if not isinstance(method, DQN):
             raise InputError(f"The preset {preset} is for dqn. Leave it out, or --method {method.name}.")
-        return PRESETS[preset]
+        return presets.recipe(preset, recipe_for(method, None, inputs, game, simulated), game)
     if isinstance(method, StreamQ):
         return STREAMING
     if isinstance(method, DQN):
@@ -144,7 +140,7 @@ def recipe_for(
 
 def adjustments(plan: Plan, method: Method, inputs: NetworkInputs, cheap: bool) -> Recipe:
     """What a recipe changes for a task that never ends, and where an evaluation's steps are dear."""
-    if plan.preset or not method.control or isinstance(method, StreamQ):
+    if plan.preset == "nature" or not method.control or isinstance(method, StreamQ):
         return {}
     changes: Recipe = {"centring": True, "restart": ENDLESS["restart"]} if plan.endless else {}
     if isinstance(method, DQN) and not cheap:
@@ -182,6 +178,23 @@ def network_for(given: Features | None, recipe: Recipe, inputs: NetworkInputs) -
             )
         large = min(min(image.grid[:2]) for image in inputs.images.values()) >= _LEAST_SIDE
         size = spec.size or ("light" if large else "small")
-        precision = "bfloat16" if large and xla().has_bfloat16() else "float32"
+        on_jax = large and not ConvLayout.takes(spec, inputs)
+        precision = "bfloat16" if on_jax and xla().has_bfloat16() else "float32"
         return spec.fill(size=size, hidden=_HIDDEN[size], precision=precision)
     return spec.fill(hidden=VECTORS["hidden"])
+
+
+def for_parts(method: Method, recipe: Recipe) -> Recipe:
+    """The recipe, with the defaults that the chosen parts bring with them."""
+    given = method.values()
+    chosen = recipe | {name: value for name, value in given.items() if value is not None}
+    changes: Recipe = {"tau": None} if given.get("target") is not None else {}
+    if isinstance(imported(Head.read(chosen.get("head") or "mean")), Quantile):
+        changes["loss"] = "absolute"
+    if given.get("exploration") not in (None, Greedy()):
+        changes["epsilon"] = 0
+    if (given.get("tau") or 1) < 1:
+        changes["target"] = chosen["every"]
+    if given.get("replay") == 0:
+        changes["sampler"] = None
+    return recipe | changes

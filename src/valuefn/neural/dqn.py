@@ -1,6 +1,6 @@
 """DQN (Mnih et al., 2015): replay and the target network, with n-step returns.
 
-Its target, r + γ' q⁻(s', argmax q(s')), is found inside each update, by the optimiser.
+Its backup is made inside each update, by the optimiser.
 """
 
 import numpy as np
@@ -8,7 +8,8 @@ import numpy as np
 from valuefn.core import seeds
 from valuefn.core.arrays import Bools, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.neural.batches import Batch
+from valuefn.methods.parts.backups import Max
+from valuefn.neural.batches import Batch, shifted
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork, to_host
@@ -22,11 +23,13 @@ class DQNLearner:
     def __init__(self, hp: Hyperparameters, network: QNetwork, seed: int, weighted: bool = False) -> None:
         """Unless `weighted`, every step's weight is 1."""
         assert hp.n
-        self._hp, self._n, self._lag, self._hold = hp, hp.n, round(hp.n.largest) - 1, network.hold
+        self._hp, self._n, self._lag = hp, hp.n, round(hp.n.largest) - 1
         capacity = hp.replay or hp.every + (self._lag + 1) * hp.envs
-        self._replay = ReplayBuffer(network.inputs, network.actions, hp.envs, capacity, weighted)
+        self._replay = ReplayBuffer(
+            network.inputs, network.actions, hp.envs, capacity, weighted, hp.backup != Max(), hp.sampler
+        )
         self.optimiser = optimiser_for(network, hp)
-        self._target_network: Params = self._hold(network.initial) if hp.target else {}
+        self._target_network: Params = self._held(network.initial)
         self._rng, self._period = seeds.generator(seed, "replay"), 0
 
     def observe(self, steps: Batch) -> None:
@@ -46,21 +49,37 @@ class DQNLearner:
         if not rounds or steps <= hp.warmup:
             return None
         if hp.replay:
-            numbers = self._replay.draw(self._rng, (rounds * hp.updates, hp.batch))
+            numbers, weights = self._replay.draw(self._rng, (rounds * hp.updates, hp.batch))
         else:
             previous = (steps - hp.envs) // hp.every * hp.every
             fresh = steps + previous // -hp.envs * hp.envs
-            numbers = np.tile(self._replay.latest(fresh, self._lag).clip(0), (hp.updates, 1))
-        return self._replay.read(numbers, round(self._n.at(steps)), hp.greedy_returns)
+            numbers, weights = np.tile(self._replay.latest(fresh, self._lag).clip(0), (hp.updates, 1)), None
+        self._drawn, batches = (
+            numbers,
+            self._replay.read(numbers, round(self._n.at(steps)), hp.greedy_returns),
+        )
+        if weights is not None:
+            batches = batches._replace(weight=weights if batches.weight is None else weights * batches.weight)
+        return shifted(batches, hp.shift, self._rng)
 
     def learn(self, batches: Batch, steps: int, actions: Ints) -> None:
-        # The weights change only here, so a copy that fell due since the last round can wait until now.
-        if self._hp.target and steps // self._hp.target > self._period:
-            self._target_network, self._period = self._hold(self.optimiser.weights), steps // self._hp.target
-        self.optimiser.descend(self._target_network, batches, self._hp.alpha.at(steps))
+        # The weights change only here, so the target network's moves since the last round can wait until now.
+        hp, optimiser = self._hp, self.optimiser
+        if hp.target and (moves := steps // hp.target - self._period):
+            self._period += moves
+            if hp.tau == 1:
+                self.restart_target()
+            else:
+                self._target_network = optimiser.followed(self._target_network, 1 - (1 - hp.tau) ** moves)
+        optimiser.descend(self._target_network, batches, hp.alpha.at(steps))
+        if hp.sampler.prioritises:
+            self._replay.prioritise(self._drawn, optimiser.errors())
 
     def restart_target(self) -> None:
-        self._target_network = self._hold(self.optimiser.weights) if self._hp.target else {}
+        self._target_network = self._held(self.optimiser.weights)
+
+    def _held(self, weights: Params) -> Params:
+        return self.optimiser.hold(weights) if self._hp.target else {}
 
     def save(self) -> Bundle:
         own = Bundle({"rng": self._rng.bit_generator.state}, {"period": np.array(self._period)})
@@ -70,5 +89,5 @@ class DQNLearner:
     def restore(self, saved: Bundle) -> None:
         self.optimiser.restore(saved.part("optimiser"))
         self._replay.restore(saved.part("replay"))
-        self._target_network = self._hold(saved.part("target").arrays)
+        self._target_network = self._held(saved.part("target").arrays)
         self._rng.bit_generator.state, self._period = saved.data["rng"], int(saved.arrays["period"])

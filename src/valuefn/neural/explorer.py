@@ -9,6 +9,8 @@ from valuefn.compiled import part, stepping_kernel
 from valuefn.compiled.numpy_internals import address_of, sampler
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
+from valuefn.errors import InputError
+from valuefn.methods.parts.exploration import Exploration, Greedy
 
 _uniform, _zipf = sampler("standard_uniform", "", "f"), sampler("zipf", "f", "i")
 _bounded = sampler("bounded_uint64", "iiib", "i")
@@ -59,20 +61,30 @@ def _draw(holding: Holding, allowed: Bools, epsilon: float) -> bool:
 class Explorer:
     """Chooses an action for each copy of the environment. A random one lasts up to `persist` steps."""
 
-    def __init__(self, envs: int, persist: int, rng: np.random.Generator, spread: float = 1.0) -> None:
-        self._rng, (held, left) = rng, np.zeros((2, envs), np.int64)
+    def __init__(
+        self,
+        envs: int,
+        persist: int,
+        rng: np.random.Generator,
+        spread: float = 1.0,
+        rule: Exploration = Greedy(),
+    ) -> None:
+        self._rng, self.rule, (held, left) = rng, rule, np.zeros((2, envs), np.int64)
+        self.explored = np.zeros(envs, bool)
+        """Which of the latest actions were random, or the rule's and not greedy."""
         self.holding = Holding(held, left, np.geomspace(1, 1 / spread, envs), persist, address_of(rng))
 
-    def choose(self, values: Callable[[], Array], allowed: Bools, epsilon: float) -> Ints:
+    def choose(self, values: Callable[[], Array], allowed: Bools, epsilon: float, step: int = 0) -> Ints:
         """The actions. `values` is called only if needed."""
-        if not _draw(self.holding, allowed, float(epsilon)):
+        needed, self.explored = _draw(self.holding, allowed, float(epsilon)), self.holding.left > 0
+        if not needed:
             return self.holding.held.copy()
-        return np.where(self.explored, self.holding.held, np.where(allowed, values(), -np.inf).argmax(axis=1))
-
-    @property
-    def explored(self) -> Bools:
-        """Which of the latest actions are exploratory."""
-        return self.holding.left > 0
+        ranked = np.where(allowed, values(), -np.inf)
+        ruled, greedy = np.asarray(self.rule(ranked, step, self._rng)), ranked.argmax(axis=1)
+        if (strayed := ruled != greedy).any() and not allowed[strayed, ruled[strayed]].all():
+            raise InputError(f"The exploration {self.rule} chose a forbidden action, whose value is -inf.")
+        actions, self.explored = np.where(self.explored, self.holding.held, ruled), self.explored | strayed
+        return actions
 
     def release(self, copies: Bools) -> None:
         """Stop holding actions in these copies, which begin new episodes."""

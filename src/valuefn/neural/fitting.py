@@ -70,7 +70,7 @@ class LogLearner:
         held = folds.data.take_about(folds.order[fold::FOLDS], _HELD_OUT)
         data = folds.without(fold) if len(folds) else folds.data
         scored, places = self._visits(held), held.path().places
-        power = 1 if self._hp.loss == "absolute" else 2
+        power = 1 if self._hp.loss.name == "absolute" else 2
         targets = (completed_returns(held, self._reference) - self._network.centre) / self._network.unit
         self._optimiser.begin(self._function(self._network.function.inputs, fold).initial)
         wild = _WILD * (1 + np.abs(data.reward).sum() / self._network.unit)

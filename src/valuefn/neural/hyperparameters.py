@@ -7,6 +7,12 @@ from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.methods.base import Method
 from valuefn.methods.networks import NetworkControl, NetworkMethod
 from valuefn.methods.online import Bootstrap
+from valuefn.methods.parts.backups import Backup, Max
+from valuefn.methods.parts.base import imported
+from valuefn.methods.parts.exploration import Exploration, Greedy
+from valuefn.methods.parts.heads import Head, Mean
+from valuefn.methods.parts.losses import Absolute, Huber, Loss, Squared
+from valuefn.methods.parts.samplers import Sampler, Uniform
 
 _ZERO, _ONE = as_schedule(0), as_schedule(1)
 
@@ -16,7 +22,7 @@ class Hyperparameters:
     """`methods/networks.py` and `neural/methods.py` say what each means. One that a method lacks is off."""
 
     control: bool = False
-    backup: Bootstrap = "greedy"
+    bootstrap: Bootstrap = "greedy"
     episodic: bool = False
     residual: bool = False
     greedy_returns: bool = False
@@ -35,7 +41,14 @@ class Hyperparameters:
     epochs: int = 1
     batch: int = 1
     alpha: Schedule = _ZERO
-    loss: str = "squared"
+    loss: Loss = Squared()
+    head: Head = Mean()
+    backup: Backup = Max()
+    sampler: Sampler = Uniform()
+    exploration: Exploration = Greedy()
+    tau: float = 1.0
+    weight_decay: float = 0.0
+    shift: int = 0
     optimiser: str = "adam"
     optimiser_epsilon: float = 1e-8
     momentum: float = 0.0
@@ -57,8 +70,13 @@ class Hyperparameters:
         assert isinstance(method, NetworkMethod)
         known: dict[str, Any] = method.values() | {"greedy_returns": method.cuts_returns}
         known |= {"control": method.control, "episodic": method.episodic, "residual": method.residual}
-        known |= {"backup": method.bootstrap} if isinstance(method, NetworkControl) else {}
-        return cls(**{f.name: known[f.name] for f in fields(cls) if known.get(f.name) is not None})
+        known |= {"bootstrap": method.bootstrap} if isinstance(method, NetworkControl) else {}
+        return cls(**{f.name: imported(known[f.name]) for f in fields(cls) if known.get(f.name) is not None})
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the head, the backup and the loss are among those that compiled code has too."""
+        return (self.head, self.backup) == (Mean(), Max()) and type(self.loss) in (Squared, Huber, Absolute)
 
     @property
     def divergence(self) -> str:

@@ -18,10 +18,14 @@ HIDDEN = "hidden"
 """In a state, what a recurrent network remembers from before it."""
 FIRST = "first"
 """In a sequence of states, which of them begin an episode."""
+SHIFT = "shift"
+"""In a state, by how many rows and columns its images are to be moved."""
 _SAMPLE_NUMBERS = 20_000
 """About how many numbers of typical states a model keeps, for reports."""
 LINEAR_RANGE = 2.0
 """Numbers within about this many standard deviations pass unchanged. Beyond, they grow logarithmically."""
+_STILL = 0.75
+"""A pixel that keeps one value for this share of the time is background, which is centred to exactly 0."""
 _LEAST_CONTRAST = 1 / 16
 """The smallest unit of an image, as a share of its range. A new scene then cannot swamp the network."""
 
@@ -92,7 +96,8 @@ class NetworkInputs:
             self.scales["sample"] = values[:: 1 + values.size // _SAMPLE_NUMBERS].copy()
         for name, i in self._places.items():
             images = leaves[i].astype(np.float32)
-            centre = images.mean(axis=0)
+            usual = np.median(images, axis=0)
+            centre = np.where((images == usual).mean(axis=0) > _STILL, usual, images.mean(axis=0))
             contrast = max(float(images.var(axis=0).mean()) ** 0.5, _LEAST_CONTRAST * float(np.ptp(images)))
             self.scales[f"{name}/centre"] = centre
             self.scales[f"{name}/unit"] = np.array(contrast or self.scales[f"{name}/unit"], np.float32)

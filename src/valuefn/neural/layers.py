@@ -84,8 +84,14 @@ class Layers:
             if name == VECTOR:
                 return self._units(_dense(w, f"branches.{name}.0", x))
             for i, (_, _, stride) in enumerate(self._convolutions):
-                kernel, bias = w[f"branches.{name}.{i}.kernel"], w[f"branches.{name}.{i}.bias"]
-                x = self._units(xla().convolve(x, kernel, stride, str(self._spec.precision)) + bias)
+                own = f"branches.{name}.{i}"
+                x = (
+                    xla().convolve(x, w[f"{own}.kernel"], stride, str(self._spec.precision))
+                    + w[f"{own}.bias"]
+                )
+                if self._spec.conv_norm:
+                    x = _layer_norm(x) * (1 + w[f"{own}.gain"]) + w[f"{own}.offset"]
+                x = self._units(x)
         return x.reshape(len(x), -1)
 
     def _add_branch(self, name: str, shape: tuple[int, ...]) -> int:
@@ -102,6 +108,8 @@ class Layers:
                 )
             self._add(f"branches.{name}.{i}.kernel", size * size * depth, size, size, depth, filters)
             self._add(f"branches.{name}.{i}.bias", size * size * depth, filters)
+            for key in ("gain", "offset") if spec.conv_norm else ():
+                self.initial[f"branches.{name}.{i}.{key}"] = np.zeros(filters, np.float32)
             height, width, depth = (height - size) // stride + 1, (width - size) // stride + 1, filters
         return height * width * depth
 
@@ -126,8 +134,8 @@ def _dense(w: Params, name: str, x: Array) -> Array:
 
 
 def _layer_norm(x: Array) -> Array:
-    x = x - x.sum(axis=1, keepdims=True) / x.shape[1]
-    return x / x.__array_namespace__().sqrt((x * x).sum(axis=1, keepdims=True) / x.shape[1] + 1e-5)
+    x = x - x.sum(axis=-1, keepdims=True) / x.shape[-1]
+    return x / x.__array_namespace__().sqrt((x * x).sum(axis=-1, keepdims=True) / x.shape[-1] + 1e-5)
 
 
 def _gru(w: Params, x: Array, hidden: Array, first: Any) -> Array:

@@ -4,6 +4,8 @@ import pkgutil
 from collections.abc import Callable
 from typing import Annotated, Any, ClassVar, Literal
 
+from pydantic import Field, PlainValidator
+
 from valuefn.core.predictor import Regressor
 from valuefn.core.schedules import Scheduled, ScheduledShare
 from valuefn.core.settings import Count, Natural, Positive, Several
@@ -11,6 +13,10 @@ from valuefn.core.transitions import Transitions
 from valuefn.features.base import Features
 from valuefn.methods.networks import NetworkControl
 from valuefn.methods.online import Bootstrap
+from valuefn.methods.parts.backups import Backup
+from valuefn.methods.parts.exploration import Exploration
+from valuefn.methods.parts.heads import Head
+from valuefn.methods.parts.samplers import Sampler
 
 
 class _Deep(NetworkControl):
@@ -24,6 +30,7 @@ class _Deep(NetworkControl):
     epsilon: ScheduledShare | None = None
     greedy_returns: bool | None = None
     """Stop a return before an exploratory action, so that exploration does not bias the values."""
+    exploration: Annotated[Any, PlainValidator(Exploration.read)] | None = Field(None, kw_only=True)
 
     @property
     def cuts_returns(self) -> bool:
@@ -47,6 +54,11 @@ class DQN(_Deep):
     """Steps before the first update."""
     updates: Count | None = None
     """Updates in a round."""
+    tau: Annotated[float, Field(gt=0, le=1)] | None = None
+    """How far the target network moves towards the online one every `target` steps. 1 is a copy."""
+    backup: Annotated[Any, PlainValidator(Backup.read)] | None = None
+    head: Annotated[Any, PlainValidator(Head.read)] | None = None
+    sampler: Annotated[Any, PlainValidator(Sampler.read)] | None = None
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -119,6 +131,8 @@ class CNN(MLP):
     size: Literal["nature", "light", "small"] | None = None
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the convolutions' products. Weights and sums are always float32."""
+    conv_norm: bool | None = None
+    """Layer norm over the filters of each convolution, with a gain and an offset, as in PQN."""
 
 
 class GRU(MLP):

@@ -12,11 +12,14 @@ from valuefn.core.arrays import Arrays, Bools, Floats, chunks
 from valuefn.core.bundle import Bundle, nest
 from valuefn.core.predictor import Context
 from valuefn.envs.recall import Recall
+from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.base import Features
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.memory import Memory
+from valuefn.methods.parts.base import Unimported
+from valuefn.methods.parts.heads import Head, Mean
 from valuefn.models.env_model import EnvModel, EnvPredictor, setting_from_json, setting_to_json
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import HIDDEN, NetworkInputs
@@ -42,6 +45,8 @@ class TrainedNetwork(EnvPredictor):
     offset: float | None = None
 
     def __call__(self, states: Floats, first: Bools | None = None) -> Floats:
+        if self.network.head != Mean():
+            return self.returns(states).mean(axis=0)[..., None]
         values, step = np.empty((len(states), self.network.actions)), self.stepper()
         for rows in chunks(len(states), 1 if self.remembers else _CHUNK):
             step = self.stepper() if first is None or first[rows.start] else step
@@ -49,10 +54,10 @@ class TrainedNetwork(EnvPredictor):
         return values[..., None]
 
     def stepper(self) -> Callable[[Floats], Floats]:
-        inputs, memory, offset = self.network.inputs, self.network.initial_memory(1), self.offset or 0.0
+        memory, offset = self.network.initial_memory(1), self.offset or 0.0
 
         def step(states: Floats) -> Floats:
-            state = inputs.state(inputs.split(states[:, self.recall.order] if self.recall else states))
+            state = self._state(states)
             if len(states) > 1 and not self.network.small:
                 return self.unit * (self.network.in_bulk(self.params, state).astype(float) + offset)
             values, hidden = self._bound(state | memory)
@@ -60,6 +65,27 @@ class TrainedNetwork(EnvPredictor):
             return self.unit * (values.astype(float) + offset)
 
         return step
+
+    @property
+    def ranks_by_value(self) -> bool:
+        return self.network.head == Mean()
+
+    def preferences(self, states: Floats, first: Bools | None = None) -> Floats:
+        if self.ranks_by_value:
+            return self.values(states, first)
+        return np.asarray(self.network.head.preference(self.returns(states)), float)
+
+    def returns(self, states: Floats) -> Floats:
+        if self.network.head == Mean():
+            return super().returns(states)
+        parts = (self._state(states[rows]) for rows in chunks(len(states), _CHUNK))
+        found = [self.network.returns_in_bulk(self.params, part) for part in parts]
+        found = found or [np.zeros((self.network.head.size, 0, self.network.actions))]
+        return self.unit * (np.concatenate(found, axis=1, dtype=float) + (self.offset or 0.0))
+
+    def _state(self, states: Floats) -> Arrays:
+        inputs = self.network.inputs
+        return inputs.state(inputs.split(states[:, self.recall.order] if self.recall else states))
 
     @cached_property
     def _bound(self) -> Callable[[Arrays], Any]:
@@ -116,6 +142,7 @@ class TrainedNetwork(EnvPredictor):
             "dueling": network.dueling,
             "unit": self.unit,
         }
+        data |= {} if network.head == Mean() else {"head": network.head.to_json()}
         data["memory"] = data["memory"] if self.recall else None
         weights = to_host(self.params if self.offset is None else {**self.params, OFFSET: self.offset})
         return Bundle(data, nest(weights=weights, scales=network.inputs.scales))
@@ -125,6 +152,8 @@ class TrainedNetwork(EnvPredictor):
         data, (space, actions, memory) = bundle.data, setting_from_json(bundle.data)
         recall = Recall(memory, space, len(actions)) if data["memory"] else None
         spec = stored_network(data["network"], context.features)
+        if isinstance(head := Head.read(data.get("head", "mean")), Unimported):
+            raise InputError(f"This model has the head {head.name}. Import its module first.")
         inputs = NetworkInputs(recall.space if recall else space)
         inputs.scales, count = bundle.part("scales").arrays, 1 if data["state_values"] else len(actions)
         network = QNetwork(
@@ -134,6 +163,7 @@ class TrainedNetwork(EnvPredictor):
             data["dueling"],
             0,
             actions if data["action_in"] else None,
+            head,
             axes=tuple(data.get("axes", ())),
         )
         return cls(network, {}, data["unit"], actions, recall).at(bundle.part("weights").arrays)

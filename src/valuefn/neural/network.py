@@ -12,11 +12,15 @@ from valuefn.core import seeds
 from valuefn.core.arrays import Array, Arrays
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
-from valuefn.neural.dense.perceptron import UNITS, Layout, Perceptron, action_values
-from valuefn.neural.inputs import HIDDEN, VECTOR, NetworkInputs
+from valuefn.methods.parts.backups import select
+from valuefn.methods.parts.heads import Head, Mean
+from valuefn.neural.dense.convnet import ConvLayout
+from valuefn.neural.dense.flat import FlatWeights
+from valuefn.neural.dense.perceptron import Layout, action_values
+from valuefn.neural.dense.units import UNITS
+from valuefn.neural.inputs import HIDDEN, SHIFT, VECTOR, NetworkInputs
 from valuefn.neural.layers import Layers, Params, xla
-from valuefn.neural.methods import GRU, MLP, Network, OwnNetwork
-from valuefn.neural.returns import select
+from valuefn.neural.methods import CNN, GRU, MLP, Network, OwnNetwork
 
 State = Mapping[str, Any]
 _SMALL = 300_000
@@ -42,12 +46,12 @@ class QNetwork:
         dueling: bool,
         seed: int,
         action_in: Actions | None = None,
-        outputs: int = 1,
+        head: Head = Mean(),
         axes: tuple[int, ...] = (),
     ) -> None:
         self.axes, self._mix = axes, _sum_of_heads(axes, dueling) if axes else None
         self.spec, self.inputs, self.actions, self.dueling = spec, inputs, actions, dueling
-        self.codes, self._outputs = None if action_in is None else _codes(action_in), outputs
+        self.codes, self.head, outputs = None if action_in is None else _codes(action_in), head, head.size
         self.width, self.span = (spec.width or 0, spec.span or 1) if isinstance(spec, GRU) else (0, 1)
         self._source, self._level = _one_hot_columns(inputs)
         shapes: dict[str, tuple[int, ...]] = {name: image.grid for name, image in inputs.images.items()}
@@ -66,7 +70,11 @@ class QNetwork:
         """Whether it runs faster in NumPy than through a call into JAX."""
         self.layout: Layout | None = None
         """Of a small perceptron, which compiled code can run."""
-        if self.small and type(spec) is MLP and self.codes is None and outputs == 1:
+        self.convnet: ConvLayout | None = None
+        """The same for a convolutional network."""
+        if isinstance(spec, CNN) and self.codes is None and ConvLayout.takes(spec, inputs):
+            self.convnet = ConvLayout(spec, inputs, heads * outputs)
+        if self.small and type(spec) is MLP and self.codes is None and head == Mean():
             settings = UNITS.index(spec.units), bool(spec.layer_norm), dueling and not axes, actions
             columns = constant(self._source, np.int64), constant(self._level, np.int64)
             self.layout = Layout(
@@ -78,62 +86,78 @@ class QNetwork:
         return xla().jit(self.step)
 
     @cached_property
-    def _perceptron(self) -> Perceptron:
-        assert self.layout
-        return self.layout.perceptron()
+    def _compiled_returns(self) -> Callable[..., Any]:
+        return xla().jit(self.returns)
 
     def forward(self, weights: Params, states: State, codes: Any = None) -> tuple[Array, Any]:
-        """The outputs by state, action and output, and a recurrent network's memory after each state."""
+        """The outputs by output, state and action, and a recurrent network's memory after each state."""
         if codes is None and self.codes is not None:
             codes = self.codes[None]
-        inputs = {name: self._prepare(name, value) for name, value in states.items()}
-        flat, memory = self._layers(weights, inputs, codes)
-        count = self._heads if codes is None else codes.shape[1]
-        heads = flat.reshape(-1, count, self._outputs)
-        if self._mix is not None:
-            return (heads.swapaxes(1, 2) @ self._mix).swapaxes(1, 2), memory
-        if self.dueling:
-            value, advantages = heads[:, :1], heads[:, 1:]
-            return value + advantages - advantages.mean(axis=1, keepdims=True), memory
-        return heads, memory
+        inputs = {
+            name: self._prepare(name, x, states.get(SHIFT)) for name, x in states.items() if name != SHIFT
+        }
+        last, memory = self._layers(weights, inputs, codes)
+        return self.outputs_of(last, None if codes is None else codes.shape[1]), memory
 
-    def step(self, weights: Params, states: State, codes: Any = None) -> tuple[Array, Any]:
-        """The action values and the memory. As in a `Predictor`, output 0 is the value."""
-        outputs, memory = self.forward(weights, states, codes)
-        return outputs[..., 0], memory
+    def outputs_of(self, last: Array, actions: int | None = None) -> Array:
+        """The outputs that the last layer's numbers stand for."""
+        heads = last.reshape(-1, actions or self._heads, self.head.size).transpose(2, 0, 1)
+        if self._mix is not None:
+            return heads @ self._mix
+        if self.dueling:
+            value, advantages = heads[..., :1], heads[..., 1:]
+            return value + advantages - advantages.mean(axis=-1, keepdims=True)
+        return heads
+
+    def returns(self, weights: Params, states: State) -> Array:
+        """Equally likely returns, by return, state and action."""
+        return self.head.returns(self.forward(weights, states)[0])
+
+    def step(self, weights: Params, states: State) -> tuple[Array, Any]:
+        """What actions are ranked by, which is their value unless the head avoids risk, and the memory."""
+        outputs, memory = self.forward(weights, states)
+        return outputs[0] if self.head == Mean() else self.head.preference(self.head.returns(outputs)), memory
 
     def __call__(self, weights: Params, states: State) -> Array:
         return self.step(weights, states)[0]
 
-    def q_of(self, weights: Params, states: State, actions: Any) -> Array:
-        """The value of one action in each state."""
+    def outputs_for(self, weights: Params, states: State, actions: Any) -> Array:
+        """The outputs for one action in each state."""
         if self.codes is None:
-            return select(self(weights, states), actions)
-        return self.step(weights, states, actions.__array_namespace__().asarray(self.codes)[actions, None])[
-            0
-        ].ravel()
+            return select(self.forward(weights, states)[0], actions)
+        return self.forward(
+            weights, states, actions.__array_namespace__().asarray(self.codes)[actions, None]
+        )[0][..., 0]
 
     def bound(self, weights: Params) -> Callable[[State], Any]:
         """`step` at these weights, on NumPy arrays, for a few states at a time."""
         if self.small:
             return partial(self.step, to_host(weights))
+        if isinstance(weights, FlatWeights):
+            return lambda states: (self.in_bulk(weights, states), None)
         return lambda states: [x if x is None else np.asarray(x) for x in self.compiled_step(weights, states)]
 
     def in_bulk(self, weights: Params, states: State) -> Any:
-        """The action values of any number of states, in bounded memory and with few compiled shapes."""
-        count = len(next(iter(states.values())))
+        """`step` for any number of states, in a network with no memory."""
         if self.layout:
-            q, vectors = (
-                np.empty((count, self.actions), np.float32),
-                np.require(states[VECTOR], np.float32, ["C", "W"]),
-            )
-            action_values(self._perceptron, self.layout.flat(weights), vectors, q)
+            vectors = np.require(states[VECTOR], np.float32, ["C", "W"])
+            q = np.empty((len(vectors), self.actions), np.float32)
+            action_values(self.layout.scratch, self.layout.flat_of(weights), vectors, q)
             return q
+        return np.asarray(self.head.preference(self.returns_in_bulk(weights, states)))
+
+    def returns_in_bulk(self, weights: Params, states: State) -> Any:
+        """`returns` for any number of states, in bounded memory and with few compiled shapes."""
+        if self.convnet and isinstance(weights, FlatWeights):
+            return np.asarray(self.head.returns(self.outputs_of(self.convnet.in_bulk(weights, states))))
+        if self.small and self.head != Mean():
+            return np.asarray(self.returns(to_host(weights), states))
+        count = len(next(iter(states.values())))
         most = _BULK if self.codes is None else max(16 * _BULK // self.actions, 1)
         size = min(most, 1 << (count - 1).bit_length())
         parts = np.arange(count + -count % size).reshape(-1, size)
         padded = ({name: x.take(rows, axis=0, mode="clip") for name, x in states.items()} for rows in parts)
-        return np.concatenate([self.compiled_step(weights, part)[0] for part in padded])[:count]
+        return np.concatenate([self._compiled_returns(weights, part) for part in padded], axis=1)[:, :count]
 
     def initial_memory(self, count: int) -> Arrays:
         """What so many states hold at the start of an episode, besides their inputs."""
@@ -149,9 +173,11 @@ class QNetwork:
 
     def hold(self, weights: Params) -> Params:
         """A copy of some weights, where this network runs."""
+        if compiled := self.layout or self.convnet:
+            return compiled.hold(weights)
         return to_host(weights) if self.small else xla().to_device(weights)
 
-    def _prepare(self, name: str, value: Array) -> Array:
+    def _prepare(self, name: str, value: Array, shifts: Any) -> Array:
         """An input as the layers take it: categories one-hot, and images scaled with their channels last."""
         if name == VECTOR and self.inputs.labelled:
             columns = value[:, self._source]
@@ -162,7 +188,13 @@ class QNetwork:
         height, width, depth = image.grid
         scaled = (value.astype(np.float32) - scales[f"{name}/centre"]) * (1 / scales[f"{name}/unit"])
         planes = scaled.reshape(len(value), image.planes, height, width, -1)
-        return value.__array_namespace__().moveaxis(planes, 1, 3).reshape(len(value), height, width, depth)
+        images = value.__array_namespace__().moveaxis(planes, 1, 3).reshape(len(value), height, width, depth)
+        if shifts is None:
+            return images
+        rows, columns = (
+            (np.arange(n) + shifts[:, [k]]).clip(0, n - 1) for k, n in enumerate((height, width))
+        )
+        return images[np.arange(len(value))[:, None, None], rows[:, :, None], columns[:, None]]
 
 
 def stored_network(data: Any, features: Any) -> Network:

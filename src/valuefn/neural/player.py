@@ -31,6 +31,8 @@ class Played(NamedTuple):
     ratio: Floats
     interest: Floats
     void: Bools
+    allowed_now: Bools | None = None
+    """The masks in `state`, which only a backup other than the plain one needs."""
 
 
 @dataclass
@@ -77,18 +79,20 @@ class Player:
             return np.zeros(self.count, np.int64)
         if len(self.masks.allowed):
             self.masks.note_each(self.network.inputs.vector(now.leaves), now.allowed)
-        return self.explorer.choose(values, now.allowed, self.epsilon.at(time))
+        return self.explorer.choose(values, now.allowed, self.epsilon.at(time), time)
 
     def play(self, actions: Ints, time: int, steps: int, episodes: int) -> Played:
         """Take these actions, and perhaps go on choosing, for at most so many `steps` of each copy.
 
         It stops once so many `episodes` have ended.
         """
+        allowed = self.envs.current.allowed
         outcome, explored = self.envs.step(np.where(self.playing, actions, IDLE)), self.explorer.explored
         state, self._state = self._state, self._state_of(outcome.reached)
         columns = (np.broadcast_to(column, self.count) for column in outcome[2:])
         reward: Array = outcome.reward * self.playing
         played = Played(state, actions, explored, self._state, outcome.reached.allowed, reward, *columns)
+        played = played._replace(allowed_now=allowed)
         if outcome.ended.any():
             self.playing &= ~(outcome.ended & self.once)
             self.begin(outcome.ended)

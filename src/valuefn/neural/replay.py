@@ -4,8 +4,11 @@ import math
 
 import numpy as np
 
-from valuefn.core.arrays import Arrays, Bools, Ints
+from valuefn.core.arrays import Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
+from valuefn.core.sum_tree import SumTree
+from valuefn.errors import InputError
+from valuefn.methods.parts.samplers import Kept, Sampler, Uniform
 from valuefn.neural.batches import Batch
 from valuefn.neural.frames import Frames, bytes_a_step
 from valuefn.neural.inputs import VECTOR, NetworkInputs
@@ -22,12 +25,23 @@ class ReplayBuffer:
     """
 
     def __init__(
-        self, inputs: NetworkInputs, actions: int, envs: int, capacity: int, weighted: bool = False
+        self,
+        inputs: NetworkInputs,
+        actions: int,
+        envs: int,
+        capacity: int,
+        weighted: bool = False,
+        masked: bool = False,
+        sampler: Sampler = Uniform(),
     ) -> None:
+        """It keeps the steps' weights only if `weighted`, and their first states' masks only if `masked`."""
         self._envs, self._capacity, self._added = envs, -(-capacity // envs) * envs, 0
         self._frames = {name: Frames(inputs.images[name], envs) for name in _compressed(inputs)}
         weight = np.zeros(self._capacity, np.float32) if weighted else None
-        self._ring = _zeros(inputs, actions, self._capacity)._replace(weight=weight)
+        allowed = np.zeros((self._capacity, actions), bool) if masked else None
+        self._ring = _zeros(inputs, actions, self._capacity)._replace(weight=weight, allowed_now=allowed)
+        self._sampler, self._highest = sampler, 1.0
+        self._priorities = SumTree(self._capacity if sampler.prioritises else 0)
 
     def __len__(self) -> int:
         return min(self._added, self._capacity)
@@ -42,6 +56,10 @@ class ReplayBuffer:
         ring.allowed[rows], ring.explored[rows], ring.ended[rows] = step.allowed, step.explored, step.ended
         if ring.weight is not None:
             ring.weight[rows] = step.weight
+        if ring.allowed_now is not None:
+            ring.allowed_now[rows] = step.allowed_now
+        if self._sampler.prioritises:
+            self._priorities[rows] = self._highest
         self._added += len(rows)
         oldest = (self._added - len(self)) % self._capacity
         for name, frames in self._frames.items():
@@ -52,9 +70,20 @@ class ReplayBuffer:
         if self._added:
             self._ring.ended[(self._added - self._envs + np.flatnonzero(copies)) % self._capacity] = True
 
-    def draw(self, rng: np.random.Generator, shape: tuple[int, ...]) -> Ints:
-        """The serial numbers of transitions chosen uniformly."""
-        return rng.integers(self._added - len(self), self._added, shape)
+    def draw(self, rng: np.random.Generator, shape: tuple[int, int]) -> tuple[Ints, Floats | None]:
+        """The serial numbers of the transitions that the sampler chooses, and any weights for them."""
+        kept = Kept(self._added - len(self), self._added, self._priorities)
+        numbers, weights = self._sampler(kept, shape, self._added, rng)
+        if np.shape(numbers) != shape or not kept.first <= numbers.min() <= numbers.max() < kept.stop:
+            raise InputError(
+                f"The sampler should give {shape} serial numbers from kept.first to kept.stop - 1."
+            )
+        return numbers, weights
+
+    def prioritise(self, numbers: Ints, errors: Floats) -> None:
+        """Errors that are not finite are left to end the run."""
+        if np.isfinite(priorities := self._sampler.priorities(errors.astype(float))).all():
+            self._priorities[numbers], self._highest = priorities, max(self._highest, priorities.max())
 
     def latest(self, count: int, lag: int) -> Ints:
         """The serial numbers of the newest transitions that are followed by `lag` more in their copies."""
@@ -85,15 +114,17 @@ class ReplayBuffer:
             )
             state[name], next_state[name] = frames.get(np.stack(both)) if frames else both
         steps = state, ring.action[first], reward, discount, ring.allowed.take(last, 0)
-        return Batch(
-            *steps, weight=None if ring.weight is None else ring.weight[first], next_state=next_state
-        )
+        weight, allowed = (None if x is None else x[first] for x in (ring.weight, ring.allowed_now))
+        return Batch(*steps, weight=weight, allowed_now=allowed, next_state=next_state)
 
     def save(self) -> Bundle:
         """Its contents, uncopied: write them out before adding more."""
         frames = {name: frames.save() for name, frames in self._frames.items()}
         ring = Bundle({}, self._contents())
-        return Bundle({}, {"added": np.array(self._added)}).joined(ring=ring, **frames)
+        own: Arrays = {"added": np.array(self._added)}
+        if self._sampler.prioritises:
+            own |= {"priorities": self._priorities[np.arange(len(self))], "highest": np.array(self._highest)}
+        return Bundle({}, own).joined(ring=ring, **frames)
 
     def restore(self, saved: Bundle) -> None:
         self._added, stored = int(saved.arrays["added"]), saved.part("ring").arrays
@@ -101,6 +132,9 @@ class ReplayBuffer:
             column[:] = stored[name]
         for name, frames in self._frames.items():
             frames.restore(saved.part(name))
+        if self._sampler.prioritises:
+            self._priorities[np.arange(len(self))] = saved.arrays["priorities"]
+            self._highest = float(saved.arrays["highest"])
 
     def _contents(self) -> Arrays:
         return {name: column[: len(self)] for name, column in self._ring.arrays().items()}

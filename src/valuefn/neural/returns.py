@@ -7,25 +7,18 @@ import numpy as np
 from valuefn.core.arrays import Floats
 from valuefn.core.returns import lambda_returns
 from valuefn.methods.online import Bootstrap
+from valuefn.methods.parts.backups import select
 from valuefn.neural.batches import Batch
 from valuefn.neural.hyperparameters import Hyperparameters
 
 
-def select(values: Any, actions: Any) -> Any:
-    """Each row's value for its own action."""
-    xp = values.__array_namespace__()
-    return xp.where(actions[:, None] == xp.arange(values.shape[1]), values, 0).sum(axis=1)
-
-
-def bootstrap(backup: Bootstrap, values: Any, steps: Batch, epsilon: Any = 0.0, choosing: Any = None) -> Any:
+def bootstrap(backup: Bootstrap, values: Any, steps: Batch, epsilon: Any = 0.0) -> Any:
     """v', from the next states' action values: the greedy, the expected (ε-greedy) or the sampled one.
 
-    For double Q-learning, the greedy action is that of other values, `choosing`. Where an episode was cut no
-    action is sampled, and the expectation stands in.
+    Where an episode was cut no action is sampled, and the expectation stands in.
     """
     xp, allowed = values.__array_namespace__(), True if steps.allowed is None else steps.allowed
-    ranked = xp.where(allowed, values if choosing is None else choosing, -xp.inf)
-    best = ranked.max(axis=1) if choosing is None else select(values, ranked.argmax(axis=1))
+    best = xp.where(allowed, values, -xp.inf).max(axis=1)
     if backup == "greedy":
         return best
     mean = best + epsilon * (xp.where(allowed, values, 0).sum(axis=1) / steps.allowed.sum(axis=1) - best)

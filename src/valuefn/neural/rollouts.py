@@ -8,7 +8,7 @@ import numpy as np
 from valuefn.core import seeds
 from valuefn.core.arrays import Bools, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.neural.batches import Batch, by_time, minibatches
+from valuefn.neural.batches import Batch, by_time, minibatches, shifted
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.network import QNetwork
 from valuefn.neural.optimiser import optimiser_for
@@ -30,7 +30,9 @@ class RolloutLearner:
     def observe(self, steps: Batch) -> None:
         first, self._first = np.split(np.append(self._first, steps.ended), [len(steps.ended)])
         linked = ~first & ~steps.explored if self._hp.greedy_returns else ~first
-        self._steps.append(steps._replace(explored=None, first=first, carry=linked * steps.carry))
+        self._steps.append(
+            steps._replace(explored=None, allowed_now=None, first=first, carry=linked * steps.carry)
+        )
         self._count += len(first)
 
     def wait(self, steps: int) -> int:
@@ -58,7 +60,7 @@ class RolloutLearner:
         flat = rollout.map(lambda column: column.reshape(hp.every, *column.shape[2:]))
         for due in [flat] if hp.residual else self._due(flat, time, epsilon):
             batches = minibatches(due, self._network.span, hp.batch, hp.epochs, self._rng)
-            self.optimiser.descend(None, batches, alpha)
+            self.optimiser.descend(None, shifted(batches, hp.shift, self._rng), alpha)
 
     def restart_target(self) -> None: ...
 
@@ -79,6 +81,6 @@ class RolloutLearner:
     def _due(self, steps: Batch, time: int, epsilon: float) -> Iterator[Batch]:
         """Value the states that these steps reached, and give the rounds of steps whose returns are known."""
         values = self._network.in_bulk(self.optimiser.weights, steps.next_state)
-        next_value = bootstrap(self._hp.backup, values, steps, epsilon)
+        next_value = bootstrap(self._hp.bootstrap, values, steps, epsilon)
         self._buffer.add(steps._replace(next_state={}, next_value=next_value))
         return self._buffer.take(self._hp.every, time)

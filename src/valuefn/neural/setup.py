@@ -47,11 +47,16 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
     given: Method = plan.method or DQN()
     support.check(given, plan.features)
     factory = VectorEnvFactory(plan, source, given)
-    plan = _filled(plan, given, source, factory)
+    plan = _filled(plan, given, source, factory, resuming)
     hp = Hyperparameters.of(plan.method or given)
+    support.check_parts(hp, NetworkInputs(factory.space))
     if hp.centring and plan.gamma == 1:
         raise InputError("Reward centring needs a discount below 1. Give --gamma 0.99, or centring=false.")
-    default_replay = isinstance(given, DQN) and given.replay is None and not plan.preset
+    default_replay = (
+        isinstance(given, DQN)
+        and given.replay is None
+        and not (plan.preset and (factory.game or plan.preset == "nature"))
+    )
     measuring = not resuming and (
         getattr(plan.features, "standardise", False) or given.values()["reward_unit"] is None
     )
@@ -99,6 +104,7 @@ def _assemble(
         hp.dueling,
         seed,
         action_in,
+        hp.head,
         axes=actions.counts if plan.form == "per-axis" else (),
     )
     learner: Any
@@ -146,14 +152,17 @@ def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     return Evaluator(factory.make(count, plan.env_args), episodes, scoring, factory.single, period)
 
 
-def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactory) -> Plan:
+def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactory, resuming: bool) -> Plan:
     """The plan, with every choice made that needs no scales."""
     inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
     recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
     recipe = recipe | defaults.adjustments(plan, method, inputs, factory.experience.twin or factory.game)
-    if method.control and not (factory.experience.twin or factory.game or plan.preset):
+    if method.control and not (factory.experience.twin or factory.game or plan.preset == "nature"):
         recipe = recipe | {"eval_every": spaced(recipe["eval_every"], source)}
     recipe = recipe if plan.init is None else defaults.warmed(recipe)
+    recipe = recipe | dict.fromkeys(defaults.OPTIONAL) if resuming else recipe
+    if same_network(plan.init, plan.features, len(factory.actions)):
+        recipe = recipe | {"conv_norm": None}
     spec = defaults.network_for(plan.features, recipe, inputs)
     if inherited := same_network(plan.init, spec, len(factory.actions)):
         recipe = recipe | support.inherited(plan, method, inherited)
@@ -173,7 +182,7 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     method = method.fill(
         envs=factory.batched or (1 if factory.single else None),
         centring=False if plan.gamma == 1 and not isinstance(method, StreamQ) else None,
-    ).fill(**recipe)
+    ).fill(**defaults.for_parts(method, recipe))
     if factory.game:
         plan = plan.replace(env_args={**recipe.get("game", {}), **source.args})
     plan = plan.replace(method=method, features=spec, candidates=factory.experience.actions.candidates)

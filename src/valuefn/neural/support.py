@@ -5,8 +5,13 @@ from typing import Any
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
+from valuefn.methods.parts.base import imported
+from valuefn.methods.parts.heads import Mean, Quantile
+from valuefn.methods.parts.losses import Squared
+from valuefn.methods.parts.samplers import Uniform
 from valuefn.methods.plan import Plan
 from valuefn.neural.hyperparameters import Hyperparameters
+from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.methods import DQN, GRU, MLP, Network, StreamQ
 from valuefn.neural.model import TrainedNetwork
 from valuefn.neural.network import QNetwork
@@ -54,11 +59,29 @@ def check(method: Method, features: Features | None) -> None:
         )
 
 
+def check_parts(hp: Hyperparameters, inputs: NetworkInputs) -> None:
+    """Refuse parts that would do nothing, or something else than they promise."""
+    refusals = {
+        "shift moves images, and the observations have none. Leave it out.": hp.shift and not inputs.images,
+        "With a trace, images are not shifted. Leave out shift.": hp.shift and hp.trace,
+        "tau moves the target network, and target=0 has none. Leave out one.": hp.tau < 1 and not hp.target,
+        "With replay=0 there is nothing to sample. Leave out sampler.": hp.sampler != Uniform()
+        and not hp.replay,
+        "Squared errors would give expectiles, not quantiles. Use loss=absolute or loss=huber.": (
+            isinstance(hp.head, Quantile) and hp.loss == Squared()
+        ),
+    }
+    for message in filter(refusals.get, refusals):
+        raise InputError(message)
+
+
 def inherited(plan: Plan, method: Method, function: TrainedNetwork) -> dict[str, Any]:
     """The settings that go with a stored network's weights. A method that has others is refused."""
-    own = {"dueling": function.network.dueling, "reward_unit": function.unit, "pilot": 0}
+    own: dict[str, Any] = {"dueling": function.network.dueling, "reward_unit": function.unit, "pilot": 0}
     own["centring"] = function.offset is not None
-    clashes = [name for name, value in own.items() if method.values().get(name) not in (None, value)]
+    own["head"], given = function.network.head, method.values()
+    clashes = [name for name, value in own.items() if imported(given.get(name)) not in (None, value)]
+    clashes += ["head"] * ("head" not in given and own["head"] != Mean())
     if clashes or (plan.form or "action-out") != (function.function[1] or "action-out"):
         raise InputError(
             f"The stored network has its own {[*clashes, 'form'][0]}. Leave that out, or --init."
@@ -80,7 +103,7 @@ def check_for_log(method: Method, features: Features, draw: str | None) -> None:
     check(method, features)
     if features.name == "cnn":
         raise InputError("A log's rows are no images, so cnn cannot read them. Use --features mlp or gru.")
-    for name in ("envs", "every", "clip_reward", "reward_unit"):
+    for name in ("envs", "every", "clip_reward", "reward_unit", "shift"):
         if method.values()[name] is not None:
             raise InputError(f"{name} is a setting of train, and fit has no use for it. Leave it out.")
 

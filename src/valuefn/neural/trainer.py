@@ -15,6 +15,7 @@ from valuefn.envs.scoring import Scoring, allowance
 from valuefn.envs.vector import Observations, VectorEnv
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks, seen_masks
+from valuefn.methods.parts.exploration import Greedy
 from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.neural.batches import Batch
@@ -99,7 +100,9 @@ class NeuralTrainer:
         self._diverged: str | None = None
         self._offset = 0.0
         """With reward centring, what the network's outputs lack of the values."""
-        explorer = Explorer(hp.envs, hp.persist, seeds.generator(self.seed, "explore"), hp.spread)
+        explorer = Explorer(
+            hp.envs, hp.persist, seeds.generator(self.seed, "explore"), hp.spread, hp.exploration
+        )
         self._player = self._player_of(self.envs, explorer, hp.epsilon if hp.control else None, self.masks)
         self._envs_seed = seeds.derive(self.seed, "lanes") if hp.control else self.seed
         self._player.start(self._envs_seed)
@@ -218,7 +221,8 @@ class NeuralTrainer:
         once: bool = False,
     ) -> Player:
         optimiser = self.learner.optimiser
-        kind = DensePlayer if isinstance(optimiser, DenseOptimiser | StreamLearner) else Player
+        compiled = isinstance(optimiser, DenseOptimiser | StreamLearner) and explorer.rule == Greedy()
+        kind = DensePlayer if compiled else Player
         return kind(self.network, optimiser, envs, explorer, epsilon, masks, once)
 
     def _learn(self, due: Batch | None, actions: Ints) -> None:
@@ -246,9 +250,8 @@ class NeuralTrainer:
         )
         steps = played.state, played.action, reward, self.gamma * ~stopped, played.allowed, played.ended
         weight = played.ratio * played.interest * ~played.void
-        self.learner.observe(
-            Batch(*steps, played.explored, None, played.ratio, weight, next_state=played.next_state)
-        )
+        batch = Batch(*steps, played.explored, None, played.ratio, weight)
+        self.learner.observe(batch._replace(allowed_now=played.allowed_now, next_state=played.next_state))
         self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
         self._tally.add(played.reward, played.terminated, played.ended, played.void)
 

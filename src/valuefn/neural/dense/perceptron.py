@@ -11,13 +11,14 @@ import numpy as np
 
 from valuefn.compiled import constant, inline, part, threaded_kernel, vectorised
 from valuefn.compiled.products import PANEL, STRIP, Matrix, entry, multiply, multiply_transposed
-from valuefn.compiled.simd import fma, full, if_above, load, padded, store, total
+from valuefn.compiled.simd import full, if_above, load, padded, store
 from valuefn.core.arrays import Array, Arrays, Ints
+from valuefn.neural.dense.flat import FlatLayout
+from valuefn.neural.dense.units import activate, differentiate
 
 ROWS = 132
 """The most states in one pass. More would not stay in the processor's cache."""
 _WIDE = 128
-UNITS = ("relu", "tanh", "sigmoid")
 _LAYER = np.dtype(
     [(name, np.int64) for name in ("inputs", "width", "room", "weights", "down", "at", "stride")]
 )
@@ -25,7 +26,7 @@ _LAYER = np.dtype(
 
 The weights begin at `weights`, with rows `down` apart. The inputs begin at `at`, with rows `stride` apart.
 """
-_ZERO, _ONE = np.float32(0), np.float32(1)
+_ZERO = np.float32(0)
 
 
 @part
@@ -82,7 +83,7 @@ def forward(net: Perceptron, weights: Array, states: Array) -> None:
         y = Matrix(net.active, after["at"], after["stride"], 1)
         multiply(y, x, w, rows, layer["inputs"] + 1, layer["room"], True)
         if depth < len(net.layers) - 2:
-            _activate(net, after["at"], after["stride"], rows, layer["width"], layer["room"])
+            activate(net, after["at"], after["stride"], rows, layer["width"], layer["room"], None)
     if net.mixed:
         x = Matrix(net.active, net.heads(0), net.heads(1) - net.heads(0), 1)
         y, mix = Matrix(net.active, net.values, net.stride, 1), Matrix(net.mix, 0, net.stride, 1)
@@ -127,7 +128,7 @@ def backward(
                 multiply_transposed(dx, dy, w, rows, layer["width"], layer["inputs"], net.panel)
         if depth:
             width = net.layers[depth - 1]["width"]
-            _differentiate(net, layer["at"], layer["stride"], rows, width, layer["inputs"])
+            differentiate(net, layer["at"], layer["stride"], rows, width, layer["inputs"], None, None)
 
 
 @inline
@@ -191,79 +192,6 @@ def _sum(values: Array) -> Any:
     return found
 
 
-@inline
-def _activate(net: Perceptron, first: int, stride: int, rows: int, width: int, room: int) -> None:
-    """Apply any layer norm, and then the units."""
-    share, strips = _ONE / np.float32(width), room // STRIP
-    for i in range(rows):
-        at, mean, scale = first + i * stride, _ZERO, _ONE
-        if net.layer_norm:
-            sums = squares = full(STRIP, _ZERO)
-            for k in range(strips):
-                sums += load(net.active, at + k * STRIP, STRIP)
-            mean = total(sums) * share
-            for k in range(strips):
-                x = (load(net.active, at + k * STRIP, STRIP) - mean) * load(
-                    net.real, first + k * STRIP, STRIP
-                )
-                squares = fma(x, x, squares)
-            net.normal[np.uint64(at + room)] = scale = _ONE / np.sqrt(
-                total(squares) * share + np.float32(1e-5)
-            )
-        for k in range(strips):
-            x, real = load(net.active, at + k * STRIP, STRIP), load(net.real, first + k * STRIP, STRIP)
-            if net.layer_norm:
-                x = (x - mean) * scale * real
-                store(net.normal, at + k * STRIP, x)
-            if net.units == 0:
-                x = if_above(0.0, x, 0.0, x)
-            else:
-                x = _tanh(x) if net.units == 1 else (0.5 + 0.5 * _tanh(0.5 * x)) * real
-            store(net.active, at + k * STRIP, x)
-
-
-@inline
-def _differentiate(net: Perceptron, first: int, stride: int, rows: int, width: int, room: int) -> None:
-    """Take the slopes back through the units, and then through any layer norm."""
-    share, strips = _ONE / np.float32(width), room // STRIP
-    for i in range(rows):
-        at = first + i * stride
-        sums = products = full(STRIP, _ZERO)
-        for k in range(strips):
-            y, slope = load(net.active, at + k * STRIP, STRIP), load(net.slope, at + k * STRIP, STRIP)
-            if net.units == 0:
-                slope = if_above(y, 0.0, slope, 0.0)
-            else:
-                slope *= 1.0 - y * y if net.units == 1 else y * (1.0 - y)
-            store(net.slope, at + k * STRIP, slope)
-            if net.layer_norm:
-                sums, products = sums + slope, fma(slope, load(net.normal, at + k * STRIP, STRIP), products)
-        if net.layer_norm:
-            mean, along, scale = (
-                total(sums) * share,
-                total(products) * share,
-                net.normal[np.uint64(at + room)],
-            )
-            for k in range(strips):
-                slope = load(net.slope, at + k * STRIP, STRIP) - mean
-                slope -= along * load(net.normal, at + k * STRIP, STRIP)
-                store(net.slope, at + k * STRIP, slope * scale * load(net.real, first + k * STRIP, STRIP))
-
-
-@inline
-def _tanh(x: Any) -> Any:
-    """Lambert's continued fraction at a quarter of x, and then the formula for twice the argument, twice."""
-    x = 0.25 * if_above(x, 9.0, 9.0, if_above(-9.0, x, -9.0, x))
-    s = x * x
-    t = (
-        x
-        * (135135.0 + s * (17325.0 + s * (378.0 + s)))
-        / (135135.0 + s * (62370.0 + s * (3150.0 + 28.0 * s)))
-    )
-    t = 2.0 * t / (1.0 + t * t)
-    return 2.0 * t / (1.0 + t * t)
-
-
 @threaded_kernel
 def action_values(net: Perceptron, weights: Array, states: Array, q: Array) -> None:
     for start in range(0, len(states), ROWS):
@@ -274,11 +202,12 @@ def action_values(net: Perceptron, weights: Array, states: Array, q: Array) -> N
                 q[np.uint64(start + i), a] = net.active[np.uint64(at + a)]
 
 
-class Layout:
-    """Where the named weights of `Layers` lie in the flat array."""
+class Layout(FlatLayout):
+    """Of a perceptron."""
 
     def __init__(self, shapes: Mapping[str, tuple[int, ...]], mix: Array | None, *settings: Any) -> None:
         """`settings` are the fields of a `Perceptron` from `source` to `actions`."""
+        super().__init__()
         self._names = [name.removesuffix(".weight") for name in shapes if name.endswith(".weight")]
         self._shapes, self._settings = [shapes[f"{name}.weight"] for name in self._names], settings
         layers, inputs, self.size, at = [], self._shapes[0][0], 0, 0
@@ -287,15 +216,15 @@ class Layout:
             down = room + STRIP * (room % 128 == 0)  # a power of two would crowd a few of the cache's sets
             layers.append((inputs, width, room, self.size, down, at, stride))
             inputs, self.size, at = room, self.size + (inputs + 1) * down * bool(width), at + ROWS * stride
-        self._layers, self._scratch = constant(np.array(layers, _LAYER)), at
+        self._layers, self._room = constant(np.array(layers, _LAYER)), at
         self._outputs = np.zeros(0, np.float32), 0, layers[-1][-2] + settings[-2], layers[-1][-1]
         if mix is not None:
             mix = np.pad(mix, [(0, 0), (0, -mix.shape[1] % STRIP)])
             self._outputs = mix.ravel(), len(mix), at, mix.shape[1]
 
-    def perceptron(self) -> Perceptron:
-        normal, slope, real = (padded(self._scratch, np.float32) for _ in range(3))
-        active = padded(self._scratch + ROWS * self._outputs[-1], np.float32)
+    def network(self) -> Perceptron:
+        normal, slope, real = (padded(self._room, np.float32) for _ in range(3))
+        active = padded(self._room + ROWS * self._outputs[-1], np.float32)
         for before, layer in zip([None, *self._layers[:-1]], self._layers, strict=True):
             active[layer["at"] + layer["inputs"] :: layer["stride"]][:ROWS] = 1
             real[layer["at"] :][: before["width"] if before is not None else 0] = 1
@@ -312,7 +241,6 @@ class Layout:
         )  # type: ignore[call-arg]
 
     def views(self, flat: Array) -> Arrays:
-        """The weights by name. Writing to them changes the flat array."""
         named: Arrays = {}
         for name, (inputs, width), layer in zip(self._names, self._shapes, self._layers, strict=False):
             matrix = flat[layer["weights"] :][: (layer["inputs"] + 1) * layer["down"]].reshape(
@@ -320,10 +248,3 @@ class Layout:
             )
             named |= {f"{name}.weight": matrix[:inputs, :width], f"{name}.bias": matrix[-1, :width]}
         return named
-
-    def flat(self, named: Mapping[str, Any] | None = None) -> Array:
-        """A flat array of these weights, or of zeros."""
-        flat = padded(self.size, np.float32)
-        for name, view in self.views(flat).items() if named else ():
-            view[...] = named[name]  # type: ignore[index]
-        return flat

@@ -118,7 +118,7 @@ class StreamLearner:
         arrays = *(self._layout.flat() for _ in range(4)), np.zeros(inputs + 1), np.zeros(inputs + 1)
         scratch = np.zeros((2, inputs), np.float32), np.zeros(1, np.int64), np.ones(1, np.float32)
         now = scalars(count=np.int64, sum=float, discount=float, loss=float, largest=float)
-        settings = self._layout.perceptron(), hp.alpha.ramp(), hp.lam.ramp(), float(hp.kappa), float(gamma)
+        settings = self._layout.network(), hp.alpha.ramp(), hp.lam.ramp(), float(hp.kappa), float(gamma)
         self.stream = Stream(*settings, *arrays, *scratch, now)  # type: ignore[call-arg]
         self.flat, self.weights = self.stream.flat, self._layout.views(self.stream.flat)
         rng = seeds.generator(seed, "sparsity")

@@ -18,6 +18,10 @@ from valuefn.neural.xla.convolution import convolve as convolve
 from valuefn.neural.xla.xla_internals import has_bfloat16 as has_bfloat16
 
 
+def on_cpu() -> bool:
+    return jax.default_backend() == "cpu"
+
+
 def to_device(arrays: Any) -> Any:
     """Arrays on the device that share no memory with these, since an update overwrites its inputs."""
     return jax.tree.map(lambda array: jax.device_put(np.array(array)), arrays)
