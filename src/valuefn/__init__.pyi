@@ -1,4 +1,5 @@
 from .api.analyze import analyze as analyze
+from .api.callback import Moment as Moment
 from .api.evaluate import evaluate as evaluate
 from .api.evaluate_log import evaluate_log as evaluate_log
 from .api.fit import Fit as Fit, fit as fit
@@ -14,6 +15,7 @@ from .batch.methods import (
     FittedQ as FittedQ,
     Replay as Replay,
 )
+from .core.intervals import iqm as iqm
 from .core.schedules import Schedule as Schedule
 from .envs.comparison import check_simulator as check_simulator
 from .envs.mdp import FiniteMDP as FiniteMDP
@@ -39,6 +41,11 @@ from .features.memory import Memory as Memory
 from .features.table import Table as Table
 from .features.tiles import Aggregate as Aggregate, Tiles as Tiles
 from .logs.example import example_log as example_log
+from .methods.parts.backups import Backup as Backup, Max as Max, Munchausen as Munchausen, Steps as Steps
+from .methods.parts.exploration import Exploration as Exploration, Greedy as Greedy, Softmax as Softmax
+from .methods.parts.heads import Head as Head, Mean as Mean, Quantile as Quantile
+from .methods.parts.losses import Absolute as Absolute, Huber as Huber, Loss as Loss, Squared as Squared
+from .methods.parts.samplers import Prioritised as Prioritised, Sampler as Sampler, Uniform as Uniform
 from .methods.plan import Plan as Plan
 from .neural.methods import (
     CNN as CNN,

@@ -9,8 +9,10 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
+from valuefn.api.callback import Callback, Moment, columns_from
 from valuefn.core.arrays import Arrays
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.methods.plan import Plan
@@ -57,6 +59,11 @@ class Driver:
         """Spent learning: not compiling, evaluating or saving."""
         self.control = bool(plan.method and plan.method.control)
         """Whether there is a greedy policy to score. For prediction, `eval_every` only adds rows."""
+        self.callback: Callback | None = None
+        self.stopped = False
+        """By the callback."""
+        self.added: Row = {}
+        """The latest value of each column that it has added."""
 
     def run(
         self,
@@ -82,7 +89,12 @@ class Driver:
                 self.history = self.noted(evaluate=self.control and totals.steps >= self._next_evaluation())
                 row_due = self._next_row()
             watch()
-            if totals.diverged or totals.steps >= last_step or totals.episodes >= last_episode:
+            if (
+                self.stopped
+                or totals.diverged
+                or totals.steps >= last_step
+                or totals.episodes >= last_episode
+            ):
                 return
             due = _next_multiple(saved_step, plan.checkpoint_every)
             if totals.steps >= due or (not plan.checkpoint_every and time.monotonic() > save_time):
@@ -111,6 +123,17 @@ class Driver:
 
     def noted(self, evaluate: bool) -> History:
         """The history with a row for the present moment."""
+        history = self._noted(evaluate)
+        if not self.callback or len(history.rows) == len(self.history.rows) or history.noted.diverged:
+            return history
+        now = Moment(
+            history.noted.steps, dict(history.rows[-1]), self.plan, partial(self.trainer.model, None)
+        )
+        columns = columns_from(self.callback, now)
+        self.stopped, self.added = now.stopped, self.added | columns
+        return replace(history, rows=(*history.rows[:-1], history.rows[-1] | columns))
+
+    def _noted(self, evaluate: bool) -> History:
         history, totals = self.history, self.trainer.totals()
         before, rows = history.noted, history.rows
         if totals.steps > before.steps:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from valuefn.api.build import code_named, make_plans, make_trainer
+from valuefn.api.callback import Callback
 from valuefn.api.driver import Abandoned, Driver, History, uninterrupted
 from valuefn.api.evaluate import Score, stored_source
 from valuefn.api.race import winner
@@ -16,6 +17,7 @@ from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, Progress
 from valuefn.errors import InputError, require
 from valuefn.features.base import with_own
+from valuefn.methods.parts.base import unimported
 from valuefn.methods.plan import OWN, Plan
 from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
@@ -97,6 +99,7 @@ def train(
     overwrite: bool = False,
     env_args: dict[str, Any] | None = None,
     wrapper: Any = None,
+    callback: Callback | None = None,
     watch: Watcher | None = None,
     progress: Progress | None = None,
     score: bool = True,
@@ -107,7 +110,8 @@ def train(
     `settings` are the fields of `Plan`, such as `steps`, `gamma` and `seed`, and those of the method, such as
     `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With `score`
     false, the final policy is not played on fresh seeds. `wrapper` is put around the environment.
-    `progress` is told how many steps a Python environment has taken.
+    `callback` is given a `Moment` at each row of the curve. `progress` is told how many
+    steps a Python environment has taken.
     """
     with writing(out) as writer:
         if writer:
@@ -129,7 +133,7 @@ def train(
         with closing(driver.trainer):
             if writer:
                 writer.start(driver.plan.to_json())
-            return _Job(driver, source, writer).run(watch, score)
+            return _Job(driver, source, writer).run(callback, watch, score)
 
 
 def resume(
@@ -144,6 +148,7 @@ def resume(
     features: Any = None,
     policy: Any = None,
     behaviour: Any = None,
+    callback: Callback | None = None,
     watch: Watcher | None = None,
     progress: Progress | None = None,
     score: bool = True,
@@ -164,6 +169,7 @@ def resume(
         source = stored_source(folder, env, env_args, trust)
         source.calls.progress = progress
         plan = _stored_plan(folder, features, policy=policy, behaviour=behaviour)
+        folder.check_trusted(unimported(plan.method), trust)
         plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
         if steps or episodes:
             plan = plan.replace(steps=steps, episodes=episodes)
@@ -188,7 +194,7 @@ def resume(
                 folder.settings
                 | {name: plan.to_json()[name] for name in (*changes, *["method"] * (alpha is not None))},
             )
-            return _Job(driver, source, writer).run(watch, score)
+            return _Job(driver, source, writer).run(callback, watch, score)
 
 
 def _stored_plan(folder: Folder, features: Any, **policies: Any) -> Plan:
@@ -220,8 +226,9 @@ class _Job:
     source: Source
     writer: Writer | None
 
-    def run(self, watch: Watcher | None, scored: bool) -> Run:
+    def run(self, callback: Callback | None, watch: Watcher | None, scored: bool) -> Run:
         driver, plan = self.driver, self.driver.plan
+        driver.callback = callback
         with ExitStack() as stack:
             watchers = [watch] if watch else []
             if plan.tensorboard and self.writer:

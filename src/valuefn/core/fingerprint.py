@@ -104,6 +104,10 @@ def _class_parts(kind: type) -> list[Any]:
     if not is_users(kind):
         return [kind.__module__.partition(".")[0], kind.__qualname__]
     members = {name: each for name, each in vars(kind).items() if name not in _CLASS_NOTES}
+    if (
+        "__pydantic_fields__" in members
+    ):  # its validators are built on first use, and its defaults are members
+        members = {name: each for name, each in members.items() if name == "__call__" or name[:2] != "__"}
     return [kind.__bases__, members]
 
 

@@ -4,10 +4,12 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
 from valuefn.core.arrays import Floats
 from valuefn.core.seeds import generator
+from valuefn.errors import InputError
 
 _RESAMPLES, _GROUPS = 1000, 200
 
@@ -37,9 +39,36 @@ def resampled(values: Floats) -> tuple[Floats, Floats]:
     if count < 2:
         return np.full(values.shape[1:], -np.inf), np.full(values.shape[1:], np.inf)
     weights = generator(0, "bootstrap").multinomial(count, np.full(count, 1 / count), _RESAMPLES) / count
-    mean, widening = values.mean(axis=0), stdtrit(count - 1, 0.975) / 1.96 * np.sqrt(count / (count - 1))
-    low, high = mean + widening * np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)
+    mean = values.mean(axis=0)
+    low, high = mean + _widening(count) * np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)
     return low, high
+
+
+def iqm(*tasks: ArrayLike) -> tuple[float, float, float]:
+    """The interquartile mean of the scores of some runs on each task, and the ends of its 95% interval.
+
+    The bootstrap is stratified: runs are drawn anew within each task (Agarwal et al., 2021).
+    """
+    strata, rng = [np.asarray(scores, float) for scores in tasks], generator(0, "bootstrap")
+    if not strata or not all(each.ndim == 1 and len(each) and np.isfinite(each).all() for each in strata):
+        raise InputError("Give each task's scores as an argument of its own: finite numbers, one a run.")
+    value, fewest = float(_middle_mean(np.concatenate(strata))), min(map(len, strata))
+    if fewest < 2:
+        return value, -np.inf, np.inf
+    drawn = _middle_mean(np.hstack([rng.choice(each, (_RESAMPLES, len(each))) for each in strata]))
+    low, high = value + _widening(fewest, len(strata)) * (np.quantile(drawn, [0.025, 0.975]) - value)
+    return value, float(low), float(high)
+
+
+def _middle_mean(scores: Floats) -> Floats:
+    """Along the last axis, without the lowest and the highest quarter."""
+    count = scores.shape[-1]
+    return np.sort(scores)[..., count // 4 : count - count // 4].mean(axis=-1)
+
+
+def _widening(count: int, strata: int = 1) -> float:
+    """How much wider Student's interval is than the bootstrap's, with so many values in each stratum."""
+    return float(stdtrit(strata * (count - 1), 0.975) / 1.96 * np.sqrt(count / (count - 1)))
 
 
 def jackknife_margin(replicates: Floats) -> Floats:

@@ -12,6 +12,17 @@ from valuefn.store import files
 from valuefn.store.folder import RESULT, Folder
 
 _MOST_LINES = 10
+_TABLES = {
+    "differences": (
+        "Paired differences",
+        "Each setting less its baseline, on the same seeds, with a 95% interval.",
+    ),
+    "iqm": (
+        "Interquartile means",
+        "The mean of the middle half of the runs, with a stratified 95% interval. With several environments, "
+        "each one's worst run counts as 0 and its best as 1. A run that did not finish counts as the worst.",
+    ),
+}
 _BESIDE = {"frameon": False, "fontsize": "small", "loc": "upper left", "bbox_to_anchor": (1, 1)}
 
 
@@ -38,6 +49,11 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     return f"Study of {Path(folder.settings['problem']).name}", [
         Section("Result", [note], facts, figure),
         Section("Every setting", rows=rows),
+        *(
+            Section(title, [text], rows=study[key])
+            for key, (title, text) in _TABLES.items()
+            if study.get(key)
+        ),
         Section("Fixed settings", facts=fixed),
     ]
 

@@ -20,6 +20,7 @@ CURVE = "curve.csv"
 PICTURE = "values.png"
 REPORT = "report.html"
 TABLE = "results.csv"
+RUN_TABLE = "runs.csv"
 
 DRAFT = ".valuefn-draft"
 """The subfolder in which new results grow, while the old ones stay as they are."""

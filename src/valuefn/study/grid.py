@@ -16,11 +16,14 @@ from valuefn.errors import InputError
 from valuefn.features.base import Features, as_features
 from valuefn.features.memory import as_memory
 from valuefn.methods.base import Method
+from valuefn.methods.parts.base import Part
 from valuefn.methods.plan import OWN
 
 Grid = list[dict[str, Any]]
 """The varied settings, one mapping a combination."""
 MOST_RUNS = 2_000_000
+TASK = "env"
+"""Varied, it gives a study several environments."""
 _RANGE = re.compile(r"(?P<low>[-+.\deE]+?)\.\.(?P<high>[-+.\deE]+):(?P<count>\d+)(?P<log>:log)?")
 
 
@@ -87,6 +90,8 @@ def plain(value: Any) -> Any:
     if isinstance(value, str | int | float | None):
         return value
     own = isinstance(value, Features) and any(kind.holds for kind in value.parts)
+    if isinstance(value, type) and issubclass(value, Part):
+        return value.name
     if isinstance(value, Choice | Schedule | PurePath) and not own:
         return str(value)
     return f"{OWN} {getattr(value, '__name__', type(value).__name__)}"

@@ -17,12 +17,20 @@ from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
+from valuefn.methods.base import Method
+from valuefn.methods.parts.backups import Backup
+from valuefn.methods.parts.base import Part, Unimported, imported
+from valuefn.methods.parts.exploration import Exploration
+from valuefn.methods.parts.heads import Head
+from valuefn.methods.parts.losses import Loss
+from valuefn.methods.parts.samplers import Sampler
 from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
-from valuefn.study.grid import Grid, apply, plain
+from valuefn.study.grid import TASK, Grid, apply, plain
 from valuefn.study.trials import Workload
 
 _FILE_NAME = re.compile(r"[^:]*\.[a-z]\w*", re.IGNORECASE)
+_PARTS: dict[str, type[Part]] = {each.family: each for each in (Backup, Exploration, Head, Loss, Sampler)}
 
 
 def is_log(problem: Any, names: Collection[str]) -> bool:
@@ -64,7 +72,22 @@ def content_fingerprint(work: Workload, grid: Grid) -> str:
     given = _leaves([work.settings, grid])
     objects = [each for each in given if not isinstance(each, str) and OWN in str(plain(each))]
     content = _table(work.problem) if work.fits else _code(work, grid)
+    objects += dict.fromkeys(type(imported(part)) for part in parts_in(work.settings, grid))
     return fingerprint([content, *objects], files_read(work, grid))
+
+
+def parts_in(settings: Mapping[str, Any], grid: Grid) -> list[Any]:
+    """The user's own parts, whether they are settings or lie inside a method."""
+    found = []
+    for given in (settings, *{str(row): row for row in map(_without_numbers, grid)}.values()):
+        method = Method.parse(given["method"]).values() if given.get("method") else {}
+        for name, family in _PARTS.items():
+            found += [family.read(each[name]) for each in (method, given) if each.get(name) is not None]
+    return [part for part in found if isinstance(part, Unimported) or is_users(type(part))]
+
+
+def _without_numbers(parameters: Mapping[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in parameters.items() if not isinstance(value, int | float)}
 
 
 def _table(log: Any) -> Any:
@@ -79,13 +102,17 @@ def _code(work: Workload, grid: Grid) -> list[Any]:
     runs = [apply(work.settings, parameters) for parameters in grid]
     named = {str(run[role]) for run in runs for role in ("policy", "behaviour") if is_path(run.get(role))}
     policies = [open_policy(Path(name)) for name in code_named(policies=sorted(named))]
-    if not is_path(work.problem):
-        return [work.problem, *policies]
-    source = Source(work.problem, runs[0].get("env_args"))
+    envs = {str(env): env for env in (run.get(TASK, work.problem) for run in runs)}
+    return [*(each for env in envs.values() for each in _made_of(env, runs[0].get("env_args"))), *policies]
+
+
+def _made_of(problem: Any, env_args: dict[str, Any] | None) -> list[Any]:
+    if not is_path(problem):
+        return [problem]
+    source = Source(problem, env_args)
     with source.opened() as env:
         spec, own = env.unwrapped.spec, [type(layer) for layer in layers(env) if is_users(type(layer))]
-    made = [own, source.limit, spec.entry_point, spec.kwargs] if spec else []
-    return [*made, *policies]
+    return [own, source.limit, spec.entry_point, spec.kwargs] if spec else []
 
 
 def _leaves(value: Any) -> Iterator[Any]:

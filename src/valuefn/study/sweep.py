@@ -16,12 +16,12 @@ from valuefn.errors import InputError
 from valuefn.methods.plan import OWN
 from valuefn.parallel.pool import Lost, Pool, open_pool
 from valuefn.store import files, inventory
-from valuefn.store.folder import RESULT, SETTINGS, TABLE, Folder, path_of
+from valuefn.store.folder import RESULT, RUN_TABLE, SETTINGS, TABLE, Folder, path_of
 from valuefn.store.writer import Writer, writing
-from valuefn.study.grid import Grid, combinations, plain, values_of
+from valuefn.study.grid import TASK, Grid, combinations, plain, values_of
 from valuefn.study.journal import Journal, Key
-from valuefn.study.problem import content_fingerprint, files_read, is_log
-from valuefn.study.results import Setting, Study
+from valuefn.study.problem import content_fingerprint, files_read, is_log, parts_in
+from valuefn.study.results import Setting, Study, as_csv
 from valuefn.study.trials import Measure, Workload, dry_run, failed, run_batch
 
 Progress = Callable[[int, int], None]
@@ -60,7 +60,9 @@ def sweep(
     measure, workers = convert("measure", measure, Measure), convert("workers", workers, Count | None)
     lists = _lists(vary)
     grid = combinations(lists, runs)
-    work = Workload(problem, settings, measure, is_log(problem, {*settings, *lists}))
+    work = Workload(problem, settings, measure, is_log(problem, {*settings, *lists}), lists.get(TASK, ()))
+    if work.fits and "callback" in settings:
+        raise InputError("A callback follows train, and a study of a log runs fit. Leave it out.")
     if isinstance(problem, str | Path) and Path(problem).exists() and problem not in gym.registry:
         problem = Path(problem).resolve()
     stored = {"problem": problem, "vary": lists, "runs": runs, "measure": measure, "seed": seed}
@@ -75,10 +77,12 @@ def sweep(
         name = _MEASURES.get((column, measure == "curve"), column.replace("_", " "))
         unit = "episode" if "episodes" in {*settings, *grid[0]} else "step"
         seconds, path = time.perf_counter() - began, writer.path if writer else None
-        study = Study(name, _higher_is_better(column), unit, found, best, seconds, path)
+        seeds = [derive(seed, "runs", run) for run in range(runs)]
+        study = Study(name, _higher_is_better(column), unit, found, best, seconds, path, seeds)
         if writer:
             files.write_json(writer / RESULT, study.to_json(curves=True) | {"path": None})
             inventory.offer(writer / TABLE, study.to_csv())
+            inventory.offer(writer / RUN_TABLE, as_csv(study.runs()))
             writer.publish()
     return study
 
@@ -109,13 +113,14 @@ def _code_named(stored: dict[str, Any]) -> list[str]:
     """The modules that a stored study would import, and any cluster that it would join."""
     problem, fixed, lists = stored["problem"], stored["settings"], _lists(stored["vary"])
     given = {name: [fixed.get(name), *lists.get(name, ())] for name in ("policy", "behaviour", "ray")}
-    envs = [] if is_log(problem, {*fixed, *lists}) else [problem]
+    envs = [] if is_log(problem, {*fixed, *lists}) else [problem, fixed.get(TASK), *lists.get(TASK, ())]
     clusters = filter(None, [*given["ray"], stored.get("ray")])
     options = [fixed, fixed.get("env_args", {}), *lists.get("env_args", ())]
     wrappers = [each.get(name) for each in options for name in ("wrapper", WRAPPER)]
     wrappers += [each for name, values in lists.items() if name.endswith("wrapper") for each in values]
     envs += [name for each in wrappers for name in listed(each)]
-    return [*code_named(envs, given["policy"] + given["behaviour"]), *clusters]
+    parts = [part.name for part in parts_in(fixed, combinations(lists, 1))]
+    return [*code_named(envs, given["policy"] + given["behaviour"]), *parts, *clusters]
 
 
 def _open(writer: Writer, work: Workload, grid: Grid, stored: dict[str, Any], overwrite: bool) -> None:
@@ -134,7 +139,7 @@ def _open(writer: Writer, work: Workload, grid: Grid, stored: dict[str, Any], ov
                 f"{writer.path} holds a study with these settings, but its data or code has changed since. "
                 "Choose another --out, or pass --overwrite."
             )
-    writer.claim("sweep", overwrite, [TABLE], inputs)
+    writer.claim("sweep", overwrite, [TABLE, RUN_TABLE], inputs)
     writer.start(stored, fingerprint=fingerprint)
 
 
@@ -168,7 +173,8 @@ class _Scheduler:
             raise InputError(f"Every run failed. {found[0].message}")
         sign = 1 if _higher_is_better(column) else -1
         sound = {k: each.mean for k, each in enumerate(found) if each.sound and each.mean is not None}
-        best = self.measure([max(sound, key=lambda k: sign * sound[k])], "fresh")[0] if sound else None
+        rivals = sound and TASK not in self.grid[0]
+        best = self.measure([max(sound, key=lambda k: sign * sound[k])], "fresh")[0] if rivals else None
         return found, best, column or "result"
 
     def measure(self, positions: Sequence[int], stream: str) -> list[Setting]:
@@ -195,5 +201,7 @@ class _Scheduler:
             else:
                 self.journal.add({keys[0]: failed(f"The run ended: {trials.reason}.")})
             if self.progress:
-                self.progress(len(self.journal.trials), (len(self.grid) + 1) * self.runs)
+                self.progress(
+                    len(self.journal.trials), (len(self.grid) + (TASK not in self.grid[0])) * self.runs
+                )
         return again

@@ -2,7 +2,7 @@
 
 import math
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -23,11 +23,14 @@ from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals, Trainer
 from valuefn.parallel.pool import share_gpu
 from valuefn.store.curve import from_rows
-from valuefn.study.grid import Grid, apply
+from valuefn.study.grid import TASK, Grid, apply
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
-"""A run's `status`, and its `message` or else its `value`, what that `measures`, and a curve `x`, `y`."""
+"""A run's `status`, and its `message` or else its `value`, what that `measures`, and a curve `x`, `y`.
+
+`columns` has the last value of each that a callback added.
+"""
 _POLICIES = ("policy", "behaviour")
 _SETTINGS = {*Plan().values(), *Method.every_setting()}
 _LONGEST_WAIT = 100_000
@@ -67,11 +70,14 @@ class Workload:
     settings: dict[str, Any]
     measure: Measure
     fits: bool
+    others: Sequence[Any] = ()
+    """The environments that `env` is varied over."""
     shipped: dict[str, ShippedFiles] = field(default_factory=dict)
 
     def __getstate__(self) -> tuple[dict[str, Any], dict[str, Any]]:
         """Its fields and the Gymnasium ids that it may use, which a worker has not registered."""
-        return vars(self), {} if self.fits else registrations(self.problem)
+        envs = [] if self.fits else [self.problem, *self.others]
+        return vars(self), {id: spec for env in envs for id, spec in registrations(env).items()}
 
     def __setstate__(self, state: tuple[dict[str, Any], dict[str, Any]]) -> None:
         vars(self).update(state[0])
@@ -136,7 +142,8 @@ def dry_run(work: Workload, grid: Grid) -> None:
 
 
 def _plan(problem: Any, settings: dict[str, Any]) -> tuple[Plan, Source, dict[str, Any]]:
-    source = Source(problem, settings.get("env_args"))
+    source = Source(settings.get(TASK, problem), settings.get("env_args"))
+    settings = {name: value for name, value in settings.items() if name not in (TASK, "callback")}
     own = (settings.keys() - _SETTINGS) & {
         *getattr(source.simulator and source.simulator.params, "_fields", ())
     }
@@ -163,11 +170,13 @@ def _measured(plan: Plan, trainer: Trainer, measure: Measure) -> str:
 
 def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: list[int]) -> Iterator[Trial]:
     paced, (given, source, rest) = None, _plan(problem, settings)
-    for plan, trainer in trainers(given, source, rest, seeds):
+    for seed, (plan, trainer) in zip(seeds, trainers(given, source, rest, seeds), strict=True):
         if not paced:
             column = _measured(plan, trainer, measure)
             paced = plan.replace(eval_every=None, checkpoint_every=plan.episodes and _LONGEST_WAIT // 10)
-        yield _trial(Driver(trainer, paced), column, measure, Scoring.of(source))
+        driver = Driver(trainer, paced.replace(seed=seed) if "callback" in settings else paced)
+        driver.callback = settings.get("callback")
+        yield _trial(driver, column, measure, Scoring.of(source))
 
 
 def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> Trial:
@@ -186,13 +195,14 @@ def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> T
     x, y = curve["episodes" if episodes else "step"], _filled(curve[column])
     if totals.diverged:
         return {"status": "diverged", "message": totals.diverged}
-    if totals.episodes < (episodes or 0):
+    if totals.episodes < (episodes or 0) and not driver.stopped:
         return failed(f"Only {totals.episodes:,} episodes ended in {totals.steps:,} steps.")
     if measure != "curve":
         value = trainer.score(scoring) if column != "true_error" else y[-1]
     elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
         return failed("No episode ended. Use --measure final, or a time limit.")
-    return {"status": "finished", "value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}
+    found = {"value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}
+    return {"status": "finished"} | found | ({"columns": driver.added} if driver.added else {})
 
 
 def _filled(values: Floats) -> Floats:
