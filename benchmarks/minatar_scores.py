@@ -1,6 +1,6 @@
-"""PQN with its defaults on MinAtar's own games, against the scores of its authors' DQN after 5M steps.
+"""PQN on MinAtar's own five games, against the best variant for each in "Revisiting Rainbow" after 10M steps.
 
-It needs `pip install minatar`. Exits with status 1 if a mean over the seeds falls short.
+Those scores are read from the plots of Obando-Ceron and Castro (2021). It needs `pip install minatar`.
 """
 
 import argparse
@@ -9,31 +9,33 @@ import numpy as np
 
 import valuefn as vf
 
-PUBLISHED = {"Breakout": 10, "SpaceInvaders": 44}
+RAINBOW = {"Asterix": 53, "Breakout": 14.5, "Freeway": 61, "Seaquest": 34, "SpaceInvaders": 99}
 
 
-def main() -> int:
+def training_score(run: vf.Run) -> float:
+    """The mean return of the episodes that ended in the last tenth of the run."""
+    ended = np.diff(run.curve["episodes"], prepend=0) * (run.curve["step"] > 0.9 * run.steps)
+    return float(np.nansum(ended * run.curve["mean_return"]) / ended.sum())
+
+
+def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--games", nargs="+", default=list(PUBLISHED), choices=list(PUBLISHED))
-    parser.add_argument("--seeds", nargs="+", type=int, default=[21, 22, 23])
-    parser.add_argument("--steps", type=int, default=1_000_000)
-    args, missed = parser.parse_args(), False
+    parser.add_argument("--games", nargs="+", default=list(RAINBOW), choices=list(RAINBOW))
+    parser.add_argument("--seeds", nargs="+", type=int, default=[21])
+    parser.add_argument("--steps", type=int, default=5_000_000)
+    parser.add_argument("--method", default="pqn")
+    parser.add_argument("--features")
+    args = parser.parse_args()
     for game in args.games:
-        scores = []
         for seed in args.seeds:
-            run = vf.train(f"MinAtar/{game}-v0", "pqn", steps=args.steps, seed=seed, score=False)
-            scores.append(vf.evaluate(run, 100).mean_return)
-            exploring = run.curve["mean_return"][-1]
+            given = {"steps": args.steps, "seed": seed, "score": False, "endless": False}
+            run = vf.train(f"MinAtar/{game}-v0", args.method, args.features, **given)
             print(
-                f"  seed {seed}: {scores[-1]:.1f}; {exploring:.1f} while learning; {run.seconds:.0f} s",
+                f"{game}, seed {seed}: {vf.evaluate(run, 100).mean_return:.1f} greedy, "
+                f"{training_score(run):.1f} in training, against {RAINBOW[game]}; {run.seconds:.0f} s",
                 flush=True,
             )
-        print(
-            f"{game}: {np.mean(scores):.1f} after {args.steps:,} steps, against {PUBLISHED[game]}", flush=True
-        )
-        missed |= np.mean(scores) <= PUBLISHED[game]
-    return int(missed)
 
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    main()

@@ -30,21 +30,20 @@ def _columns(shared: Recipe, **rows: tuple[Any, ...]) -> list[Recipe]:
 
 
 VECTORS, IMAGES, ATARI = _columns(
-    {"gamma": 0.99, "momentum": 0, "clip_gradient": 0, "replay": 100_000, "dueling": True}
+    {"gamma": 0.99, "momentum": 0, "clip_gradient": 0, "replay": 100_000, "dueling": True, "persist": 100}
     | {"loss": "squared", "optimiser": "adam", "standardise": True, "layer_norm": True},
     steps=(100_000, 200_000, 500_000),
-    eval_every=(5_000, 10_000, 50_000),
-    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "4e-4..1e-4@2.5e5@geometric"),
-    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.01@40000"),
-    persist=(100, 100, 1),
-    n=(5, 3, 5),
+    eval_every=(5_000, 10_000, 20_000),
+    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "5e-4..1e-4@1e5@geometric"),
+    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.003@10000"),
+    n=(5, 3, "10..3@30000@geometric"),
     greedy_returns=(True, True, False),
     double=(True, True, False),
-    target=(256, 500, 1_000),
-    warmup=(500, 500, 5_000),
+    target=(256, 500, 8),
+    warmup=(500, 500, 2_000),
     batch=(128, 32, 32),
     every=(32, 32, 8),
-    updates=(8, 8, 2),
+    updates=(8, 8, 8),
     envs=(4, 4, 8),
     optimiser_epsilon=(1e-8, 1e-8, 1e-5),
     clip_reward=(0, 0, 1),
@@ -53,6 +52,7 @@ VECTORS, IMAGES, ATARI = _columns(
     hidden=((128, 128), None, None),
 )
 """For DQN. Where `hidden` is None, it goes with the size of the convolutions."""
+ATARI |= {"tau": 0.01, "sampler": "prioritised", "shift": 4, "weight_decay": 0.3, "large": "deep"}
 
 ROLLOUTS, IMAGE_ROLLOUTS, ATARI_ROLLOUTS = _columns(
     VECTORS | {"persist": 1, "n": None, "lam": 0.65, "greedy_returns": False, "dueling": False},
@@ -109,7 +109,7 @@ TRACES_ON_A_LOG = 16
 
 OPTIONAL = ("tau", "weight_decay", "shift", "head", "sampler", "backup", "conv_norm")
 """Settings that are off unless given. A run that was stored without them goes on without them."""
-_HIDDEN = {"nature": 512, "light": 256, "small": 128}
+_HIDDEN = {"nature": 512, "deep": 128, "light": 256, "small": 128}
 _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
 
@@ -177,7 +177,7 @@ def network_for(given: Features | None, recipe: Recipe, inputs: NetworkInputs) -
                 f"cnn needs images, and the observations are {inputs.space}. Use --features mlp."
             )
         large = min(min(image.grid[:2]) for image in inputs.images.values()) >= _LEAST_SIDE
-        size = spec.size or ("light" if large else "small")
+        size = spec.size or (recipe.get("large", "light") if large else "small")
         on_jax = large and not ConvLayout.takes(spec, inputs)
         precision = "bfloat16" if on_jax and xla().has_bfloat16() else "float32"
         return spec.fill(size=size, hidden=_HIDDEN[size], precision=precision)
@@ -195,6 +195,8 @@ def for_parts(method: Method, recipe: Recipe) -> Recipe:
         changes["epsilon"] = 0
     if (given.get("tau") or 1) < 1:
         changes["target"] = chosen["every"]
+    elif given.get("tau") and recipe.get("tau"):  # copies, which must lag as the average would have
+        changes["target"] = round(recipe["target"] / recipe["tau"])
     if given.get("replay") == 0:
         changes["sampler"] = None
     return recipe | changes

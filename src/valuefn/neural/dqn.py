@@ -32,6 +32,11 @@ class DQNLearner:
         self._target_network: Params = self._held(network.initial)
         self._rng, self._period = seeds.generator(seed, "replay"), 0
 
+    @property
+    def averaged(self) -> Params | None:
+        """An averaged target network is free of the latest updates' noise, and so plays better."""
+        return self._target_network if self._hp.tau < 1 else None
+
     def observe(self, steps: Batch) -> None:
         self._replay.add(steps)
 

@@ -55,7 +55,7 @@ class DQN(_Deep):
     updates: Count | None = None
     """Updates in a round."""
     tau: Annotated[float, Field(gt=0, le=1)] | None = None
-    """How far the target network moves towards the online one every `target` steps. 1 is a copy."""
+    """How far the target network moves towards the online one every `target` steps. Below 1, it is the model."""
     backup: Annotated[Any, PlainValidator(Backup.read)] | None = None
     head: Annotated[Any, PlainValidator(Head.read)] | None = None
     sampler: Annotated[Any, PlainValidator(Sampler.read)] | None = None
@@ -128,7 +128,7 @@ class CNN(MLP):
 
     name: ClassVar[str] = "cnn"
 
-    size: Literal["nature", "light", "small"] | None = None
+    size: Literal["nature", "deep", "light", "small"] | None = None
     precision: Literal["float32", "bfloat16"] | None = None
     """Of the convolutions' products. Weights and sums are always float32."""
     conv_norm: bool | None = None
@@ -148,6 +148,7 @@ class GRU(MLP):
 
 CONVOLUTIONS = {
     "nature": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
+    "deep": ((32, 8, 4), (64, 4, 2), (64, 3, 1)),
     "light": ((16, 8, 4), (32, 4, 2)),
     "small": ((16, 3, 1),),
 }

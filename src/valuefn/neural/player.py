@@ -12,6 +12,7 @@ from valuefn.envs.vector import IDLE, Observations, VectorEnv
 from valuefn.features.masks import SeenMasks
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.inputs import HIDDEN
+from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork
 from valuefn.neural.optimiser import Optimiser
 
@@ -47,6 +48,8 @@ class Player:
     masks: SeenMasks
     once: bool = False
     """Whether a copy stays idle after its first episode."""
+    fixed: Params | None = None
+    """Weights to play with in place of the optimiser's."""
 
     def __post_init__(self) -> None:
         self.count = len(self.envs.current.allowed)
@@ -99,7 +102,7 @@ class Player:
         return played
 
     def _forward(self) -> Any:
-        self._bound = self._bound or self.network.bound(self.optimiser.weights)
+        self._bound = self._bound or self.network.bound(self.fixed or self.optimiser.weights)
         return self._bound(self._state)
 
     def _state_of(self, observations: Observations) -> Arrays:

@@ -19,6 +19,8 @@ from valuefn.neural.rollout_buffer import RolloutBuffer
 class RolloutLearner:
     """A `NeuralLearner`. A rollout is `every` steps, indexed by time and then by copy of the environment."""
 
+    averaged = None
+
     def __init__(self, hp: Hyperparameters, network: QNetwork, gamma: float, seed: int) -> None:
         self._hp, self._network = hp, network
         self.optimiser, self._rng = optimiser_for(network, hp), seeds.generator(seed, "batches")

@@ -43,6 +43,10 @@ class NeuralLearner(Protocol):
 
     optimiser: Optimiser
 
+    @property
+    def averaged(self) -> Params | None:
+        """Any running average of the weights, which then is what the run scores and keeps."""
+
     def observe(self, steps: Batch) -> None:
         """Take in some steps, in which the copies of the environment take turns."""
 
@@ -129,7 +133,7 @@ class NeuralTrainer:
 
     def weights(self) -> Arrays:
         offset = {OFFSET: np.array(self._offset)} if self.hp.centring else {}
-        return to_host(self.learner.optimiser.weights) | offset
+        return to_host(self.learner.averaged or self.learner.optimiser.weights) | offset
 
     def measures(self) -> dict[str, float]:
         loss, largest = self.learner.optimiser.latest()
@@ -223,7 +227,8 @@ class NeuralTrainer:
         optimiser = self.learner.optimiser
         compiled = isinstance(optimiser, DenseOptimiser | StreamLearner) and explorer.rule == Greedy()
         kind = DensePlayer if compiled else Player
-        return kind(self.network, optimiser, envs, explorer, epsilon, masks, once)
+        fixed = self.learner.averaged if once else None
+        return kind(self.network, optimiser, envs, explorer, epsilon, masks, once, fixed)
 
     def _learn(self, due: Batch | None, actions: Ints) -> None:
         if due is not None:

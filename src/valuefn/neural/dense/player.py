@@ -157,7 +157,8 @@ class DensePlayer(Player):
         assert network.layout and isinstance(optimiser, DenseOptimiser | StreamLearner)
         self._stream = optimiser.stream if isinstance(optimiser, StreamLearner) and not self.once else None
         exploring = self.explorer.holding, (self.epsilon or as_schedule(0)).ramp(), self.masks
-        self._actor = _Actor(network.layout.network(), optimiser.flat, *exploring, bool(self.epsilon))
+        flat = network.layout.flat_of(self.fixed) if self.fixed else optimiser.flat
+        self._actor = _Actor(network.layout.network(), flat, *exploring, bool(self.epsilon))
         self._host = copies_of(self.envs)
         self._most = max(
             _MOST_NUMBERS // (self.count * (len(network.inputs.axes) + network.actions + LANES)), 1

@@ -112,6 +112,8 @@ class Stream(NamedTuple):
 class StreamLearner:
     """A `NeuralLearner` and its own `Optimiser`. It learns inside the player's loop."""
 
+    averaged = None
+
     def __init__(self, hp: Hyperparameters, network: QNetwork, gamma: float, seed: int) -> None:
         assert network.layout
         self.optimiser, self._layout, inputs = self, network.layout, len(network.inputs.axes)
