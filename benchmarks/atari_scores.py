@@ -1,4 +1,4 @@
-"""DQN's defaults on Atari without sticky actions, against human scores (Mnih et al., 2015; Wang et al., 2016).
+"""DQN's defaults on Atari without sticky actions, against human scores.
 
 Each run is scored on fresh games twice: by its best policy, which is what a user gets, and by its last.
 `--set` changes a setting, for an ablation. With `--until`, a run stops at an evaluation above that score.
@@ -46,8 +46,8 @@ def main() -> None:
         last = replace(run, model=replace(run.model, best=None))
         scores.append([vf.evaluate(each, args.episodes).mean_return for each in (run, last)])
         print(
-            f"seed {seed}: {scores[-1][0]:.1f} from step {run.best_step:,}, and {scores[-1][1]:.1f} from step "
-            f"{run.steps:,}; {run.seconds:.0f} s of learning; {run.env_steps:,} steps with the evaluations",
+            f"seed {seed}: {scores[-1][0]:.1f} from step {run.best_step:,}, and {scores[-1][1]:.1f} from "
+            f"{run.steps:,}; {run.seconds:.0f} s of learning; {run.env_steps:,} steps with all evaluations",
             flush=True,
         )
     best, final = np.mean(scores, axis=0)

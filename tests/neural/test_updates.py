@@ -37,6 +37,7 @@ def forward(weights, x, dueling):
     ("kind", "double", "dueling", "targeted"),
     [("squared", False, False, True), ("huber", True, True, True), ("huber", False, True, False)],
 )
+@jax.default_matmul_precision("highest")
 def test_loss_and_gradient(kind, double, dueling, targeted):
     random, rows = np.random.default_rng(0), np.arange(40)
     online, other = (

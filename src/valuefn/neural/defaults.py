@@ -66,6 +66,7 @@ ROLLOUTS, IMAGE_ROLLOUTS, ATARI_ROLLOUTS = _columns(
     epochs=(4, 2, 2),
     hidden=((128, 128), None, None),
 )
+IMAGE_ROLLOUTS["conv_norm"] = ATARI_ROLLOUTS["conv_norm"] = True
 ATARI_ROLLOUTS |= {k: ATARI[k] for k in ("optimiser_epsilon", "clip_reward", "life_ends", "eval_epsilon")}
 
 SIMULATIONS, ENDLESS = _columns(

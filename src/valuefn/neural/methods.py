@@ -55,7 +55,7 @@ class DQN(_Deep):
     updates: Count | None = None
     """Updates in a round."""
     tau: Annotated[float, Field(gt=0, le=1)] | None = None
-    """How far the target network moves towards the online one every `target` steps. Below 1, it is the model."""
+    """How far the target network moves every `target` steps. Below 1, it is what a run scores and keeps."""
     backup: Annotated[Any, PlainValidator(Backup.read)] | None = None
     head: Annotated[Any, PlainValidator(Head.read)] | None = None
     sampler: Annotated[Any, PlainValidator(Sampler.read)] | None = None

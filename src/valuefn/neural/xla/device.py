@@ -1,13 +1,14 @@
 """What a network needs of JAX."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from contextlib import nullcontext
 from typing import Any
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, jit as jit
+from jax import Array
 from jax.lax import scan as scan
 
 from valuefn.core import seeds
@@ -20,6 +21,16 @@ from valuefn.neural.xla.xla_internals import has_bfloat16 as has_bfloat16
 
 def on_cpu() -> bool:
     return jax.default_backend() == "cpu"
+
+
+def jit(function: Callable[..., Any], **options: Any) -> Any:
+    """`jax.jit`, with true float32 products. A GPU would otherwise round their factors to three digits."""
+
+    def precise(*arguments: Any) -> Any:
+        with nullcontext() if on_cpu() else jax.default_matmul_precision("highest"):
+            return function(*arguments)
+
+    return jax.jit(precise, **options)
 
 
 def to_device(arrays: Any) -> Any:

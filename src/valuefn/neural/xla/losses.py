@@ -18,7 +18,7 @@ from valuefn.neural.inputs import FIRST
 from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork
 from valuefn.neural.returns import bootstrap
-from valuefn.neural.xla.device import on_cpu
+from valuefn.neural.xla.device import jit, on_cpu
 from valuefn.neural.xla.optimiser import Report, XLAOptimiser, gradient_of
 
 
@@ -120,6 +120,4 @@ def optimiser_for(q: QNetwork, hp: Hyperparameters) -> XLAOptimiser:
     gradient = partial(backward_view, q, hp) if hp.trace else gradient_of(partial(forward_view, q, hp))
     fused, online = not (q.inputs.images and on_cpu()), {"q", "next_q"} & values_read(q, hp)
     ahead = hp.target and not online and hp.updates > 1 and fused
-    return XLAOptimiser(
-        gradient, q.initial, hp, fused, jax.jit(partial(targets_ahead, q, hp)) if ahead else None
-    )
+    return XLAOptimiser(gradient, q.initial, hp, fused, jit(partial(targets_ahead, q, hp)) if ahead else None)

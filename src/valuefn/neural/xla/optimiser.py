@@ -14,7 +14,7 @@ from valuefn.core.bundle import Bundle
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.layers import Params
 from valuefn.neural.network import to_host
-from valuefn.neural.xla.device import to_device
+from valuefn.neural.xla.device import jit, to_device
 from valuefn.neural.xla.xla_internals import keep_scratch_memory
 
 Report = tuple[Array, tuple[Array, Array]]
@@ -56,7 +56,7 @@ class XLAOptimiser:
         self._fused, self._traces = fused, hp.batch if hp.trace else 0
         if not fused:
             keep_scratch_memory()
-        self._round = jax.jit(self._updates if fused else self._update, donate_argnums=0)
+        self._round = jit(self._updates if fused else self._update, donate_argnums=0)
         self.begin(weights)
 
     def begin(self, weights: Params) -> None:
