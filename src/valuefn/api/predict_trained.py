@@ -1,7 +1,5 @@
 """What a model from `train` says about the rows of a log, such as one from `record`."""
 
-from typing import Any
-
 import numpy as np
 
 from valuefn.core.arrays import Arrays, chunks
@@ -30,7 +28,7 @@ def answer(model: EnvModel, source: Source) -> tuple[Arrays, Queries]:
             "state columns. Name them state_0, state_1 and so on, as `valuefn record` does."
         )
     queries = queries_in(source, Schema(Columns(state=tuple(state)), tuple(map(Variable, state))))
-    values, actions = np.empty(len(queries)), list[Any]()
+    values, actions = np.empty(len(queries)), np.zeros(len(queries), np.int64)
     for part in chunks(len(queries)):
         rows = queries.states[part]
         if np.isnan(rows).any():
@@ -39,10 +37,10 @@ def answer(model: EnvModel, source: Source) -> tuple[Arrays, Queries]:
         observations = [spaces.unflatten(space, row) for row in rows]
         values[part] = model.predict(observations)
         if model.control:
-            actions += map(model.act, observations)
-    if not actions:
+            actions[part] = model.greedy(observations)
+    if not model.control:
         return {"value": values}, queries
-    best = spaces.flatten(model.action_space, actions).T
+    best = model.actions.coordinates[actions].T
     names = ["best_action"] if len(best) == 1 else [f"best_action_{k}" for k in range(len(best))]
     kinds = [int if axis.levels else float for axis in spaces.axes_of(model.action_space)]
     chosen = {name: each.astype(kind) for name, each, kind in zip(names, best, kinds, strict=True)}

@@ -15,7 +15,7 @@ from valuefn.features.tiles import Counts
 
 Widths = Annotated[tuple[Positive, ...], Several]
 _MOST_ACTIVE = 100_000
-_GAUSSIAN_REACH = 6.0
+GAUSSIAN_REACH = 6.0
 """A Gaussian is under 2e-8 this many widths from its centre, and counts as inactive."""
 
 
@@ -30,7 +30,7 @@ class Lattice(NamedTuple):
     bias: int
 
     def encode(self, state: Floats, x: Sparse) -> None:
-        reach = 1.0 if self.binary else _GAUSSIAN_REACH
+        reach = 1.0 if self.binary else GAUSSIAN_REACH
         start = x.used[0]
         x.put(0, 0.0)
         # Each input in turn multiplies the candidates, whose values are squared distances until the end.
@@ -74,7 +74,7 @@ class _Bumps(Ranged):
         assert self.centres and self.width
         axes = self.axes(inputs)
         centres, width = per_axis("centres", self.centres, axes), per_axis("width", self.width, axes)
-        reach = 1.0 if self.binary else _GAUSSIAN_REACH
+        reach = 1.0 if self.binary else GAUSSIAN_REACH
         active = math.prod(min(n, int(2 * reach * w) + 2) for n, w in zip(centres, width, strict=True))
         check_size(active, _MOST_ACTIVE, "Use fewer centres, or tiles, which suit many inputs")
         size, bias = math.prod(centres), not self.binary

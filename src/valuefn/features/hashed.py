@@ -11,18 +11,19 @@ from valuefn.core.settings import Count
 from valuefn.features.base import FeatureMap, Features, Inputs
 from valuefn.features.sparse import Sparse
 
-_HASHES = 4
+HASHES = 4
 
 
 @part
 class Hashes(NamedTuple):
     each: int
+    inputs: int
 
     def encode(self, state: Floats, x: Sparse) -> None:
         key = np.uint64(0)
         for value in state:
             key = scramble(key + np.float64(value + 0.0).view(np.uint64) + np.uint64(1))
-        for k in range(_HASHES):
+        for k in range(HASHES):
             x.put(k * self.each + int(np.int64(scramble(key + np.uint64(k)) % np.uint64(self.each))), 1.0)
 
 
@@ -33,5 +34,5 @@ class Hashed(Features):
     size: Count = 2**17
 
     def build(self, inputs: Inputs) -> FeatureMap:
-        each = -(-self.size // _HASHES)
-        return FeatureMap(Hashes(each), each * _HASHES, _HASHES, norm=_HASHES)
+        each = -(-self.size // HASHES)
+        return FeatureMap(Hashes(each, len(inputs.axes)), each * HASHES, HASHES, norm=HASHES)

@@ -92,6 +92,8 @@ class EnvModel:
     """How often an evaluation takes a random action."""
     epsilon: float = 0.0
     """How often `act` does, because the greedy policy was found to get stuck."""
+    visited: Floats | None = None
+    """Some flat states that the policy met when it was scored."""
 
     def __post_init__(self) -> None:
         self.action_space, self._has_memory = self.actions.space, self.memory != Memory()
@@ -157,6 +159,14 @@ class EnvModel:
             lambda states, _: self.last.values(states, _first(states)), observations, None, **history
         )
 
+    def greedy(self, observations: Any) -> Ints:
+        """The position of each greedy action among `actions`, for a model with no memory."""
+
+        def read(states: Floats, masks: list[Any]) -> Any:
+            return self._masked((self.best or self.last).preferences(states), states, masks).argmax(axis=1)
+
+        return self._read(read, observations, None).astype(np.int64)
+
     def acting_values(self, observations: Any) -> Floats:
         """`action_values` of the function that acts, for a model with no memory."""
         return (self.best or self.last).preferences(self._flatten(observations))
@@ -178,7 +188,7 @@ class EnvModel:
         data |= {"epsilon": self.epsilon} if self.epsilon else {}
         last, best = self.last.stored(), self.best.bundle().arrays if self.best else {}
         changed = {name: own for name, own in best.items() if not np.array_equal(own, last.arrays[name])}
-        optional = {"allowed": self.allowed, "true_values": self.true_values}
+        optional = {"allowed": self.allowed, "true_values": self.true_values, "visited": self.visited}
         arrays = {name: array for name, array in optional.items() if array is not None}
         return Bundle(data, arrays | nest(best=changed)).joined(last=last)
 
@@ -202,6 +212,7 @@ class EnvModel:
             *optional,
             data["eval_epsilon"],
             data.get("epsilon", 0.0),
+            bundle.arrays.get("visited"),
         )
 
     @cached_property

@@ -49,11 +49,11 @@ class QNetwork:
         head: Head = Mean(),
         axes: tuple[int, ...] = (),
     ) -> None:
-        self.axes, self._mix = axes, _sum_of_heads(axes, dueling) if axes else None
+        self.axes, self.mix = axes, _sum_of_heads(axes, dueling) if axes else None
         self.spec, self.inputs, self.actions, self.dueling = spec, inputs, actions, dueling
         self.codes, self.head, outputs = None if action_in is None else _codes(action_in), head, head.size
         self.width, self.span = (spec.width or 0, spec.span or 1) if isinstance(spec, GRU) else (0, 1)
-        self._source, self._level = _one_hot_columns(inputs)
+        self._source, self._level = one_hot_columns(inputs)
         shapes: dict[str, tuple[int, ...]] = {name: image.grid for name, image in inputs.images.items()}
         if inputs.axes:
             shapes[VECTOR] = (len(self._source),)
@@ -78,7 +78,7 @@ class QNetwork:
             settings = UNITS.index(spec.units), bool(spec.layer_norm), dueling and not axes, actions
             columns = constant(self._source, np.int64), constant(self._level, np.int64)
             self.layout = Layout(
-                {name: w.shape for name, w in self.initial.items()}, self._mix, *columns, *settings
+                {name: w.shape for name, w in self.initial.items()}, self.mix, *columns, *settings
             )
 
     @cached_property
@@ -102,8 +102,8 @@ class QNetwork:
     def outputs_of(self, last: Array, actions: int | None = None) -> Array:
         """The outputs that the last layer's numbers stand for."""
         heads = last.reshape(-1, actions or self._heads, self.head.size).transpose(2, 0, 1)
-        if self._mix is not None:
-            return heads @ self._mix
+        if self.mix is not None:
+            return heads @ self.mix
         if self.dueling:
             value, advantages = heads[..., :1], heads[..., 1:]
             return value + advantages - advantages.mean(axis=-1, keepdims=True)
@@ -207,7 +207,7 @@ def to_host(weights: Params) -> Arrays:
     return {name: np.array(w) for name, w in weights.items()}
 
 
-def _one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
+def one_hot_columns(inputs: NetworkInputs) -> tuple[np.ndarray, np.ndarray]:
     """For each input of the network, its axis, and its category or -1 for a plain number."""
     if any(axis.category and not 0 < axis.levels <= 1_000_000 for axis in inputs.axes):
         raise InputError("A network takes at most 1,000,000 categories on one axis. Use numbers instead.")

@@ -93,7 +93,7 @@ class NamedBasis(Basis):
         return self.features.build(self._inputs)
 
     @cached_property
-    def _places(self) -> Array:
+    def places(self) -> Array:
         places = np.full(self.map.size, -1, np.int32)
         places[self.used] = np.arange(len(self.used))
         return places
@@ -116,7 +116,7 @@ class NamedBasis(Basis):
             value, where, first = self.map.rows(self._numbers(states))
         active = np.arange(self.map.most_active) < np.diff(first)[:, None]
         indices, values = np.zeros(active.shape, np.int32), np.zeros(active.shape)
-        places = self._places[where]
+        places = self.places[where]
         indices[active], values[active] = places.clip(min=0), value * (places >= 0)
         if not self.levels:
             return indices, values

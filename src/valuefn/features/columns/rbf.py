@@ -57,13 +57,18 @@ class FittedRBF(Basis):
     def size(self) -> int:
         return 1 + sum(self.centres.shape) + len(self.marks) * len(self.scaler.numbers)
 
+    @property
+    def spacing(self) -> float:
+        """Of the marks."""
+        return 2 * _REACH / max(len(self.marks), 1)
+
     def matrix(self, states: Floats) -> Floats:
         points = self.scaler(states)
         near = points @ self.centres.T
         near -= np.sum(points**2, axis=1, keepdims=True) / 2
         near -= np.sum(self.centres**2, axis=1) / 2
-        numbers, spacing = points[:, : len(self.scaler.numbers)], 2 * _REACH / max(len(self.marks), 1)
-        alone = [np.exp(-(((numbers - mark) / spacing) ** 2) / 2) for mark in self.marks]
+        numbers = points[:, : len(self.scaler.numbers)]
+        alone = [np.exp(-(((numbers - mark) / self.spacing) ** 2) / 2) for mark in self.marks]
         return np.hstack([np.ones((len(states), 1)), points, np.exp(near / self.sigma**2, out=near), *alone])
 
     def encode(self, states: Floats) -> tuple[Array, Floats]:

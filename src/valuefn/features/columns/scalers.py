@@ -14,7 +14,7 @@ _KNOTS = 65
 _MOST_LEVELS = 500
 _LEAST_COUNT = 3
 _LEVELS_IN_ALL = 100
-_BEND = 3.0
+BEND = 3.0
 """Beyond about this many standard deviations, a number grows only logarithmically."""
 
 
@@ -49,7 +49,7 @@ class Standard:
         numbers = np.nan_to_num((states[:, self.numbers] - self.mean) / self.std, posinf=0, neginf=0)
         seen = states[:, self.flagged]
         flags = (seen == self.levels) | (np.isnan(seen) & np.isnan(self.levels))
-        return np.hstack([_BEND * np.arcsinh(numbers / _BEND), flags])
+        return np.hstack([BEND * np.arcsinh(numbers / BEND), flags])
 
     @property
     def size(self) -> int:

@@ -23,7 +23,7 @@ _BLOCK = 128
 """So many rows' features stay in the processor's fastest cache while they are written term by term."""
 _BEND, _LEVEL, _PAIR = 3.0, 3.0, 3.0
 """How much the ridge weighs on a line's bends, on a category's levels and on pairs, against 1 on slopes."""
-_LEVELS, _SPLINE, _SLOPE, _SLOPE_OR_GAP = range(4)
+LEVELS, SPLINE, SLOPE, SLOPE_OR_GAP = range(4)
 """The kinds of basis. The first two have a slot a point, and a last one for other labels or for gaps.
 
 The others are a spline of two knots in fewer slots: one for its slope and, if the log has gaps, one for them.
@@ -39,7 +39,7 @@ class _Term(NamedTuple):
 
     @property
     def slots(self) -> int:
-        return {_SLOPE: 1, _SLOPE_OR_GAP: 2}.get(self.kind, len(self.points) + 1)
+        return {SLOPE: 1, SLOPE_OR_GAP: 2}.get(self.kind, len(self.points) + 1)
 
 
 @dataclass(frozen=True)
@@ -78,12 +78,12 @@ class Splines(Basis):
             own = _bases([Variable("", ())], states[:, [column]], knots, levels)
             bases += [basis._replace(column=column) for basis in own]
         bases = [
-            b._replace(points=every[b.column]) if every and b.kind == _LEVELS and b.column in every else b
+            b._replace(points=every[b.column]) if every and b.kind == LEVELS and b.column in every else b
             for b in bases
         ]
         if knots == 2:
-            kinds = np.where(np.isnan(states).any(axis=0), _SLOPE_OR_GAP, _SLOPE)
-            bases = [b._replace(kind=kinds[b.column]) if b.kind == _SPLINE else b for b in bases]
+            kinds = np.where(np.isnan(states).any(axis=0), SLOPE_OR_GAP, SLOPE)
+            bases = [b._replace(kind=kinds[b.column]) if b.kind == SPLINE else b for b in bases]
         terms = [(i, -1) for i in range(len(bases))]
         if pairs:
             coarse = _coarse_bases(variables, states)
@@ -113,12 +113,12 @@ class Splines(Basis):
     @property
     def levels(self) -> dict[int, Floats]:
         """For each column in which several values have a level of their own, those values."""
-        own = [row for row in self.bases[::-1].tolist() if row[1] == _LEVELS and row[3] - row[2] > 1]
+        own = [row for row in self.bases[::-1].tolist() if row[1] == LEVELS and row[3] - row[2] > 1]
         return {column: self.points[start:stop] for column, _, start, stop in own}
 
     @cached_property
     def width(self) -> int:
-        spans = np.append(1 + (self.bases[:, 1] == _SPLINE), 1)
+        spans = np.append(1 + (self.bases[:, 1] == SPLINE), 1)
         return 1 + int(spans[self.terms[:, 0]] @ spans[self.terms[:, 1]])
 
     def encode(self, states: Floats) -> tuple[Array, Floats]:
@@ -137,9 +137,9 @@ class Splines(Basis):
 
     def _roughness(self, basis: int, bends: bool) -> sparse.sparray:
         column, kind, start, stop = self.bases[basis]
-        if kind in (_SLOPE, _SLOPE_OR_GAP):
-            return sparse.diags_array([1.0] if kind == _SLOPE else [1.0, _LEVEL])
-        if kind == _LEVELS:
+        if kind in (SLOPE, SLOPE_OR_GAP):
+            return sparse.diags_array([1.0] if kind == SLOPE else [1.0, _LEVEL])
+        if kind == LEVELS:
             return sparse.diags_array(np.full(stop - start + 1, _LEVEL * self.firmness.get(column, 1.0)))
         penalty, line = _LEVEL * np.eye(stop - start + 1), np.eye(stop - start)
         slope, bend = np.diff(line, axis=0), np.diff(line, 2, axis=0)
@@ -168,7 +168,7 @@ def _bases(variables: Variables, states: Floats, knots: int, levels: int) -> lis
             if len(points) <= knots // 2:  # most rows share one value, so spread the knots over the others
                 shares = np.linspace(0, 1, knots - len(points))
                 points = np.union1d(points, np.quantile(np.unique(known), shares, method="nearest"))
-        kind = _SPLINE if variable.labels is None and len(points) > 1 else _LEVELS
+        kind = SPLINE if variable.labels is None and len(points) > 1 else LEVELS
         bases.append(_Term(column, kind, points))
     return bases
 
@@ -189,7 +189,7 @@ def _encode(columns: Floats, bases: Ints, points: Floats, terms: Ints, where: Ar
     slots, shares = np.zeros((len(bases) + 1, rows), np.int32), np.zeros((len(bases) + 1, rows))
     for b in range(len(bases)):
         x, own, slot = columns[bases[b, 0]], points[bases[b, 2] : bases[b, 3]], slots[b]
-        if bases[b, 1] == _SPLINE:
+        if bases[b, 1] == SPLINE:
             for knot in own[1:-1]:
                 for row in range(rows):
                     slot[row] += x[row] >= knot
@@ -199,7 +199,7 @@ def _encode(columns: Floats, bases: Ints, points: Floats, terms: Ints, where: Ar
                 else:
                     low, high = own[slot[row]], own[slot[row] + 1]
                     shares[b, row] = min(max((x[row] - low) / (high - low), 0.0), 1.0)
-        elif bases[b, 1] == _LEVELS:
+        elif bases[b, 1] == LEVELS:
             for row in range(rows):
                 low, span = 0, len(own)
                 while span > 1:
@@ -207,7 +207,7 @@ def _encode(columns: Floats, bases: Ints, points: Floats, terms: Ints, where: Ar
                     span -= span // 2
                 slot[row] = low if own[low] == x[row] else len(own)
         else:  # the one feature is 1 − share: from 1/2 to −1/2 along the line, and 0 or 1 at a gap
-            gap = int(bases[b, 1] == _SLOPE_OR_GAP)
+            gap = int(bases[b, 1] == SLOPE_OR_GAP)
             for row in range(rows):
                 if np.isnan(x[row]):
                     slot[row], shares[b, row] = gap, 1.0 - gap
@@ -220,8 +220,8 @@ def _encode(columns: Floats, bases: Ints, points: Floats, terms: Ints, where: Ar
         for t in range(len(terms)):
             a, b, first = terms[t, 0], terms[t, 1], terms[t, 2]
             stride = 1 if b < 0 else bases[b, 3] - bases[b, 2] + 1
-            for i in range(1 + (bases[a, 1] == _SPLINE)):
-                for j in range(1 if b < 0 else 1 + (bases[b, 1] == _SPLINE)):
+            for i in range(1 + (bases[a, 1] == SPLINE)):
+                for j in range(1 if b < 0 else 1 + (bases[b, 1] == SPLINE)):
                     for row in range(top, bottom):
                         one, other = shares[a, row], shares[b, row]
                         where[row, place] = first + (slots[a, row] + i) * stride + slots[b, row] + j

@@ -1,0 +1,63 @@
+"""`export`: a model as a file that other programs can use without valuefn."""
+
+from pathlib import Path
+from typing import Any
+
+from valuefn.api.load import model_of
+from valuefn.api.predict import predict
+from valuefn.batch.predictors import Tabular
+from valuefn.errors import InputError, require
+from valuefn.features import spaces
+from valuefn.features.inputs import count_states
+from valuefn.features.table import all_states
+from valuefn.models.log_model import LogModel
+from valuefn.store import files
+
+_MOST_ROWS = 1_000_000
+_REMEDY = "Export it as .onnx, or use predict on the rows that you need."
+
+
+def export(
+    run: Any, out: str | Path, *, mask: bool = False, overwrite: bool = False, features: Any = None
+) -> dict[str, Any]:
+    """Write a model as an ONNX graph or, if its states can be listed, as a table with a row for each.
+
+    `run` is a run folder, what `train` or `fit` returned, or a model. `out` ends in `.onnx`, or as a file of
+    `predict` does. With `mask`, the graph also takes which actions are allowed.
+    """
+    model = model_of(run, features)
+    if mask and not (model.control and Path(out).suffix.lower() == ".onnx"):
+        raise InputError("--mask is for the ONNX graph of a model that chooses actions.")
+    if Path(out).suffix.lower() != ".onnx":
+        if not Path(out).name.lower().endswith((".csv", ".csv.gz", ".tsv", ".parquet", ".jsonl")):
+            raise InputError(f"Cannot write {out}. End --out in .onnx, .csv, .tsv, .parquet or .jsonl.")
+        written = predict(model, _states(model), out, overwrite=overwrite)
+        return {"path": written["path"], "rows": written["rows"], "notes": _notes(model)}
+    path = files.claim_file(out, overwrite)
+    graph = require("valuefn.graphs.models", "onnx").as_onnx(model, mask)
+    with files.replacing(path) as scratch:
+        scratch.write_bytes(graph)
+    return {"path": str(path), "notes": _notes(model)}
+
+
+def _states(model: Any) -> Any:
+    """Every state of a model, as a table."""
+    if not isinstance(model, LogModel):
+        axes = spaces.axes_of(model.observation_space)
+        if not 0 < count_states(axes) <= _MOST_ROWS:
+            raise InputError(f"This model's states are continuous, or over {_MOST_ROWS:,}. {_REMEDY}")
+        return {f"state_{j}": column for j, column in enumerate(all_states(axes).astype(int).T)}
+    functions = model.function, model.decisions and model.decisions.policy.evidence
+    table = next((each for each in functions if isinstance(each, Tabular)), None)
+    if not table or model.columns.derived:
+        raise InputError(f"This model is no table of the log's own columns. {_REMEDY}")
+    return [model.schema.describe(state) for state in table.cells.states]
+
+
+def _notes(model: Any) -> list[str]:
+    if isinstance(model, LogModel):
+        alone = "It values a state by itself. What an episode's history and silence add needs predict."
+        return [alone] * bool(model.informed or (model.outlook and model.outlook.waits))
+    return [f"It is greedy. Act at random {model.epsilon:.0%} of the time, or it gets stuck."] * bool(
+        model.epsilon
+    )

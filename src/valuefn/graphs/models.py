@@ -1,0 +1,124 @@
+"""Whole models: their inputs, their choice of action and their outputs."""
+
+import json
+from typing import Any
+
+import numpy as np
+from gymnasium.spaces import Discrete
+
+from valuefn.batch.pessimism import Policy
+from valuefn.core.transitions import Variable
+from valuefn.errors import InputError
+from valuefn.features import spaces
+from valuefn.features.masks import mask_inputs
+from valuefn.features.table import numbering
+from valuefn.graphs.features import number
+from valuefn.graphs.functions import preferences, values
+from valuefn.graphs.graph import Graph, Tensor, beside, last_below
+from valuefn.logs.labels import Vocabulary
+from valuefn.logs.schema import Range
+from valuefn.models.env_model import EnvModel
+from valuefn.models.log_model import LogModel
+
+Outputs = dict[str, tuple[Tensor, tuple[int, ...]]]
+
+
+def as_onnx(model: EnvModel | LogModel, mask: bool) -> bytes:
+    """With `mask`, the graph also takes which actions each row allows."""
+    if model.remembers:
+        raise InputError(
+            "This model has memory, and an exported one reads a single state. Learn one without."
+        )
+    graph = Graph()
+    if isinstance(model, EnvModel):
+        listed = model.actions.coordinates.tolist() if model.control else None
+        return graph.model(_trained(graph, model, mask), {"actions": json.dumps(listed)})
+    about = {"actions": json.dumps(model.actions if model.control else None)}
+    return graph.model(_fitted(graph, model, mask), about)
+
+
+def _trained(graph: Graph, model: EnvModel, mask: bool) -> Outputs:
+    space, actions = model.observation_space, model.actions
+    x = graph.input("observation", np.float32, spaces.size_of(space)).astype(float)
+    q = values(model.last, x).astype(np.float32)
+    if not model.control:
+        return {"values": (q.rows(), ())}
+    ranked, held = preferences(model.best or model.last, x), mask_inputs(space, model.action_space)
+    if held and not mask and (len(actions.counts) > 1 or len(held) != len(actions)):
+        raise InputError("This observation holds a mask for several axes. Export it with --mask.")
+    if mask or held:
+        flags = graph.input("mask", bool, len(actions)) if mask else x.columns(held) > 0
+        ranked = ranked.where(flags | flags.astype(float).reduce("Max").equals(0), -np.inf)
+    elif model.allowed is not None:
+        seen = model.allowed | ~model.allowed.any(axis=1, keepdims=True)
+        ranked = ranked.where(number(numbering(spaces.axes_of(space)), x).rows().look_up(seen), -np.inf)
+    table = actions.coordinates[:, 0] if isinstance(model.action_space, Discrete) else actions.coordinates
+    action = ranked.argmax().rows().look_up(table.astype(np.float32 if actions.continuous else np.int64))
+    return {"values": (q, (len(actions),)), "action": (action, table.shape[1:])}
+
+
+def _fitted(graph: Graph, model: LogModel, mask: bool) -> Outputs:
+    schema, decisions = model.schema, model.decisions
+    x = beside([_coded(graph, each, schema.ranges.get(j)) for j, each in enumerate(schema.variables)])
+    going_on, q = x.zeros(1) + 1, values(model.function, x).clip(*model.bounds)
+    for column, mark in schema.ends.marks:
+        going_on = going_on.where(~x.columns([column]).equals(mark), 0)
+    taken, outputs = {each.name for each in schema.variables}, Outputs()
+    value, action = (name if name not in taken else f"{name}_exported" for name in ("value", "action"))
+    if decisions:
+        chosen = _choice(decisions.policy, x, graph.input("mask", bool, len(model.actions)) if mask else None)
+        q = values(decisions.worth, x).columns([0]).clip(*model.bounds) if decisions.worth else q.pick(chosen)
+        table = np.array(model.actions, object if isinstance(model.actions[0], str) else None)
+        outputs[action] = chosen.rows().look_up(table), ()
+    return {value: (q.where(going_on > 0, 0).rows(), ())} | outputs
+
+
+def _coded(graph: Graph, variable: Variable, seen: Range | None) -> Tensor:
+    """One state column, as the model codes it."""
+    if variable.labels is None:
+        x = graph.input(variable.name, float).rows(1)
+        if not (seen and seen.levels):
+            return x
+        levels = np.array(seen.levels)
+        nearest = last_below(np.append(-np.inf, (levels[1:] + levels[:-1]) / 2), x).look_up(levels)
+        return nearest.where(abs(x - nearest) <= abs(nearest) * 2.0**-23, x)
+    known = Vocabulary(variable.labels)
+    spellings = {
+        each for x in variable.labels for each in (x, x.lower(), x.upper(), x.title(), x.capitalize())
+    }
+    codes: dict[str, Any] = {each: known.code(each) for each in sorted(spellings)}
+    return (
+        graph.op(
+            "LabelEncoder",
+            np.int64,
+            graph.input(variable.name, object),
+            domain="ai.onnx.ml",
+            keys_strings=[*codes],
+            values_int64s=[*codes.values()],
+            default_int64=-1,
+        )
+        .astype(float)
+        .rows(1)
+    )
+
+
+def _choice(policy: Policy, x: Tensor, allowed: Tensor | None) -> Tensor:
+    """The place of each row's action, as a column."""
+    q, support, variances = values(policy.q, x), values(policy.evidence, x), values(policy.evidence, x, 1)
+    if allowed is None and policy.masks is not None:
+        allowed = x.columns(-1).astype(np.int64).look_up(np.vstack([policy.masks, policy.masks.all(axis=0)]))
+    if allowed is not None:
+        allowed = allowed | allowed.astype(float).reduce("Max").equals(0)
+        q, support = q.where(allowed, -np.inf), support * allowed.astype(float)
+    enough = (support.reduce("Max") / 2).at_most(policy.pessimism.least)
+    errors = policy.pessimism.errors * (variances / support.at_least(1)).apply("Sqrt")
+    costs = errors.where(support >= enough * (1 - 1e-9), np.inf)
+    top = (scores := q - (costs - costs.reduce("Min"))).reduce("Max")
+    chosen = (support + 1e-6 * policy.usual).where(scores >= top - 1e-10 * abs(top), -1).argmax()
+    for rule in policy.rules.rules if policy.rules else ():
+        covered = x.zeros(1) <= 0 if allowed is None else allowed.columns([rule.action])
+        for column, value, labelled, holds in rule.conditions:
+            met = x.columns([column]).equals(value) if labelled else x.columns([column]) <= value
+            covered &= met if holds else ~met
+        chosen = chosen.where(~covered, rule.action)
+    return chosen
