@@ -161,3 +161,16 @@ def test_lspi_under_train_is_optimal_on_the_chain_and_resumes_exactly():
     vf.train("valuefn/Chain-v0", steps=450, out="run", **settings)
     resumed, straight = vf.resume("run", steps=900), vf.train("valuefn/Chain-v0", steps=900, **settings)
     assert np.array_equal(resumed.model.weights, straight.model.weights)
+
+
+def test_rules_do_not_follow_the_thin_cells_of_a_table():
+    rng, count = np.random.default_rng(0), 4000
+    age, segment, offer = (
+        rng.integers(18, 80, count),
+        rng.choice([*"nlp"], count),
+        rng.integers(2, size=count),
+    )
+    log = {"id": np.arange(count), "age": age, "segment": segment, "offer": offer}
+    log["spend"] = 20 + rng.normal(0, 6, count) + offer * np.where(age < 40, 4, -2)
+    result = vf.fit(log, episode="id", state="age,segment", action="offer", reward="spend")
+    assert result.features == "table" and [rule["action"] for rule in result.rules] == [1, 0]

@@ -6,6 +6,7 @@ import numpy as np
 
 from valuefn.batch.lstdq import LSTDQ
 from valuefn.batch.pessimism import Policy
+from valuefn.batch.predictors import Tabular
 from valuefn.batch.rules import Rules
 from valuefn.core.arrays import Bools, Ints
 from valuefn.core.transitions import Transitions
@@ -49,9 +50,15 @@ def simplest(
 
 
 def _ruled(policy: Policy, data: Transitions, among: Bools, most: int) -> Policy:
-    """With the rules that lose least by its own values, on these steps."""
+    """With the rules that lose least by its own values, on these steps.
+
+    A rule pools many cells of a table, so an action is barred in one only if no row there took it.
+    """
+    pooled = isinstance(policy.q, Tabular)
+    least = min(policy.pessimism.least, 1.0) if pooled else policy.pessimism.least
+    judge = replace(policy, pessimism=replace(policy.pessimism, least=least))
     states = data.states[(own := data.state[among])[:: 1 + len(own) // _RULED_STEPS]]
-    losses = (scores := policy.scores(states)[0]) - scores.max(axis=1, keepdims=True)
+    losses = (scores := judge.scores(states)[0]) - scores.max(axis=1, keepdims=True)
     barred = np.isinf(losses)
     losses[barred] = losses[~barred].min() or -1.0
     return replace(policy, rules=Rules.grown(data.states.variables, states, losses, most))
