@@ -1,7 +1,9 @@
 from .api.analyze import analyze as analyze
 from .api.callback import Moment as Moment
+from .api.estimator import ValueRegressor as ValueRegressor, returns as returns
 from .api.evaluate import evaluate as evaluate
 from .api.evaluate_log import evaluate_log as evaluate_log
+from .api.export import export as export
 from .api.fit import Fit as Fit, fit as fit
 from .api.learner import Learner as Learner
 from .api.load import load as load

@@ -26,6 +26,8 @@ from valuefn.methods.plan import OWN
 from valuefn.store.files import claim_file
 from valuefn.store.folder import Folder
 
+_MOST_SEEN = 20_000
+
 
 @dataclass(frozen=True)
 class Score:
@@ -146,10 +148,12 @@ def play(
     steps: float = np.inf,
     spare: float = 0,
     longest: int = LONGEST_EPISODE,
+    seen: list[Any] | None = None,
 ) -> Score:
     """The returns of so many episodes, or of fewer if they use up the steps.
 
     There are at least 3, and 20 if they fit in the `spare` steps. `longest` stands for a missing time limit.
+    The first observations are added to `seen`.
     """
     epsilon, atari = getattr(model, "eval_epsilon", 0.0), is_atari(source.id)
     actor = Actor(model, source.observation_space, Actions(source.action_space), epsilon)
@@ -158,7 +162,11 @@ def play(
         while len(returns) < episodes and (
             len(returns) < 3 or taken < max(steps, spare * (len(returns) < 20))
         ):
-            rewards = [step.reward for step in episode(env, actor, derive(seed, len(returns)), limit)]
+            rewards = []
+            for step in episode(env, actor, derive(seed, len(returns)), limit):
+                rewards.append(step.reward)
+                if seen is not None and len(seen) < _MOST_SEEN:
+                    seen.append(step.observation)
             returns.append(sum(rewards))
             taken, cut = taken + len(rewards), cut + (not source.limit and len(rewards) == limit)
     actor.reset()

@@ -1,19 +1,22 @@
 """`fit`: learn values from a log."""
 
 import itertools
+import pkgutil
 import time
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
+from valuefn.api.fit_answer import answer
 from valuefn.api.fit_text import describe
+from valuefn.api.result import Result
 from valuefn.core.arrays import Floats
 from valuefn.core.settings import Count, Natural, Settings, Share, convert
 from valuefn.errors import Diverged, InputError, unknown
 from valuefn.features.base import Features, as_features
 from valuefn.fitting.engine import Engine
-from valuefn.fitting.summary import profiles, summarise
+from valuefn.fitting.summary import profiles, some_states, summarise
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
@@ -24,20 +27,24 @@ from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
-from valuefn.store.writer import writing
+from valuefn.store.writer import Writer, writing
 
 S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
-class Fit:
+class Fit(Result):
     """A model and the account of how it was fitted. The summary's keys are also attributes."""
 
+    job: ClassVar[str] = "fit"
     learned: LogModel | None
     """None if the method diverged."""
     summary: dict[str, Any]
     path: Path | None = None
     """The run folder, if it was stored."""
+    settings: dict[str, Any] = field(default_factory=dict)
+    sample: Floats | None = None
+    """Some coded states, over which a report shows each column's effect."""
 
     @property
     def model(self) -> LogModel:
@@ -47,6 +54,29 @@ class Fit:
 
     def predict(self, observations: Any, **spelling: Any) -> Floats:
         return self.model.predict(observations, **spelling)
+
+    def answer(self) -> list[str]:
+        return answer(self.summary)
+
+    def save(self, out: str | Path, overwrite: bool = False) -> Path:
+        """Write the run folder that `out=` would have."""
+        with writing(out) as writer:
+            assert writer
+            writer.claim("fit", overwrite, inputs=[*map(Path, self.settings.get("log", ()))])
+            return self._write(writer)
+
+    def _write(self, writer: Writer) -> Path:
+        bundle = self.model.bundle()
+        writer.draft(self.settings)
+        files.write_bundle(writer / MODEL, bundle)
+        files.write_json(writer / RESULT, self.stored_summary())
+        writer.publish()
+        return writer.path
+
+    def stored_summary(self) -> dict[str, Any]:
+        """With what only a report needs, and without the time taken."""
+        summary = {name: value for name, value in self.summary.items() if name != "seconds"}
+        return summary | {"by_column": [] if self.sample is None else profiles(self.model, self.sample)}
 
     def to_json(self) -> dict[str, Any]:
         return dict(self.summary)
@@ -116,6 +146,8 @@ def fit(
     )
     usual = plan.features.fit_methods if plan.features else Features.fit_methods
     chosen = _method(method or usual[bool(columns.action)], options)
+    if out and plan.features and plan.features.name == "estimator":
+        raise InputError(pkgutil.resolve_name("valuefn.batch.estimators:NOT_STORED"))
     with writing(out) as writer:
         paths = [] if is_minari(log) or not (writer or ray) else files_of(log)
         if writer:
@@ -136,26 +168,18 @@ def fit(
             }
             return Fit(None, {"status": "diverged", "message": str(error), **counts})
         summary = summarise(solution, chosen.name)
-        if writer:
-            settings = {
-                "log": [
-                    str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)
-                ],
-                **solution.log.columns.to_json(),
-                "spelling": spelling.to_json(),
-                "method": chosen.to_json(),
-                **{
-                    name: summary[name]
-                    for name in ("features", "gamma", "gamma_per", "horizon", *solution.settings)
-                },
-                "seed": plan.seed,
-            }
-            writer.draft(settings)
-            files.write_bundle(writer / MODEL, solution.model.bundle())
-            files.write_json(writer / RESULT, summary | {"by_column": profiles(solution)})
-            writer.publish()
-    seconds = time.perf_counter() - began
-    return Fit(solution.model, summary | {"seconds": seconds}, writer.path if writer else None)
+        names = "features", "gamma", "gamma_per", "horizon", *solution.settings
+        settings = {
+            "log": [str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)],
+            **solution.log.columns.to_json(),
+            "spelling": spelling.to_json(),
+            "method": chosen.to_json(),
+            **{name: summary[name] for name in names},
+            "seed": plan.seed,
+        }
+        result = Fit(solution.model, summary, None, settings, some_states(solution))
+        path = result._write(writer) if writer else None
+    return replace(result, summary=summary | {"seconds": time.perf_counter() - began}, path=path)
 
 
 def _plan(

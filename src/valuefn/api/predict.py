@@ -1,16 +1,17 @@
 """`predict`: a log's rows, with their values."""
 
+import warnings
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from valuefn.api.load import model_of
-from valuefn.errors import InputError
+from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs.queries import queries_in
 from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
 from valuefn.logs.sources import open_source
-from valuefn.logs.write import check_format, write_rows
+from valuefn.logs.write import check_format, with_columns, write_rows
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
 
@@ -18,7 +19,7 @@ from valuefn.store import files
 def predict(
     run: Any,
     log: Any,
-    out: str | Path,
+    out: str | Path | None = None,
     *,
     quantiles: Any = None,
     within: str | float | None = None,
@@ -26,7 +27,7 @@ def predict(
     features: Any = None,
     overwrite: bool = False,
     **spelling: Any,
-) -> dict[str, Any]:
+) -> Any:
     """Write the log's rows to `out`, in their order, with `value`, `value_low` and `value_high`.
 
     Those two bound the mean. `q10`, `q50` and `q90`, or other `quantiles`, are of the outcome itself.
@@ -36,10 +37,12 @@ def predict(
     A model from `train` takes a log like those of `record`, and adds `value` and, for control, `best_action`.
     With `as_of`, only the latest row of each episode that is open then is written, with `idle` and `due`.
     The result counts the rows with `unseen` labels, `new_gaps` and numbers `out_of_range`, by column.
+    Without `out`, the result is the rows themselves: a pandas, Polars or Arrow table, as `log` is.
     """
     model = model_of(run, features)
-    check_format(Path(out))
-    path = files.claim_file(out, overwrite)
+    if out is not None:
+        check_format(Path(out))
+    path = None if out is None else files.claim_file(out, overwrite)
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
     fitted = model.schema if isinstance(model, LogModel) else None
     expected = fitted.columns.mentioned() if fitted else ()
@@ -58,6 +61,10 @@ def predict(
             from valuefn.api.predict_trained import answer
 
             (added, queries), unfamiliar = answer(model, source), Unfamiliar()
-        write_rows(source, added, path, queries.sizes, queries.as_of.rows if queries.as_of else None)
-    notes = source.notes + unfamiliar.notes()
+        only, notes = queries.as_of.rows if queries.as_of else None, source.notes + unfamiliar.notes()
+        if path is None:
+            if unfamiliar.notes():
+                warnings.warn(" ".join(unfamiliar.notes()), UnfamiliarRows, stacklevel=2)
+            return with_columns(log, source, added, queries.sizes, only)
+        write_rows(source, added, path, queries.sizes, only)
     return {"rows": len(queries), "path": str(path), **asdict(unfamiliar), "notes": notes}

@@ -4,15 +4,17 @@ import warnings
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 from valuefn.api.build import code_named, make_plans, make_trainer
 from valuefn.api.callback import Callback
-from valuefn.api.driver import Abandoned, Driver, History, uninterrupted
+from valuefn.api.driver import Abandoned, Driver, History, Row, uninterrupted
 from valuefn.api.evaluate import Score, stored_source
 from valuefn.api.race import winner
-from valuefn.api.verdict import Verdict
+from valuefn.api.result import Result
+from valuefn.api.verdict import Verdict, answer
 from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, Progress
 from valuefn.errors import InputError, require
@@ -30,9 +32,10 @@ Watcher = Callable[[Plan, Totals, History], None]
 
 
 @dataclass(frozen=True)
-class Run:
+class Run(Result):
     """How a training run ended."""
 
+    job: ClassVar[str] = "train"
     status: str
     """`finished`, `diverged` or `interrupted`."""
     steps: int
@@ -47,9 +50,13 @@ class Run:
     best_step: int | None
     path: Path | None
     plan: Plan = field(repr=False)
-    curve: curves.Curve = field(repr=False)
+    rows: tuple[Row, ...] = field(repr=False)
     model: EnvModel = field(repr=False)
     source: Source = field(repr=False)
+
+    @cached_property
+    def curve(self) -> curves.Curve:
+        return curves.from_rows(self.rows)
 
     @property
     def score(self) -> Score | None:
@@ -59,6 +66,28 @@ class Run:
     def learned(self) -> bool | None:
         """Whether the best policy clearly beats random play. None if it was not scored."""
         return self.verdict.learned if self.verdict else None
+
+    def answer(self) -> list[str]:
+        return answer(self.to_json())
+
+    def save(self, out: str | Path, overwrite: bool = False) -> Path:
+        """Write a run folder. It lacks what `resume` needs, which only `out=` keeps."""
+        with writing(out) as writer:
+            assert writer
+            writer.claim("train", overwrite, [CURVE])
+            writer.draft(self.plan.to_json())
+            self._write(writer)
+            writer.publish()
+            return writer.path
+
+    def _write(self, writer: Writer) -> None:
+        stored, facts = self.model.bundle(), {"diverged": bool(self.message), "curve": self.rows}
+        result = {k: v for k, v in self.to_json().items() if k not in ("settings", "path")}
+        files.write_bundle(writer / MODEL, replace(stored, data=stored.data | facts))
+        files.write_json(writer / RESULT, result | {"env": self.source.name})
+        for outdated in (PICTURE, REPORT):
+            inventory.withdraw(writer / outdated)
+        inventory.offer(writer / CURVE, curves.to_csv(self.curve))
 
     def to_json(self) -> dict[str, Any]:
         names = "status", "steps", "env_steps", "episodes", "seconds", "message", "best_step", "path"
@@ -255,6 +284,7 @@ class _Job:
         history, totals = driver.noted(evaluate=control), driver.trainer.totals()
         model, scored = self._model(history), control and scored and not totals.diverged
         verdict = Verdict.of(model, self.source, driver.plan, history) if scored else None
+        model = replace(model, visited=verdict.visited) if verdict else model
         return self._write("diverged" if totals.diverged else "finished", history, model, verdict)
 
     def _model(self, history: History) -> EnvModel:
@@ -284,7 +314,7 @@ class _Job:
         driver, writer, totals = self.driver, self.writer, self.driver.trainer.totals()
         progress = totals.steps, totals.episodes, driver.seconds, totals.diverged
         best_step = history.best_step if history.best else None
-        path, curve = writer.path if writer else None, curves.from_rows(history.rows)
+        path = writer.path if writer else None
         run = Run(
             status,
             *progress,
@@ -293,18 +323,12 @@ class _Job:
             best_step,
             path,
             driver.plan,
-            curve,
+            history.rows,
             model,
             self.source,
         )
         if writer:
-            stored, facts = model.bundle(), {"diverged": bool(totals.diverged), "curve": history.rows}
-            result = {k: v for k, v in run.to_json().items() if k not in ("settings", "path")}
-            files.write_bundle(writer / MODEL, replace(stored, data=stored.data | facts))
-            files.write_json(writer / RESULT, result | {"env": self.source.name})
-            for outdated in (PICTURE, REPORT):
-                inventory.withdraw(writer / outdated)
-            inventory.offer(writer / CURVE, curves.to_csv(curve))
+            run._write(writer)
         return run
 
 

@@ -1,20 +1,25 @@
 """Whether a run has learned: its final score beside random play's, and what to try next."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
 
 from valuefn.api.driver import History
 from valuefn.api.evaluate import Score, play
+from valuefn.core.arrays import Floats
 from valuefn.core.intervals import clearly_above
 from valuefn.core.seeds import derive
 from valuefn.envs.scoring import ENDLESS_STEPS
 from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.features.spaces import flatten, size_of
 from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
 
 _MOST_EPISODES, _MOST_STEPS = 1000, 20_000
+_MOST_VISITED = 2000
+_RETURNS = "mean_return", "interval", "random_return"
+_RATES = "reward_rate", "reward_rate_interval", "random_reward_rate"
 _RISE = 0.05
 """A score still rises if the last third of the evaluations added this share of its lead over random play."""
 
@@ -27,6 +32,8 @@ class Verdict:
     learned: bool
     rising: bool
     advice: str | None
+    visited: Floats | None = field(repr=False, compare=False)
+    """Some of the states that the policy met, if a report can draw them."""
 
     @classmethod
     def of(cls, model: EnvModel, source: Source, plan: Plan, history: History) -> Self:
@@ -35,7 +42,8 @@ class Verdict:
         longest = min(LONGEST_EPISODE, max(taken, 200))
         longest = min(ENDLESS_STEPS, max(taken // 20, 50)) if plan.endless else longest
         steps, spare = min(taken // 10, _MOST_STEPS), min(taken // 2, 2 * _MOST_STEPS)
-        score = play(model, source, seed, _MOST_EPISODES, steps, spare, longest)
+        seen: list[Any] | None = [] if model.typical() and not model.remembers else None
+        score = play(model, source, seed, _MOST_EPISODES, steps, spare, longest, seen)
         random = play(None, source, seed, len(score.returns), steps // 4, spare, longest)
         learned = clearly_above(score.returns, random.returns)
         scores = [row["evaluation"] for row in history.rows if "evaluation" in row]
@@ -43,7 +51,9 @@ class Verdict:
         margin = _RISE * abs(score.headline - random.headline)
         # The fresh score must agree, since the best of the later evaluations may be luck.
         rising = learned and min(max(scores), score.headline) > earlier + margin
-        return cls(score, random, learned, rising, _advice(plan, history, score, learned, rising))
+        most = min(_MOST_VISITED, _MOST_STEPS // size_of(model.observation_space) + 1)
+        visited = flatten(model.observation_space, seen[:: len(seen) // most + 1]) if seen else None
+        return cls(score, random, learned, rising, _advice(plan, history, score, learned, rising), visited)
 
     def to_json(self) -> dict[str, Any]:
         rate = {"random_reward_rate": self.random.reward_rate} if self.score.reward_rate is not None else {}
@@ -77,3 +87,26 @@ def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: b
     other = "--features tiles if few inputs matter" if plan.neural else "--method dqn"
     memory = "" if plan.memory else ", or --memory stack=4 if the observation hides something"
     return f"If the actions do affect the rewards, {more}. Or try {other}{memory}."
+
+
+def answer(result: dict[str, Any]) -> list[str]:
+    """What a run found and how far to trust it, in plain words, from its result's JSON."""
+    steps, rated, learned = f"{result['steps']:,} steps", "reward_rate" in result, result.get("learned")
+    if result["status"] == "diverged":
+        return [f"Learning broke down after {steps}, so there is no usable model.", result["message"]]
+    if "true_error" in result:
+        return [f"After {steps}, the values are typically {result['true_error']:.3g} from the true ones."]
+    if "mean_return" not in result:
+        return [f"The run is {result['status']}, after {steps}. It was not scored."]
+    score, (low, high), random = map(result.get, _RATES if rated else _RETURNS)  # type: ignore[misc]
+    found = f"The policy earns {score:.4g} {'a step' if rated else 'an episode'}"
+    found += "." if low is None or np.isinf(low) else f" (95% interval {low:.4g} to {high:.4g})."
+    if random is not None:
+        found += f" Random play earns {random:.4g}, so it has {'' if learned else 'not '}clearly learned."
+    trust = (
+        f"It learned from {steps}, and was scored on seeds that played no part in learning or choosing it."
+    )
+    trend = (
+        "The score was still rising." if result.get("rising") else learned and "The score had levelled off."
+    )
+    return [found, " ".join(filter(None, [trust, trend, result.get("advice")]))]

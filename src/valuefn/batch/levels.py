@@ -5,6 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from valuefn.compiled import threaded_kernel
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Transitions
@@ -77,10 +78,8 @@ class Levels:
 
     def __call__(self, states: Floats) -> Floats:
         """These states, encoded, with one row a column."""
-        x = np.array(states.T, order="C")
-        for column, start, stop in zip(self.columns, self.starts, self.starts[1:], strict=False):
-            places = start + x[column].astype(np.int64) + 1
-            x[column] = np.where(places < stop, self.numbers[places.clip(max=stop - 1)], 0.0)
+        x = np.array(states.T, float, order="C")
+        _encode(x, self.columns, self.starts, self.numbers)
         return x
 
     def bundle(self) -> Bundle:
@@ -89,3 +88,11 @@ class Levels:
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
         return cls(**bundle.arrays)
+
+
+@threaded_kernel
+def _encode(x: Floats, columns: Ints, starts: Ints, numbers: Floats) -> None:
+    for k, column in enumerate(columns):
+        for row in range(x.shape[1]):
+            place = starts[k] + int(x[column, row]) + 1
+            x[column, row] = numbers[place] if starts[k] <= place < starts[k + 1] else 0.0

@@ -6,8 +6,9 @@ from typing import Self
 import numpy as np
 
 from valuefn.compiled import threaded_kernel
+from valuefn.compiled.rng import fingerprints
 from valuefn.compiled.simd import fma, load, padded, store
-from valuefn.core.arrays import Array, Bools, Floats, chunks, fingerprints
+from valuefn.core.arrays import Array, Bools, Floats, chunks
 from valuefn.core.transitions import Transitions
 from valuefn.features.columns.basis import Basis
 

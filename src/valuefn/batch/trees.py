@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import ClassVar, Self
 
 import numpy as np
@@ -46,12 +47,15 @@ class Trees:
     def leaves(self, x: Floats) -> Array:
         """The leaf of each tree and row. Leaves are numbered from 0 through all the trees, up to 65,535."""
         found = np.empty((len(self.roots), x.shape[1]), np.uint16)
-        numbers = np.cumsum(self.links[:, 0] < 0) - 1
-        _descend(np.ascontiguousarray(x), self.roots, self.links, self.thresholds, numbers, found)
+        _descend(np.ascontiguousarray(x), self.roots, self.links, self.thresholds, self._numbers, found)
         return found
 
+    @cached_property
+    def _numbers(self) -> Ints:
+        return np.cumsum(self.links[:, 0] < 0) - 1
+
     def bundle(self) -> Bundle:
-        return Bundle({}, vars(self))
+        return Bundle({}, {"roots": self.roots, "links": self.links, "thresholds": self.thresholds})
 
     @classmethod
     def open(cls, bundle: Bundle) -> Self:

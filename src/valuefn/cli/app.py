@@ -7,6 +7,7 @@ import sys
 import typer
 
 from valuefn.cli import commands
+from valuefn.cli.command import Grouped
 from valuefn.cli.output import EXIT_STATUS, prepare_streams
 from valuefn.errors import InputError
 
@@ -19,7 +20,8 @@ app = typer.Typer(
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
 )
 for module in pkgutil.iter_modules(commands.__path__):
-    app.command(module.name)(importlib.import_module(f"{commands.__name__}.{module.name}").command)
+    command = importlib.import_module(f"{commands.__name__}.{module.name}").command
+    app.command(module.name, cls=Grouped, epilog=command.example)(command)
 
 
 def main() -> None:

@@ -9,16 +9,21 @@ from pathlib import Path
 from typing import Any
 
 from typer import Argument, Option
+from typer.core import TyperCommand
 
-from valuefn.cli.flags import FLAGS, Flag, Positional
+from valuefn.cli.flags import FLAGS, TOPICS, Flag, Positional
 from valuefn.cli.output import Output, finish
 from valuefn.errors import InputError
 
 Given = dict[str, Any]
 """Keyword arguments for the Python API. A flag that was not given is left out."""
+_FEW = 8
+"""So many flags need no topics."""
 
 
-def takes(*names: str, **own: Flag) -> Callable[[Callable[[Given], Output]], Callable[..., None]]:
+def takes(
+    *names: str, example: str, **own: Flag
+) -> Callable[[Callable[[Given], Output]], Callable[..., None]]:
     """Give a command these flags, in this order, and --json. `own` adds to or replaces shared ones."""
 
     def decorate(function: Callable[[Given], Output]) -> Callable[..., None]:
@@ -30,9 +35,30 @@ def takes(*names: str, **own: Flag) -> Callable[[Callable[[Given], Output]], Cal
         listed = " ".join([*names, "json"]).split()
         signature = Signature([_parameter(name, (FLAGS | own)[name]) for name in listed])
         command.__doc__, command.__signature__ = function.__doc__, signature  # type: ignore[attr-defined]
+        command.example = f"valuefn {example}"  # type: ignore[attr-defined]
         return command
 
     return decorate
+
+
+class Grouped(TyperCommand):
+    """A command whose help lists its flags by topic, and ends with an example that is never wrapped."""
+
+    def format_options(self, ctx: Any, formatter: Any) -> None:
+        sections: dict[str, list[Any]] = {title: [] for title in ("Arguments", "Main options", *TOPICS)}
+        flags = self.get_params(ctx)
+        for flag in flags:
+            topics = (title for title, names in TOPICS.items() if flag.name in names.split())
+            title = "Main options" if flag.required or len(flags) <= _FEW else next(topics, "Main options")
+            sections["Arguments" if flag.param_type_name == "argument" else title].append(
+                flag.get_help_record(ctx)
+            )
+        for title in filter(sections.get, sections):
+            with formatter.section(title):
+                formatter.write_dl(sections[title])
+
+    def format_epilog(self, ctx: Any, formatter: Any) -> None:
+        formatter.write(f"\nExample:\n  {self.epilog}\n")
 
 
 def _parameter(name: str, flag: Flag) -> Parameter:

@@ -25,6 +25,17 @@ LEARNING = "method features steps episodes alpha gamma lam n epsilon trace form 
 COLUMNS = "episode time state reward time_to_go outcome terminal action propensity"
 FILE_FORMAT = "sep decimal dates encoding header sheet repeats case"
 SETTINGS = "pairs config overwrite"
+TOPICS = {
+    "The columns": "episode time state categorical terminal end_at truncated next_state duration until",
+    "What to predict": "reward time_to_go outcome reward_on horizon gamma gamma_per as_of",
+    "Choosing actions": "action propensity allowed goal caution holdout",
+    "The environment": "env env_arg wrapper memory",
+    "Evaluating a given policy": "policy behaviour on_policy",
+    "How to learn (optional)": "method features steps preset form init alpha lam n epsilon trace ridge",
+    "How the file is written (optional)": FILE_FORMAT,
+    "Running and saving": f"seed workers ray checkpoint_every score tensorboard trust {SETTINGS} json help",
+}
+"""The headings of a command's help. A flag under none of them is a main one."""
 
 _SCHEDULE = "or a schedule START..END@STEPS"
 _LOGS = "CSV, Excel, Parquet, JSON Lines, XES or .npz files, a folder, a glob, or minari:ID."

@@ -75,7 +75,7 @@ def run_training(start: "Callable[..., Run]") -> Output:
         from valuefn.store.folder import PICTURE
         from valuefn.store.inventory import offer
 
-        drawn = offer(run.path / PICTURE, draw(run.model, run.curve))
+        drawn = offer(run.path / PICTURE, draw(run))
         hint = f"The model{f', curve.csv and {PICTURE}' if drawn else ' and curve.csv'} are in {run.path}"
     return run.to_json(), f"{run}\n{hint}"
 

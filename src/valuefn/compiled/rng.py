@@ -1,10 +1,10 @@
-"""Random numbers for compiled code, from a generator whose whole state is one array."""
+"""Random numbers for compiled code, from a generator whose whole state is one array, and hashes."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from valuefn.compiled import inline, part
+from valuefn.compiled import inline, part, threaded_kernel
 from valuefn.core.arrays import Array, Floats
 from valuefn.core.seeds import derive
 
@@ -52,3 +52,18 @@ class Rng(NamedTuple):
 def make_rng(seed: int, *names: str | int) -> Rng:
     """A generator on the stream with these names."""
     return Rng(np.array([derive(seed, *names)], np.uint64))
+
+
+def fingerprints(rows: Floats) -> Array:
+    """A 64-bit hash of each row. All gaps are alike, and so are both zeros."""
+    return _fingerprints(np.ascontiguousarray(rows, float))
+
+
+@threaded_kernel
+def _fingerprints(rows: Floats) -> Array:
+    keys = np.zeros(len(rows), np.uint64)
+    for i in range(len(rows)):
+        for x in rows[i]:
+            bits = np.float64(np.nan if np.isnan(x) else x + 0.0).view(np.uint64)
+            keys[i] = scramble((keys[i] ^ bits) + np.uint64(0x9E3779B97F4A7C15))
+    return keys

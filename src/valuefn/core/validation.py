@@ -12,7 +12,7 @@ from typing import Any, Self, TypeVar
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.predictor import Predictor
 from valuefn.core.returns import Bounds
 from valuefn.core.seeds import generator
@@ -25,7 +25,7 @@ LEAST_EPISODES = 3
 _LEAST_FORWARD, _FIRST_FORWARD = 100, 2
 """A backtest takes so many episodes, and begins at this fold."""
 _SCORED_STEPS = 100_000
-_CALIBRATION_BINS = 10
+_CALIBRATION_BINS, _PERIODS = 10, 8
 _MOST_THREADS = 4
 _SUREST = 1e-4
 """In a log loss, no probability counts as nearer than this to 0 or 1."""
@@ -47,6 +47,8 @@ class Folds:
     order: Ints
     forward: bool = False
     """Whether the folds follow each other in time, so that each is valued by the earlier ones: a backtest."""
+    began: Floats | None = None
+    """In that case, when each episode did."""
 
     @classmethod
     def in_time(cls, data: Transitions, began: Floats | None, seed: int) -> Self:
@@ -62,7 +64,7 @@ class Folds:
         order, ranked = np.empty_like(folds.order), np.argsort(began[folds.order], kind="stable")
         for fold, block in enumerate(np.array_split(ranked, FOLDS)):
             order[fold::FOLDS] = folds.order[np.sort(block)]
-        return cls(data, order, forward=True)
+        return cls(data, order, True, began)
 
     @classmethod
     def of(cls, data: Transitions, seed: int) -> Self:
@@ -77,7 +79,8 @@ class Folds:
         if len(self.data) <= steps:
             return self
         data = self.data.take_about(self.order, steps, least=FOLDS)
-        return Folds(data, np.arange(data.episodes), self.forward)
+        began = None if self.began is None else self.began[self.order[: data.episodes]]
+        return Folds(data, np.arange(data.episodes), self.forward, began)
 
     def without(self, fold: int) -> Transitions:
         return self.data.take(np.delete(self.order, np.s_[fold::FOLDS]))
@@ -99,6 +102,8 @@ class ValidationSet:
     earned: Floats
     discounts: Floats
     bounds: Bounds
+    when: Floats
+    """For each step, when its episode began or, if the folds do not say, its place in that episode."""
 
     @classmethod
     def of(cls, folds: Folds) -> Self:
@@ -112,7 +117,12 @@ class ValidationSet:
         visits = np.concatenate([path.places[steps], path.places[last] + data.censored[last]])
         episodes = np.searchsorted(data.starts, np.concatenate([steps, last]), side="right") - 1
         own = data.states[path.rows[visits]], fold_of[episodes], len(steps) + ends
-        return cls(data, visits, *own, earned[steps], discounts[steps], data.bounds)
+        when = (
+            data.times[steps].astype(float) + 1
+            if folds.began is None
+            else folds.began[episodes[: len(steps)]]
+        )
+        return cls(data, visits, *own, earned[steps], discounts[steps], data.bounds, when)
 
     @property
     def episodes(self) -> Ints:
@@ -155,14 +165,24 @@ class ValidationSet:
         for fold in np.unique(folds):
             others = returns[folds != fold] if (folds != fold).any() else returns
             mean[folds == fold], median[folds == fold] = others.mean(), np.median(others)
-        return compare(
-            values[: len(returns)].clip(*self.bounds),
-            returns,
-            mean,
-            median,
-            self.episodes,
-            self.bounds == (0, 1),
-        )
+        values = values[: len(returns)].clip(*self.bounds)
+        over_time = [
+            {"at": float(np.median(self.when[own])), "rows": int(own.sum())}
+            | {
+                name: float(np.sqrt(np.mean((x - returns)[own] ** 2)))
+                for name, x in (("rmse", values), ("baseline_rmse", mean))
+            }
+            for own in _groups(self.when, _PERIODS)
+        ]
+        return compare(values, returns, mean, median, self.episodes, self.bounds == (0, 1)) | {
+            "over_time": over_time
+        }
+
+
+def _groups(values: Floats, count: int) -> list[Bools]:
+    """Up to so many, of about equal size, in order."""
+    bins = np.searchsorted(np.unique(np.quantile(values, np.linspace(0, 1, count + 1)[1:-1])), values)
+    return [bins == each for each in np.unique(bins)]
 
 
 def along(function: Predictor, data: Transitions) -> Floats:
@@ -221,8 +241,6 @@ def compare(
     for name, each in {"": values, "baseline_": mean}.items() if chance else ():
         found[f"{name}log_loss"] = float(losses(each, returns, True).mean())
         found[f"{name}brier"] = float(np.mean((each - returns) ** 2 + returns * (1 - returns)))
-    edges = np.unique(np.quantile(values, np.linspace(0, 1, _CALIBRATION_BINS + 1)[1:-1]))
-    bins = np.searchsorted(edges, values)
     return found | {
         "rmse": float(np.sqrt(np.mean((values - returns) ** 2))),
         "mae": float(np.mean(np.abs(values - returns))),
@@ -235,6 +253,6 @@ def compare(
                 "observed": float(returns[own].mean()),
                 "rows": int(own.sum()),
             }
-            for own in (bins == each for each in np.unique(bins))
+            for own in _groups(values, _CALIBRATION_BINS)
         ],
     }

@@ -89,6 +89,7 @@ class Features(Choice):
         "matrix": "valuefn.features.custom:Matrix",
         "joined": "valuefn.features.base:Joined",
         "trees": "valuefn.batch.boosting:Boosted",
+        "estimator": "valuefn.batch.estimators:Estimator",
         "mlp": "valuefn.neural.methods:MLP",
         "cnn": "valuefn.neural.methods:CNN",
         "gru": "valuefn.neural.methods:GRU",
@@ -99,6 +100,8 @@ class Features(Choice):
     """Whether `build` gives a feature map. Otherwise `regressor` fits the function."""
     fit_methods: ClassVar[tuple[str, str]] = ("lstd", "lspi")
     """The default methods for a log without actions, and for one with them."""
+    sweeps: ClassVar[int] = 60
+    """How many rounds of regression fitted iteration makes with it."""
     holds: ClassVar[str] = ""
     """The field, if any, that holds an object of the user's, which JSON cannot."""
 
@@ -125,11 +128,13 @@ class Features(Choice):
 
 
 def as_features(given: Any) -> Features:
-    """Read features from their text, their JSON form, a function, a matrix, or a list of any of these."""
+    """Read features from their text, their JSON form, a function, a matrix or a regressor, or a list."""
     if isinstance(given, str):
         given = re.split(r"\+(?=\s*[A-Za-z])", given)
     elif isinstance(given, Features | Mapping):
         return Features.parse(given)
+    elif hasattr(given, "get_params"):
+        return Features.named("estimator")(given)
     elif callable(given):
         return Features.named("function")(given)
     if isinstance(given, list | tuple) and given and not any(isinstance(g, list | np.ndarray) for g in given):

@@ -111,6 +111,9 @@ class Engine:
         plan, lam = self.plan, 1.0 if settings.get("lam") is None else settings["lam"]
         outlook = replace(with_waits(task, function, plan.seed), moment=task.log.watch.moment)
         findings = findings | {"backtested": folds.forward}
+        if scores := findings["held_out"]:
+            findings["held_out"] = {name: each for name, each in scores.items() if name != "over_time"}
+            findings["over_time"] = scores["over_time"]
         if not (plan.bare or function.remembers):
             self._begin("quantiles and history")
             lams = sorted({1.0, lam}, reverse=True) if tuned else [lam]

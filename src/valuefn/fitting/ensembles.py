@@ -19,7 +19,7 @@ from valuefn.methods.fitting import FitPlan
 
 _STEPS, _TRIED_CELLS = 1_000_000, 2_000_000
 """The most steps that one function learns from, and the most cells where trees are only tried."""
-_SWEEPS, _TRIED_SWEEPS = 60, 6
+_TRIED_SWEEPS = 6
 _LEAST_LAM = 0.8
 _LEAST_EPISODES = 30
 _PLENTY, _SMALL_TABLE = 100, 64
@@ -33,7 +33,7 @@ def fitted_values(
     data = data.take_about(np.arange(data.episodes), _STEPS).compact()
     values = np.full(len(data.states), data.pooled_value)
     values[data.state] = data.returns(values[data.next_state])
-    return _iterated(features, data, values, _SWEEPS, lam, bounds, plan, fold)
+    return _iterated(features, data, values, features.sweeps, lam, bounds, plan, fold)
 
 
 def chosen(

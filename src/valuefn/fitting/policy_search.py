@@ -90,7 +90,7 @@ class Search:
     def _rounds(self, lstdq: LSTDQ) -> Rounds:
         method, plan, tabular = self._method, self._plan, self._values.tabular
         if plan.features and not plan.features.linear:
-            rounds, sweeps = method.rounds or 60, 5
+            rounds, sweeps = method.rounds or plan.features.sweeps, 5
             regressor = plan.features.regressor(
                 lstdq.data, rounds * sweeps, plan.steps, method.alpha, plan.seed
             )

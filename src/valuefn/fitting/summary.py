@@ -6,11 +6,13 @@ import numpy as np
 
 from valuefn.batch.platt import Platt
 from valuefn.batch.predictors import Linear, Tabular
-from valuefn.core.arrays import Ints, chunks
+from valuefn.batch.rules import Rules
+from valuefn.core.arrays import Floats, Ints, chunks, one_hot
 from valuefn.core.predictor import Blend
-from valuefn.core.transitions import Transitions
+from valuefn.core.transitions import States, Transitions
 from valuefn.features.columns.splines import Splines
 from valuefn.fitting.leaks import find_leaks, leak_notes
+from valuefn.fitting.open_cases import open_cases
 from valuefn.fitting.solution import Solution
 from valuefn.logs.watch import show_moment
 from valuefn.models.log_model import Decisions, LogModel
@@ -18,7 +20,8 @@ from valuefn.survival.outlook import Situations
 
 _LISTED_STATES = 1000
 _NAMED_STATES = 5
-_PROFILED_COLUMNS, _PROFILE_POINTS, _PROFILE_ROWS = 30, 12, 200
+_PROFILED_COLUMNS, _PROFILE_POINTS, _PROFILE_ROWS = 12, 12, 200
+_SAMPLED_STATES, _MOST_RULES = 5000, 5
 _FEW_EPISODES = 20
 
 
@@ -54,9 +57,17 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
         **solution.settings,
         **solution.findings,
         **own,
+        "over_time": _over_time(solution),
         "leaks": leaks,
         "notes": log.notes + leak_notes(leaks) + solution.notes + own.get("notes", []),
     }
+
+
+def _over_time(solution: Solution) -> list[dict[str, Any]]:
+    """The held-out error by when episodes began or, without dates, by a row's place in its episode."""
+    found, seconds = solution.findings.get("over_time", []), solution.log.unit.seconds
+    dated = solution.folds.began is not None
+    return [row | {"at": str(show_moment(row["at"], seconds))[:19] if dated else row["at"]} for row in found]
 
 
 def _newness(solution: Solution) -> float:
@@ -78,7 +89,7 @@ def _values(solution: Solution) -> dict[str, Any]:
     model, data, describe = solution.model, solution.log.data, solution.log.schema.describe
     start, codes = model.mean(solution.log.openings[:], _newness(solution)), _numbers_as_labels(model)
     summary = {"start_value": start["value"], "start_interval": start["interval"], "numbers_as_labels": codes}
-    summary |= {"importance": _importance(model)}
+    summary |= {"importance": _importance(model), "open_cases": open_cases(solution)}
     if isinstance(table := model.function, Tabular):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells]
@@ -118,6 +129,8 @@ def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
         "agreement": float(np.mean(choices == data.action[steps])),
     }
     summary["rules"] = _rules(decisions, data)
+    if not summary["rules"]:
+        summary["rough_rules"] = _rough_rules(decisions, data.states.take(data.state[steps]), choices)
     if isinstance(table := solution.function, Tabular):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells[visits[cells] > 0]]
@@ -144,6 +157,18 @@ def _rules(decisions: Decisions, data: Transitions) -> list[dict[str, Any]]:
             {"when": rule.text(data.states.variables), "action": decisions.actions[rule.action]} | counts
         )
     return found
+
+
+def _rough_rules(decisions: Decisions, states: States, choices: Ints) -> list[dict[str, Any]]:
+    """A few rules that mimic a richer policy, each with its share of rows and how often the two agree."""
+    rules = Rules.grown(
+        states.variables, rows := states[:], one_hot(choices, len(decisions.actions)), _MOST_RULES
+    )
+    return [
+        {"when": rule.text(states.variables), "action": decisions.actions[rule.action]}
+        | {"share": float(own.mean()), "agreement": float(np.mean(choices[own] == rule.action))}
+        for rule, own in ((rule, rule.covers(rows)) for rule in rules.rules)
+    ]
 
 
 def _commonest(table: Tabular, data: Transitions) -> tuple[Ints, Ints]:
@@ -203,12 +228,15 @@ def state_name(state: dict[str, Any]) -> str:
     return ", ".join(f"{name}={'(empty)' if value in (None, '') else value}" for name, value in state.items())
 
 
-def profiles(solution: Solution) -> list[dict[str, Any]]:
-    """For each state column, the mean value of some of the log's rows as that column alone is changed."""
-    model, sample = solution.model, solution.folds.sample(20_000).data
+def some_states(solution: Solution) -> Floats:
+    sample = solution.folds.sample(20_000).data
+    return sample.states[sample.state[:: 1 + len(sample) // _SAMPLED_STATES]]
+
+
+def profiles(model: LogModel, states: Floats) -> list[dict[str, Any]]:
+    """For each state column, the mean value of some of these states as that column alone is changed."""
     if not model.reasons:
         return []
-    states = sample.states[sample.state[:: 1 + len(sample) // 20_000]]
     rows = states[np.random.default_rng(0).permutation(len(states))[:_PROFILE_ROWS]]
     found = []
     for place in np.argsort(-model.reasons.effects, kind="stable")[:_PROFILED_COLUMNS].tolist():

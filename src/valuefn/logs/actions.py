@@ -7,7 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Bools, Floats, Ints, fingerprints
+from valuefn.compiled.rng import fingerprints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.transitions import Transitions
 from valuefn.errors import InputError
 from valuefn.logs.labels import Labels, Vocabulary

@@ -1,5 +1,6 @@
 """The columns that say where episodes end."""
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -27,6 +28,14 @@ def read_flags(table: Table, want: Wanted, value: str | None, role: str = "ends 
                 f"Say which value {role}: {want.flag} '{want.name}=VALUE'."
             )
     return np.array([meaning(label) in chosen for label in labels], bool)[column.codes]
+
+
+@functools.lru_cache(1000)
+def flag_of(label: str, value: str | None) -> bool | None:
+    """`read_flags` for one cell, or None if it is neither true nor false."""
+    if value is not None:
+        return meaning(label) in map(meaning, _values(value, [label]))
+    return meaning(label) in _YES if meaning(label) in _YES + _NO else None
 
 
 def check_values(value: str | None, labels: Sequence[str], flag: str = "--terminal") -> None:

@@ -14,10 +14,10 @@ from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.transitions import States, Variable
 from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs import names
-from valuefn.logs.labels import Vocabulary, as_label
 from valuefn.logs.rows import Rows, read_rows
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import ELAPSED, Columns, Spelling
+from valuefn.logs.single import Coder, leaves
 from valuefn.logs.sources import Source, is_path, open_source
 from valuefn.logs.steps import finished_episodes, watch_of
 from valuefn.logs.timeline import Moments, Timeline
@@ -96,28 +96,30 @@ class RowReader:
         return asdict(self.schema.unfamiliar(queries.states.columns))
 
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
+        if not (spelling or self.remembers) and (few := self._coder.few(observations)):
+            return Queries(States(self.variables, self._familiar(few[0])), few[1])
+        observations = observations if (row := self._coder.lone_row(observations)) is None else [row]
         queries = read_queries(observations, self.schema, Spelling(**spelling), self.remembers, self.informed)
         self._warn_of(queries.states.columns)
         return queries
 
     def _coded(self, observation: Any) -> Floats:
-        """One state, as a matrix of one row, without opening a database."""
-        titles = [each.name for each in self.variables]
-        if hasattr(observation, "keys") and all(name in observation for name in titles):
-            observation = [observation[name] for name in titles]
-        try:
-            pairs = zip(leaves(observation), self._vocabularies, strict=True)
-            state = np.array([[known.code(as_label(x)) if known else x] for x, known in pairs], float)
-        except (TypeError, ValueError):
-            raise InputError(
-                f"Expected a state that gives {', '.join(titles)}, not {observation!r}."
-            ) from None
-        self._warn_of(columns := self.schema.familiar(list(state)))
-        return np.column_stack(columns)
+        """One state, as a matrix of one row."""
+        state = self._coder.state(observation) or self._coder.state(list(leaves(observation)))
+        if state is None:
+            listed = ", ".join(each.name for each in self.variables)
+            raise InputError(f"Expected a state that gives {listed}, not {observation!r}.")
+        return np.column_stack(self._familiar(np.array([state], float)))
+
+    def _familiar(self, states: Floats) -> Sequence[Array]:
+        if all(map(self._coder.is_usual, states.tolist())):
+            return list(states.T)
+        self._warn_of(columns := self.schema.familiar(list(states.T)))
+        return columns
 
     @cached_property
-    def _vocabularies(self) -> list[Vocabulary | None]:
-        return [Vocabulary(each.labels) if each.labels else None for each in self.variables]
+    def _coder(self) -> Coder:
+        return Coder(self.schema)
 
     def _warn_of(self, states: Sequence[Array]) -> None:
         if notes := self.schema.unfamiliar(states).notes():
@@ -247,17 +249,6 @@ def _lists_rows_or_files(given: Any) -> bool:
     if isinstance(first, str):
         return "." in first and all(isinstance(each, str) and os.path.isfile(each) for each in given)  # noqa: PTH113
     return isinstance(first, Mapping) or is_path(first)
-
-
-def leaves(state: Any) -> Iterator[Any]:
-    """The single values in a state, which may hold vectors."""
-    if isinstance(state, np.ndarray):
-        yield from state.ravel().tolist()
-    elif isinstance(state, Mapping | list | tuple):
-        for part in state.values() if isinstance(state, Mapping) else state:
-            yield from leaves(part)
-    else:
-        yield state
 
 
 def _as_table(states: Any, variables: Sequence[Variable]) -> dict[str, Any]:

@@ -105,7 +105,8 @@ def _notes(rows: Rows, columns: Columns, finished: Bools) -> list[str]:
         if variable.labels == ("",) or (np.isnan(column[0]) and np.isnan(column).all()):
             notes.append(f"Column {variable.name!r} is empty in every row.")
     unmarked = not columns.terminal and rows.truncated is None
-    if unmarked and finished.all() and not columns.until and "=" in (columns.outcome or "="):
+    several = len(finished) < len(rows.order) or columns.spells
+    if unmarked and several and finished.all() and not columns.until and "=" in (columns.outcome or "="):
         notes.append(
             "No column says how episodes end, so every episode counts as finished. "
             "If some are not, pass --terminal."

@@ -50,7 +50,8 @@ class Decisions:
 
 @dataclass(frozen=True)
 class LogModel(RowReader):
-    """Its methods take a table, a file, or a sequence of states that each list their columns in order.
+    """Its methods take a table, a file, a sequence of states that each list their columns in order, or
+    one row as a tuple, a dictionary or a Series.
 
     `spelling` is as in `fit`, such as `dates="day-first"`.
     """
@@ -83,12 +84,12 @@ class LogModel(RowReader):
 
     def predict(self, observations: Any, **spelling: Any) -> Floats:
         """One value a row or, given `as_of`, for each episode open then. With actions, it is the policy's."""
-        return self._values(self._read(observations, spelling))
+        return self.values_of(self._read(observations, spelling))
 
     def intervals(self, observations: Any, **spelling: Any) -> Floats:
         """The 95% interval of each value, as a row `[low, high]`. NaN where the log cannot tell."""
         queries = self._read(observations, spelling)
-        return self._interval(self._values(queries), self._margins(queries)).T
+        return self._interval(self.values_of(queries), self._margins(queries)).T
 
     def quantiles(self, observations: Any, levels: Any = QUANTILES, **spelling: Any) -> Floats:
         """Of the outcome itself, and not of its mean: one row a state, and one column a level."""
@@ -321,7 +322,7 @@ class LogModel(RowReader):
     def _situations(self, queries: Queries) -> Situations:
         return Situations(states := queries.states[:], self.values(states), queries.idle, queries.past)
 
-    def _values(self, queries: Queries) -> Floats:
+    def values_of(self, queries: Queries) -> Floats:
         choices, q, _ = self._rate(queries)
         return q[np.arange(len(q)), choices]
 

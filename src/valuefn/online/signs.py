@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, fingerprints
+from valuefn.compiled.rng import fingerprints
+from valuefn.core.arrays import Floats
 from valuefn.core.seeds import generator
 from valuefn.features.memory import Memory
 from valuefn.features.spaces import axes_of

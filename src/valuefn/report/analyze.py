@@ -8,12 +8,12 @@ from matplotlib.figure import Figure
 from valuefn.core.arrays import Arrays
 from valuefn.exact.result import ERRORS
 from valuefn.report.figures import BLUE, GREY, ORANGE, panels
-from valuefn.report.page import Section
+from valuefn.report.page import Page, Section
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT, Folder
 
 
-def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
+def describe(folder: Folder, features: Any) -> Page:
     result, arrays = files.read_json(folder / RESULT), files.read_bundle(folder / MODEL).arrays
     names = "start_value", "optimal_start_value", "min_stable_lam", "max_alpha", "recommended_alpha"
     stated = folder.settings | {name: result[name] for name in names}
@@ -28,15 +28,19 @@ def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
     ]
     note = "Each error is a root mean square over the states, weighted by how often they are updated."
     sections = [
-        Section("Verdict", result["paragraphs"], facts, rows=remedies),
-        Section("True and fitted values", [note], figure=_values(result, arrays), rows=solutions),
+        Section("", result["paragraphs"]),
+        *[Section("Remedies", rows=remedies)] * bool(remedies),
+        Section("True and fitted values", [note], figures=[_values(result, arrays)], rows=solutions),
     ]
     if len(result["by_lam"]) > 1:
-        sections.append(Section("Error and stability against λ", figure=_against_lambda(result)))
+        sections.append(Section("Error and stability against λ", figures=[_against_lambda(result)]))
     if len(arrays["path"]):
         text = "The first weights under TD's expected update, at a small step size."
-        sections.append(Section("The path of the weights", [text], figure=_path(arrays)))
-    return f"Analysis of {folder.settings['problem']}", sections
+        sections.append(Section("The path of the weights", [text], figures=[_path(arrays)]))
+    return f"Analysis of {folder.settings['problem']}", [
+        *sections,
+        Section("Settings", facts=facts, folded=True),
+    ]
 
 
 def _values(result: dict[str, Any], arrays: Arrays) -> Figure:

@@ -1,26 +1,41 @@
-"""`write_report`: the page of a run folder."""
+"""`write_report`: the page of a run folder or of a result."""
 
 import importlib
 from pathlib import Path
 from typing import Any
 
+from valuefn.api.result import Result
 from valuefn.errors import InputError
 from valuefn.report.page import render
-from valuefn.store import inventory
+from valuefn.store import files, inventory
 from valuefn.store.folder import REPORT, Folder
 
 _JOBS = ("train", "fit", "analyze", "sweep")
-"""Each has a module here whose `describe(folder, features)` gives the page's title and sections."""
+"""Each has a module here. Its `describe(folder, features)` gives a `Page`, and so does any `of_result`."""
 
 
-def write_report(run: Any, *, features: Any = None) -> Path:
-    """Write the folder's `report.html`, and return its path.
+def write_report(
+    run: Any, out: str | Path | None = None, *, features: Any = None, overwrite: bool = False
+) -> Path:
+    """Write one HTML page to `out`, or else to the folder's `report.html`, and return its path.
 
-    `run` is a run folder, or what `train`, `fit` or `sweep` returned for one. `features` is as in `load`.
+    `run` is a run folder, or what `train`, `fit` or `sweep` returned. `features` is as in `load`.
     """
-    folder = Folder.open(run)
-    if folder.job not in _JOBS:
-        raise InputError(f"{folder.path} was written by {folder.job!r}, which has no report.")
-    title, sections = importlib.import_module(f"valuefn.report.{folder.job}").describe(folder, features)
-    inventory.export(folder.path / REPORT, render(title, sections))
-    return folder.path / REPORT
+    stored = not isinstance(run, Result) or getattr(run, "path", None)
+    path = files.claim_file(out or REPORT, overwrite) if out or not stored else None
+    if stored:
+        folder = Folder.open(run)
+        if folder.job not in _JOBS:
+            raise InputError(f"{folder.path} was written by {folder.job!r}, which has no report.")
+        page = render(*_module(folder.job).describe(folder, features))
+    else:
+        page = render(*_module(run.job).of_result(run))
+    if path:
+        files.write_text(path, page)
+    else:
+        inventory.export(folder.path / REPORT, page)
+    return Path(path or folder.path / REPORT)
+
+
+def _module(job: str) -> Any:
+    return importlib.import_module(f"valuefn.report.{job}")

@@ -1,150 +1,194 @@
 """The page of a fit."""
 
-import math
+from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from matplotlib.dates import ConciseDateFormatter
 from matplotlib.figure import Figure
 
-from valuefn.api.fit_text import ESTIMATORS, effects, facts
+from valuefn.api.fit import Fit
+from valuefn.api.fit_answer import answer, quantity
+from valuefn.api.fit_text import facts
 from valuefn.fitting.summary import state_name
-from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panels
-from valuefn.report.page import Section
+from valuefn.report import policy
+from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panel
+from valuefn.report.page import Page, Section
 from valuefn.store import files
 from valuefn.store.folder import RESULT, Folder
 
-_DRAWN_STATES, _DRAWN_ACTIONS, _DRAWN_COLUMNS = 40, 12, 15
+_DRAWN_COLUMNS, _PROFILES = 15, 6
+_SLIGHT = 0.05
+"""A column with less than this share of the weightiest one's effect gets no picture of its own."""
 
 
-def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
-    result = files.read_json(folder / RESULT)
-    told = facts(result)
-    sections = [Section("How the log was understood", result["notes"], told)]
-    if "verdict" in result:
-        return f"Policy: {told['Value']}", sections + _decisions(result)
-    if result["held_out"]:
-        later = result.get("backtested")
-        text = (
-            f"Each episode is scored by a model fitted {'to earlier ones' if later else 'without it'}. "
-            "Rows are grouped by predicted value: "
-            "on the diagonal, a group's mean prediction equals its mean return."
-        )
-        if result["unfinished"]:
-            text += " The returns of unfinished episodes are completed by one held-out model."
-        sections.append(Section("Held-out error", [text], figure=_held_out(result)))
-    if len(importance := result.get("importance", ())) > 1:
-        text = "How far each column typically moves a value, with the others as they are."
-        sections.append(Section("Columns by weight", [text], figure=_importance(importance[:_DRAWN_COLUMNS])))
-    if values := result.get("values"):
-        points = [{"at": state_name(row["state"])} | row for row in values]
-        rows, figure = [], None
-        for p in points:
-            low, high = p["interval"] or (None, None)
-            rows.append({"State": p["at"], "Value": p["value"], "Low": low, "High": high, "Rows": p["rows"]})
-        if len(points) <= _DRAWN_STATES:
-            figure, (axes,) = panels(height=1.2 + 0.22 * len(points))
-            _dots(axes, points)
-        sections.append(Section("Value by state", ["With 95% intervals."], figure=figure, rows=rows))
-    if result["by_column"] and not (values and len(values) <= _DRAWN_STATES):
-        text = (
-            "The mean value of the log's rows as one column alone is changed, with 95% intervals. "
-            "This shows what the model leans on, and not what a change would cause."
-        )
-        sections.append(Section("Value by column", [text], figure=_by_column(result["by_column"])))
-    return f"Fit: {told['Value']}", sections
+def describe(folder: Folder, features: Any) -> Page:
+    return _page(files.read_json(folder / RESULT))
 
 
-def _decisions(result: dict[str, Any]) -> list[Section]:
-    figure, (left, right) = panels(2)
-    text = (
-        "No episode judges a policy that it helped to choose. Lines are 95% intervals, and the "
-        "estimate that the verdict rests on is orange. One without a finite interval is left out."
+def of_result(fit: Fit) -> Page:
+    return _page(files.to_strict_json(fit.stored_summary()))
+
+
+def _page(result: dict[str, Any]) -> Page:
+    acts, name = "verdict" in result, quantity(result)
+    sections = (
+        [*policy.sections(result)] if acts else [*_open_cases(result), *_columns(result), *_trust(result)]
     )
-    logged = {"estimate": result.get("logged_return"), "interval": result.get("logged_interval") or [None]}
-    found = {"logged": logged} | result.get("estimates", {})
-    found = {name: each for name, each in found.items() if None not in each["interval"]}
-    for place, (name, each) in enumerate(found.items()):
-        colour = ORANGE if name == result["estimator"] else GREY if name == "logged" else BLUE
-        left.plot(each["interval"], [place] * 2, color=colour)
-        left.plot(each["estimate"], place, "o", color=colour)
-    left.set_yticks(range(len(found)), [ESTIMATORS.get(name, "the logged policy") for name in found])
-    left.set(title=f"Verdict: {result['verdict']}", xlabel="Return an episode", ylim=(len(found) - 0.5, -0.6))
-    actions = sorted(result["actions"], key=lambda row: -row["logged"] - row["recommended"])[:_DRAWN_ACTIONS]
-    for shift, key, colour in ((-0.2, "logged", GREY), (0.2, "recommended", ORANGE)):
-        places = [place + shift for place in range(len(actions))]
-        right.barh(places, [row[key] for row in actions], 0.4, color=colour, label=key)
-    right.set_yticks(range(len(actions)), [literal(row["action"], 22) for row in actions])
-    right.set(title="Actions", xlabel="Share of the log's rows", ylim=(len(actions) - 0.5, -0.5))
-    right.legend(frameon=False)
-    rows = [
-        {"State": state_name(r["state"]), "Action": r["action"], "Value": r["value"], "Rows": r["support"]}
-        for r in result.get("policy", [])
-    ]
-    listed = "Rows counts those that chose the action."
-    sections = [Section("What the policy is worth", [text], figure=figure)]
-    if rules := result.get("rules"):
-        ruled = [
-            {"When": r["when"], "Action": r["action"], "Rows": r["rows"], "Took it": r["support"]}
-            for r in rules
+    if result["notes"]:  # a column that gives the answer away undoes all the rest
+        sections.insert(0 if result.get("leaks") else len(sections), Section("Please note", result["notes"]))
+    sections = [Section("", answer(result)), *sorted(sections, key=lambda each: each.folded)]
+    sections.append(Section("Settings", facts=facts(result), figures=_by_lambda(result), folded=True))
+    return f"Which {result['columns']['action']} to choose" if acts else name[0].upper() + name[1:], sections
+
+
+def _open_cases(result: dict[str, Any]) -> Iterator[Section]:
+    name, timed = quantity(result), bool(result["columns"]["time_to_go"])
+    headings = {"case": ", ".join(result["columns"]["episode"]) or "case", "value": f"expected {name}"}
+    headings |= {"q10": "1 in 10 below", "q90": "1 in 10 above", "reason_1": "main reason"}
+    headings |= {"idle": f"{result.get('unit')} idle"}
+    moment = f" on {str(result['as_of'])[:10]}" if isinstance(result.get("as_of"), str) else ""
+    for end, cases in result.get("open_cases", {}).items():
+        shown = [key for key in headings if any(case.get(key) for case in cases) or key == "value"]
+        rows = [
+            {headings[key]: _rounded(case[key], key == "value" and result["probability"]) for key in shown}
+            for case in cases
         ]
-        sections.insert(0, Section("The policy", [], rows=ruled))
-    if told := effects(result):
-        sections.append(Section("What each action adds to its own step's reward", told))
-    return [*sections, Section("Action by state", [listed], rows=rows)] if rows else sections
+        text = f"Of the {result['unfinished']:,} cases that were open{moment}. Use predict for all of them."
+        title = (
+            "Open cases most at risk of running long"
+            if timed and end == "highest"
+            else f"Open cases with the {end} {name}"
+        )
+        if rows:
+            yield Section(title, [text], rows=rows, folded=timed and end == "lowest")
 
 
-def _held_out(result: dict[str, Any]) -> Figure:
-    curve = [row for row in result["by_lambda"] if row["rmse"] is not None]
-    figure, axes = panels(2 if len(curve) > 1 else 1)
-    groups = result["held_out"]["calibration"]
-    predicted, observed = [row["predicted"] for row in groups], [row["observed"] for row in groups]
-    ends = [min(predicted + observed), max(predicted + observed)]
-    axes[0].plot(ends, ends, color=GREY, linestyle=":")
-    axes[0].plot(predicted, observed, "o-", color=BLUE)
-    labels = (
-        ("Mean predicted chance", "Share that came true")
-        if result.get("probability")
-        else ("Mean predicted value", "Mean return")
-    )
-    axes[0].set(title="Calibration", xlabel=labels[0], ylabel=labels[1])
-    if len(curve) > 1:
-        lams, errors = [row["lam"] for row in curve], [row["rmse"] for row in curve]
-        axes[1].plot(lams, errors, "o-", color=BLUE, label="least squares")
-        axes[1].axvline(result["lam"], color=ORANGE, linewidth=1, label="the chosen λ")
-        axes[1].set(title="Error by λ", xlabel="λ", ylabel="Held-out RMSE")
-        axes[1].legend(frameon=False)
-    return figure
+def _rounded(cell: Any, chance: bool) -> Any:
+    if not isinstance(cell, float):
+        return cell
+    return f"{cell:.1%}" if chance else float(f"{cell:.3g}")
 
 
-def _importance(rows: list[dict[str, Any]]) -> Figure:
-    figure, (axes,) = panels(height=1.0 + 0.25 * len(rows))
+def _columns(result: dict[str, Any]) -> Iterator[Section]:
+    name, ranked, states = quantity(result), result.get("importance", ()), result.get("values", ())
+    if len(ranked) > 1:
+        text = "How far each column typically moves a value, with the others as they are."
+        yield Section("What matters most", [text], figures=[_importance(ranked[:_DRAWN_COLUMNS], name)])
+    slight = {row["column"] for row in ranked if row["effect"] < _SLIGHT * ranked[0]["effect"]}
+    if profiles := [each for each in result["by_column"] if each["column"] not in slight][:_PROFILES]:
+        text = (
+            "The mean value as one column alone is changed, with 95% intervals, in order of weight and on "
+            "one scale. This shows what the model leans on, and not what a change would cause."
+        )
+        yield Section("Value by column", [text], figures=_profiles(profiles, name))
+    if states:
+        rows = [
+            {"state": state_name(row["state"]), name: row["value"]}
+            | dict(zip(("95% from", "to"), row["interval"] or (None, None), strict=True))
+            | {"rows seen": row["rows"]}
+            for row in states
+        ]
+        text = "The mean in each state, and the ends of its 95% interval."
+        yield Section("Value by state", [text], rows=rows, folded=bool(profiles))
+
+
+def _importance(rows: list[dict[str, Any]], name: str) -> Figure:
+    axes = panel(1.0 + 0.28 * len(rows))
     axes.barh(range(len(rows)), [row["effect"] for row in rows], color=BLUE)
-    axes.set_yticks(range(len(rows)), [literal(row["column"]) for row in rows])
-    axes.set(xlabel="Standard deviation of its effect on the value", ylim=(len(rows) - 0.5, -0.5))
-    return figure
+    axes.set_yticks(range(len(rows)), [literal(row["column"], 24) for row in rows])
+    axes.set(xlabel=f"typical change in {literal(name, 30)}", ylim=(len(rows) - 0.5, -0.5))
+    return axes.figure
 
 
-def _by_column(profiles: list[dict[str, Any]]) -> Figure:
-    columns = min(3, len(profiles))
-    figure, axes = panels(columns, math.ceil(len(profiles) / columns), height=2.6)
-    for panel, profile in zip(axes, profiles, strict=False):
-        points = profile["points"]
-        panel.set_title(literal(profile["column"]))
-        if isinstance(points[0]["at"], str):
-            _dots(panel, sorted(points, key=lambda point: -point["value"]), most=22)
+def _profiles(profiles: list[dict[str, Any]], name: str) -> list[Figure]:
+    drawn = [panel(3.0) for _ in profiles]
+    for axes, profile in zip(drawn, profiles, strict=True):
+        points, labelled = profile["points"], isinstance(profile["points"][0]["at"], str)
+        points = sorted(points, key=lambda point: -point["value"]) if labelled else points
+        at, values = ([point[key] for point in points] for key in ("at", "value"))
+        low, high = np.array([point["interval"] or [None, None] for point in points], float).T
+        if labelled:
+            axes.vlines(places := range(len(at)), low, high, color=BLUE)
+            axes.plot(places, values, "o", color=BLUE)
+            slanted = {"rotation": 35, "ha": "right"} if sum(map(len, at)) > 30 else {}
+            axes.set_xticks(places, [literal(each or "(empty)", 16) for each in at], **slanted)
+            axes.set_xlim(-0.5, len(at) - 0.5)
         else:
-            at = [point["at"] for point in points]
-            low, high = zip(*(point["interval"] or [point["value"]] * 2 for point in points), strict=True)
-            panel.fill_between(at, low, high, color=BLUE, alpha=0.2, linewidth=0)
-            panel.plot(at, [point["value"] for point in points], color=BLUE)
-            panel.set_ylabel("Value")
-    for panel in axes[len(profiles) :]:
-        panel.set_visible(False)
-    return figure
+            axes.fill_between(at, low, high, color=BLUE, alpha=0.2, linewidth=0)
+            axes.plot(at, values, color=BLUE)
+        axes.set(title=literal(profile["column"]), ylabel=literal(name, 30))
+    ends = [end for axes in drawn for end in axes.get_ylim()]
+    for axes in drawn:
+        axes.set_ylim(min(ends), max(ends))
+    return [axes.figure for axes in drawn]
 
 
-def _dots(panel: Any, points: list[dict[str, Any]], most: int = 50) -> None:
-    halves = [point["interval"][1] - point["value"] if point["interval"] else 0.0 for point in points]
-    places = range(len(points))
-    panel.errorbar([point["value"] for point in points], places, xerr=halves, fmt="o", color=BLUE, ms=4)
-    panel.set_yticks(places, [literal(point["at"] or "(empty)", most) for point in points], fontsize=8)
-    panel.set(xlabel="Value", ylim=(len(points) - 0.5, -0.5))
+def _trust(result: dict[str, Any]) -> Iterator[Section]:
+    if not (scores := result["held_out"]):
+        return
+    fitted = "to earlier ones" if result.get("backtested") else "without it"
+    text = f"Each case was scored by a model fitted {fitted}."
+    text += " On the dotted line, a group of cases came out as predicted."
+    text += " Such a model also completed the unfinished cases, whose errors so look smaller." * bool(
+        result["unfinished"]
+    )
+    figures = [_calibration(scores["calibration"], quantity(result))]
+    figures += (
+        [_over_time(result["over_time"], quantity(result))] if len(result.get("over_time", ())) > 1 else []
+    )
+    yield Section("How far to trust it", [text], figures=figures)
+    tested = {
+        label: result[key]
+        for label, key in (("at a row", "quantiles"), ("while open", "open_quantiles"))
+        if result.get(key)
+    }
+    if tested:
+        text = (
+            "The share of held-out outcomes that fell below each quantile. It should be the quantile's own."
+        )
+        rows = [
+            {"quantile": f"q{100 * level:g}", "meant": f"{level:.0%}"}
+            | {f"found {label}": f"{each['coverage'][k]:.0%}" for label, each in tested.items()}
+            for k, level in enumerate(next(iter(tested.values()))["levels"])
+        ]
+        yield Section("Do the ranges hold?", [text], rows=rows)
+
+
+def _calibration(groups: list[dict[str, Any]], name: str) -> Figure:
+    axes, (predicted, observed) = panel(), ([row[key] for row in groups] for key in ("predicted", "observed"))
+    ends = [min(predicted + observed), max(predicted + observed)]
+    axes.plot(ends, ends, color=GREY, linestyle=":")
+    axes.plot(predicted, observed, "o-", color=BLUE)
+    axes.set(
+        title="Held-out cases, in groups", xlabel=f"predicted {literal(name, 30)}", ylabel="what happened"
+    )
+    return axes.figure
+
+
+def _over_time(rows: list[dict[str, Any]], name: str) -> Figure:
+    axes, dated = panel(), isinstance(rows[0]["at"], str)
+    at = np.array([row["at"] for row in rows], "M8[s]" if dated else float)
+    for key, label, colour in (("baseline_rmse", "one number for all", GREY), ("rmse", "the model", BLUE)):
+        axes.plot(at, [row[key] for row in rows], "o-", color=colour, label=label)
+    axes.set(
+        title="Error over time", xlabel="when the case began" if dated else "row of the case", ylim=(0, None)
+    )
+    axes.set_ylabel(f"miss in {literal(name, 26)}")
+    axes.legend(frameon=False, loc="lower left")
+    if dated:
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    return axes.figure
+
+
+def _by_lambda(result: dict[str, Any]) -> list[Figure]:
+    if len(curve := [row for row in result.get("by_lambda", ()) if row["rmse"] is not None]) < 2:
+        return []
+    axes = panel()
+    axes.plot(
+        [row["lam"] for row in curve], [row["rmse"] for row in curve], "o-", color=BLUE, label="least squares"
+    )
+    axes.axvline(result["lam"], color=ORANGE, linewidth=1, label="the chosen λ")
+    axes.set(title="Error by λ", xlabel="λ", ylabel="Held-out RMSE")
+    axes.legend(frameon=False)
+    return [axes.figure]

@@ -12,13 +12,21 @@ from matplotlib.figure import Figure
 
 @dataclass(frozen=True)
 class Section:
-    """A heading with any of: paragraphs, named facts, a figure, and a table with one mapping a row."""
+    """A heading with any of: paragraphs, named facts, figures, and a table with one mapping a row.
+
+    The one with no title is the page's answer.
+    """
 
     title: str
     text: Sequence[str] = ()
     facts: Mapping[str, Any] = field(default_factory=dict)
-    figure: Figure | None = None
+    figures: Sequence[Figure] = ()
     rows: Sequence[Mapping[str, Any]] = ()
+    folded: bool = False
+
+
+Page = tuple[str, list[Section]]
+"""A title, and what follows it."""
 
 
 def render(title: str, sections: Sequence[Section]) -> str:
@@ -35,7 +43,7 @@ def png(figure: Figure, **options: Any) -> bytes:
 
 
 def _picture(figure: Figure) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png(figure, dpi=130)).decode()}"
+    return f"data:image/png;base64,{base64.b64encode(png(figure, dpi=160)).decode()}"
 
 
 def _cell(value: Any) -> str:

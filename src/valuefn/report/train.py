@@ -7,12 +7,14 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from valuefn.api.load import model_of
+from valuefn.api.train import Run
+from valuefn.api.verdict import answer
 from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.methods.base import Method
 from valuefn.models.env_model import EnvModel
-from valuefn.report.figures import BLUE, GREEN, ORANGE, panels
-from valuefn.report.page import Section, png
+from valuefn.report.figures import BLUE, GREEN, GREY, ORANGE, panel
+from valuefn.report.page import Page, Section, png
 from valuefn.report.values import ValuePlot
 from valuefn.store import curve as curves, files
 from valuefn.store.folder import MODEL, RESULT, Folder
@@ -22,37 +24,39 @@ _RETURNS = [("mean_return", "while learning", BLUE), ("evaluation", "greedy", OR
 _RATES = [("reward_rate", "while learning", BLUE), _RETURNS[1]]
 
 
-def draw(model: EnvModel, curve: curves.Curve) -> bytes:
+def draw(run: Run) -> bytes:
     """One PNG picture: the learning curve, the values and the policy."""
-    picture = ValuePlot.of(model)
+    picture = ValuePlot.of(model := run.model)
     columns = 1 + (picture is not None) * (1 + model.control)
     # A fixed layout is drawn once, where a constrained one is drawn three times.
     figure = Figure(figsize=(4.9 * columns, 3.8))
     grid = {"left": 0.17 / columns, "right": 1 - 0.1 / columns, "bottom": 0.14, "top": 0.9, "wspace": 0.36}
     first, *others = figure.subplots(1, columns, squeeze=False, gridspec_kw=grid)[0]
-    _plot_curve(first, curve)
+    _plot_curve(first, run.curve, run.to_json())
     if picture:
         picture.plot(*others)
     return png(figure, dpi=110, pil_kwargs={"compress_level": 3})
 
 
-def _plot_curve(panel: Any, curve: curves.Curve) -> None:
+def _plot_curve(axes: Any, curve: curves.Curve, result: dict[str, Any]) -> None:
     errors = "true_error" in curve
     rated = "reward_rate" in curve
     for name, label, colour in _ERRORS if errors else _RATES if rated else _RETURNS:
         known = np.isfinite(curve.get(name, []))
         if known.any():
-            panel.plot(*_pooled(curve, name, known), ".-", ms=3, lw=1.2, color=colour, label=label)
+            axes.plot(*_pooled(curve, name, known), ".-", ms=3, lw=1.2, color=colour, label=label)
+    if (random := result.get("random_reward_rate" if rated else "random_return")) is not None:
+        axes.axhline(random, color=GREY, ls="--", lw=1, label="random play")
     if errors and (curve["true_error"] > 0).any():
-        panel.set_yscale("log")
+        axes.set_yscale("log")
     measure = "root mean squared error" if errors else "reward a step" if rated else "return"
-    panel.set(title="Learning curve", xlabel="step", ylabel=measure)
-    panel.spines[["top", "right"]].set_visible(False)
-    panel.ticklabel_format(axis="x", scilimits=(0, 5))
-    if panel.lines:
-        panel.legend(frameon=False, loc="upper right" if errors else "lower right")
+    axes.set(title="Learning curve", xlabel="step", ylabel=measure)
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.ticklabel_format(axis="x", scilimits=(0, 5))
+    if axes.lines:
+        axes.legend(frameon=False, loc="upper right" if errors else "best")
     else:
-        panel.text(0.5, 0.5, "No episode has ended", ha="center", transform=panel.transAxes)
+        axes.text(0.5, 0.5, "No episode has ended", ha="center", transform=axes.transAxes)
 
 
 def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Floats]:
@@ -66,32 +70,51 @@ def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Float
     return np.bincount(stretch, episodes * steps) / total, np.bincount(stretch, episodes * values) / total
 
 
-def describe(folder: Folder, features: Any) -> tuple[str, list[Section]]:
-    result = files.read_json(folder / RESULT)
-    curve = curves.from_rows(files.read_bundle(folder / MODEL).data["curve"])
-    title, message = f"Training on {result.pop('env')}", result.pop("message")
-    facts = {name.replace("_", " "): value for name, value in result.items() if value is not None}
-    notes = [message] if message else []
-    if "learned" in result:
-        beats = "clearly beats" if result["learned"] else "does not clearly beat"
-        notes += filter(None, [f"The policy {beats} random play.", facts.pop("advice", None)])
-    if "mean_return" in result:
-        notes.append("The mean return is the best policy's, on seeds that played no part in choosing it.")
-    figure, (panel,) = panels()
-    _plot_curve(panel, curve)
-    sections = [Section("Result", notes, facts), Section("Learning curve", figure=figure)]
+def describe(folder: Folder, features: Any) -> Page:
+    result, rows = files.read_json(folder / RESULT), files.read_bundle(folder / MODEL).data["curve"]
     try:
-        model = model_of(folder.path, features)
-        if picture := ValuePlot.of(model):
-            figure, axes = panels(1 + model.control, height=4)
-            picture.plot(*axes)
-            heading = "Values and policy" if model.control else "Values"
-            sections.append(Section(heading, [picture.caption], figure=figure, rows=picture.rows()))
+        values = _values(model_of(folder.path, features))
     except NeedsFeatures as error:
-        sections.append(Section("Values", [str(error)]))
-    settings = {k: v for k, v in folder.settings.items() if v not in (None, {}) and v is not False}
+        values = [Section("Values", [str(error)])]
+    return _page(result, curves.from_rows(rows), values, folder.settings)
+
+
+def of_result(run: Run) -> Page:
+    result = files.to_strict_json(run.to_json() | {"env": run.source.name})
+    return _page(result, run.curve, _values(run.model), result["settings"])
+
+
+def _page(
+    result: dict[str, Any], curve: curves.Curve, values: list[Section], settings: dict[str, Any]
+) -> Page:
+    _plot_curve(axes := panel(3.4, 5.4), curve, result)
+    text = ["The greedy policy was scored from time to time, and the best one was kept."] * (
+        "evaluation" in curve
+    )
+    counts = {
+        name.replace("_", " "): result.get(name)
+        for name in ("steps", "env_steps", "episodes", "seconds", "best_step")
+    }
+    settings = {k: v for k, v in (counts | settings).items() if v not in (None, {}) and v is not False}
     with suppress(InputError):  # the user's own method may not be defined here
         settings["method"] = str(Method.parse(settings["method"])).replace(",", ", ")
     for name in settings.keys() & {"policy", "behaviour"}:
         settings[name] = settings[name] if isinstance(settings[name], str) else "a table"
-    return title, [*sections, Section("Settings", facts=settings)]
+    return f"Training on {result['env']}", [
+        Section("", answer(result)),
+        Section("Learning curve", text, figures=[axes.figure]),
+        *values,
+        Section("Settings", facts=settings, folded=True),
+    ]
+
+
+def _values(model: EnvModel) -> list[Section]:
+    if not (picture := ValuePlot.of(model)):
+        return []
+    picture.plot(*(drawn := [panel(3.8) for _ in range(1 + model.control)]))
+    shown = Section(
+        "Values and policy" if model.control else "Values",
+        [picture.caption],
+        figures=[x.figure for x in drawn],
+    )
+    return [shown, *[Section("Each state", rows=picture.rows(), folded=True)] * bool(picture.rows())]

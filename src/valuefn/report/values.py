@@ -29,17 +29,22 @@ class ValuePlot:
     choices: Ints | None
     actions: Actions
     truth: Floats | None
+    visited: Floats | None
+    """The states that the policy met."""
 
     @classmethod
     def of(cls, model: EnvModel) -> Self | None:
         """None if the model keeps no typical states, as for images."""
         if not (typical := model.typical()):
             return None
-        axes, sample = typical
+        axes, visited = typical[0], model.visited
+        sample = typical[1] if visited is None else np.vstack([typical[1], visited])
         if len(axes) <= 2:
             ticks = [_ticks(axis, seen, len(axes)) for axis, seen in zip(axes, sample.T, strict=True)]
             states = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(axes))
             grid = tuple(map(len, ticks))
+        elif visited is not None:
+            states, grid = visited, ()
         else:
             states, grid = all_states(axes) if 0 < count_states(axes) <= _MOST_STATES else sample, ()
         values, choices = model.survey(states)
@@ -47,7 +52,7 @@ class ValuePlot:
         truth = truth if truth is not None and truth.shape == values.shape else None
         untouched = (values == 0) & (len(grid) == 2) & (not count_states(axes))
         values = np.where(untouched | ~(np.abs(values) < 1e100), np.nan, values)
-        return cls(axes, states, grid, values, choices, model.actions, truth)
+        return cls(axes, states, grid, values, choices, model.actions, truth, visited)
 
     @property
     def caption(self) -> str:
@@ -56,7 +61,10 @@ class ValuePlot:
         if np.isnan(self.values).any():
             text += " Nothing was learned about the blank states."
         if not self.grid:
-            text += " Each dot is a state, placed by the two inputs on which its value depends most."
+            met = " that the policy met" * (self.visited is not None)
+            text += f" Each dot is a state{met}, placed by the two inputs on which its value depends most."
+        elif self.visited is not None:
+            text += " Black marks are the states that the policy met. Elsewhere, it has had less practice."
         return text
 
     def plot(self, values: Any, policy: Any = None) -> None:
@@ -81,11 +89,20 @@ class ValuePlot:
         if len(self.axes) == 1:
             style = "." if limits or (self.axes[0].category and self.truth is None) else ".-"
             panel.plot(x, shown, style, color=BLUE, ms=6 if len(x) <= 64 else 2, label="learned")
+            if self.visited is not None:
+                panel.plot(
+                    np.unique(self.visited),
+                    0 * np.unique(self.visited),
+                    "k|",
+                    transform=panel.get_xaxis_transform(),
+                )
             if ticks is not None:
                 panel.set_yticks(ticks)
             return
         if self.grid:
             drawn = panel.pcolormesh(*(a.reshape(self.grid) for a in (x, y, shown)), cmap=cmap, **limits)
+            if self.visited is not None:
+                panel.scatter(*np.unique(self.visited, axis=0).T, s=3, c="black", alpha=0.6, linewidths=0)
         else:
             drawn = panel.scatter(x, y, c=shown, s=9, cmap=cmap, linewidths=0, **limits)
         panel.set_ylabel(literal(self.axes[up].name))
@@ -108,7 +125,7 @@ class ValuePlot:
         if not 0 < count_states(self.axes) <= _MOST_ROWS:
             return []
         rows = []
-        for k, state in enumerate(self.states):
+        for state, k in zip(*np.unique(self.states, axis=0, return_index=True), strict=True):
             row: dict[str, Any] = {axis.name: int(v) for axis, v in zip(self.axes, state, strict=True)}
             row["value "] = float(self.values[k])
             if self.truth is not None:

@@ -65,7 +65,7 @@ def reproduce(
             checks += new
             title, *text = str(modules[name].__doc__).split("\n\n")
             rows = [{"claim": c.claim, "found": c.found, "holds": "yes" if c.passed else "NO"} for c in new]
-            sections.append(Section(title.strip(), text, figure=figure, rows=rows))
+            sections.append(Section(title.strip(), text, figures=[figure], rows=rows))
             if writer:
                 inventory.export(writer / f"{name}.png", png(figure, dpi=90))
         if writer:

@@ -7,10 +7,11 @@ from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from valuefn.api.result import Result
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import iqm, resampled
 from valuefn.errors import InputError
@@ -96,9 +97,10 @@ def _mean_curve(trials: list[Trial]) -> dict[str, list[float]]:
 
 
 @dataclass(frozen=True)
-class Study:
+class Study(Result):
     """A study's results. `best` is the best setting whose runs all finished, measured on fresh seeds."""
 
+    job: ClassVar[str] = "sweep"
     measure: str
     higher_is_better: bool
     unit: str
@@ -184,6 +186,14 @@ class Study:
         return [
             rest | dict(zip(("iqm", "low", "high"), iqm(*own), strict=True)) for rest, own in scores.values()
         ]
+
+    def answer(self) -> list[str]:
+        better = "higher" if self.higher_is_better else "lower"
+        tried = f"{len(self.settings):,} settings were each run on {len(self.seeds):,} seeds."
+        if not self.best:
+            return [tried]
+        fresh = f"On fresh seeds, its {self.measure} is {self.best.outcome()}, where {better} is better."
+        return [f"{tried} The best is {self.best.label}. {fresh}"]
 
     def to_csv(self) -> str:
         return as_csv(self.rows())

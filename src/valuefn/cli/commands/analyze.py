@@ -14,6 +14,7 @@ _PROBLEM = "An MDP file, a toy-text or textbook id, or the folder of a certainty
     problem=Positional("ENV", _PROBLEM),
     lam=Flag("X", "The λ of TD(λ). [default: 0]", float),
     out=Flag("DIR", "Also write the result and its report.", Path),
+    example="analyze valuefn/BairdStar-v0",
 )
 def command(given: Given) -> Output:
     """Find exact values, fixed points and stability."""

@@ -17,6 +17,7 @@ _FOR_LOGS = f"{COLUMNS} goal gamma as_of {FILE_FORMAT}"
     video=Flag("FILE", "Also save an episode: .gif or .mp4.", Path),
     overwrite=Flag(None, "Replace the video's file.", bool),
     log=Flag("LOG", "Evaluate it on a log, and play nothing."),
+    example="evaluate runs/MountainCar-v0 --episodes 20",
 )
 def command(given: Given) -> Output:
     """Score a policy on fresh seeds, or off-policy on a log."""

@@ -6,7 +6,11 @@ from valuefn.cli.flags import Flag
 from valuefn.cli.output import Output
 
 
-@takes("out overwrite", out=Flag("LOG", "A .csv, .tsv, .parquet or .jsonl file to write.", Path, ...))
+@takes(
+    "out overwrite",
+    out=Flag("LOG", "A .csv, .tsv, .parquet or .jsonl file to write.", Path, ...),
+    example="example --out tickets.csv",
+)
 def command(given: Given) -> Output:
     """Write a made-up log of support tickets, to try fit on."""
     from valuefn.logs.settings import Spelling

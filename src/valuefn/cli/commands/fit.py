@@ -21,6 +21,8 @@ _METHODS = (
     holdout=Flag("X", "Hold out this share of episodes to judge a policy, and do not cross-fit.", float),
     method=Flag("NAME[:KEY=VALUE,...]", _METHODS),
     ridge=Flag("X", "The ridge penalty of least squares.", float),
+    example="fit tickets.csv --episode ticket --time at --state stage,priority \\\n"
+    "    --time-to-go days --terminal stage=closed --out runs/tickets",
 )
 def command(given: Given) -> Output:
     """Learn the reward or the time still to come from a log or, with --action, a better policy."""

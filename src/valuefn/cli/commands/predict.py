@@ -12,6 +12,7 @@ from valuefn.cli.output import Output
     quantiles=Flag("X[,X]", "The levels of the outcome's quantiles. [default: 0.1,0.5,0.9]"),
     within=Flag("AMOUNT", "Add p_within: the chance of finishing within this time, such as 7days."),
     explain=Flag(None, "Add reason_1 to reason_3: what moves each value most.", bool, False),
+    example="predict runs/tickets tickets.csv --as-of 2025-04-01 --out open.csv",
 )
 def command(given: Given) -> Output:
     """Write a log's rows with their values."""

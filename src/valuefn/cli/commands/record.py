@@ -12,6 +12,7 @@ from valuefn.cli.output import Output
     episodes=Flag("N", "How many to play. [default: 100]", int),
     steps=Flag("N", "Stop after so many rows."),
     epsilon=Flag("X", "The chance of a random action instead.", float),
+    example="record CartPole-v1 --episodes 20 --out random.csv",
 )
 def command(given: Given) -> Output:
     """Write a log of a policy's episodes."""

@@ -13,6 +13,7 @@ _NAMES = "Which experiments. [default: all but the slow dqn-ablation]"
     names=Positional("[NAME]...", _NAMES, list[str], None),
     out=Flag("DIR", "The folder for the figures.", Path, Path("runs/reproduced")),
     list=Flag(None, "Only list the experiments.", bool),
+    example="reproduce driving-home",
 )
 def command(given: Given) -> Output:
     """Run published experiments, draw their figures and check their claims."""

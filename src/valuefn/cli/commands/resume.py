@@ -9,6 +9,7 @@ from valuefn.errors import InputError
 @takes(
     "run steps episodes alpha checkpoint_every score env workers ray trust",
     env=Flag("ENV", "Its MDP file, if it has moved."),
+    example="resume runs/MountainCar-v0 --steps 1200000",
 )
 def command(given: Given) -> Output:
     """Finish an interrupted run or study, or extend a run.

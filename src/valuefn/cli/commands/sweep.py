@@ -18,6 +18,7 @@ _VARY = "A setting and its values: n=1,2,4, alpha=0.1..1:10 or alpha=0.001..1:4:
     varied=Flag("NAME=A,B", _VARY, list[str], spelling="--vary"),
     runs=Flag("N", "Seeds for each setting. [default: 10]", int),
     measure=Flag("KIND", "curve (its mean; the default), final, or true-error."),
+    example="sweep FrozenLake-v1 --vary method=q,sarsa --steps 20000 --runs 5 --out lake",
 )
 def command(given: Given) -> Output:
     """Run a parameter study, on every core or on a Ray cluster."""

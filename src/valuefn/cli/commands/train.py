@@ -14,6 +14,7 @@ from valuefn.cli.progress import run_training
     f"preset checkpoint_every score tensorboard {SETTINGS}",
     out=Flag("DIR", "The run folder. [default: runs/ENV]", Path),
     tensorboard=Flag(None, "Log the curve for TensorBoard.", bool),
+    example="train MountainCar-v0",
 )
 def command(given: Given) -> Output:
     """Learn from an environment.

@@ -58,6 +58,9 @@ class Basis:
 
     def times(self, states: Floats, weights: Floats) -> Floats:
         """The design matrix times a vector or a matrix of weights."""
+        if len(states) == 1:  # a sparse matrix takes longer to set up than to use
+            indices, features = self.encode(states)
+            return features @ weights[indices[0]]
         values, weights = np.empty((len(states), *weights.shape[1:])), np.ascontiguousarray(weights)
         for part in chunks(len(states), self.chunk):
             values[part] = self.matrix(states[part]) @ weights

@@ -6,7 +6,8 @@ from typing import ClassVar, Self
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Floats, Ints, chunks, fingerprints
+from valuefn.compiled.rng import fingerprints
+from valuefn.core.arrays import Array, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import States, Transitions
 from valuefn.errors import InputError
