@@ -1,47 +1,52 @@
-"""The processor time of one DQN update with valuefn's convolution, and with XLA's own in its place."""
+"""The processor time of one DQN update: compiled, on JAX with valuefn's convolution, and with XLA's own.
 
-import argparse
+The large screens are Pong's, and the small ones are boolean with one pixel in 25 lit.
+"""
+
 import time
 from collections.abc import Callable
-from functools import partial
+from contextlib import closing
 from typing import Any
 from unittest.mock import patch
 
 import numpy as np
 from gymnasium.spaces import Box
 
+from valuefn.envs.atari import GameVectorEnv
 from valuefn.neural.batches import Batch
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.methods import CNN
 from valuefn.neural.network import QNetwork
+from valuefn.neural.optimiser import optimiser_for
+from valuefn.neural.scales import sample_of
 from valuefn.neural.xla import convolution, device, losses
-from valuefn.neural.xla.optimiser import XLAOptimiser, gradient_of
 
-CASES = {"light": ((4, 84, 84), 256), "nature": ((4, 84, 84), 512), "small": ((10, 10, 4), 128)}
-"""The screen and the hidden units: Pong's two networks, and MinAtar's."""
+HIDDEN = {"light": 256, "nature": 512, "small": 128}
 UPDATES, BATCH, ACTIONS, ROUNDS = 10, 32, 6, 5
+ENGINES = (
+    (optimiser_for, convolution.convolve),
+    (losses.optimiser_for, convolution.convolve),
+    (losses.optimiser_for, convolution.xla_convolve),
+)
 
 
-def timer(size: str, precision: Any, convolve: Any) -> Callable[[], float]:
+def timer(size: str, screens: np.ndarray, make: Any, convolve: Any) -> Callable[[], float]:
     """A function that makes some updates, already compiled, and returns the milliseconds of each."""
-    (screen, hidden), hp, rng, rows = (
-        CASES[size],
-        Hyperparameters(),
-        np.random.default_rng(0),
-        (UPDATES, BATCH),
+    rng, rows = np.random.default_rng(0), (UPDATES, BATCH)
+    inputs = NetworkInputs(Box(0, int(screens.max()), screens.shape[1:], screens.dtype))
+    inputs.measure([screens])
+    network = QNetwork(
+        CNN(size=size, hidden=HIDDEN[size], precision="float32", layer_norm=True), inputs, ACTIONS, True, 0
     )
-    spec = CNN(size=size, hidden=hidden, precision=precision, layer_norm=True)
-    network = QNetwork(spec, NetworkInputs(Box(0, 255, screen, np.uint8)), ACTIONS, True, 0)
-    optimiser = XLAOptimiser(
-        gradient_of(partial(losses.forward_view, network, hp)), network.initial, hp, fused=False
-    )
-    state, following = ({"image0": rng.integers(256, size=rows + screen, dtype=np.uint8)} for _ in range(2))
+    optimiser = make(network, Hyperparameters(target=1))
+    state, following = ({"image0": screens[rng.integers(len(screens), size=rows)]} for _ in range(2))
     batches = Batch(state, rng.integers(ACTIONS, size=rows), *rng.random((2, *rows)), next_state=following)
+    target = optimiser.hold(network.initial)
 
     def run() -> float:
         began = time.process_time()
-        optimiser.descend(network.initial, batches, 1e-4)
+        optimiser.descend(target, batches, 1e-4)
         optimiser.latest()
         return (time.process_time() - began) / UPDATES * 1e3
 
@@ -51,13 +56,13 @@ def timer(size: str, precision: Any, convolve: Any) -> Callable[[], float]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--precision", choices=["float32", "bfloat16"], default="float32")
-    precision = parser.parse_args().precision
-    for size in CASES:
-        both = [timer(size, precision, each) for each in (convolution.convolve, convolution.xla_convolve)]
-        ours, theirs = np.median([[run() for run in both] for _ in range(ROUNDS)], axis=0)
-        print(f"{size}: {ours:.2f} ms, and {theirs:.2f} ms with XLA's convolution: {theirs / ours:.2f}×")
+    with closing(GameVectorEnv("ALE/Pong-v5", {}, 4)) as envs:
+        (pong,), _ = sample_of(envs, 0, 2000)
+    for size in HIDDEN:
+        screens = np.random.default_rng(0).random((1000, 10, 10, 6)) < 0.04 if size == "small" else pong
+        runs = [timer(size, screens, *each) for each in ENGINES]
+        ours, products, plain = np.median([[run() for run in runs] for _ in range(ROUNDS)], axis=0)
+        print(f"{size}: {ours:.2f} ms; on JAX {products:.2f} ms, and {plain:.2f} ms with XLA's convolution")
 
 
 if __name__ == "__main__":

@@ -33,7 +33,7 @@ PACKAGES = {"valuefn": "valuefn", "stable_baselines3": "stable-baselines3", "sbx
 REPLAY = 100_000
 
 
-def ours(case: str, steps: int, precision: str | None) -> float:
+def ours(case: str, steps: int) -> float:
     import valuefn as vf
     from valuefn.neural.methods import CNN, DQN, MLP
 
@@ -46,6 +46,9 @@ def ours(case: str, steps: int, precision: str | None) -> float:
         "double": False,
         "dueling": False,
         "persist": 1,
+        "sampler": "uniform",
+        "shift": 0,
+        "weight_decay": 0,
         "reward_unit": 1,
         "optimiser_epsilon": 1e-8,
     }
@@ -53,7 +56,7 @@ def ours(case: str, steps: int, precision: str | None) -> float:
     method = DQN(epsilon=epsilon, replay=REPLAY, loss="huber", clip_gradient=10, **shared, **plain)
     bare = {"standardise": False, "layer_norm": False}
     if case == "pong":
-        env, network = "PongNoFrameskip-v4", CNN(size="nature", precision=precision, **bare)
+        env, network = "PongNoFrameskip-v4", CNN(size="nature", **bare)
     else:
         env, network = "CartPole-v1", MLP(hidden=HIDDEN[case], **bare)
     clock, began = [], time.perf_counter()
@@ -106,16 +109,11 @@ def main() -> None:
     parser.add_argument("case", choices=list(CASES))
     parser.add_argument("--peer-python", help="the interpreter that has the peers")
     parser.add_argument("--steps", type=int)
-    parser.add_argument("--precision", help="of valuefn's convolutions; its own choice by default")
     parser.add_argument("--only", choices=list(PACKAGES), help="time one library, in this process")
     args = parser.parse_args()
     steps = args.steps or int(CASES[args.case]["steps"])
     if args.only:
-        took = (
-            ours(args.case, steps, args.precision)
-            if args.only == "valuefn"
-            else theirs(args.only, args.case, steps)
-        )
+        took = ours(args.case, steps) if args.only == "valuefn" else theirs(args.only, args.case, steps)
         print(version(PACKAGES[args.only]), took)
         return
     seconds = {}

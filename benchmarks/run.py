@@ -26,6 +26,7 @@ BENCHMARKS = {
     "pong": ("dqn_speed.py pong", "stable-baselines3"),
     "policy": ("policy_speed.py", "d3rlpy"),
     "convolution": ("convolution.py", None),
+    "row": ("one_row.py", None),
     "replay": ("dqn_memory.py Pong", None),
     "analysis": ("analysis.py", None),
     "study": ("studies.py", None),

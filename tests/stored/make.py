@@ -17,6 +17,7 @@ HERE = Path(__file__).parent / f"format-{FORMAT}"
 CAR, POLE = [[-0.5, 0.0], [-0.45, 0.01]], [[0.0, 0.0, 0.05, 0.1], [0.01, 0.2, -0.05, -0.3]]
 SWING = [[1.0, 0.0, 0.5], [0.0, 1.0, -2.0]]
 DQN, PQN = "dqn:replay=100,warmup=50,batch=8", "pqn:envs=2,every=64,batch=32"
+PARTS = "head=quantile:count=3;cvar=0.5,backup=munchausen,sampler=prioritised,exploration=softmax,tau=0.1"
 SCREENS = [Beacon().reset(seed=seed)[0].tolist() for seed in range(2)]
 TRAINED = {
     "sarsa": ("MountainCar-v0", "sarsa", "tiles:tilings=4,tiles=4", CAR),
@@ -44,6 +45,8 @@ TRAINED = {
     "hashed": ("Taxi-v4", "differential-q", "hashed:size=64", [26, 314]),
     "swift": ("MountainCar-v0", "swift-sarsa", "tiles:tilings=2,tiles=2", CAR),
     "stream-q": ("CartPole-v1", "stream-q", "mlp:hidden=4", POLE),
+    "parts": ("CartPole-v1", f"{DQN},{PARTS}", "mlp:hidden=4", POLE),
+    "cnn-norm": (Beacon, f"{PQN},shift=1", "cnn:size=small,hidden=4", SCREENS),
     "per-axis": ("Pendulum-v1", f"{PQN},centring=true", "mlp:hidden=4", SWING, {"form": "per-axis"}),
 }
 TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}

@@ -46,11 +46,9 @@ def make_plans(source: Source, settings: dict[str, Any]) -> tuple[list[Plan], di
     if predicts or (mdp and (mdp.actions == 1 or mdp.policy is not None)):
         plan = plan.fill(method="td")
     if not predicts and (not plan.method or plan.method.control):
-        open_ = not (plan.method or plan.features or plan.neural or plan.form or rest)
-        plan = choice.within_time(plan, source) if open_ else plan
-        plan = plan if plan.endless is not None else plan.replace(endless=choice.is_endless(plan, source))
-        if open_:
+        if not (plan.method or plan.features or plan.neural or plan.form or rest):
             return choice.contenders(plan, source), {}
+        plan = choice.with_endless(plan, source)
     plan = plan.fill(method=_implied_method(plan, source))
     return ([plan.replace(method=plan.method.replace(**rest))], {}) if plan.method else ([plan], rest)
 

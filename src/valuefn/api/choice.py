@@ -25,7 +25,12 @@ _SECONDS = 240
 """What a default run may spend in a slow environment."""
 
 
-def is_endless(plan: Plan, source: Source) -> bool:
+def with_endless(plan: Plan, source: Source) -> Plan:
+    """The plan, saying whether its task never ends."""
+    return plan if plan.endless is not None else plan.replace(endless=_is_endless(plan, source))
+
+
+def _is_endless(plan: Plan, source: Source) -> bool:
     """Whether the task states no discount and has no time limit, and random play finds no end to it."""
     if source.limit or source.gamma is not None or is_atari(source.id):
         return False
@@ -37,7 +42,7 @@ def is_endless(plan: Plan, source: Source) -> bool:
     return not (probe := Probe.of(experience)).ends and probe.continuing
 
 
-def within_time(plan: Plan, source: Source) -> Plan:
+def _within_time(plan: Plan, source: Source) -> Plan:
     """The plan with as many steps as a slow environment makes in a few minutes, unless it has its own."""
     if plan.steps or plan.episodes or not _is_unknown(source):
         return plan
@@ -50,6 +55,7 @@ def contenders(plan: Plan, source: Source) -> list[Plan]:
 
     One with no method has linear features, and its trainer chooses the rest.
     """
+    plan = with_endless(_within_time(plan, source), source)
     images = any(is_image(leaf) for _, leaf in leaves(source.observation_space))
     if not _is_unknown(source):
         if images:

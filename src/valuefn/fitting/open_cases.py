@@ -20,9 +20,10 @@ def open_cases(solution: Solution) -> dict[str, list[dict[str, Any]]]:
     silence = bool(model.outlook and (model.outlook.waits or model.outlook.attrition))
 
     def asked(episodes: Ints) -> Queries:
-        now = line.between(line.last[episodes], log.watch.until[episodes])
+        own = line.take(episodes)
+        now = own.between(own.last, log.watch.until[episodes])
         entered = 0.0 if log.entered is None else log.entered[now.rows]
-        past = log.data.states, now if silence else line.at_rows(now.places)
+        past = log.data.states, now if silence else own.at_rows(now.places)
         return Queries(
             log.data.states.take(now.rows), past=past, idle=now.idle() + entered if silence else None
         )
@@ -42,5 +43,5 @@ def open_cases(solution: Solution) -> dict[str, list[dict[str, Any]]]:
     if not len(episodes):
         return {}
     ranked = episodes[np.argsort(-model.values_of(asked(episodes)), kind="stable")]
-    lowest = ranked[_LISTED:][::-1][:_LISTED]
-    return {"highest": listed(ranked[:_LISTED]), "lowest": listed(lowest) if len(lowest) else []}
+    cases = listed(np.append(ranked[:_LISTED], ranked[_LISTED:][::-1][:_LISTED]))
+    return {"highest": cases[:_LISTED], "lowest": cases[_LISTED:]}

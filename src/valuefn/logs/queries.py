@@ -1,6 +1,5 @@
 """The rows that a model is asked about. Their episodes are usually still running."""
 
-import os
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
@@ -17,8 +16,8 @@ from valuefn.logs import names
 from valuefn.logs.rows import Rows, read_rows
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import ELAPSED, Columns, Spelling
-from valuefn.logs.single import Coder, leaves
-from valuefn.logs.sources import Source, is_path, open_source
+from valuefn.logs.single import Coder, leaves, lists_files
+from valuefn.logs.sources import Source, open_source
 from valuefn.logs.steps import finished_episodes, watch_of
 from valuefn.logs.timeline import Moments, Timeline
 
@@ -105,11 +104,12 @@ class RowReader:
 
     def _coded(self, observation: Any) -> Floats:
         """One state, as a matrix of one row."""
-        state = self._coder.state(observation) or self._coder.state(list(leaves(observation)))
-        if state is None:
-            listed = ", ".join(each.name for each in self.variables)
-            raise InputError(f"Expected a state that gives {listed}, not {observation!r}.")
-        return np.column_stack(self._familiar(np.array([state], float)))
+        titles = [each.name for each in self.variables]
+        if hasattr(observation, "keys") and all(name in observation for name in titles):
+            observation = [observation[name] for name in titles]
+        if len(cells := list(leaves(observation))) != len(titles):
+            raise InputError(f"Expected a state that gives {', '.join(titles)}, not {observation!r}.")
+        return self._read([cells], {}).states[:]
 
     def _familiar(self, states: Floats) -> Sequence[Array]:
         if all(map(self._coder.is_usual, states.tolist())):
@@ -244,11 +244,7 @@ def _open_episodes(
 
 
 def _lists_rows_or_files(given: Any) -> bool:
-    """Whether a sequence holds rows or paths, and not states. Text is a path if there is such a file."""
-    first = given[0] if len(given) else None
-    if isinstance(first, str):
-        return "." in first and all(isinstance(each, str) and os.path.isfile(each) for each in given)  # noqa: PTH113
-    return isinstance(first, Mapping) or is_path(first)
+    return len(given) > 0 and (isinstance(given[0], Mapping) or lists_files(given))
 
 
 def _as_table(states: Any, variables: Sequence[Variable]) -> dict[str, Any]:

@@ -1,5 +1,6 @@
 """A few states that are given as Python values, coded without opening a database."""
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -13,6 +14,7 @@ from valuefn.logs import names
 from valuefn.logs.flags import flag_of
 from valuefn.logs.labels import Vocabulary, as_label
 from valuefn.logs.schema import Schema
+from valuefn.logs.sources import is_path
 
 _MOST_STATES = 200
 """With more, the database is the faster."""
@@ -31,6 +33,13 @@ def leaves(state: Any) -> Iterator[Any]:
         yield state
 
 
+def lists_files(given: Any) -> bool:
+    """Whether a sequence that is not empty holds paths. Text is a path if there is such a file."""
+    if isinstance(first := given[0], str):
+        return "." in first and all(isinstance(each, str) and os.path.isfile(each) for each in given)  # noqa: PTH113
+    return is_path(first)
+
+
 @dataclass(frozen=True)
 class Coder:
     schema: Schema
@@ -39,7 +48,7 @@ class Coder:
         """What is given, as a dictionary or a tuple, if it is one row and not a table. Otherwise None."""
         if isinstance(given, tuple):
             flat = not any(isinstance(each, list | tuple | np.ndarray | Mapping) for each in given)
-            return given if flat and len(given) == len(self._titles) > 1 else None
+            return given if flat and len(given) == len(self._titles) > 1 and not lists_files(given) else None
         if hasattr(given, "iloc") and given.ndim == 1:
             given = dict(zip(given.index.tolist(), given.tolist(), strict=True))
             return given if self._titles[0] in given else None
@@ -50,13 +59,16 @@ class Coder:
         """Coded states and any terminal flag, of one row or a short list. None if that takes the readers."""
         if (row := self.lone_row(given)) is not None:
             return self._row(row) if isinstance(row, Mapping) else self._states([row])
-        if not (isinstance(given, list | np.ndarray) and 0 < len(given) <= _MOST_STATES):
+        if not (isinstance(given, list | np.ndarray) and 0 < len(given) <= _MOST_STATES) or lists_files(
+            given
+        ):
             return None
-        if any(isinstance(each, Mapping) and len(each) != len(self._titles) for each in given):
-            return None  # rows, which may bring their history
-        return None if isinstance(given[0], str) and "." in given[0] else self._states(given)
+        if not isinstance(given[0], Mapping):
+            return self._states(given)
+        alone = len(given) == 1 and len(given[0]) == len(self._titles)  # other rows may bring their history
+        return self._row(given[0]) if alone else None
 
-    def state(self, given: Any) -> list[float] | None:
+    def _state(self, given: Any) -> list[float] | None:
         """One state's codes, if its cells are plain numbers and labels. It may name its columns."""
         if hasattr(given, "keys"):
             if not all(name in given for name in self._titles):
@@ -78,7 +90,7 @@ class Coder:
         )
 
     def _states(self, given: Any) -> tuple[Floats, None] | None:
-        states = [self.state(each) for each in given]
+        states = [self._state(each) for each in given]
         return None if None in states else (np.array(states, float), None)
 
     def _row(self, row: Mapping[str, Any]) -> tuple[Floats, Bools | None] | None:

@@ -1,6 +1,6 @@
 """A log's rows in time, and what is known of an episode's past at any moment."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
@@ -49,6 +49,14 @@ class Timeline:
     def _keys(self) -> tuple[Ints, Floats]:
         distinct, ranks = np.unique(self.times, return_inverse=True)
         return self.episode * (len(distinct) + 1) + ranks + 1, distinct
+
+    def take(self, episodes: Ints) -> "Timeline":
+        """These episodes alone."""
+        lengths = np.diff(self.starts)[episodes]
+        starts = np.append(0, lengths.cumsum())
+        places = np.arange(starts[-1]) + np.repeat(self.starts[episodes] - starts[:-1], lengths)
+        rewards = None if self.rewards is None else self.rewards[places]
+        return replace(self, rows=self.rows[places], starts=starts, times=self.times[places], rewards=rewards)
 
     def at_rows(self, places: Ints | None = None) -> "Moments":
         places = np.arange(len(self.rows)) if places is None else places

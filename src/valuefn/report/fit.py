@@ -27,6 +27,8 @@ def describe(folder: Folder, features: Any) -> Page:
 
 
 def of_result(fit: Fit) -> Page:
+    if not fit.learned:
+        return "A fit that diverged", [Section("", fit.answer())]
     return _page(files.to_strict_json(fit.stored_summary()))
 
 
