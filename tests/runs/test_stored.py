@@ -41,7 +41,7 @@ def test_a_stored_folder_gives_what_it_gave(folder):
         values = [*model.predict(running["rows"]), *model.predict(running["rows"], as_of=running["as_of"])]
         assert values == pytest.approx(running["values"])
     if "resumed" in expected:
-        env = Beacon if folder.name == "cnn" else None
+        env = Beacon if folder.name.startswith("cnn") else None
         model = vf.resume("run", steps=expected["steps"], features=features, env=env).model
         values = model.predict(expected["states"])
         np.testing.assert_allclose(values, expected["resumed"], 1e-3, 1e-4)
