@@ -22,7 +22,7 @@ def test_train_evaluate_and_report():
     score = valuefn_json("evaluate", "runs/MountainCar-v0", "--episodes", 20)
     assert -150 < score["interval"][0] <= score["mean_return"] <= score["interval"][1]
     assert (
-        Path(valuefn_json("report", "runs/MountainCar-v0")["path"]).read_text().count("data:image/png") == 2
+        Path(valuefn_json("report", "runs/MountainCar-v0")["path"]).read_text().count("data:image/png") == 3
     )
 
 

@@ -151,5 +151,5 @@ def test_what_cannot_be_resumed_or_reported_is_explained():
         vf.resume("run", gamma=0.1)
     with pytest.raises(vf.InputError, match="To change alpha"):
         vf.resume_sweep(JOBS["sweep"](out="study"), alpha=0.1)
-    with pytest.raises(vf.InputError, match="Fit has no run folder"):
-        vf.write_report(JOBS["fit"]())
+    with pytest.raises(vf.InputError, match="LogModel has no run folder"):
+        vf.write_report(JOBS["fit"]().model)

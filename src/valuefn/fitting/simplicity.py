@@ -52,13 +52,16 @@ def simplest(
 def _ruled(policy: Policy, data: Transitions, among: Bools, most: int) -> Policy:
     """With the rules that lose least by its own values, on these steps.
 
-    A rule pools many cells of a table, so an action is barred in one only if no row there took it.
+    A rule pools many cells of a table. So an action with few rows in one counts there at its own value, but
+    never as the best.
     """
-    pooled = isinstance(policy.q, Tabular)
-    least = min(policy.pessimism.least, 1.0) if pooled else policy.pessimism.least
-    judge = replace(policy, pessimism=replace(policy.pessimism, least=least))
     states = data.states[(own := data.state[among])[:: 1 + len(own) // _RULED_STEPS]]
-    losses = (scores := judge.scores(states)[0]) - scores.max(axis=1, keepdims=True)
+    best = (scores := policy.scores(states)[0]).max(axis=1, keepdims=True)
+    losses = scores - best
+    if isinstance(policy.q, Tabular):
+        lenient = replace(policy, pessimism=replace(policy.pessimism, least=min(policy.pessimism.least, 1.0)))
+        capped = np.minimum(lenient.scores(states)[0] - best, -1e-6 * (1 + np.abs(best)))
+        losses = np.where(np.isinf(losses), capped, losses)
     barred = np.isinf(losses)
     losses[barred] = losses[~barred].min() or -1.0
     return replace(policy, rules=Rules.grown(data.states.variables, states, losses, most))

@@ -114,16 +114,16 @@ class RowReader:
     def _familiar(self, states: Floats) -> Sequence[Array]:
         if all(map(self._coder.is_usual, states.tolist())):
             return list(states.T)
-        self._warn_of(columns := self.schema.familiar(list(states.T)))
+        self._warn_of(columns := self.schema.familiar(list(states.T)), deeper=1)
         return columns
 
     @cached_property
     def _coder(self) -> Coder:
         return Coder(self.schema)
 
-    def _warn_of(self, states: Sequence[Array]) -> None:
+    def _warn_of(self, states: Sequence[Array], deeper: int = 0) -> None:
         if notes := self.schema.unfamiliar(states).notes():
-            warnings.warn(" ".join(notes), UnfamiliarRows, stacklevel=4)
+            warnings.warn(" ".join(notes), UnfamiliarRows, stacklevel=4 + deeper)
 
 
 def read_queries(
