@@ -35,6 +35,11 @@ def unknown(what: str, name: str, known: Iterable[str]) -> InputError:
     return InputError(f"Unknown {what} {name!r}.{guess} Choose from: {', '.join(names) or 'none'}.")
 
 
+def no_policy(purpose: str) -> InputError:
+    """The error for a model that only predicts."""
+    return InputError(f"This model holds the values of a given policy, so it cannot {purpose}.")
+
+
 def require(module: str, extra: str) -> ModuleType:
     """Import a module that needs one of valuefn's extras, or say how to install it."""
     try:

@@ -14,7 +14,7 @@ from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
 from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, listed
-from valuefn.errors import InputError, search_working_folder, unknown
+from valuefn.errors import InputError, no_policy, search_working_folder, unknown
 from valuefn.features.spaces import is_image, leaves, outline, size_of
 from valuefn.methods.base import Method
 from valuefn.methods.plan import Plan
@@ -160,9 +160,7 @@ def _names_module(name: Any) -> bool:
 def check_fits(model: Any, source: Source, acting: bool = True) -> None:
     """Refuse a model that cannot act in this environment or, if it need not be `acting`, value its states."""
     if acting and not getattr(model, "control", True):
-        raise InputError(
-            "This model holds the values of a given policy, and has no policy of its own to play."
-        )
+        raise no_policy("choose actions")
     if hasattr(model, "variables"):  # fitted to a log
         state, shown = [variable.name for variable in model.variables], source.observation_space
         if len(state) != size_of(shown):

@@ -10,6 +10,7 @@ import numpy as np
 from valuefn.api.build import check_fits, code_named
 from valuefn.api.load import model_of
 from valuefn.api.video import save_video
+from valuefn.api.words import with_interval
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import of_mean
 from valuefn.core.seeds import derive
@@ -71,9 +72,9 @@ class Score:
 
     def __str__(self) -> str:
         rated, count = self.reward_rate is not None, len(self.returns)
-        low, high = of_mean(self.returns / (self.longest if rated else 1))
+        interval = of_mean(self.returns / (self.longest if rated else 1))
         name = "Reward a step" if rated else "Mean return"
-        text = f"{name} {self.headline:.4g} (95% interval {low:.4g} to {high:.4g})"
+        text = f"{name} {with_interval(self.headline, interval, '95% interval ')}"
         if rated:
             return f"{text} over {count:,} fresh runs of {self.longest:,} steps."
         text += f" over {count:,} fresh episodes"

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from valuefn.api.fit import pop_settings
-from valuefn.api.fit_text import covered, errors, number
+from valuefn.api.fit_text import covered, errors
 from valuefn.api.load import model_of
+from valuefn.api.words import number
 from valuefn.core.validation import compare
 from valuefn.errors import InputError
 from valuefn.fitting.engine import Engine

@@ -10,14 +10,15 @@ import numpy as np
 from scipy.special import pdtrc
 
 from valuefn.api.build import open_policy
-from valuefn.api.fit import pop_settings
+from valuefn.api.fit import check_goal, pop_settings
 from valuefn.api.fit_text import laid_out, worth
+from valuefn.api.words import extent
 from valuefn.batch.action_values import ActionValues
 from valuefn.batch.pessimism import Policy
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Share, convert
 from valuefn.core.transitions import Transitions, Variable
-from valuefn.errors import InputError, unknown
+from valuefn.errors import InputError, no_policy, unknown
 from valuefn.features import spaces
 from valuefn.fitting.task import prepare_actions
 from valuefn.logs.actions import Action, beginnings
@@ -59,7 +60,7 @@ class PolicyEvaluation:
         return dict(vars(self))
 
     def __str__(self) -> str:
-        scope = f"{self.rows:,} rows in {self.episodes:,} episodes, {self.unfinished:,} unfinished"
+        scope = extent(self.rows, self.episodes, self.unfinished)
         return laid_out({"Log": f"{scope}; γ {self.gamma:g}"} | worth(self.to_json()), [], self.notes)
 
 
@@ -67,9 +68,7 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
     if isinstance(policy, str | Path) and str(policy) != "uniform":
         policy = open_policy(Path(policy))
     if not getattr(policy, "control", True):
-        raise InputError(
-            "This model holds the values of a given policy, and has no policy of its own to judge."
-        )
+        raise no_policy("be judged as one")
     if getattr(policy, "remembers", False):
         raise InputError(
             "This model acts on whole episodes, so a log cannot judge it. Play it with --episodes."
@@ -82,8 +81,7 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
     columns = pop_settings(options, Columns)
     for name in options:
         raise unknown("option", name, [*Columns().values(), *Spelling().values(), "gamma", "goal"])
-    if columns.time_to_go and not goal:
-        raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
+    check_goal(columns, goal)
     per = policy.outlook.payoff.per if fitted and policy.outlook else None
     read = read_log(
         log,

@@ -1,7 +1,6 @@
 """`fit`: learn values from a log."""
 
 import itertools
-import pkgutil
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -147,7 +146,9 @@ def fit(
     usual = plan.features.fit_methods if plan.features else Features.fit_methods
     chosen = _method(method or usual[bool(columns.action)], options)
     if out and plan.features and plan.features.name == "estimator":
-        raise InputError(pkgutil.resolve_name("valuefn.batch.estimators:NOT_STORED"))
+        from valuefn.batch.estimators import NOT_STORED  # scikit-learn loads slowly
+
+        raise InputError(NOT_STORED)
     with writing(out) as writer:
         paths = [] if is_minari(log) or not (writer or ray) else files_of(log)
         if writer:
@@ -192,8 +193,7 @@ def _plan(
     )
     if features and len(features.parts) > 1 and not all(part.linear for part in features.parts):
         raise InputError("Trees and networks learn their own features, so they cannot be joined with others.")
-    if columns.action and columns.time_to_go and not choosing.goal:
-        raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
+    check_goal(columns, choosing.goal)
     for name in (
         name for name, value in choosing.values().items() if value is not None and not columns.action
     ):
@@ -204,6 +204,11 @@ def _plan(
         convert("seed", seed, Natural),
     )
     return FitPlan(features, *numbers, choosing if columns.action else None)
+
+
+def check_goal(columns: Columns, goal: str | None) -> None:
+    if columns.action and columns.time_to_go and not goal:
+        raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
 
 
 def pop_settings(options: dict[str, Any], kind: type[S]) -> S:

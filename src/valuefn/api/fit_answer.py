@@ -1,9 +1,9 @@
 """A fit's answer, and how far to trust it, in words that need no knowledge of the methods."""
 
-from math import isfinite
 from typing import Any
 
-from valuefn.api.fit_text import number
+from valuefn.api.fit_text import limits
+from valuefn.api.words import is_bounded, number
 
 Summary = dict[str, Any]
 
@@ -21,8 +21,7 @@ def quantity(summary: Summary) -> str:
 def amount(summary: Summary, value: float, interval: list[float] | None = None) -> str:
     """A value with its unit, and any 95% interval."""
     chance, columns = summary.get("probability"), summary["columns"]
-    if interval and not all(end is not None and isfinite(end) for end in interval):
-        interval = None
+    interval = interval if is_bounded(interval) else None
     value_, *ends = (f"{x:.1%}" if chance else number(x, 3) for x in (value, *(interval or ())))
     unit = columns["time_to_go"] or ("" if chance else f"in {columns['reward'] or columns['outcome']}")
     return f"{value_} {unit}".rstrip() + (f" (95% interval {ends[0]} to {ends[1]})" if ends else "")
@@ -42,10 +41,7 @@ def _cases(summary: Summary) -> str:
 
 
 def _counted(summary: Summary) -> str:
-    """Any horizon and discount."""
-    within = f" within {summary['horizon']:,g} {summary['unit']}" if summary.get("horizon") else ""
-    each = f"every {summary['gamma_per']:,g} {summary['unit']}" if summary.get("gamma_per") else "a row"
-    return within + (f", discounted by {summary['gamma']:g} {each}" if summary["gamma"] < 1 else "")
+    return f" {', '.join(limits(summary))}".rstrip()
 
 
 def _values(summary: Summary) -> list[str]:

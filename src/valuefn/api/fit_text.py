@@ -1,8 +1,8 @@
 """A fit's summary in words."""
 
-import math
 from typing import Any
 
+from valuefn.api.words import extent, number, with_interval
 from valuefn.fitting.summary import state_name
 
 _SHOWN_STATES, _SHOWN_COLUMNS, _SHOWN_EFFECTS = 30, 5, 8
@@ -13,16 +13,6 @@ ESTIMATORS = {
     "doubly-robust": "the doubly robust method",
 }
 _VERDICTS = {"better": "better", "worse": "worse", "cannot tell": "the data cannot tell"}
-
-
-def number(value: float, digits: int = 4) -> str:
-    return f"{value:,.0f}" if 10**digits - 0.5 <= abs(value) < 1e12 else f"{value:.{digits}g}"
-
-
-def with_interval(value: float, interval: list[float] | None) -> str:
-    if interval and not all(end is not None and math.isfinite(end) for end in interval):
-        return "unknown" if value is None else f"{number(value)} (could be anything)"
-    return number(value) + (f" ({number(interval[0])} to {number(interval[1])})" if interval else "")
 
 
 def errors(scores: dict[str, Any]) -> str:
@@ -71,6 +61,13 @@ def worth(summary: dict[str, Any]) -> dict[str, str]:
     }
 
 
+def limits(summary: dict[str, Any]) -> list[str]:
+    """Any horizon and discount."""
+    within = [f"within {summary['horizon']:,g} {summary['unit']}"] if summary.get("horizon") else []
+    each = f"every {summary['gamma_per']:,g} {summary['unit']}" if summary.get("gamma_per") else "a row"
+    return within + [f"discounted by {summary['gamma']:g} {each}"] * (summary["gamma"] < 1)
+
+
 def facts(summary: dict[str, Any]) -> dict[str, str]:
     columns, categories = summary["columns"], summary["categories"]
     state = [
@@ -79,8 +76,7 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
     earned = "on arriving at" if columns["reward_on"] == "arrival" else "on leaving"
     settings = [("γ", "gamma"), ("λ", "lam"), *((name, name) for name in ("ridge", "caution"))]
     told = {
-        "Log": f"{summary['rows']:,} rows in {summary['episodes']:,} episodes, "
-        f"{summary['unfinished']:,} unfinished",
+        "Log": extent(summary["rows"], summary["episodes"], summary["unfinished"]),
         "Episodes": (f"by {', '.join(columns['episode'])}" if columns["episode"] else "with no key")
         + (f", in order of {columns['time']}" if columns["time"] else ", in the file's order")
         + (f", finished at {columns['terminal']}" if columns["terminal"] else "")
@@ -107,10 +103,7 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         "Updates": f"{summary['steps']:,}, with step size {summary['alpha']}" if "steps" in summary else "",
         "Features": f"{summary['features']} ({summary['size']:,})",
     }
-    if summary.get("horizon"):
-        told["Value"] += f", within {summary['horizon']:,g} {summary['unit']}"
-    if summary.get("gamma_per"):
-        told["Value"] += f", discounted by γ every {summary['gamma_per']:,g} {summary['unit']}"
+    told["Value"] += "".join(f", {each}" for each in limits(summary))
     if columns["action"]:
         ending = {"settled": "settled", "cycles": "cycles", "unsettled": "has not settled"}[
             summary["outcome"]

@@ -14,10 +14,10 @@ if TYPE_CHECKING:
 
 
 def load(run: str | Path, *, features: Any = None, trust: bool = False) -> "EnvModel | LogModel":
-    """Open the model that `train` or `fit` wrote. This runs no code from the folder.
+    """Open the model that `train` or `fit` wrote.
 
-    A model built on your own feature function or network needs it again, as `features`. `trust` lets
-    someone else's folder import the module of its head.
+    A model built on your own feature function or network needs it again, as `features`. The only code that
+    a folder can name is the module of a custom head, and someone else's imports it only with `trust`.
     """
     folder = Folder.open(run)
     if folder.job not in ("train", "fit"):

@@ -7,6 +7,7 @@ import numpy as np
 
 from valuefn.api.driver import History
 from valuefn.api.evaluate import Score, play
+from valuefn.api.words import is_bounded, number
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import clearly_above
 from valuefn.core.seeds import derive
@@ -67,7 +68,7 @@ class Verdict:
         trend = (
             " The score was still rising." if self.rising else " The score has levelled off." * self.learned
         )
-        return " ".join(filter(None, [f"{found} {self.random.headline:.4g}.{trend}", self.advice]))
+        return " ".join(filter(None, [f"{found} {number(self.random.headline)}.{trend}", self.advice]))
 
 
 def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: bool) -> str | None:
@@ -99,10 +100,10 @@ def answer(result: dict[str, Any]) -> list[str]:
     if "mean_return" not in result:
         return [f"The run is {result['status']}, after {steps}. It was not scored."]
     score, (low, high), random = map(result.get, _RATES if rated else _RETURNS)  # type: ignore[misc]
-    found = f"The policy earns {score:.4g} {'a step' if rated else 'an episode'}"
-    found += "." if low is None or np.isinf(low) else f" (95% interval {low:.4g} to {high:.4g})."
+    found = f"The policy earns {number(score)} {'a step' if rated else 'an episode'}"
+    found += f" (95% interval {number(low)} to {number(high)})." if is_bounded((low, high)) else "."
     if random is not None:
-        found += f" Random play earns {random:.4g}, so it has {'' if learned else 'not '}clearly learned."
+        found += f" Random play earns {number(random)}, so it has {'' if learned else 'not '}clearly learned."
     trust = (
         f"It learned from {steps}, and was scored on seeds that played no part in learning or choosing it."
     )

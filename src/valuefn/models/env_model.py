@@ -15,7 +15,7 @@ from valuefn.core.bundle import Bundle, nest, under
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.seeds import generator
 from valuefn.core.settings import convert
-from valuefn.errors import InputError
+from valuefn.errors import InputError, no_policy
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.base import Features
@@ -161,11 +161,7 @@ class EnvModel:
 
     def greedy(self, observations: Any) -> Ints:
         """The position of each greedy action among `actions`, for a model with no memory."""
-
-        def read(states: Floats, masks: list[Any]) -> Any:
-            return self._masked((self.best or self.last).preferences(states), states, masks).argmax(axis=1)
-
-        return self._read(read, observations, None).astype(np.int64)
+        return self._read(self._greedy, observations, None).astype(np.int64)
 
     def acting_values(self, observations: Any) -> Floats:
         """`action_values` of the function that acts, for a model with no memory."""
@@ -174,8 +170,7 @@ class EnvModel:
     def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
         """The values of the agent's own flat states and, for control, their greedy actions' positions."""
         masks = [None] * len(states)
-        best = self._masked((self.best or self.last).preferences(states), states, masks)
-        return self._best_values(states, masks), best.argmax(axis=1) if self.control else None
+        return self._best_values(states, masks), self._greedy(states, masks) if self.control else None
 
     def typical(self) -> tuple[Axes, Floats] | None:
         """The axes of the agent's state and a sample of states, or None if they cannot be drawn."""
@@ -232,7 +227,12 @@ class EnvModel:
         states = self._states(self._flatten(observations), **history)
         return read(states, masks_for(self._mask_key, observations, masks))
 
+    def _greedy(self, states: Floats, masks: list[Any]) -> Any:
+        """The actions of the function that acts."""
+        return self._masked((self.best or self.last).preferences(states), states, masks).argmax(axis=1)
+
     def _best(self, states: Floats, masks: list[Any]) -> Ints:
+        """The actions of the function that predicts."""
         return self._masked(self.last.preferences(states, _first(states)), states, masks).argmax(axis=1)
 
     def _best_values(self, states: Floats, masks: list[Any]) -> Floats:
@@ -265,7 +265,7 @@ class EnvModel:
 
     def _need_control(self, purpose: str) -> None:
         if not self.control:
-            raise InputError(f"This model holds the values of a given policy, so it cannot {purpose}.")
+            raise no_policy(purpose)
 
 
 def _first(states: Floats) -> Bools:

@@ -9,6 +9,8 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
+from valuefn.api.words import number
+
 
 @dataclass(frozen=True)
 class Section:
@@ -50,7 +52,7 @@ def _cell(value: Any) -> str:
     if value is None:
         return "–"
     if isinstance(value, float):
-        return f"{value:,.0f}" if 1e4 <= abs(value) < 1e9 else f"{value:.4g}"
+        return number(value)
     if isinstance(value, list | tuple):
         return ", ".join(map(_cell, value))
     if isinstance(value, Mapping):

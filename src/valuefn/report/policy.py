@@ -7,6 +7,7 @@ from matplotlib.figure import Figure
 
 from valuefn.api.fit_answer import quantity
 from valuefn.api.fit_text import ESTIMATORS, effects
+from valuefn.api.words import is_bounded
 from valuefn.fitting.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panel
 from valuefn.report.page import Section
@@ -66,7 +67,7 @@ def _logged(result: dict[str, Any]) -> dict[str, Any]:
 
 
 def _worth(result: dict[str, Any], found: dict[str, Any]) -> Figure:
-    found = {name: each for name, each in found.items() if each["interval"] and None not in each["interval"]}
+    found = {name: each for name, each in found.items() if is_bounded(each["interval"])}
     axes = panel(1.3 + 0.45 * max(len(found), 2))
     for place, (name, each) in enumerate(found.items()):
         colour = GREY if name == "as logged" else BLUE
