@@ -200,6 +200,14 @@ def test_a_run_starts_from_a_fit():
         vf.train("CartPole-v1", init="fit")
 
 
+def test_a_run_starts_from_a_fit_without_actions():
+    vf.record("valuefn/RandomWalk5-v0", episodes=300, out="log.csv")
+    fit = vf.fit("log.csv", "lstd")
+    run = vf.train("valuefn/RandomWalk5-v0", init=fit, steps=1, alpha=1e-6)
+    states = [state["state"] for state in fit.model.states]
+    assert run.model.predict(states) == pytest.approx(fit.model.weights, abs=0.01)
+
+
 @pytest.mark.parametrize("method", ["q", "pqn:envs=2,every=16"])
 def test_resuming_takes_a_new_step_size(method):
     before = vf.train("FrozenLake-v1", method, steps=2000, out="run", score=False).model.action_values(

@@ -165,7 +165,7 @@ def check_fits(model: Any, source: Source, acting: bool = True) -> None:
         state, shown = [variable.name for variable in model.variables], source.observation_space
         if len(state) != size_of(shown):
             raise InputError(f"The model's state is {', '.join(state)}, and {source.name} shows {shown}.")
-        actions, space = model.actions, source.action_space
+        actions, space = model.actions if model.control else (), source.action_space
         foreign = (isinstance(a, str) or (not space.shape and a not in space) for a in actions)
         if actions and (size_of(space) != 1 or any(foreign)):
             raise InputError(f"The model's actions are {actions[:20]}, and {source.name} takes {space}.")

@@ -39,15 +39,16 @@ def inherited(plan: Plan, model: Any) -> Plan:
     """The plan, with the function and the kind of method that its model has, where it names no other."""
     settings = Folder.open(plan.init).settings if isinstance(plan.init, str | Path) else {}
     plan = plan.fill(gamma=getattr(getattr(plan.init, "plan", None), "gamma", settings.get("gamma")))
+    plan = plan if model.control else plan.fill(method="td")
     if not isinstance(model, EnvModel):
-        return plan if model.actions else plan.fill(method="td")
+        return plan
     plan = plan.fill(
         memory=None if model.memory == Memory() else model.memory, candidates=model.actions.candidates
     )
     features, form = model.last.function
     if plan.features is None and (plan.method is None or not plan.method.neural or features.neural):
         plan = plan.replace(features=features).fill(form=form)
-    return plan if model.control else plan.fill(method="td")
+    return plan
 
 
 def examples(model: Any, plan: Plan, source: Source) -> tuple[Floats, Floats]:
@@ -56,14 +57,13 @@ def examples(model: Any, plan: Plan, source: Source) -> tuple[Floats, Floats]:
         raise InputError("With memory, --init needs the same features and memory as the stored model.")
     space, actions = source.observation_space, Actions(source.action_space, plan.candidates)
     control, axes = bool(plan.method and plan.method.control), spaces.axes_of(space)
-    acts = model.control if isinstance(model, EnvModel) else bool(model.actions)
     if 0 < count_states(axes) <= LARGEST_TABLE:
         states = all_states(axes)
     else:
         most = min(_STEPS, 100 + (plan.steps or 20 * _STEPS) // 20)
-        states = _visited(model if acts else None, source, actions, most)
+        states = _visited(model if model.control else None, source, actions, most)
     given = [spaces.unflatten(space, row) for row in states] if isinstance(model, EnvModel) else states
-    if not (control and acts):
+    if not (control and model.control):
         return states, np.repeat(model.predict(given)[:, None], len(actions) if control else 1, axis=1)
     if isinstance(model, EnvModel):
         q = model.acting_values(given)
