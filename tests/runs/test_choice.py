@@ -7,7 +7,7 @@ from gymnasium import spaces
 from toys import SHOP
 
 import valuefn as vf
-from valuefn.api import choice
+from valuefn.api import choice, race
 from valuefn.api.build import make_plans
 from valuefn.envs.source import Source
 
@@ -110,8 +110,18 @@ def test_the_winner_of_a_race_is_what_it_would_be_alone(monkeypatch):
     monkeypatch.setattr(choice, "_CHEAP", 1e-3)
     raced = vf.train(SHOP, steps=20_000, score=False)
     alone = vf.train(SHOP, raced.plan.method, raced.plan.features, steps=20_000, score=False)
-    assert "won a race" in raced.plan.choice and raced.env_steps > alone.env_steps
+    assert "a race" in raced.plan.choice and raced.env_steps > alone.env_steps
     np.testing.assert_array_equal(*(run.model.action_values(range(4)) for run in (raced, alone)))
+
+
+def test_a_table_that_acts_as_well_wins_the_race(monkeypatch):
+    monkeypatch.setattr(choice, "_CHEAP", 1e-3)
+    monkeypatch.setattr(
+        race,
+        "_raced",
+        lambda driver, source, raced=race._raced: raced(driver, source) + driver.plan.neural * 99,
+    )
+    assert vf.train(SHOP, steps=20_000, score=False).plan.choice == "pqn on mlp did no better in a race"
 
 
 def test_noise_is_not_learned_and_a_pattern_is():
