@@ -133,3 +133,9 @@ def test_nothing_is_replaced_unasked_and_python_code_is_refused():
     with pytest.raises(vf.InputError, match="Python code"):
         vf.export(run, "mine.onnx", overwrite=True)
     assert Path("mine.onnx").read_text() == "mine"
+
+
+def test_a_table_says_which_states_the_policy_met():
+    notes = vf.export(vf.train("CliffWalking-v1", "q"), "cliff.csv")["notes"]
+    table = pd.read_csv("cliff.csv")
+    assert table.state_0[table.met].tolist() == [*range(24, 37)] and "`met` is false" in notes[0]

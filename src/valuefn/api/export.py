@@ -5,15 +5,20 @@ from typing import Any
 
 from valuefn.api.load import model_of
 from valuefn.api.predict import predict
+from valuefn.api.verdict import MOST_LISTED
 from valuefn.batch.predictors import Tabular
 from valuefn.errors import InputError, require
 from valuefn.features import spaces
 from valuefn.features.inputs import count_states
 from valuefn.features.table import all_states
+from valuefn.logs.write import check_format
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
 
-_MOST_ROWS = 1_000_000
+_RARE = (
+    "Where `met` is false, the policy did not reach the state when it was scored, and may have had little "
+    "practice there. To teach it those states, let some episodes start in them."
+)
 _REMEDY = "Export it as .onnx, or use predict on the rows that you need."
 
 
@@ -29,10 +34,10 @@ def export(
     if mask and not (model.control and Path(out).suffix.lower() == ".onnx"):
         raise InputError("--mask is for the ONNX graph of a model that chooses actions.")
     if Path(out).suffix.lower() != ".onnx":
-        if not Path(out).name.lower().endswith((".csv", ".csv.gz", ".tsv", ".parquet", ".jsonl")):
-            raise InputError(f"Cannot write {out}. End --out in .onnx, .csv, .tsv, .parquet or .jsonl.")
-        written = predict(model, _states(model), out, overwrite=overwrite)
-        return {"path": written["path"], "rows": written["rows"], "notes": _notes(model)}
+        check_format(Path(out), ".onnx")
+        written = predict(model, states := _states(model), out, overwrite=overwrite)
+        rare = [_RARE] * (isinstance(states, dict) and not all(states.get("met", ())))
+        return {"path": written["path"], "rows": written["rows"], "notes": _notes(model) + rare}
     path = files.claim_file(out, overwrite)
     graph = require("valuefn.graphs.models", "onnx").as_onnx(model, mask)
     with files.replacing(path) as scratch:
@@ -44,9 +49,14 @@ def _states(model: Any) -> Any:
     """Every state of a model, as a table."""
     if not isinstance(model, LogModel):
         axes = spaces.axes_of(model.observation_space)
-        if not 0 < count_states(axes) <= _MOST_ROWS:
-            raise InputError(f"This model's states are continuous, or over {_MOST_ROWS:,}. {_REMEDY}")
-        return {f"state_{j}": column for j, column in enumerate(all_states(axes).astype(int).T)}
+        if not 0 < count_states(axes) <= MOST_LISTED:
+            raise InputError(f"This model's states are continuous, or over {MOST_LISTED:,}. {_REMEDY}")
+        states = all_states(axes).astype(int)
+        columns = {f"state_{j}": column for j, column in enumerate(states.T)}
+        if model.visited is None:
+            return columns
+        met = set(map(tuple, model.visited.tolist()))
+        return columns | {"met": [state in met for state in map(tuple, states.tolist())]}
     functions = model.function, model.decisions and model.decisions.policy.evidence
     table = next((each for each in functions if isinstance(each, Tabular)), None)
     if not table or model.columns.derived:

@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 
 import numpy as np
+from gymnasium import Space
 
 from valuefn.api.driver import History
 from valuefn.api.evaluate import Score, play
@@ -13,12 +14,15 @@ from valuefn.core.intervals import clearly_above
 from valuefn.core.seeds import derive
 from valuefn.envs.scoring import ENDLESS_STEPS
 from valuefn.envs.source import LONGEST_EPISODE, Source
-from valuefn.features.spaces import flatten, size_of
+from valuefn.features.inputs import count_states
+from valuefn.features.spaces import axes_of, flatten, size_of
 from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
 
 _MOST_EPISODES, _MOST_STEPS = 1000, 20_000
 _MOST_VISITED = 2000
+MOST_LISTED = 1_000_000
+"""So many states can be exported as a table."""
 _RETURNS = "mean_return", "interval", "random_return"
 _RATES = "reward_rate", "reward_rate_interval", "random_reward_rate"
 _RISE = 0.05
@@ -52,8 +56,7 @@ class Verdict:
         margin = _RISE * abs(score.headline - random.headline)
         # The fresh score must agree, since the best of the later evaluations may be luck.
         rising = learned and min(max(scores), score.headline) > earlier + margin
-        most = min(_MOST_VISITED, _MOST_STEPS // size_of(model.observation_space) + 1)
-        visited = flatten(model.observation_space, seen[:: len(seen) // most + 1]) if seen else None
+        visited = _visited(model.observation_space, seen) if seen else None
         return cls(score, random, learned, rising, _advice(plan, history, score, learned, rising), visited)
 
     def to_json(self) -> dict[str, Any]:
@@ -69,6 +72,14 @@ class Verdict:
             " The score was still rising." if self.rising else " The score has levelled off." * self.learned
         )
         return " ".join(filter(None, [f"{found} {number(self.random.headline)}.{trend}", self.advice]))
+
+
+def _visited(space: Space[Any], seen: list[Any]) -> Floats:
+    """Every state that was met, if they can be listed, and otherwise a sample."""
+    if 0 < count_states(axes_of(space)) <= MOST_LISTED:
+        return np.unique(flatten(space, seen), axis=0)
+    most = min(_MOST_VISITED, _MOST_STEPS // size_of(space) + 1)
+    return flatten(space, seen[:: len(seen) // most + 1])
 
 
 def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: bool) -> str | None:
