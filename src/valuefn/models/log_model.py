@@ -361,7 +361,10 @@ class LogModel(RowReader):
             raise InputError("This model has no reasons. That takes a new fit, with no --action and no gru.")
         now, count = self._situations(queries), len(self.variables)
         past = now.past and (now.past[0], now.past[1].timeline.at_rows(now.past[1].places))
-        at_row = self.corrected(Situations(now.states, now.values, None, past))[0]
+        fades = now.idle is not None and self.outlook and self.outlook.attrition  # it reads history too
+        at_row = self.corrected(Situations(now.states, now.values, 0 * now.values if fades else None, past))[
+            0
+        ]
         parts = (
             self.reasons.contributions(self.values, now.states),
             at_row - now.values,

@@ -65,7 +65,7 @@ class Reasons:
 def named(variable: Variable, x: float) -> str:
     """A column and its value, such as `priority=low`."""
     shown = "(unseen)" if variable.labels and x < 0 else variable.show(x)
-    text = f"{shown:.4g}" if isinstance(shown, float) else "(empty)" if shown in (None, "") else shown
+    text = _plain(shown, 4) if isinstance(shown, float) else "(empty)" if shown in (None, "") else shown
     return f"{variable.name.removeprefix('@')}={text}"
 
 
@@ -76,6 +76,10 @@ def worded(contributions: Floats, subject: Callable[[int, int], str]) -> Array:
     for row, places in enumerate(np.argsort(-sizes, axis=1, kind="stable")[:, :REASONS].tolist()):
         for rank, place in enumerate(places):
             if sizes[row, place] > least:
-                amount = np.format_float_positional(contributions[row, place], 3, False, False, "-", True)
+                amount = _plain(contributions[row, place], 3, sign=True)
                 texts[row, rank] = f"{subject(row, place)} ({amount})"
     return texts
+
+
+def _plain(x: float, digits: int, sign: bool = False) -> str:
+    return np.format_float_positional(x, digits, False, False, "-", sign)
