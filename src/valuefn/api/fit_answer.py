@@ -60,6 +60,8 @@ def _accuracy(summary: Summary) -> str:
     if not (scores := summary["held_out"]):
         return "There are too few cases to test the model on any that it has not seen, so take it as a guess."
     tested = f"Tested on {'later ' * bool(summary.get('backtested'))}cases that it had not seen"
+    if summary.get("open_backtest"):  # as it will be used. Rows would count a busy case many times
+        scores, tested = summary["open_backtest"], f"{tested}, while they were open"
     if not scores.get("beats_constant", True):
         return f"{tested}, the model did no better than one number for all. Do not rank cases by it."
     if "brier" in scores:

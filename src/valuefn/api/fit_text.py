@@ -131,21 +131,30 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
     return {label: text for label, text in told.items() if text}
 
 
-def effects(summary: dict[str, Any]) -> list[str]:
+def told_effects(summary: dict[str, Any]) -> list[dict[str, Any]]:
     """The two commonest actions' effects mirror each other, so only the higher is told."""
-    shares, lines = {str(row["action"]): row["logged"] for row in summary.get("actions", ())}, []
+    shares = {str(row["action"]): row["logged"] for row in summary.get("actions", ())}
     known = [row for row in summary.get("effects", ()) if row["estimate"] is not None]
     known.sort(key=lambda row: -shares[str(row["action"])])
-    for row in sorted(known[:2], key=lambda row: row["estimate"])[-1:] + known[2:_SHOWN_EFFECTS]:
+    return sorted(known[:2], key=lambda row: row["estimate"])[-1:] + known[2:_SHOWN_EFFECTS]
+
+
+def modifiers(effect: dict[str, Any]) -> list[str]:
+    return [
+        f"{number(each['estimate'])} where {each['column']} {each['where']}, "
+        f"and {number(each['elsewhere'])} elsewhere"
+        for each in effect["modifiers"]
+    ]
+
+
+def _effects(summary: dict[str, Any]) -> list[str]:
+    lines = []
+    for row in told_effects(summary):
         ratio = f", or {number(row['ratio'], 3)} times as much" if (row["ratio"] or 0) > 0 else ""
         lines.append(
             f"{row['action']} over {row['over']}: {with_interval(row['estimate'], row['interval'])}{ratio}"
         )
-        lines += [
-            f"  {number(each['estimate'])} where {each['column']} {each['where']}, "
-            f"and {number(each['elsewhere'])} elsewhere"
-            for each in row["modifiers"]
-        ]
+        lines += [f"  {each}" for each in modifiers(row)]
     return lines
 
 
@@ -165,7 +174,7 @@ def describe(summary: dict[str, Any]) -> str:
             if "action" in row:
                 said = f"{row['action']}, worth {said}, from {row['support']:,} rows"
             listed.append(f"  {name:<{max(map(len, names))}}  {said}")
-    if told := effects(summary):
+    if told := _effects(summary):
         listed += ["", "What each action adds to its own step's reward:", *(f"  {each}" for each in told)]
     return laid_out(facts(summary), listed, summary["notes"])
 

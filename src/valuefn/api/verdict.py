@@ -110,7 +110,8 @@ def answer(result: dict[str, Any]) -> list[str]:
         return [f"After {steps}, the values are typically {result['true_error']:.3g} from the true ones."]
     if "mean_return" not in result:
         return [f"The run is {result['status']}, after {steps}. It was not scored."]
-    score, (low, high), random = map(result.get, _RATES if rated else _RETURNS)  # type: ignore[misc]
+    own, interval, other = _RATES if rated else _RETURNS
+    score, (low, high), random = result[own], result[interval], result.get(other)
     found = f"The policy earns {number(score)} {'a step' if rated else 'an episode'}"
     found += f" (95% interval {number(low)} to {number(high)})." if is_bounded((low, high)) else "."
     if random is not None:

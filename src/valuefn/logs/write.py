@@ -32,9 +32,8 @@ _NUMBER = r"\s*[-+]([0-9][0-9., ]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*"
 
 def check_format(path: Path, *others: str) -> None:
     if file_kind(path) not in _FORMATS or path.suffix == ".bz2":
-        raise InputError(
-            f"Cannot write {path}. End --out in one of {', '.join([*others, *_FORMATS])}, or .csv.gz."
-        )
+        known = ", ".join([*others, *_FORMATS])
+        raise InputError(f"Cannot write {path}. End --out in one of {known}, or .csv.gz.")
 
 
 def write_rows(

@@ -50,26 +50,34 @@ def _open_cases(result: dict[str, Any]) -> Iterator[Section]:
     headings |= {"q10": "1 in 10 below", "q90": "1 in 10 above", "reason_1": "main reason"}
     headings |= {"idle": f"{result.get('unit')} idle"}
     moment = f" on {str(result['as_of'])[:10]}" if isinstance(result.get("as_of"), str) else ""
-    for end, cases in result.get("open_cases", {}).items():
+    ends, chance = result.get("open_cases", {}), result.get("probability", False)
+    scale = max((abs(case["value"]) for cases in ends.values() for case in cases), default=0.0)
+    for end, cases in ends.items():
         shown = [key for key in headings if any(case.get(key) for case in cases) or key == "value"]
         rows = [
-            {headings[key]: _rounded(case[key], key == "value" and result["probability"]) for key in shown}
+            {
+                headings[key]: _rounded(case[key], scale * (key != "idle"), key == "value" and chance)
+                for key in shown
+            }
             for case in cases
         ]
         text = f"Of the {result['unfinished']:,} cases that were open{moment}. Use predict for all of them."
         title = (
-            "Open cases most at risk of running long"
-            if timed and end == "highest"
+            {"highest": "Open cases most at risk of running long", "lowest": "Open cases nearest their end"}[
+                end
+            ]
+            if timed
             else f"Open cases with the {end} {name}"
         )
         if rows:
             yield Section(title, [text], rows=rows, folded=timed and end == "lowest")
 
 
-def _rounded(cell: Any, chance: bool) -> Any:
+def _rounded(cell: Any, scale: float, chance: bool) -> Any:
+    """To three digits, and to 0 if it is as nothing beside `scale`."""
     if not isinstance(cell, float):
         return cell
-    return f"{cell:.1%}" if chance else float(f"{cell:.3g}")
+    return f"{cell:.1%}" if chance else float(f"{cell:.3g}") if abs(cell) > 1e-6 * scale else 0.0
 
 
 def _columns(result: dict[str, Any]) -> Iterator[Section]:

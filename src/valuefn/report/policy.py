@@ -6,8 +6,8 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from valuefn.api.fit_answer import quantity
-from valuefn.api.fit_text import ESTIMATORS, effects
-from valuefn.api.words import is_bounded
+from valuefn.api.fit_text import ESTIMATORS, modifiers, told_effects
+from valuefn.api.words import is_bounded, with_interval
 from valuefn.fitting.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panel
 from valuefn.report.page import Section
@@ -52,14 +52,24 @@ def sections(result: dict[str, Any]) -> Iterator[Section]:
         by_state = []
     found = {"as logged": _logged(result), "the policy": result}
     yield Section("The gain", ["Lines are 95% intervals."], figures=[_worth(result, found), _shares(result)])
-    if told := effects(result):
-        yield Section("What each action adds to its own step's reward", told)
+    if told := told_effects(result):
+        yield Section("What each action adds to its own step's reward", rows=_effects(told))
     if by_state:
         yield Section("The action in each state", rows=by_state, folded=True)
     if estimates := result.get("estimates"):
         text = f"The verdict rests on {ESTIMATORS[result['estimator']]}. Any with no bounds is left out."
         found = {"as logged": _logged(result)} | {ESTIMATORS[name]: each for name, each in estimates.items()}
         yield Section("Other ways to estimate the gain", [text], figures=[_worth(result, found)], folded=True)
+
+
+def _effects(told: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    varies = any(row["modifiers"] for row in told)
+    return [
+        {"Action": f"{row['action']} over {row['over']}"}
+        | {"Adds (95% interval)": with_interval(row["estimate"], row["interval"])}
+        | ({"Where it differs": "; ".join(modifiers(row)) or None} if varies else {})
+        for row in told
+    ]
 
 
 def _logged(result: dict[str, Any]) -> dict[str, Any]:

@@ -73,7 +73,7 @@ def _pooled(curve: curves.Curve, name: str, known: Bools) -> tuple[Floats, Float
 def describe(folder: Folder, features: Any) -> Page:
     result, rows = files.read_json(folder / RESULT), files.read_bundle(folder / MODEL).data["curve"]
     try:
-        values = _values(model_of(folder.path, features))
+        values = _values(model_of(folder.path, features), folder.settings.get("gamma"))
     except NeedsFeatures as error:
         values = [Section("Values", [str(error)])]
     return _page(result, curves.from_rows(rows), values, folder.settings)
@@ -81,7 +81,7 @@ def describe(folder: Folder, features: Any) -> Page:
 
 def of_result(run: Run) -> Page:
     result = files.to_strict_json(run.to_json() | {"env": run.source.name})
-    return _page(result, run.curve, _values(run.model), result["settings"])
+    return _page(result, run.curve, _values(run.model, run.plan.gamma), result["settings"])
 
 
 def _page(
@@ -108,13 +108,13 @@ def _page(
     ]
 
 
-def _values(model: EnvModel) -> list[Section]:
+def _values(model: EnvModel, gamma: float | None) -> list[Section]:
     if not (picture := ValuePlot.of(model)):
         return []
     picture.plot(*(drawn := [panel(3.8) for _ in range(1 + model.control)]))
     shown = Section(
         "Values and policy" if model.control else "Values",
-        [picture.caption],
+        [picture.caption + f" Values are discounted by {gamma} a step." * bool(gamma and gamma < 1)],
         figures=[x.figure for x in drawn],
     )
     return [shown, *[Section("Each state", rows=picture.rows(), folded=True)] * bool(picture.rows())]
