@@ -189,8 +189,8 @@ class Learner:
 
     def _held_out(self, halves: Sequence[_Half], members: Bools) -> Array:
         """Each state's leaves in the trees of the halves that lack its episode."""
-        steps, shifts = np.zeros(self.x.shape[1], int), np.cumsum([0, *(half.trees.size for half in halves)])
-        steps[self.data.next_state] = steps[self.data.state] = np.arange(len(self.data))
+        steps = self.data.by_state(np.arange(len(self.data)))
+        shifts = np.cumsum([0, *(half.trees.size for half in halves)])
         leaves = np.array(
             [half.leaves + np.uint16(shift) for half, shift in zip(halves, shifts, strict=False)]
         )

@@ -61,9 +61,7 @@ class Levels:
         A rare label there would give away its own episodes' targets, so it is encoded without them.
         """
         x, episodes = data.states[:].T, data.episode
-        folds = np.zeros(x.shape[1], np.int64)
-        folds[data.next_state] = episodes % FOLDS
-        folds[data.state] = episodes % FOLDS
+        folds = data.by_state(episodes % FOLDS)
         columns, found = np.flatnonzero([each.labels is not None for each in data.states.variables]), []
         for column in columns:
             codes = x[column].astype(np.int64) + 1  # an unknown label is -1

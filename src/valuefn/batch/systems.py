@@ -10,16 +10,11 @@ from scipy.sparse.linalg import LinearOperator, bicgstab, gmres, splu
 from valuefn.batch.sums import Sums
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.linalg import least_norm, undetermined
-from valuefn.core.returns import lambda_returns
+from valuefn.core.returns import lambda_returns, pooled
 from valuefn.core.transitions import Path, Transitions
 from valuefn.features.columns.basis import Basis
 
 _TOLERANCE, _ROUGH = 1e-10, 1e-3
-
-
-def _pooled(total: float, ends: float) -> float:
-    """The value that all states would have if they were one. It stands in for undetermined ones."""
-    return total / ends if ends > 1e-7 else 0.0
 
 
 @dataclass(frozen=True)
@@ -35,7 +30,7 @@ class Dense:
     def solve(self, ridge: float, near: Floats | None = None) -> Floats:
         a, b = self.sums.a + ridge * self.penalty, self.sums.b.copy()
         if len(cells := np.flatnonzero(self.undetermined)):
-            a[cells], b[cells] = 0.0, _pooled(self.sums.b.sum(), self.sums.a.sum())
+            a[cells], b[cells] = 0.0, pooled(self.sums.b.sum(), self.sums.a.sum())
             a[cells, cells] = 1.0
         return least_norm(a, b)
 
@@ -83,7 +78,7 @@ class Iterative:
         size, fixed, penalty = self.basis.size, self.undetermined, ridge * self.basis.penalty()
         b = -self._errors(self.path.spread(self.data.reward), np.zeros(len(self.path.rows)))
         if fixed.any():
-            b[fixed] = _pooled(b.sum(), self._times(np.ones(size)).sum())
+            b[fixed] = pooled(b.sum(), self._times(np.ones(size)).sum())
         shape = size, size
         a = LinearOperator(shape, lambda w: np.where(fixed, w, self._times(w) + penalty @ w), dtype=float)
         diagonal = self.x.power(2).T @ self._visits[2] + penalty.diagonal()

@@ -18,6 +18,11 @@ def lambda_returns(reward: Floats, discount: Floats, bootstrap: Floats, carry: F
     return returns
 
 
+def pooled(earned: float, ends: float) -> float:
+    """The value that all states would have if they were one: Σr over Σ(1 − γ'), or 0 if nothing ends."""
+    return float(earned / ends) if ends > 1e-7 else 0.0
+
+
 def return_range(reward: Floats, discount: Floats) -> Bounds:
     """The least and the most that a return can be, going by these steps. The range always holds 0."""
     others, gamma = discount > 0, discount.max(initial=0)

@@ -8,7 +8,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from valuefn.core.arrays import Array, Bools, Floats, Ints
-from valuefn.core.returns import Bounds, lambda_returns, return_range
+from valuefn.core.returns import Bounds, lambda_returns, pooled, return_range
 
 
 @dataclass(frozen=True)
@@ -115,6 +115,11 @@ class Transitions:
         return self.state[self.starts[:-1]]
 
     @property
+    def start_shares(self) -> Floats:
+        """The share of the episodes that begin in each state."""
+        return np.bincount(self.first, minlength=len(self.states)) / self.episodes
+
+    @property
     def last(self) -> Ints:
         """Each episode's last step."""
         return self.starts[1:] - 1
@@ -147,8 +152,7 @@ class Transitions:
     @property
     def pooled_value(self) -> float:
         """The value that all states would have if they were one. It stands in where nothing is known."""
-        ends = len(self) - self.discount.sum()
-        return float(self.reward.sum() / ends) if ends > 1e-7 else 0.0
+        return pooled(self.reward.sum(), len(self) - self.discount.sum())
 
     def path(self) -> Path:
         places, stops = np.arange(len(self)), np.flatnonzero(self.censored)
@@ -184,13 +188,21 @@ class Transitions:
         sums = np.cumsum(values)
         return sums - np.repeat((sums - values)[self.starts[:-1]], self.lengths)
 
+    def products(self, factors: Floats) -> Floats:
+        """For each step, the product over its episode so far. It is capped, so that its square is finite."""
+        logs = self.running(np.log(np.where(factors > 0, factors, 1.0)))
+        return np.where(self.running(factors == 0) > 0, 0.0, np.exp(logs.clip(max=300)))
+
     @cached_property
     def discounting(self) -> Floats:
         """How much each step's reward counts in its episode's return: the product of earlier discounts."""
-        before = np.where(self.times > 0, np.roll(self.discount, 1), 1.0)
-        return np.exp(self.running(np.log(np.where(before > 0, before, 1.0)))) * (
-            self.running(before == 0) == 0
-        )
+        return self.products(np.where(self.times > 0, np.roll(self.discount, 1), 1.0))
+
+    def by_state(self, numbers: Ints) -> Ints:
+        """For each state, the number of a step that leaves it or else of one that reaches it, or 0."""
+        found = np.zeros(len(self.states), np.int64)
+        found[self.next_state] = found[self.state] = numbers
+        return found
 
     def by_pair(self, values: Floats | None = None) -> Floats:
         """The sum of these values, or the number of steps, for each state and action."""

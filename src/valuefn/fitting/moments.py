@@ -100,8 +100,7 @@ def _steps(task: FitTask, order: Ints, most: int, rng: np.random.Generator) -> T
 def _values(function: Predictor, log: Log, data: Transitions, bounds: Bounds) -> Floats:
     """One for each of these states. A function that has overfitted would make the outcomes look too sure."""
     rows, idle = data.states.columns
-    places = np.empty(len(rows), np.int64)
-    places[data.next_state] = places[data.state] = data.episode
+    places = data.by_state(data.episode)
     rows, firsts, back = np.unique(rows, return_index=True, return_inverse=True)
     states = log.data.states[rows]
     own, left_out = (

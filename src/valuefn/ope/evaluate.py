@@ -14,7 +14,7 @@ from valuefn.core.returns import Bounds, seen_range
 from valuefn.core.transitions import Transitions
 from valuefn.ope import allowances, fqe
 from valuefn.ope.doubly_robust import cross_fit, doubly_robust
-from valuefn.ope.importance_sampling import ImportanceWeights, completed
+from valuefn.ope.importance_sampling import ImportanceWeights, completed, effective_size
 from valuefn.ope.marginal import marginal
 from valuefn.ope.propensities import NEVER, estimate_propensities
 
@@ -122,8 +122,7 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions) -> Evaluation:
     if isinstance(lstdq, EmpiricalMDP):
         table = fqe.evaluate(lstdq, pi)
         fitted = table.estimate().widened(allowances.unseen_outcome(span, data.episodes))
-        starts = np.bincount(data.first, minlength=len(pi)) / data.episodes
-        critic = Critic({"fitted-q": fitted}, table.values, *lstdq.visits(pi, starts))
+        critic = Critic({"fitted-q": fitted}, table.values, *lstdq.visits(pi, data.start_shares))
         (first, td_errors), censoring = cross_fit(lstdq, runs, pi, bounds), _censoring(table, weights)
     else:
         critic = _by_forest(lstdq, pi, expected(pi, (usual < NEVER).astype(float)), bounds, span)
@@ -165,13 +164,10 @@ def _by_forest(lstdq: LSTDQ, pi: Floats, unknown: Floats, bounds: Bounds, span: 
     wild = returns.min() - np.ptp(returns) * fqe.LONGER, returns.max() + np.ptp(returns) * fqe.LONGER
     smooth = np.nan_to_num(expected(pi, lstdq.q(lstdq.solve(pi)))).clip(*wild).clip(*bounds)
     found = marginal(data, ratios if ratios.any() else ratios + 1, smooth)
-    visits = np.bincount(data.next_state, found.weights * data.discount, len(pi)).astype(float)
-    visits += np.bincount(data.first, minlength=len(pi)) / data.episodes
-    totals = data.totals(found.weights)
-    bias = allowances.remaining_bias(
-        found.corrected, found.fitted.value, found.rival
-    ) + allowances.beyond_the_log(float(visits @ unknown), returns)
-    variance = allowances.unseen_outcome(span, max(totals.sum() ** 2 / (totals @ totals or 1.0), 1.0))
+    visits = np.bincount(data.next_state, found.weights * data.discount, len(pi)) + data.start_shares
+    bias = allowances.remaining_bias(found.corrected, found.fitted.value, found.rival)
+    bias += allowances.beyond_the_log(float(visits @ unknown), returns)
+    variance = allowances.unseen_outcome(span, max(effective_size(data.totals(found.weights)), 1.0))
     estimates = {"fitted-q": found.fitted, MARGINAL: found.corrected}
     widened = {name: each.widened(variance, bias) for name, each in estimates.items()}
     return Critic(widened, found.values.clip(*bounds), visits, unknown, found.function)

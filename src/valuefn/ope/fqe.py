@@ -35,7 +35,7 @@ class Evaluated(NamedTuple):
     def estimate(self) -> Estimate:
         """The mean value of the states where episodes begin."""
         data = self.lstdq.data
-        found = self.weighted(np.bincount(data.first, minlength=len(self.q)) / data.episodes)
+        found = self.weighted(data.start_shares)
         starts = Estimate.of_mean(self.values[data.first])
         return replace(found, influences=found.influences + starts.influences)
 

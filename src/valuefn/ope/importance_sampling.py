@@ -28,13 +28,13 @@ class ImportanceWeights:
 
     @classmethod
     def of(cls, data: Transitions, ratios: Floats) -> Self:
-        logs = data.running(np.log(np.where(ratios > 0, ratios, 1.0)))
-        products = np.where(data.running(ratios == 0) > 0, 0.0, np.exp(logs.clip(max=300)))
+        products = data.products(ratios)
         ended = np.cumsum(np.bincount(data.lengths, products[data.last]))[:-1]
         totals = np.bincount(data.times, products) + ended
         last = products[data.starts[:-1] + data.totals(1.0 * (data.discounting >= _FADED)).astype(int) - 1]
-        effective = last.sum() ** 2 / (last @ last) if last @ last else 0.0
-        return cls(data, products, np.where(totals > 0, totals, np.inf), float(effective), float(last.mean()))
+        return cls(
+            data, products, np.where(totals > 0, totals, np.inf), effective_size(last), float(last.mean())
+        )
 
     def estimate(self, amounts: Floats, span: float) -> Estimate:
         """The sum, over times, of the weighted mean of the discounted amounts at that time.
@@ -57,6 +57,11 @@ class ImportanceWeights:
         discounting = (data.discounting * data.discount)[last]
         shares = self.products[last] / self.totals[data.lengths - 1] * discounting
         return np.bincount(data.next_state[last], shares, len(data.states)).astype(float)
+
+
+def effective_size(weights: Floats) -> float:
+    """The effective sample size, (Σw)² / Σw²."""
+    return float(weights.sum() ** 2 / (weights @ weights or np.inf))
 
 
 def completed(data: Transitions, values: Floats) -> Floats:

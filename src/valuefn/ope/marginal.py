@@ -102,9 +102,8 @@ def marginal(data: Transitions, ratios: Floats, smooth: Floats) -> Marginal:
     bases = [np.zeros(len(smooth)), smooth]
     rewards = [data.targets(base) - base[data.state] for base in bases]
     levels, trees, leaves = _grown(data, ratios, bases, rewards)
-    folds, own = generator(0, "critic").permutation(data.episodes) % _FOLDS, np.zeros(len(smooth), np.int64)
-    own[data.next_state] = own[data.state] = folds[data.episode]
-    starts = np.bincount(data.first, minlength=len(own)) / data.episodes
+    folds = generator(0, "critic").permutation(data.episodes) % _FOLDS
+    own, starts = data.by_state(folds[data.episode]), data.start_shares
 
     def without(fold: int) -> tuple[LeafMDP, Floats]:
         mdp = LeafMDP(data, leaves, ratios * (own[data.state] != fold))
