@@ -8,6 +8,7 @@ import numpy as np
 
 from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.lstdq import LSTDQ, Ridge
+from valuefn.core.arrays import is_whole
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import States, Transitions, Variable
 from valuefn.core.validation import Folds
@@ -15,9 +16,8 @@ from valuefn.features.base import Features
 from valuefn.features.columns.named import ACTION, NamedBasis
 from valuefn.features.columns.rbf import FittedRBF
 from valuefn.features.columns.state_action import StateAction
-from valuefn.features.columns.table import StateTable
+from valuefn.features.columns.table import SMALL_TABLE, StateTable
 
-_SMALL_TABLE = 64
 _ROWS_A_CELL, _ROWS_A_WEIGHT = 10, 60
 _MOST_CENTRES, _MOST_WEIGHTS = 100, 1000
 _MOST_ENTRIES = 40_000_000
@@ -32,8 +32,8 @@ class ActionValues:
     def default(cls, data: Transitions) -> Self:
         """A table if the states repeat, and otherwise broad RBFs. No reward is looked at."""
         variables, rows = data.states.variables, data.path().rows
-        whole = not np.nan_to_num(data.states[rows[:10_000]] % 1).any()
-        most = max(len(rows) // (_ROWS_A_CELL * data.actions), _SMALL_TABLE * whole)
+        whole = is_whole(data.states[rows[:10_000]])
+        most = max(len(rows) // (_ROWS_A_CELL * data.actions), SMALL_TABLE * whole)
         if len(variables) == 1 and whole:  # a name for the state, which says nothing of its neighbours
             most = len(rows) if variables[0].labels is not None else max(most, len(rows) // 2)
         centres = min(min(len(data) // _ROWS_A_WEIGHT, _MOST_WEIGHTS) // data.actions, _MOST_CENTRES)

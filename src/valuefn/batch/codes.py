@@ -7,7 +7,7 @@ import numpy as np
 
 from valuefn.batch import lstd
 from valuefn.batch.predictors import Linear
-from valuefn.core.arrays import Floats, Ints
+from valuefn.core.arrays import Floats, Ints, is_whole
 from valuefn.core.validation import FOLDS, Folds, ValidationSet
 from valuefn.features.columns.splines import LEVELS_IN_ALL, Splines
 
@@ -75,7 +75,7 @@ def _held_out(validation: ValidationSet, splines: Splines, weights: Floats) -> F
 def _repeats(column: Floats) -> bool:
     """Whether the values could be codes: each is seen twice on average, and they are whole or few."""
     points = np.unique(column[~np.isnan(column)])
-    return 2 < len(points) <= len(column) / 2 and (len(points) <= LEVELS_IN_ALL or not (points % 1).any())
+    return 2 < len(points) <= len(column) / 2 and (len(points) <= LEVELS_IN_ALL or is_whole(points))
 
 
 def _score(validation: ValidationSet, codes: Ints, residuals: Floats) -> float:

@@ -8,18 +8,17 @@ import numpy as np
 
 from valuefn.batch.codes import Codes, find_codes
 from valuefn.batch.levels import Groups
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, is_whole
 from valuefn.core.transitions import Variable
 from valuefn.core.validation import Folds
 from valuefn.errors import InputError
 from valuefn.features.columns.basis import MOST_ENTRIES, Basis
 from valuefn.features.columns.splines import Splines
-from valuefn.features.columns.table import StateTable
+from valuefn.features.columns.table import SMALL_TABLE, WELL_FILLED, StateTable
 
 _SAMPLE_VISITS = 200_000
-_SMALL_TABLE = 64
-_PLENTY, _ENOUGH = 100, 4
-"""Visits a state, for a table to be the only choice, and for it to be worth a try."""
+_ENOUGH = 4
+"""Visits a state, for a table to be worth a try."""
 _THIN = 30
 """With fewer visits a state, and this many episodes, even a small table may overfit."""
 _MOST_CELLS = 200_000
@@ -41,14 +40,14 @@ def candidates(folds: Folds, textbook: bool) -> list[Basis]:
     labelled = all(variable.labels is not None for variable in variables)
     single = labelled and len(variables) == 1
     table = StateTable.of(
-        folds.data, visits if single else min(max(_SMALL_TABLE, visits // _ENOUGH), _MOST_CELLS)
+        folds.data, visits if single else min(max(SMALL_TABLE, visits // _ENOUGH), _MOST_CELLS)
     )
     if table:
-        small = table.size <= _SMALL_TABLE and (labelled or visits >= 2 * table.size or _is_whole(table))
+        small = table.size <= SMALL_TABLE and (labelled or visits >= 2 * table.size or is_whole(table.states))
         thin = not textbook and visits < _THIN * table.size and folds.data.episodes >= _THIN
         if small and thin:  # so that the ridge may pool what few rows say
             return [table, additive(folds)]
-        if small or (single and textbook) or visits >= _PLENTY * table.size:
+        if small or (single and textbook) or visits >= WELL_FILLED * table.size:
             return [table]
     if (columns := len(variables)) > _MOST_COLUMNS and columns * visits > _MOST_WIDE_CELLS:
         raise InputError(
@@ -63,12 +62,12 @@ def candidates(folds: Folds, textbook: bool) -> list[Basis]:
             bases.append(paired)
     if (every := _every_label(folds, alone, codes)) and visits * alone.width <= MOST_ENTRIES / 2:
         bases.append(every)
-    return [*bases, table] if table and table.size > _SMALL_TABLE else bases
+    return [*bases, table] if table and table.size > SMALL_TABLE else bases
 
 
 def simplest(folds: Folds) -> Basis:
     """A small table, or else additive splines."""
-    return StateTable.of(folds.data, _SMALL_TABLE) or additive(folds)
+    return StateTable.of(folds.data, SMALL_TABLE) or additive(folds)
 
 
 def additive(
@@ -103,7 +102,3 @@ def _every_label(folds: Folds, capped: Splines, codes: Codes) -> Splines | None:
         return None
     firmness = {column: prior / min(priors.values()) for column, prior in priors.items()}
     return replace(additive(folds, codes, every=every), firmness=firmness)
-
-
-def _is_whole(table: StateTable) -> bool:
-    return not np.nan_to_num(table.states % 1).any()

@@ -14,6 +14,7 @@ from valuefn.batch.pessimism import Pessimism
 from valuefn.batch.policy_iteration import improve, lspi_rounds
 from valuefn.core.arrays import Array, Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle
+from valuefn.core.returns import NEARLY_ONE
 from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import States, Transitions
@@ -183,7 +184,7 @@ class LSPITrainer:
         allowed = np.zeros((len(states), len(self.actions)), bool)
         np.logical_or.at(allowed, numbers.ravel(), masks)
         barred = np.where(allowed | ~allowed.any(axis=1, keepdims=True), 0.0, np.inf)
-        discount = min(self.plan.gamma or 0.0, 0.9999) * ~kept["terminated"]
+        discount = min(self.plan.gamma or 0.0, NEARLY_ONE) * ~kept["terminated"]
         steps = state, next_state, kept["reward"].copy(), discount, np.ones(count, bool), np.array([0, count])
         data = Transitions(States((), list(states.T)), *steps, kept["action"].copy(), len(self.actions))
         basis = _Mapped(design.map)

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from valuefn.core.arrays import Bools, Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints, largest
 from valuefn.core.transitions import Variable
 
 _CUTS, _LABELS = 40, 12
@@ -85,7 +85,7 @@ def _splits(
     for column, (variable, seen) in enumerate(zip(variables, states.T, strict=True)):
         values, counts = np.unique(known := seen[~np.isnan(seen)], return_counts=True)
         if labelled := variable.labels is not None:
-            values = values[np.argsort(-counts, kind="stable")[:_LABELS]]
+            values = values[largest(counts, _LABELS)]
         elif len(values) > _CUTS:
             cuts, digits = (
                 np.quantile(known, np.arange(1, _CUTS) / _CUTS),

@@ -17,6 +17,16 @@ def chunks(count: int, size: int = 2**14) -> Iterator[slice]:
     return (slice(start, min(start + size, count)) for start in range(0, count, size))
 
 
+def largest(sizes: Array, count: int) -> Ints:
+    """The places of so many of the largest, from the largest down. Of equals, the earlier comes first."""
+    return np.argsort(-sizes, kind="stable")[:count]
+
+
+def is_whole(numbers: Array) -> bool:
+    """Whether all are whole numbers or gaps."""
+    return not np.nan_to_num(numbers % 1).any()
+
+
 def one_hot(choices: Ints, count: int) -> Floats:
     """One row a choice, such as the probabilities of a policy that always takes these actions."""
     rows = np.zeros((len(choices), count))

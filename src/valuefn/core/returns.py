@@ -6,6 +6,8 @@ from valuefn.compiled import threaded_kernel
 from valuefn.core.arrays import Bools, Floats
 
 Bounds = tuple[float, float]
+NEARLY_ONE = 0.9999
+"""Stands for a discount of 1 where a policy may never end, so that its values are finite."""
 
 
 @threaded_kernel

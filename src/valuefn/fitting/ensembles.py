@@ -15,6 +15,7 @@ from valuefn.core.seeds import derive
 from valuefn.core.transitions import Transitions
 from valuefn.core.validation import FOLDS, Folds, blend_share, in_threads, losses
 from valuefn.features.base import Features
+from valuefn.features.columns.table import SMALL_TABLE, WELL_FILLED
 from valuefn.methods.fitting import FitPlan
 
 _STEPS, _TRIED_CELLS = 1_000_000, 2_000_000
@@ -22,7 +23,6 @@ _STEPS, _TRIED_CELLS = 1_000_000, 2_000_000
 _TRIED_SWEEPS = 6
 _LEAST_LAM = 0.8
 _LEAST_EPISODES = 30
-_PLENTY, _SMALL_TABLE = 100, 64
 _NEARLY_ALL = 0.9
 
 
@@ -76,7 +76,7 @@ def chosen(
 
 def _suffices(cells: int, data: Transitions) -> bool:
     """Whether a table leaves nothing for trees to pool: it is small or well filled, or has one column."""
-    return cells <= _SMALL_TABLE or len(data) >= _PLENTY * cells or len(data.states.columns) == 1
+    return cells <= SMALL_TABLE or len(data) >= WELL_FILLED * cells or len(data.states.columns) == 1
 
 
 def _iterated(

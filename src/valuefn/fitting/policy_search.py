@@ -8,14 +8,13 @@ from valuefn.batch.lstdq import LSTDQ
 from valuefn.batch.pessimism import Pessimism, Policy
 from valuefn.batch.policy_iteration import Improved, Rounds, fitted_q_rounds, improve, lspi_rounds
 from valuefn.core.arrays import Bools
+from valuefn.core.returns import NEARLY_ONE
 from valuefn.core.transitions import Transitions
 from valuefn.errors import Diverged
 from valuefn.methods.fitting import Choosing, FitPlan, PolicyIteration
 from valuefn.ope import fqe
 
 _CAUTION, _LEAST_SUPPORT = 1.0, 20.0
-_NEARLY_ONE = 0.9999
-"""Under a discount of 1, to go round in a loop would be as good as to get on."""
 _NEAR, _FAR = 0.95, 0.99
 _MANY = 1000
 """So many features are, like steps by gradient, too slow to settle under a discount above `_FAR`."""
@@ -80,10 +79,11 @@ class Search:
         return self.lstdq.on(self.lstdq.data.discounted(gamma))
 
     def _improve(self, lookahead: float) -> tuple[Improved, float]:
+        """The policy and its discount. That is below 1, or a loop would be as good as to get on."""
         features = self._plan.features
         noisy = self._method.evaluation == "replay" or (features and not features.linear)
         many = not self._values.tabular and self._values.features.basis.size > _MANY
-        lookahead = min(lookahead, _FAR if (noisy or many) and self._given is None else _NEARLY_ONE)
+        lookahead = min(lookahead, _FAR if (noisy or many) and self._given is None else NEARLY_ONE)
         lstdq = self._discounted(lookahead)
         return improve(lstdq, self._rounds(lstdq), self.pessimism, self._barred), lookahead
 

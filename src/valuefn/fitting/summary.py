@@ -7,7 +7,7 @@ import numpy as np
 from valuefn.batch.platt import Platt
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.batch.rules import Rules
-from valuefn.core.arrays import Floats, Ints, chunks, one_hot
+from valuefn.core.arrays import Floats, Ints, chunks, largest, one_hot
 from valuefn.core.predictor import Blend
 from valuefn.core.transitions import States, Transitions
 from valuefn.features.columns.splines import Splines
@@ -174,7 +174,7 @@ def _rough_rules(decisions: Decisions, states: States, choices: Ints) -> list[di
 def _commonest(table: Tabular, data: Transitions) -> tuple[Ints, Ints]:
     """The cells to list, and how many steps leave each cell."""
     visits = np.bincount(table.cells.numbered(data).state, minlength=table.size)
-    return np.sort(np.argsort(-visits, kind="stable")[:_LISTED_STATES]), visits
+    return np.sort(largest(visits, _LISTED_STATES)), visits
 
 
 def _numbers_as_labels(model: LogModel) -> list[str]:
@@ -239,12 +239,12 @@ def profiles(model: LogModel, states: Floats) -> list[dict[str, Any]]:
         return []
     rows = states[np.random.default_rng(0).permutation(len(states))[:_PROFILE_ROWS]]
     found = []
-    for place in np.argsort(-model.reasons.effects, kind="stable")[:_PROFILED_COLUMNS].tolist():
+    for place in largest(model.reasons.effects, _PROFILED_COLUMNS).tolist():
         variable = model.variables[place]
         known = states[~np.isnan(states[:, place]), place]
         points, counts = np.unique(known, return_counts=True)
         if variable.labels is not None:
-            points = points[np.argsort(-counts, kind="stable")[:_PROFILE_POINTS]]
+            points = points[largest(counts, _PROFILE_POINTS)]
         elif len(points) > _PROFILE_POINTS:
             points = np.unique(np.quantile(known, np.linspace(0.01, 0.99, _PROFILE_POINTS), method="nearest"))
         if len(points) > 1:

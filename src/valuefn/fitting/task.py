@@ -7,7 +7,7 @@ import numpy as np
 from valuefn.batch import defaults
 from valuefn.batch.equations import Equations
 from valuefn.batch.sums import Target
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, largest
 from valuefn.core.predictor import Predictor
 from valuefn.core.returns import Bounds
 from valuefn.core.seeds import generator
@@ -187,11 +187,7 @@ def stuck_notes(log: Log) -> list[str]:
         data.states.variables[place],
         np.bincount(data.states.columns[place][data.state[stuck]].clip(min=0)),
     )
-    commonest = [
-        code
-        for code in np.argsort(-counts, kind="stable")[:_NAMED_STATES]
-        if counts[code] >= counts.max() / 10
-    ]
+    commonest = [code for code in largest(counts, _NAMED_STATES) if counts[code] >= counts.max() / 10]
     named = ", ".join(f"{variable.name}={variable.show(code)} ({counts[code]:,})" for code in commonest)
     return [
         f"{stuck.sum():,} episodes have been silent for far longer than any wait that ended, after: {named}. "

@@ -10,7 +10,7 @@ import numpy as np
 
 from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.lstdq import LSTDQ
-from valuefn.core.arrays import Bools, Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints, largest
 from valuefn.core.intervals import Estimate
 from valuefn.core.transitions import Transitions
 from valuefn.ope.allowances import unseen_outcome
@@ -29,7 +29,7 @@ def effects(lstdq: LSTDQ, names: Sequence[object]) -> list[dict[str, Any]]:
     chances = usual[data.state, data.action] if data.propensity is None else data.propensity
     means, counts = lstdq.q(lstdq.fit(data.reward)), np.bincount(data.action, minlength=data.actions)
     surprises = (data.reward - means[data.state, data.action]) / chances
-    ranked = np.argsort(-counts, kind="stable")[: min(_MOST_ACTIONS, np.count_nonzero(counts))].tolist()
+    ranked = largest(counts, min(_MOST_ACTIONS, np.count_nonzero(counts))).tolist()
     for action in sorted(ranked) if ranked[1:] else ():
         other = ranked[action == ranked[0]]
         shared = (usual[:, [action, other]].min(axis=1) >= NEVER)[data.state]
@@ -58,7 +58,7 @@ def _modifiers(data: Transitions, gains: Floats, shared: Bools) -> list[dict[str
     for variable, column in zip(data.states.variables, data.states.columns, strict=True):
         seen, tried = column[data.state], []
         if variable.labels is not None:
-            codes: Ints = np.argsort(-np.bincount(seen.astype(int).clip(min=0)), kind="stable")[:_LABELS]
+            codes: Ints = largest(np.bincount(seen.astype(int).clip(min=0)), _LABELS)
             splits = {f"is {variable.show(code) or 'empty'}": seen == code for code in codes}
         else:
             cuts = np.quantile(np.nan_to_num(seen), [0.25, 0.5, 0.75], method="lower")

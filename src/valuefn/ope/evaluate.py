@@ -7,7 +7,7 @@ import numpy as np
 
 from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.lstdq import LSTDQ, expected
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, largest
 from valuefn.core.intervals import Estimate
 from valuefn.core.predictor import Predictor
 from valuefn.core.returns import Bounds, seen_range
@@ -193,7 +193,7 @@ def _believed(found: dict[str, Estimate], name: str, weights: ImportanceWeights)
 def _beyond(critic: Critic, data: Transitions) -> tuple[float, list[dict[str, Any]]]:
     """The share of the policy's steps that the log does not show, and the states with most of them."""
     blind = critic.visits * critic.unknown
-    places = np.argsort(-blind, kind="stable")[:_NAMED_STATES]
+    places = largest(blind, _NAMED_STATES)
     states = [
         {
             each.name: None if each.labels and x < 0 else each.show(x)

@@ -18,14 +18,13 @@ from valuefn.batch.levels import Levels
 from valuefn.batch.trees import BoostedTrees, Trees
 from valuefn.core.arrays import Array, Floats
 from valuefn.core.intervals import Estimate
+from valuefn.core.returns import NEARLY_ONE
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
 from valuefn.core.validation import in_threads
 
 _TREES, _EARLY_TREES, _GROWTHS, _FOLDS = 12, 6, 3, 4
 _LEAF_EPISODES, _LEAF_ROWS, _MOST_LEAVES, _GROWN = 3, 6, 4000, 60_000
-_NEARLY_ONE = 0.9999
-"""The most that a step discounts, so that a policy which is never seen to end has finite values."""
 
 
 class Marginal(NamedTuple):
@@ -68,7 +67,7 @@ class LeafMDP:
         shares /= shares.sum(axis=1, keepdims=True).clip(min=1)
         self.picks, self.means = matrix(shares, leaves), matrix(ratios / self.totals[own], own)
         self.onward = matrix(
-            shares[after] * data.discount[self.steps, None].clip(max=_NEARLY_ONE), leaves[after]
+            shares[after] * data.discount[self.steps, None].clip(max=NEARLY_ONE), leaves[after]
         )
 
     def values(self, rewards: Floats) -> Floats:

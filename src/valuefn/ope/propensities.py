@@ -5,7 +5,7 @@ import numpy as np
 from valuefn.batch.forest import grow
 from valuefn.batch.levels import Levels
 from valuefn.batch.trees import Trees
-from valuefn.core.arrays import Floats, one_hot
+from valuefn.core.arrays import Floats, largest, one_hot
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
 
@@ -20,7 +20,7 @@ def estimate_propensities(data: Transitions, tabular: bool) -> Floats:
     if tabular:
         return counts / counts.sum(axis=1, keepdims=True).clip(min=1)
     rng, shares = generator(0, "propensities"), np.zeros(counts.shape)
-    common = np.argsort(-counts.sum(axis=0), kind="stable")[:_MOST_OUTPUTS]
+    common = largest(counts.sum(axis=0), _MOST_OUTPUTS)
     some = np.sort(rng.permutation(len(data))[:_GROWN])
     x, taken = Levels.fit(data, 1.0 * (data.action == common[0]))[1], one_hot(data.action[some], data.actions)
     about = x[:, data.state[some]], taken[:, common], some, 1, min(_LEAF_ROWS, 1 + len(some) // 8)

@@ -9,7 +9,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from valuefn.core.arrays import Array, Floats, Ints, chunks
+from valuefn.core.arrays import Array, Floats, Ints, chunks, is_whole
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Variable
 from valuefn.core.validation import Folds
@@ -150,5 +150,5 @@ def _axis(variable: Variable, column: Array) -> Axis:
         return Axis.discrete(variable.name, len(variable.labels))
     known = column[~np.isnan(column)]
     low, high = (float(known.min()), float(known.max())) if len(known) else (0.0, 0.0)
-    whole = high - low < 2**31 and not (known % 1).any()
+    whole = high - low < 2**31 and is_whole(known)
     return Axis(variable.name, low, high, int(high - low) + 1 if whole else 0)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Arrays, Floats, Ints
+from valuefn.core.arrays import Arrays, Floats, Ints, largest
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.core.transitions import Variable
 
@@ -37,7 +37,7 @@ class Standard:
         for place, (variable, column) in enumerate(zip(variables, states.T, strict=True)):
             if variable.labels is not None:
                 codes, counts = np.unique(column, return_counts=True)
-                commonest = np.argsort(-counts, kind="stable")[: max(2, _LEVELS_IN_ALL // labelled)]
+                commonest = largest(counts, max(2, _LEVELS_IN_ALL // labelled))
                 flags += [(place, code) for code in codes[commonest]]
             elif np.isnan(column).any():
                 flags.append((place, np.nan))
@@ -84,7 +84,7 @@ class Quantile:
             known = np.sort(column[~np.isnan(column)])
             if variable.labels is not None:
                 codes, counts = np.unique(known, return_counts=True)
-                common = np.argsort(-counts, kind="stable")[:most]
+                common = largest(counts, most)
                 levels[str(place)] = codes[common[counts[common] >= min(_LEAST_COUNT, len(known) // 100)]]
                 continue
             if len(known) < len(column):

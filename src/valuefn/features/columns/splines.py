@@ -10,7 +10,7 @@ import numpy as np
 from scipy import sparse
 
 from valuefn.compiled import threaded_kernel
-from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.arrays import Array, Floats, Ints, largest
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Variable
 from valuefn.features.columns.basis import Basis
@@ -162,7 +162,7 @@ def _bases(variables: Variables, states: Floats, knots: int, levels: int) -> lis
         if len(points) + (len(known) < len(seen)) < 2:
             continue
         if variable.labels is not None:
-            points = np.sort(points[np.argsort(-counts, kind="stable")[:levels]])
+            points = np.sort(points[largest(counts, levels)])
         elif len(points) > knots:
             points = np.unique(np.quantile(known, np.linspace(0, 1, knots), method="nearest"))
             if len(points) <= knots // 2:  # most rows share one value, so spread the knots over the others

@@ -13,6 +13,9 @@ from valuefn.core.transitions import States, Transitions
 from valuefn.errors import InputError
 from valuefn.features.columns.basis import MOST_FEATURES, Basis
 
+SMALL_TABLE, WELL_FILLED = 64, 100
+"""With at most so many cells, or at least so many visits a cell, other features have little to pool."""
+
 
 @dataclass(frozen=True)
 class StateTable(Basis):
