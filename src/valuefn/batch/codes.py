@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from valuefn.batch import lstd
-from valuefn.batch.predictors import Linear
 from valuefn.core.arrays import Floats, Ints, is_whole
 from valuefn.core.validation import FOLDS, Folds, ValidationSet
 from valuefn.features.columns.splines import LEVELS_IN_ALL, Splines
@@ -45,7 +44,7 @@ def find_codes(folds: Folds, build: Callable[[Codes], Splines]) -> Codes:
         return Codes()
     validation, splines = ValidationSet.of(folds), build(Codes())
     weights = lstd.pilot(folds, validation, splines)
-    returns = validation.returns(values := _held_out(validation, splines, weights))
+    returns = validation.returns(values := lstd.held_out_values(validation, splines, weights))
     residuals = returns - splines.times(validation.states[: len(returns)], weights.T).T
     columns, unordered = [], []
     for place in repeating:
@@ -62,14 +61,10 @@ def find_codes(folds: Folds, build: Callable[[Codes], Splines]) -> Codes:
     if not columns:
         return Codes()
     levels = build(found := Codes(columns, unordered))
-    tried = _held_out(validation, levels, lstd.pilot(folds, validation, levels))
+    tried = lstd.held_out_values(validation, levels, lstd.pilot(folds, validation, levels))
     return (
         found if validation.error(tried, returns) < _BETTER * validation.error(values, returns) else Codes()
     )
-
-
-def _held_out(validation: ValidationSet, splines: Splines, weights: Floats) -> Floats:
-    return validation.cross_validate(lambda fold: Linear.of(splines, weights[fold]))[1][0]
 
 
 def _repeats(column: Floats) -> bool:

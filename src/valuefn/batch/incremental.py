@@ -5,8 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from valuefn.batch.equations import Equations
-from valuefn.batch.lstd import LinearFit
-from valuefn.batch.predictors import Linear
+from valuefn.batch.lstd import LinearFit, held_out_values
 from valuefn.batch.sums import Target
 from valuefn.compiled import inline, stepping_kernel
 from valuefn.core.arrays import Array, Floats, chunks
@@ -66,7 +65,7 @@ def solve(
     last = run(data.take(np.argsort(np.minimum.reduceat(data.state, data.starts[:-1]))))
     resampled, scores = np.array([run(folds.without(fold)) for fold in range(len(folds))]), None
     if len(folds):
-        _, (values,) = validation.cross_validate(lambda fold: Linear.of(basis, resampled[fold]))
+        values = held_out_values(validation, basis, resampled)
         scores = validation.scores(values, validation.returns(values))
     lam = method.values().get("lam")
     settings = {"lam": lam and lam.end, "ridge": None, "alpha": str(method.alpha), "steps": steps}

@@ -11,7 +11,7 @@ from valuefn.batch.equations import Equations, is_dense
 from valuefn.batch.predictors import Linear
 from valuefn.batch.sums import Target
 from valuefn.core.arrays import Bools, Floats
-from valuefn.core.validation import FOLDS, Folds, ValidationSet
+from valuefn.core.validation import FOLDS, Folds, Scores, ValidationSet
 from valuefn.errors import InputError
 from valuefn.features.columns.basis import Basis, check_size
 from valuefn.methods.fitting import LeastSquares
@@ -44,7 +44,7 @@ class LinearFit:
     undetermined: Bools
     """Which of a table's cells the log could not determine."""
     settings: dict[str, Any]
-    scores: dict[str, Any] | None = None
+    scores: Scores | None = None
     by_lambda: list[dict[str, float]] = field(default_factory=list)
     held: HeldOut | None = None
 
@@ -101,6 +101,11 @@ def pilot(folds: Folds, validation: ValidationSet, basis: Basis) -> Floats:
     best = min(trials, key=lambda trial: validation.own_error(trial.values))
     systems = map(equations.without_fold, range(FOLDS))
     return np.nan_to_num([system.solve(best.ridge, np.zeros(basis.size)) for system in systems])
+
+
+def held_out_values(validation: ValidationSet, basis: Basis, weights: Floats) -> Floats:
+    """The values of the validation set's states, from a row of weights for each fold left out."""
+    return validation.cross_validate(lambda fold: Linear.of(basis, weights[fold]))[1][0]
 
 
 def _search(

@@ -8,7 +8,7 @@ import os
 from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self, TypeVar
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -86,6 +86,13 @@ class Folds:
         return self.data.take(np.delete(self.order, np.s_[fold::FOLDS]))
 
 
+class Scores(NamedTuple):
+    """The errors of held-out values, under the summary's keys."""
+
+    held_out: dict[str, Any]
+    over_time: list[dict[str, float]]
+
+
 @dataclass(frozen=True)
 class ValidationSet:
     """The steps on which models are scored."""
@@ -151,14 +158,14 @@ class ValidationSet:
     def error(self, values: Floats, returns: Floats) -> float:
         """The root mean square, which is infinite for a model that could not be solved."""
         with np.errstate(over="ignore", invalid="ignore"):
-            return float(np.nan_to_num(np.sqrt(np.mean((values[: len(returns)] - returns) ** 2)), nan=np.inf))
+            return float(np.nan_to_num(_rmse(values[: len(returns)], returns), nan=np.inf))
 
     def own_error(self, values: Floats) -> float:
         """The error against returns that the model itself completes. Wild values cannot hide from it."""
         with np.errstate(invalid="ignore"):
             return self.error(values, self.returns(values))
 
-    def scores(self, values: Floats, returns: Floats) -> dict[str, Any]:
+    def scores(self, values: Floats, returns: Floats) -> Scores:
         """The errors of held-out values, those of constants from the other folds, and calibration."""
         folds = self.folds[: len(returns)]
         mean, median = np.zeros(len(returns)), np.zeros(len(returns))
@@ -168,15 +175,14 @@ class ValidationSet:
         values = values[: len(returns)].clip(*self.bounds)
         over_time = [
             {"at": float(np.median(self.when[own])), "rows": int(own.sum())}
-            | {
-                name: float(np.sqrt(np.mean((x - returns)[own] ** 2)))
-                for name, x in (("rmse", values), ("baseline_rmse", mean))
-            }
+            | {"rmse": _rmse(values[own], returns[own]), "baseline_rmse": _rmse(mean[own], returns[own])}
             for own in _groups(self.when, _PERIODS)
         ]
-        return compare(values, returns, mean, median, self.episodes, self.bounds == (0, 1)) | {
-            "over_time": over_time
-        }
+        return Scores(compare(values, returns, mean, median, self.episodes, self.bounds == (0, 1)), over_time)
+
+
+def _rmse(values: Floats | float, returns: Floats) -> float:
+    return float(np.sqrt(np.mean((values - returns) ** 2)))
 
 
 def _groups(values: Floats, count: int) -> list[Bools]:
@@ -242,9 +248,9 @@ def compare(
         found[f"{name}log_loss"] = float(losses(each, returns, True).mean())
         found[f"{name}brier"] = float(np.mean((each - returns) ** 2 + returns * (1 - returns)))
     return found | {
-        "rmse": float(np.sqrt(np.mean((values - returns) ** 2))),
+        "rmse": _rmse(values, returns),
         "mae": float(np.mean(np.abs(values - returns))),
-        "baseline_rmse": float(np.sqrt(np.mean((mean - returns) ** 2))),
+        "baseline_rmse": _rmse(mean, returns),
         "baseline_mae": float(np.mean(np.abs(median - returns))),
         "scored_rows": len(returns),
         "calibration": [

@@ -1,6 +1,6 @@
 """The batch engine: each way to learn from a log, from its rows to a `Solution`."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from typing import Any
@@ -11,7 +11,7 @@ from valuefn.batch import defaults, lstd
 from valuefn.batch.counts import Counts
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.core.predictor import Ensemble, Predictor
-from valuefn.core.validation import Folds, ValidationSet
+from valuefn.core.validation import Folds, Scores, ValidationSet
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.features.columns.basis import Basis
@@ -104,16 +104,15 @@ class Engine:
         folds: Folds,
         function: Predictor,
         settings: dict[str, Any],
-        findings: dict[str, Any],
+        scores: Scores | None,
+        by_lambda: Sequence[dict[str, float]] = (),
         tuned: bool = False,
     ) -> Solution:
         """With all that a model has besides its function. A λ that was `tuned` for the mean is only tried."""
         plan, lam = self.plan, 1.0 if settings.get("lam") is None else settings["lam"]
         outlook = replace(with_waits(task, function, plan.seed), moment=task.log.watch.moment)
-        findings = findings | {"backtested": folds.forward}
-        if scores := findings["held_out"]:
-            findings["held_out"] = {name: each for name, each in scores.items() if name != "over_time"}
-            findings["over_time"] = scores["over_time"]
+        findings: dict[str, Any] = {"held_out": None, "by_lambda": [*by_lambda], "backtested": folds.forward}
+        findings |= scores._asdict() if scores else {}
         if not (plan.bare or function.remembers):
             self._begin("quantiles and history")
             lams = sorted({1.0, lam}, reverse=True) if tuned else [lam]
@@ -149,11 +148,8 @@ class Engine:
         if self.plan.automatic:
             self._begin("boosted trees")
             function, scores = ensembles.chosen(function, found, folds, task.bounds, self.plan)
-        findings, tuned = (
-            {"held_out": scores, "by_lambda": found.by_lambda},
-            bool(settings and settings.lams[1:]),
-        )
-        return self._solution(task, folds, function, found.settings, findings, tuned)
+        tuned = bool(settings and settings.lams[1:])
+        return self._solution(task, folds, function, found.settings, scores, found.by_lambda, tuned)
 
     def _fitted(self, lam: float) -> Solution:
         """Fitted value iteration on λ-returns, with the features' own regressor."""
@@ -184,8 +180,7 @@ class Engine:
             scores = validation.scores(values, validation.returns(completions))
         else:
             members = [learn(0)]
-        findings: dict[str, object] = {"held_out": scores, "by_lambda": []}
-        return self._solution(task, folds, Ensemble(members), {"ridge": None} | settings(), findings)
+        return self._solution(task, folds, Ensemble(members), {"ridge": None} | settings(), scores)
 
 
 def _only_lam(method: Incremental, features: Features, draw: Draw) -> float:

@@ -1,7 +1,5 @@
 """Functions that are fitted by regression once for each fold, and the default's trial of boosted trees."""
 
-from typing import Any
-
 import numpy as np
 
 from valuefn.batch.boosting import Boosted
@@ -13,7 +11,7 @@ from valuefn.core.predictor import Blend, Ensemble, Predictor
 from valuefn.core.returns import Bounds
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import Transitions
-from valuefn.core.validation import FOLDS, Folds, blend_share, in_threads, losses
+from valuefn.core.validation import FOLDS, Folds, Scores, blend_share, in_threads, losses
 from valuefn.features.base import Features
 from valuefn.features.columns.table import SMALL_TABLE, WELL_FILLED
 from valuefn.methods.fitting import FitPlan
@@ -38,7 +36,7 @@ def fitted_values(
 
 def chosen(
     linear: Predictor, found: LinearFit, folds: Folds, bounds: Bounds, plan: FitPlan
-) -> tuple[Predictor, dict[str, Any] | None]:
+) -> tuple[Predictor, Scores | None]:
     """The linear function, boosted trees or their blend, by their held-out loss, with its scores."""
     data, tabular, chance = folds.data, found.basis.tabular, bounds == (0, 1)
     labels = len(data.states.columns) == 1 and data.states.variables[0].labels is not None
