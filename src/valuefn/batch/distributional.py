@@ -86,7 +86,6 @@ class Learner:
     x: Floats
     targets: Floats
     """What the splits are to explain: the shape of a step's distribution, and its spread about the value."""
-
     counted: Bools
     """The episodes that count toward a leaf's size."""
 

@@ -39,7 +39,7 @@ class EmpiricalMDP(LSTDQ):
         self._visits, self._pooled = counts.sum(axis=1), data.pooled_value
         self.behaviour = counts / self._visits.clip(min=1)[:, None]
         self._own = counts / (counts + prior).clip(min=1)
-        self._rewards = data.by_pair(data.reward) / counts.clip(min=1)
+        self._rewards = self._means(data.reward)
         shares = data.discount / counts.ravel()[self._pairs]
         self._moves = sparse.csr_array((shares, (self._pairs, data.next_state)), shape=(counts.size, states))
 
@@ -59,7 +59,7 @@ class EmpiricalMDP(LSTDQ):
         return same and len(data) - int(np.count_nonzero(self._counts)) >= _REPEATS
 
     def fit(self, targets: Floats) -> Floats:
-        return self._shrunk(self.data.by_pair(targets) / self._counts.clip(min=1))
+        return self._shrunk(self._means(targets))
 
     def regress(self, values: Floats) -> Floats:
         return self._shrunk(self._rewards + (self._moves @ values).reshape(self._shape))
@@ -109,6 +109,10 @@ class EmpiricalMDP(LSTDQ):
         with_default = np.vstack([entries, np.full_like(entries[:1], elsewhere)])
         return Tabular(StateTable(self.data.states[:]), with_default)
 
+    def _means(self, amounts: Floats) -> Floats:
+        """For each pair, the mean over its steps, or 0."""
+        return self.data.by_pair(amounts) / self._counts.clip(min=1)
+
     def _shrunk(self, means: Floats) -> Floats:
         logged = np.where(self._visits > 0, expected(self.behaviour, means), self._pooled)
         return self._own * means + (1 - self._own) * logged[:, None]
@@ -136,6 +140,6 @@ class EmpiricalMDP(LSTDQ):
     def _residuals(self, values: Floats) -> tuple[Floats, Floats, float]:
         """Each target less its pair's mean, their squares summed by pair, and the pooled variance."""
         targets = self.data.targets(values)
-        residuals = targets - (self.data.by_pair(targets) / self._counts.clip(min=1)).ravel()[self._pairs]
+        residuals = targets - self._means(targets).ravel()[self._pairs]
         squares, freedom = self.data.by_pair(residuals**2), len(targets) - np.count_nonzero(self._counts)
         return residuals, squares, float(squares.sum() / freedom if freedom else targets.var())

@@ -27,7 +27,7 @@ def is_dense(basis: Basis) -> bool:
 
 
 class Equations:
-    """The episodes are in groups, for the jackknife. The one in place p of the folds' order is in group p."""
+    """The episodes are in groups, for the jackknife. That in place p is in group p mod `groups`."""
 
     def __init__(self, folds: Folds, basis: Basis, target: Target, most_groups: int = MOST_GROUPS) -> None:
         self.basis, self.target, self._data = basis, target, (data := folds.data)

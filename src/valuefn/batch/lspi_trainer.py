@@ -137,13 +137,13 @@ class LSPITrainer:
                 self._keep(step)
                 earned, steps = earned + step.reward, self._count
                 if step.terminated or step.truncated:
+                    total = ended.total_return + earned
                     self._ended = Totals(
-                        steps,
-                        ended.episodes + 1,
-                        ended.total_return + earned,
-                        steps,
-                        None,
-                        ended.total_return + earned,
+                        steps=steps,
+                        episodes=ended.episodes + 1,
+                        total_return=total,
+                        total_length=steps,
+                        total_reward=total,
                     )
                     if steps >= _GROWTH * self._solved_at + 200:
                         self._acting, self._solved_at = self.weights()["weights"], steps

@@ -51,7 +51,7 @@ def _rounded(span: float) -> float:
 
 
 def targets(log: Log, strata: Strata, payoff: Payoff, seed: int) -> tuple[Floats, Bounds, Outlook]:
-    """One for each step, the range of what they stand for, and what was fitted on the way."""
+    """Each step's target, the range of the returns that those stand for, and the outlook that was fitted."""
     line, data = log.timeline, log.data
     assert line
     now = line.at_states(data.state)

@@ -98,7 +98,7 @@ def _situations(model: LogModel, log: Log, now: Moments) -> Situations:
 
 
 def _returns(log: Log, now: Moments, engine: Engine) -> tuple[Floats, Floats]:
-    """With the discount on the part of each that was completed."""
+    """The returns from these moments, and the discount on the part of each that a fit completed."""
     payoff, line = payoff_of(log, engine.plan), now.timeline
     earned, discount = observed(now, log.watch, payoff)
     if not discount.any():

@@ -104,7 +104,7 @@ def prepare(log: Log, plan: FitPlan) -> FitTask:
     bounds = (0.0, 1.0) if log.schema.chance else payoff.bounds(data)
     if data.duration is None:
         return FitTask(log, payoff.discounted(data), bounds, Outlook(payoff), [])
-    sample = Folds.of(data, plan.seed).sample(_SAMPLE_STEPS).data
+    sample = _sample(data, plan.seed)
     strata, notes = strata_of(sample), stuck_notes(log)
     waiting = payoff == Payoff("time", 1.0)
     later, unseen, falling = _unseen_shares(log, sample, strata) if waiting else (0.0, 0.0, 0.0)
@@ -142,7 +142,7 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
         )
     if data.duration is None:
         return FitTask(log, data, data.bounds, Outlook(payoff), [])
-    sample = Folds.of(data, plan.seed).sample(_SAMPLE_STEPS).data.without_actions()
+    sample = _sample(data, plan.seed).without_actions()
     strata = strata_of(sample)
     waits = Waits.of(strata, sample, _pilot(sample, payoff, (-np.inf, np.inf)), payoff)
     if data.silent.any() and not data.silent.all():
@@ -156,12 +156,17 @@ def with_waits(task: FitTask, function: Predictor, seed: int) -> Outlook:
     """The task's outlook, with its waits found again from the values that were learned."""
     if task.log.data.duration is None or task.outlook.attrition or function.remembers:
         return task.outlook
-    sample = Folds.of(task.log.data, seed).sample(_SAMPLE_STEPS).data
+    sample = _sample(task.log.data, seed)
     strata = task.outlook.waits.strata if task.outlook.waits else strata_of(sample)
     values = function.values(sample.states[sample.next_state])[:, 0].clip(*task.bounds)
     return replace(
         task.outlook, waits=Waits.of(strata, sample, values, task.payoff, task.log.entries(sample))
     )
+
+
+def _sample(data: Transitions, seed: int) -> Transitions:
+    """The episodes from which waits are estimated."""
+    return Folds.of(data, seed).sample(_SAMPLE_STEPS).data
 
 
 def strata_of(data: Transitions) -> Strata:

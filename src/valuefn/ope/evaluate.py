@@ -24,7 +24,7 @@ _LEAST_EFFECTIVE = 30
 _PLAUSIBLE_WEIGHT = (2 / 3, 3 / 2)
 """Importance weights average 1 in expectation. Far from it, the episodes that carry them are missing."""
 _TOLD, _TOO_MUCH, _NAMED_STATES = 0.02, 0.1, 3
-"""Shares of the policy's steps beyond the log: from which they are named, and there is no verdict."""
+"""The shares of unsupported steps from which their states are named, and from which there is no verdict."""
 
 _UNWEIGHTED = (
     "Too few episodes follow the policy far enough to check it by importance sampling (their weights average "
@@ -182,12 +182,13 @@ def _allowed(log: Transitions, seen: Bounds) -> Bounds:
 def _believed(found: dict[str, Estimate], name: str, weights: ImportanceWeights) -> tuple[str, list[str]]:
     """The named estimator, unless the per-decision weights are usable and contradict it, and what to tell."""
     plausible = _PLAUSIBLE_WEIGHT[0] < weights.mean < _PLAUSIBLE_WEIGHT[1]
+    notes = [_ENDLESS] * bool(np.isinf(found[name].bias))
     if not plausible or weights.effective < _LEAST_EFFECTIVE:
-        return name, [_UNWEIGHTED.format(weights.mean)] + [_ENDLESS] * bool(np.isinf(found[name].bias))
+        return name, [_UNWEIGHTED.format(weights.mean), *notes]
     (low, high), (least, most) = found[name].interval(), found["doubly-robust"].interval()
     if high < least or most < low:
         return "doubly-robust", [_AT_ODDS]
-    return name, [_ENDLESS] * bool(np.isinf(found[name].bias))
+    return name, notes
 
 
 def _beyond(critic: Critic, data: Transitions) -> tuple[float, list[dict[str, Any]]]:
