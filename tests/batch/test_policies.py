@@ -163,6 +163,12 @@ def test_lspi_under_train_is_optimal_on_the_chain_and_resumes_exactly():
     assert np.array_equal(resumed.model.weights, straight.model.weights)
 
 
+def test_lspi_counts_the_rewards_of_an_episode_that_has_not_ended():
+    mdp = vf.FiniteMDP.from_arrays(P=[[[1.0], [1.0]]], R=[[1.0, 2.0]], start=[1.0])
+    run = vf.train(mdp, "lspi", steps=1500, endless=True, score=False)
+    assert len(rates := run.curve["reward_rate"]) > 2 and np.all((rates >= 1) & (rates <= 2))
+
+
 def test_rules_do_not_follow_the_thin_cells_of_a_table():
     rng, count = np.random.default_rng(0), 4000
     age, segment, offer = (

@@ -117,7 +117,9 @@ class LSPITrainer:
         return self._flatten(seen)
 
     def totals(self) -> Totals:
-        return replace(self._ended, steps=self._count, diverged=self._diverged)
+        ended = self._ended
+        earned = ended.total_return + float(self._steps["reward"][ended.steps :].sum())
+        return replace(ended, steps=self._count, diverged=self._diverged, total_reward=earned)
 
     def advance(self, steps: int, episodes: int) -> None:
         while self._count < steps and self._ended.episodes < episodes and not self._diverged:
@@ -137,13 +139,11 @@ class LSPITrainer:
                 self._keep(step)
                 earned, steps = earned + step.reward, self._count
                 if step.terminated or step.truncated:
-                    total = ended.total_return + earned
                     self._ended = Totals(
                         steps=steps,
                         episodes=ended.episodes + 1,
-                        total_return=total,
+                        total_return=ended.total_return + earned,
                         total_length=steps,
-                        total_reward=total,
                     )
                     if steps >= _GROWTH * self._solved_at + 200:
                         self._acting, self._solved_at = self.weights()["weights"], steps
