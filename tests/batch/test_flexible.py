@@ -10,9 +10,11 @@ from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.rules import Rules
 from valuefn.core.intervals import Estimate
 from valuefn.core.transitions import Variable
+from valuefn.features.columns.table import StateTable
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.ope import allowances, fqe
+from valuefn.ope.effects import effects
 from valuefn.ope.marginal import LeafMDP
 from valuefn.ope.propensities import estimate_propensities
 
@@ -163,6 +165,35 @@ def test_effects_are_not_confounded_and_name_what_changes_them(propensity):
     )
     assert one["ratio"] == pytest.approx(5.5 / 4, abs=0.02) and "1 over 0" in str(fit)
     assert [each["column"] for each in one["modifiers"]] == ["state_0"]
+
+
+@pytest.mark.parametrize(
+    ("column", "cut"),
+    [
+        (lambda x: x, 0.9),
+        (lambda x: 1 * (x > 0.15), 0),
+        (lambda x: np.where(np.arange(len(x)) % 5, np.nan, 20 + 60 * x), 50),
+    ],
+    ids=["a tail", "a flag that is mostly set", "mostly gaps"],
+)
+def test_an_effect_is_split_where_it_changes(column, cut):
+    rng, count = np.random.default_rng(0), 5000
+    state, action = column(rng.random(count)), rng.integers(2, size=count)
+    reward = rng.normal(action * np.where(state <= cut, -0.3, 2), 0.5)
+    log = {"episode": range(count), "state": state, "action": action, "reward": reward}
+    (found,) = vf.fit(log, action="action", holdout=0).effects[1]["modifiers"]
+    assert float(found["where"].removeprefix("≤ ")) == pytest.approx(cut, rel=0.04)
+    assert [found["estimate"], found["elsewhere"]] == pytest.approx([-0.3, 2], abs=0.25)
+
+
+def test_rare_rewards_do_not_seem_to_change_an_effect():
+    named = 0
+    for rng in map(np.random.default_rng, range(20)):
+        action = rng.integers(2, size=3000)
+        log = {"episode": range(3000), "state": rng.integers(40, size=3000), "action": action}
+        data = steps_of(log | {"reward": 1.0 * (rng.random(3000) < 0.04 * action)})
+        named += len(effects(EmpiricalMDP(StateTable.whole(data).numbered(data)), [0, 1])[1]["modifiers"])
+    assert named <= 1
 
 
 def test_an_effects_interval_respects_episodes():

@@ -26,10 +26,13 @@ class Condition(NamedTuple):
         return (seen == self.value if self.labelled else seen <= self.value) == self.holds
 
     def text(self, variables: Sequence[Variable]) -> str:
-        variable = variables[self.column]
+        return f"{variables[self.column].name} {self.words(variables)}"
+
+    def words(self, variables: Sequence[Variable]) -> str:
+        """The text, without the column's name."""
         if self.labelled:
-            return f"{variable.name} is {'' if self.holds else 'not '}{variable.show(self.value) or 'empty'}"
-        return f"{variable.name} {'≤' if self.holds else '>'} {self.value:.10g}"
+            return f"is {'' if self.holds else 'not '}{variables[self.column].show(self.value) or 'empty'}"
+        return f"{'≤' if self.holds else '>'} {self.value:.10g}"
 
 
 class Rule(NamedTuple):
@@ -76,6 +79,17 @@ class Rules:
         )
 
 
+def split_values(seen: Floats, labelled: bool) -> Floats:
+    """Where a column is worth splitting: at its commonest labels, or at round numbers near its quantiles."""
+    values, counts = np.unique(known := seen[~np.isnan(seen)], return_counts=True)
+    if labelled:
+        return values[largest(counts, _LABELS)]
+    if len(values) <= _CUTS:
+        return values
+    digits = 2 - int(np.log10(known.std()) // 1)
+    return np.unique(np.quantile(known, np.arange(1, _CUTS) / _CUTS).round(digits))
+
+
 def _splits(
     rule: Rule, variables: Sequence[Variable], states: Floats, scores: Floats
 ) -> Iterator[tuple[float, list[Rule]]]:
@@ -83,15 +97,7 @@ def _splits(
     least, own = _LEAST_SHARE * len(states), rule.covers(states)
     states, scores = states[own], scores[own]
     for column, (variable, seen) in enumerate(zip(variables, states.T, strict=True)):
-        values, counts = np.unique(known := seen[~np.isnan(seen)], return_counts=True)
-        if labelled := variable.labels is not None:
-            values = values[largest(counts, _LABELS)]
-        elif len(values) > _CUTS:
-            cuts, digits = (
-                np.quantile(known, np.arange(1, _CUTS) / _CUTS),
-                2 - int(np.log10(known.std()) // 1),
-            )
-            values = np.unique(cuts.round(digits))
+        values = split_values(seen, labelled := variable.labels is not None)
         sides = seen == values[:, None] if labelled else seen <= values[:, None]
         left, sizes = sides @ scores, sides.sum(axis=1)
         right = scores.sum(axis=0) - left

@@ -3,33 +3,37 @@
 The estimator is that of Robins, Rotnitzky and Zhao (1994), with each episode as one observation.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
+from scipy.special import ndtri
 
 from valuefn.batch.empirical_mdp import EmpiricalMDP
 from valuefn.batch.lstdq import LSTDQ
+from valuefn.batch.rules import Condition, split_values
 from valuefn.core.arrays import Bools, Floats, Ints, largest
 from valuefn.core.intervals import Estimate
-from valuefn.core.transitions import Transitions
+from valuefn.core.transitions import Transitions, Variable
 from valuefn.ope.allowances import unseen_outcome
 from valuefn.ope.propensities import NEVER, estimate_propensities
 
-_MOST_ACTIONS, _MODIFIED_ACTIONS, _MODIFIERS, _LABELS = 100, 6, 3, 6
+_MOST_ACTIONS, _MODIFIED_ACTIONS, _MODIFIERS = 100, 6, 3
 """The commonest actions that get an effect, and those that get so many columns which change it."""
-_CLEAR = 3.5
-"""So many standard errors show that a column changes an effect, among the dozens of splits that are tried."""
+_FALSE_ALARMS = 0.01
+"""The chance of naming a column where none changes the effect. Bonferroni's rule shares it among splits."""
+_LEAST_EPISODES, _GROUPS = 20, 1000
+"""Each side of a split needs so many episodes. They are summed in so many groups, which is faster."""
 
 
 def effects(lstdq: LSTDQ, names: Sequence[object]) -> list[dict[str, Any]]:
     """Each action beside the commonest other, over the rows in whose states both are taken."""
-    data, found = lstdq.data, list[dict[str, Any]]()
+    data, span, found = lstdq.data, float(np.ptp(lstdq.data.reward)), list[dict[str, Any]]()
     usual = estimate_propensities(data, isinstance(lstdq, EmpiricalMDP))
     chances = usual[data.state, data.action] if data.propensity is None else data.propensity
     means, counts = lstdq.q(lstdq.fit(data.reward)), np.bincount(data.action, minlength=data.actions)
     surprises = (data.reward - means[data.state, data.action]) / chances
-    ranked = largest(counts, min(_MOST_ACTIONS, np.count_nonzero(counts))).tolist()
+    ranked = largest(counts, min(_MOST_ACTIONS, int(np.count_nonzero(counts)))).tolist()
     for action in sorted(ranked) if ranked[1:] else ():
         other = ranked[action == ranked[0]]
         shared = (usual[:, [action, other]].min(axis=1) >= NEVER)[data.state]
@@ -38,12 +42,14 @@ def effects(lstdq: LSTDQ, names: Sequence[object]) -> list[dict[str, Any]]:
         if not (taken := int(np.sum(shared & (data.action == action)))):
             found.append(entry | dict.fromkeys(("estimate", "interval", "ratio")) | {"modifiers": []})
             continue
-        effect = _mean(data, own - theirs, shared).widened(unseen_outcome(float(np.ptp(data.reward)), taken))
+        effect = _mean(data, own - theirs, shared).widened(unseen_outcome(span, taken))
         base = float(theirs[shared].mean())
         entry |= {"estimate": effect.value, "interval": effect.interval()}
         entry["ratio"] = 1 + effect.value / base if base else None
+        rarer = max(min(taken, np.sum(shared & (data.action == other))), 1) / shared.sum()
         modified = action in ranked[:_MODIFIED_ACTIONS]
-        found.append(entry | {"modifiers": _modifiers(data, own - theirs, shared) if modified else []})
+        entry["modifiers"] = _modifiers(data, own - theirs, shared, span / rarer) if modified else []
+        found.append(entry)
     return found
 
 
@@ -52,29 +58,46 @@ def _mean(data: Transitions, amounts: Floats, among: Bools) -> Estimate:
     return Estimate(mean, data.totals(among * (amounts - mean)) / among.sum())
 
 
-def _modifiers(data: Transitions, gains: Floats, shared: Bools) -> list[dict[str, Any]]:
-    """The columns that most clearly change an effect, each with the rows that it sets apart."""
+def _modifiers(data: Transitions, gains: Floats, shared: Bools, span: float) -> list[dict[str, Any]]:
+    """The columns that most clearly change an effect, each with the rows that it sets apart.
+
+    `span` is how far one unseen reward could move the sum of the gains.
+    """
+    states, gains, groups = data.state[shared], gains[shared], data.episode[shared] % _GROUPS
+    variables, rounding, tried = data.states.variables, 1e-9 * gains.std(), 0
     found: list[tuple[float, dict[str, Any]]] = []
-    for variable, column in zip(data.states.variables, data.states.columns, strict=True):
-        seen, tried = column[data.state], []
-        if variable.labels is not None:
-            codes: Ints = largest(np.bincount(seen.astype(int).clip(min=0)), _LABELS)
-            splits = {f"is {variable.show(code) or 'empty'}": seen == code for code in codes}
-        else:
-            cuts = np.quantile(np.nan_to_num(seen), [0.25, 0.5, 0.75], method="lower")
-            splits = {f"≤ {cut:.4g}": seen <= cut for cut in cuts}
-        for words, side in splits.items():
-            if min(len(np.unique(data.episode[shared & each])) for each in (side, ~side)) >= 20:
-                inside, outside = _mean(data, gains, shared & side), _mean(data, gains, shared & ~side)
-                clear = abs(inside.value - outside.value) / (
-                    np.sqrt((inside - outside).variance) + 1e-9 * gains.std() or 1.0
-                )
-                entry = {
-                    "column": variable.name,
-                    "where": words,
-                    "estimate": inside.value,
-                    "elsewhere": outside.value,
-                }
-                tried.append((float(clear), entry))
-        found += sorted(tried, key=lambda pair: -pair[0])[:1]
-    return [entry for clear, entry in sorted(found, key=lambda pair: -pair[0])[:_MODIFIERS] if clear > _CLEAR]
+    for place, column in enumerate(data.states.columns):
+        splits = []
+        for condition, sides in _splits(place, variables[place], column[states].astype(float), gains, groups):
+            inside, outside = (_grouped_mean(steps, sums, span) for steps, sums in sides)
+            clear = abs(inside.value - outside.value) / (
+                np.sqrt((inside - outside).variance) + rounding or 1.0
+            )
+            entry = {"column": variables[place].name, "where": condition.words(variables)}
+            splits.append((float(clear), entry | {"estimate": inside.value, "elsewhere": outside.value}))
+        found += sorted(splits, key=lambda pair: -pair[0])[:1]
+        tried += len(splits)
+    least = -ndtri(_FALSE_ALARMS / (2 * max(tried, 1)))
+    return [entry for clear, entry in sorted(found, key=lambda pair: -pair[0])[:_MODIFIERS] if clear > least]
+
+
+def _splits(
+    place: int, variable: Variable, seen: Floats, gains: Floats, groups: Ints
+) -> Iterator[tuple[Condition, tuple[Floats, Floats]]]:
+    """Each split that a rule could make. Each side has two rows: every group's steps, and their gains."""
+    values = np.sort(split_values(seen, labelled := variable.labels is not None))
+    bins = values.searchsorted(seen)
+    if labelled:
+        bins[~np.isin(seen, values)] = len(values)
+    cells, size = bins * _GROUPS + groups, (len(values) + 1) * _GROUPS
+    sums = np.stack([np.bincount(cells, each, size).reshape(-1, _GROUPS) for each in (None, gains)], axis=1)
+    whole = sums.sum(axis=0)
+    for value, inside in zip(values.tolist(), sums if labelled else sums.cumsum(axis=0), strict=False):
+        sides = inside, whole - inside
+        if min(np.count_nonzero(steps) for steps, _ in sides) >= _LEAST_EPISODES:
+            yield Condition(place, value, labelled, True), sides
+
+
+def _grouped_mean(steps: Floats, sums: Floats, span: float) -> Estimate:
+    mean = float(sums.sum() / (count := steps.sum()))
+    return Estimate(mean, (sums - mean * steps) / count, unseen_outcome(span, count))
