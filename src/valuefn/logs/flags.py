@@ -11,7 +11,7 @@ from valuefn.logs.cells import Wanted
 from valuefn.logs.labels import Labels, meaning
 from valuefn.logs.table import Table
 
-_YES, _NO = ("1", "t", "y", "x"), ("0", "f", "n", "")
+_TRUTH = dict.fromkeys(("1", "t", "y", "x"), True) | dict.fromkeys(("0", "f", "n", ""), False)
 _MOST_SHOWN = 30
 
 
@@ -19,23 +19,27 @@ def read_flags(table: Table, want: Wanted, value: str | None, role: str = "ends 
     """Which rows have one of the values in `VALUE[,VALUE]` or, without any, are true."""
     column: Labels = table.columns[want]
     labels = column.names.to_pylist()
-    chosen = _YES if value is None else list(map(meaning, _values(value, labels)))
-    for code, label in enumerate(labels if value is None else ()):
-        if meaning(label) not in _YES + _NO:
-            place = table.locate(int(np.argmax(column.codes == code)))
-            raise InputError(
-                f"Column {want.name!r} has {label!r} on {place}, which is neither true nor false. "
-                f"Say which value {role}: {want.flag} '{want.name}=VALUE'."
-            )
-    return np.array([meaning(label) in chosen for label in labels], bool)[column.codes]
+    if None in (flags := _flags(labels, value)):
+        code = flags.index(None)
+        place = table.locate(int(np.argmax(column.codes == code)))
+        raise InputError(
+            f"Column {want.name!r} has {labels[code]!r} on {place}, which is neither true nor false. "
+            f"Say which value {role}: {want.flag} '{want.name}=VALUE'."
+        )
+    return np.array(flags, bool)[column.codes]
 
 
 @functools.lru_cache(1000)
 def flag_of(label: str, value: str | None) -> bool | None:
     """`read_flags` for one cell, or None if it is neither true nor false."""
-    if value is not None:
-        return meaning(label) in map(meaning, _values(value, [label]))
-    return meaning(label) in _YES if meaning(label) in _YES + _NO else None
+    return _flags([label], value)[0]
+
+
+def _flags(labels: Sequence[str], value: str | None) -> list[bool | None]:
+    if value is None:
+        return [_TRUTH.get(meaning(label)) for label in labels]
+    chosen = set(map(meaning, _values(value, labels)))
+    return [meaning(label) in chosen for label in labels]
 
 
 def check_values(value: str | None, labels: Sequence[str], flag: str = "--terminal") -> None:

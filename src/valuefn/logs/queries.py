@@ -51,7 +51,7 @@ class Queries:
     """All the rows read, and each query's moment among them, if the rows came with their history."""
     idle: Floats | None = None
     """How long each has waited since its row, for queries as of a moment and for spells entered late."""
-    as_of: "AsOf | None" = None
+    as_of: AsOf | None = None
 
     def __len__(self) -> int:
         return len(self.states)
@@ -95,20 +95,22 @@ class RowReader:
         return asdict(self.schema.unfamiliar(queries.states.columns))
 
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
-        if not (spelling or self.remembers) and (few := self._coder.few(observations)):
-            return Queries(States(self.variables, self._familiar(few[0])), few[1])
-        observations = observations if (row := self._coder.lone_row(observations)) is None else [row]
-        queries = read_queries(observations, self.schema, Spelling(**spelling), self.remembers, self.informed)
+        coder = self._coder
+        row, plain = coder.lone_row(observations), not (spelling or self.remembers)
+        if plain and (coded := coder.few(observations) if row is None else coder.one(row)):
+            return Queries(States(self.variables, self._familiar(coded[0])), coded[1])
+        given = observations if row is None else [row]
+        queries = read_queries(given, self.schema, Spelling(**spelling), self.remembers, self.informed)
         self._warn_of(queries.states.columns)
         return queries
 
     def _coded(self, observation: Any) -> Floats:
         """One state, as a matrix of one row."""
-        titles = [each.name for each in self.variables]
-        if hasattr(observation, "keys") and all(name in observation for name in titles):
-            observation = [observation[name] for name in titles]
-        if len(cells := list(leaves(observation))) != len(titles):
-            raise InputError(f"Expected a state that gives {', '.join(titles)}, not {observation!r}.")
+        if hasattr(observation, "keys"):
+            observation = self._coder.named(observation) or observation
+        if len(cells := list(leaves(observation))) != len(self.variables):
+            titles = ", ".join(each.name for each in self.variables)
+            raise InputError(f"Expected a state that gives {titles}, not {observation!r}.")
         return self._read([cells], {}).states[:]
 
     def _familiar(self, states: Floats) -> Sequence[Array]:

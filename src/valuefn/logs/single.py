@@ -21,6 +21,9 @@ _MOST_STATES = 200
 _NUMBERS = (float, int, np.floating, np.integer, np.bool_)
 _LABELS = (str, type(None), *_NUMBERS)
 
+Coded = tuple[Floats, Bools | None]
+"""States, and which of them match the terminal flag, if they came with it."""
+
 
 def leaves(state: Any) -> Iterator[Any]:
     """The single values in a state, which may hold vectors."""
@@ -55,25 +58,29 @@ class Coder:
         cells = given.values() if isinstance(given, Mapping) else ()
         return given if any(isinstance(x, str) or not hasattr(x, "__len__") for x in cells) else None
 
-    def few(self, given: Any) -> tuple[Floats, Bools | None] | None:
-        """Coded states and any terminal flag, of one row or a short list. None if that takes the readers."""
-        if (row := self.lone_row(given)) is not None:
-            return self._row(row) if isinstance(row, Mapping) else self._states([row])
-        if not (isinstance(given, list | np.ndarray) and 0 < len(given) <= _MOST_STATES) or lists_files(
-            given
-        ):
+    def one(self, row: Any) -> Coded | None:
+        """What `lone_row` found, coded. None if that takes the readers."""
+        return self._row(row) if isinstance(row, Mapping) else self._states([row])
+
+    def few(self, given: Any) -> Coded | None:
+        """The same for a short list."""
+        short = isinstance(given, list | np.ndarray) and 0 < len(given) <= _MOST_STATES
+        if not short or lists_files(given):
             return None
         if not isinstance(given[0], Mapping):
             return self._states(given)
         alone = len(given) == 1 and len(given[0]) == len(self._titles)  # other rows may bring their history
         return self._row(given[0]) if alone else None
 
+    def named(self, row: Any) -> list[Any] | None:
+        """The state's cells in order, if this mapping or Series has them all."""
+        cells = [row[name] for name in self._titles if name in row]
+        return cells if len(cells) == len(self._titles) else None
+
     def _state(self, given: Any) -> list[float] | None:
         """One state's codes, if its cells are plain numbers and labels. It may name its columns."""
-        if hasattr(given, "keys"):
-            if not all(name in given for name in self._titles):
-                return None
-            given = [given[name] for name in self._titles]
+        if hasattr(given, "keys") and (given := self.named(given)) is None:
+            return None
         cells, codes = list(leaves(given)), list[float]()
         for cell, known in zip(cells, self._vocabularies, strict=False):
             if known and isinstance(cell, _LABELS):
@@ -89,11 +96,11 @@ class Coder:
             for x, (low, high, levels) in zip(state, self._usual, strict=True)
         )
 
-    def _states(self, given: Any) -> tuple[Floats, None] | None:
+    def _states(self, given: Any) -> Coded | None:
         states = [self._state(each) for each in given]
         return None if None in states else (np.array(states, float), None)
 
-    def _row(self, row: Mapping[str, Any]) -> tuple[Floats, Bools | None] | None:
+    def _row(self, row: Mapping[str, Any]) -> Coded | None:
         columns, found = self.schema.columns, self._states([row])
         if not found or (self.schema.aged and columns.time in row):
             return None
