@@ -16,7 +16,7 @@ def outcome_known(rows: "Rows") -> Bools:
     """Without `--terminal`, an episode has finished if its last row has an outcome."""
     assert rows.rewards is not None
     known, last = ~np.isnan(rows.rewards), np.zeros(len(rows.order), bool)
-    last[rows.order[rows.starts[1:] - 1]] = True
+    last[rows.last_rows] = True
     if rows.columns.episode and rows.moment is not None and (known & ~last).any():
         raise InputError(
             "The --outcome stands on earlier rows too, so it cannot tell which episodes had ended by "
@@ -86,7 +86,7 @@ def are_ages(rows: "Rows") -> bool:
         or np.isnan(rows.ends).any()
     ):
         return False
-    last = rows.order[rows.starts[1:] - 1]
+    last = rows.last_rows
     cut = rows.ends[last] if rows.terminal is None else rows.ends[last][~rows.terminal[last]]
     calendar = rows.moment is not None or (len(cut) > 0 and np.mean(cut == rows.ends.max()) > 0.5)
     return (

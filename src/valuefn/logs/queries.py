@@ -230,8 +230,8 @@ def _open_episodes(
     rows: Rows, schema: Schema, known: States, timeline: Timeline, entered: Floats | None, historic: bool
 ) -> Queries:
     """One query for each episode that is open at `--as-of`, in the order of their latest rows in the log."""
-    finished = finished_episodes(rows, rows.columns, open_ended=True)
-    watch, latest = watch_of(rows, finished, calendar=True), rows.order[timeline.last]
+    finished = finished_episodes(rows, open_ended=True)
+    watch, latest = watch_of(rows, finished, calendar=True), rows.last_rows
     episodes = np.flatnonzero(~finished & (schema.ends.going_on(known[latest], None) > 0))
     episodes = episodes[np.argsort(latest[episodes])]
     times = watch.until[episodes] if rows.moment is None else np.full(len(episodes), rows.moment)

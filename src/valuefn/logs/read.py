@@ -66,10 +66,10 @@ def read_log(
                 "With --as-of, a time to go needs --terminal, to tell which episodes had ended by then."
             )
         _check_rows(rows, resolved)
-        if resolved.time_to_go == UNNAMED and rows.clock and rows.clock.dated:
+        if resolved.time_to_go == UNNAMED and rows.seconds:
             resolved = resolved.replace(time_to_go="days")
         named = resolved.propensity is not None and bool(columns.propensity)
-        notes = _notes(rows, resolved, finished_episodes(rows, resolved, needs.open_ended))
+        notes = _notes(rows, resolved, finished_episodes(rows, needs.open_ended))
         if resolved.reward and rows.rewards is not None and not (fitted or needs.summed):
             about = rows.rewards, [*rows.states.values()], rows.order, rows.starts
             notes += repeated_outcome(resolved.reward, *about)

@@ -53,6 +53,7 @@ class Rows:
     moment: float | None = None
     """`--as-of`, in the log's unit."""
     aged: bool = False
+    """Whether the times are ages."""
     stand_ins: Ints | None = None
     """If rows have been left out, then for each row that was read, the one that stands for it."""
 
@@ -66,6 +67,22 @@ class Rows:
     def unit(self) -> Unit:
         return calendar.unit_of(self.columns, self.clock)
 
+    @property
+    def seconds(self) -> float | None:
+        """How many make one unit, if the times are dates."""
+        return self.clock.ticks if self.clock and self.clock.dated else None
+
+    @property
+    def last_rows(self) -> Ints:
+        """Each episode's last row."""
+        return self.order[self.starts[1:] - 1]
+
+    @property
+    def cut(self) -> Bools:
+        """Which episodes have `--truncated` on their last row."""
+        last = self.last_rows
+        return np.zeros(len(last), bool) if self.truncated is None else self.truncated[last]
+
     def times_of(self, places: Ints) -> Floats:
         """The times, in the log's unit, at these places in `order`. Without a clock they count rows."""
         return self.clock.times[self.order[places]] / self.clock.ticks if self.clock else places.astype(float)
@@ -77,13 +94,13 @@ class Rows:
         )
 
     def timeline(self) -> Timeline:
-        columns, seconds = self.columns, self.clock.ticks if self.clock and self.clock.dated else None
+        columns = self.columns
         rewards = None if self.rewards is None else np.nan_to_num(self.rewards[self.order])
         if columns.time_to_go and columns.counts_rows:
             rewards = np.where(np.isin(np.arange(len(self.order)), self.starts - 1), 0.0, 1.0)
         times = self.times_of(np.arange(len(self.order)))
         return Timeline(
-            self.order, self.starts, times, rewards, columns.reward_on == "arrival", seconds, self.aged
+            self.order, self.starts, times, rewards, columns.reward_on == "arrival", self.seconds, self.aged
         )
 
     def gaps(self, places: Ints) -> Bools:
@@ -116,7 +133,7 @@ class Rows:
             setattr(self, name, less(getattr(self, name)))
         self.keys = list(map(less, self.keys))
         if self.clock:
-            self.clock = Clock(self.clock.times[kept], self.clock.ticks, self.clock.spelled)
+            self.clock = replace(self.clock, times=self.clock.times[kept])
         self.starts = np.unique(np.append(0, np.cumsum(kept[self.order]))[self.starts])
         self.order = places[self.order[kept[self.order]]]
         self.stand_ins = places if self.stand_ins is None else places[self.stand_ins]
@@ -136,8 +153,8 @@ def read_rows(
     elif columns.end_at == "first" and rows.terminal is not None:
         boundaries.leave_out_aftermath(rows, rows.terminal)
     if columns.outcome and rows.rewards is not None and rows.terminal is not None:
-        last, name = rows.order[rows.starts[1:] - 1], names.split_terminal(columns.outcome, source.header)[0]
-        rows.rewards = final_rewards(rows.rewards, last, rows.terminal, rows.table, name)
+        name = names.split_terminal(columns.outcome, source.header)[0]
+        rows.rewards = final_rewards(rows.rewards, rows.last_rows, rows.terminal, rows.table, name)
     rows.aged = boundaries.are_ages(rows) if aged is None else aged
     timeline, variables = (
         rows.timeline() if columns.derived else None,

@@ -40,7 +40,7 @@ class Needs:
 def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool, notes: list[str]) -> Log:
     order, starts, last = rows.order, rows.starts, rows.starts[1:] - 1
     finished, keys, states = (
-        finished_episodes(rows, columns, needs.open_ended),
+        finished_episodes(rows, needs.open_ended),
         rows.episode_names(),
         [*rows.states.values()],
     )
@@ -120,7 +120,7 @@ def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool,
         bool(columns.outcome) and bool(np.isin(rewards, (0, 1)).all()),
         rows.unit,
     )
-    firsts, dated = order[starts[:-1][stepping | ~finished]], bool(rows.clock and rows.clock.dated)
+    firsts = order[starts[:-1][stepping | ~finished]]
     log = Log(
         data,
         schema,
@@ -135,15 +135,14 @@ def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool,
         rows.terminal_labels,
         watch,
         timeline if calendar or historic else None,
-        rows.times_of(starts[:-1][stepping]) if dated else None,
+        rows.times_of(starts[:-1][stepping]) if rows.seconds else None,
         entered,
     )
     return replace(log, data=replace(data, keys=log.hashed_keys()[stepping])) if actions else log
 
 
-def finished_episodes(rows: Rows, columns: Columns, open_ended: bool) -> Bools:
-    last = rows.order[rows.starts[1:] - 1]
-    cut = np.zeros(len(last), bool) if rows.truncated is None else rows.truncated[last]
+def finished_episodes(rows: Rows, open_ended: bool) -> Bools:
+    columns, last, cut = rows.columns, rows.last_rows, rows.cut
     closed = np.ones(len(last), bool) if rows.ends is None else ~np.isnan(rows.ends[last])
     if rows.terminal is not None:
         return closed & rows.terminal[last] & ~(cut & names.is_done_flag(columns.terminal or ""))
@@ -153,13 +152,9 @@ def finished_episodes(rows: Rows, columns: Columns, open_ended: bool) -> Bools:
 
 def watch_of(rows: Rows, finished: Bools, calendar: bool) -> Watch:
     """Until when each was watched: on a `calendar`, an open one until `--as-of` or the log's latest time."""
-    last, moment = rows.starts[1:] - 1, rows.moment
-    ends, cut = (
-        rows.times_of(last),
-        np.zeros(len(last), bool) if rows.truncated is None else rows.truncated[rows.order[last]],
-    )
+    ends, cut, moment = rows.times_of(rows.starts[1:] - 1), rows.cut, rows.moment
     if rows.ends is not None and rows.clock:
-        spells = rows.ends[rows.order[last]] / rows.clock.ticks
+        spells = rows.ends[rows.last_rows] / rows.clock.ticks
         ends, cut = np.fmax(ends, spells), cut | ~np.isnan(spells)
     if (
         moment is None
@@ -177,12 +172,10 @@ def _export_time(rows: Rows, ends: Floats, silent: bool) -> float:
     latest = latest[-2 - len(ends) // _STRAY :]
     jumps = np.flatnonzero((np.diff(latest) > latest[:-1] - first) & (latest[:-1] > first))
     if silent and len(ends) >= _STRAY / 10 and len(jumps):
-        place = rows.order[rows.starts[1:][ends.argmax()] - 1]
-        seconds = rows.clock.ticks if rows.clock and rows.clock.dated else None
+        place, usual = rows.last_rows[ends.argmax()], show_moment(float(latest[jumps[0]]), rows.seconds)
         raise InputError(
             f"The time on {rows.table.locate(int(place))} is long after nearly all others, which end at "
-            f"{show_moment(float(latest[jumps[0]]), seconds)}. Correct it, or say with --as-of when the log "
-            "was exported."
+            f"{usual}. Correct it, or say with --as-of when the log was exported."
         )
     return float(latest[-1])
 
