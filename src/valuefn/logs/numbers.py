@@ -32,6 +32,10 @@ def is_number(cell: str) -> bool:
     return any(pattern.match(cell) for pattern in _NUMBER.values())
 
 
+def are_gaps(cells: pa.Array) -> pa.Array:
+    return pc.is_in(pc.utf8_lower(cells), pa.array(GAPS))
+
+
 def marks_shown(cells: Iterable[str]) -> set[str]:
     """The decimal marks without which some of these cells would not be numbers."""
     fits = ([mark for mark, pattern in _NUMBER.items() if pattern.match(cell.strip())] for cell in cells)
@@ -93,7 +97,7 @@ def _bare(cells: pa.Array, alone: bool) -> pa.Array:
     """
     cells = pc.replace_substring_regex(pc.utf8_normalize(cells, "NFKC"), "[−–](.)", r"-\1")
     cells = pc.replace_substring_regex(cells, r"([0-9])['’]([0-9])", r"\1 \2")
-    cells = pc.if_else(pc.is_in(pc.utf8_lower(cells), pa.array(GAPS)), "", cells)
+    cells = pc.if_else(are_gaps(cells), "", cells)
     found = pc.extract_regex(cells, _WITH_UNIT)
     sign, before, inner, digits, close, after, end = found.flatten()
     signs = pc.index_in(_joined(sign, inner, close, end), pa.array(["", "+", "-", "()"]))

@@ -8,6 +8,7 @@ from valuefn.compiled import kernel
 from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.logs.labels import Labels
 
+_SAMPLE_ROWS = 200_000
 _SHORT = 100
 """The longest episode that is sorted by insertion. On 10M rows the kernels take 0.2 s, `np.lexsort` 2.6 s."""
 
@@ -30,6 +31,18 @@ def sort_rows(key: Array, times: Floats | None) -> tuple[Ints, Ints]:
             rows = order[starts[episode] : starts[episode + 1]]
             rows[:] = rows[np.argsort(times[rows], kind="stable")]
     return order, starts
+
+
+def time_gaps(times: Floats, order: Ints, starts: Ints) -> Floats:
+    """For each place in `order`, the time since the row before, or NaN where an episode starts."""
+    gaps = np.diff(times[order], prepend=np.nan)
+    gaps[starts[:-1]] = np.nan
+    return gaps
+
+
+def sample_starts(starts: Ints) -> Ints:
+    """The `starts` of the first episodes: one at least, and enough to judge a log by."""
+    return starts[: max(2, int(np.searchsorted(starts, _SAMPLE_ROWS, "right")))]
 
 
 @kernel

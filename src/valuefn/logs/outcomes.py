@@ -11,9 +11,10 @@ from valuefn.logs.cells import Wanted
 from valuefn.logs.flags import read_flags
 from valuefn.logs.labels import Labels, meaning
 from valuefn.logs.numbers import GAPS
+from valuefn.logs.order import sample_starts
 from valuefn.logs.table import Table
 
-_LEAST_EPISODES, _SAMPLE_ROWS, _FEW_LABELS = 8, 200_000, 30
+_LEAST_EPISODES, _FEW_LABELS = 8, 30
 
 
 def read_outcomes(table: Table, want: Wanted, value: str | None) -> Floats:
@@ -48,7 +49,7 @@ def repeated_outcome(
 
     Wins and losses are refused, and so are numbers of both signs. Others could be a fee, and get a note.
     """
-    starts = starts[: max(2, np.searchsorted(starts, _SAMPLE_ROWS, "right"))]
+    starts = sample_starts(starts)
     rows, lengths = order[: starts[-1]], np.diff(starts)
     own = rewards[rows]
     firsts = np.repeat(own[starts[:-1]], lengths)

@@ -11,7 +11,7 @@ from valuefn.logs import names
 from valuefn.logs.calendar import UNNAMED, unit_in
 from valuefn.logs.clock import DAY, NUMBER, TYPED
 from valuefn.logs.log import Log
-from valuefn.logs.order import joint_key, sort_rows
+from valuefn.logs.order import joint_key, sort_rows, time_gaps
 from valuefn.logs.outcomes import repeated_outcome
 from valuefn.logs.rows import Rows, read_rows
 from valuefn.logs.schema import Schema
@@ -90,8 +90,7 @@ def _check_rows(rows: Rows, columns: Columns) -> None:
             )
     if rows.clock and rows.clock.spelled == TIME_OF_DAY and columns.episode:
         order = sort_rows(joint_key(rows.keys), None)[0]
-        gaps = np.diff(rows.clock.times[order], prepend=np.nan)
-        gaps[rows.starts[:-1]] = np.nan
+        gaps = time_gaps(rows.clock.times, order, rows.starts)
         if (gaps < 0).any() and (gaps > 0).any() and gaps[gaps < 0].max() < -DAY / 2 < -gaps[gaps > 0].max():
             raise InputError(
                 f"The times of day in column {columns.time!r} pass midnight on "

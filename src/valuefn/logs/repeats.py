@@ -14,6 +14,7 @@ import numpy as np
 from valuefn.core.arrays import Array, Bools, Floats, Ints, chunks
 from valuefn.errors import InputError
 from valuefn.logs.names import fold
+from valuefn.logs.order import time_gaps
 from valuefn.logs.settings import Columns
 from valuefn.logs.table import Table
 
@@ -72,8 +73,7 @@ def _copied_moments(log: Sorted, times: Floats, columns: Columns) -> tuple[Ints,
     tied[log.starts[:-1]] = False
     if not tied.any():
         return _NONE
-    gaps = np.diff(times[log.order], prepend=np.nan)
-    gaps[log.starts[:-1]] = np.nan
+    gaps = time_gaps(times, log.order, log.starts)
     places = np.flatnonzero(tied | np.append(tied[1:], False))
     rows, moments = log.order[places], np.cumsum(~tied[places]) - 1
     hashes = log.hashes(rows, moments)

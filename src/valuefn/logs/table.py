@@ -133,8 +133,7 @@ def _readings(source: Source, want: Wanted, part: Part, piece: Cells) -> Reading
         if ("%" in (dates or "") and want.flag != "--duration") or not numbers.is_number(filled):
             return _dates(source, want, cells, filled, dates, usual)
     elif want.flag in ("--state", "--next-state") and _are_dates(pa.array([filled])):
-        gaps = pc.is_in(pc.utf8_lower(cells), pa.array(numbers.GAPS))
-        if _are_dates(cells.filter(pc.invert(gaps))):
+        if _are_dates(cells.filter(pc.invert(numbers.are_gaps(cells)))):
             return _dates(source, want, cells, filled, dates if dates in times.ORDERS else None, usual)
     elif want.kind == "number" and filled.lower() in TRUE + FALSE:
         lower = pc.utf8_lower(cells)
@@ -146,7 +145,7 @@ def _readings(source: Source, want: Wanted, part: Part, piece: Cells) -> Reading
 def _dates(
     source: Source, want: Wanted, cells: pa.Array, filled: str, dates: str | None, usual: str | None
 ) -> Readings:
-    gaps = pc.is_in(pc.utf8_lower(cells), pa.array(numbers.GAPS))
+    gaps = numbers.are_gaps(cells)
     found = times.readings(source.connection, pc.if_else(gaps, filled, cells), want.name, dates, usual)
     return {spelled: np.where(gaps, np.nan, values) for spelled, values in found.items()}
 

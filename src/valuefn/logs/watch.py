@@ -9,10 +9,10 @@ import numpy as np
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs.clock import Clock, seconds_in
+from valuefn.logs.order import sample_starts, time_gaps
 from valuefn.logs.times import TIME_OF_DAY
 
 LAST_ROW = "last-row"
-_SAMPLE = 200_000
 _YEAR = 3e7
 
 
@@ -78,8 +78,8 @@ def shares_clock(clock: Clock, order: Ints, starts: Ints, finished: Bools) -> bo
         not clock.dated and np.unique(firsts, return_counts=True)[1].max() > len(firsts) / 2
     ):
         return False
-    some = starts[: max(2, int(np.searchsorted(starts, _SAMPLE, "right")))]
-    gaps = np.delete(np.diff(clock.times[order[: some[-1]]]), some[1:-1] - 1)
+    some = sample_starts(starts)
+    gaps = time_gaps(clock.times, order[: some[-1]], some)
     gaps = gaps[gaps > 0]
     if len(gaps) > 1.5 * len(some) and np.mean(np.abs(gaps / np.median(gaps) - 1) < 0.15) > 0.9:
         return False
