@@ -4,6 +4,7 @@ Each episode has rows at a Poisson rate of its own, until it drops out at a haza
 Pareto/NBD model (Schmittlein, Morrison and Colombo, 1987), with a mixture on a grid in place of its gammas.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -62,10 +63,8 @@ class Attrition:
 
     def intensities(self, now: Moments) -> Floats:
         """The expected reward a unit of time, by moment, set of `shares`, and hazard at which it fades."""
-        repeats, age, idle = _repeats(now), now.elapsed(), now.idle()
         found = np.empty((len(now), len(self.shares), len(self.hazards)))
-        for part in chunks(len(now), 4096):
-            alive, gone = _likelihoods(self.rates, self.hazards, repeats[part], age[part], idle[part])
+        for part, (alive, gone) in self._chunks(now):
             evidence = np.tensordot(alive + gone, self.shares, ((1, 2), (1, 2))) + 1e-300
             found[part] = (
                 np.einsum("mrh,srh->msh", alive, self.shares * self.rates[:, None], optimize=True)
@@ -80,9 +79,9 @@ class Attrition:
 
         A row's reward is taken to be gamma distributed, as widely about its mean as those of the log are.
         """
-        repeats, age, idle, cells = _repeats(now), now.elapsed(), now.idle(), np.empty(len(now), int)
-        for part in chunks(len(now), 4096):
-            both = np.stack(_likelihoods(self.rates, self.hazards, repeats[part], age[part], idle[part]), 1)
+        cells = np.empty(len(now), int)
+        for part, likelihoods in self._chunks(now):
+            both = np.stack(likelihoods, 1)
             odds = np.cumsum((both * self.shares[0]).reshape(len(both), -1), axis=1)
             cells[part] = np.sum(odds < odds[:, -1:] * rng.random((len(odds), 1)), axis=1)
         gone, rate, hazard = np.unravel_index(cells[which], (2, *self.shares[0].shape))
@@ -92,6 +91,12 @@ class Attrition:
         shape = np.clip(rewards.mean() ** 2 / (rewards.var() or 1e-300), 0.05, 1e9)
         discount = replace(payoff, earned="time").accrued(active) / active.clip(min=1e-300)
         return discount * self._amounts(now)[which, 0] * rng.gamma(shape * rows) / shape
+
+    def _chunks(self, now: Moments) -> Iterator[tuple[slice, tuple[Floats, Floats]]]:
+        """Some of the moments at a time, with their `_likelihoods`."""
+        repeats, age, idle = _repeats(now), now.elapsed(), now.idle()
+        for part in chunks(len(now), 4096):
+            yield part, _likelihoods(self.rates, self.hazards, repeats[part], age[part], idle[part])
 
     def _amounts(self, now: Moments) -> Floats:
         """The expected reward of a row, by moment and set of `shares`."""

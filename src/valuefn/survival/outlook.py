@@ -96,8 +96,7 @@ class Outlook:
 
     def _spent(self, now: Situations) -> Floats:
         """Where silence means only that no one looked, the idle time is just taken off."""
-        unwatched = now.idle is not None and not self._waiting(now)
-        return self.payoff.accrued(now.idle) if unwatched and now.idle is not None else 0 * now.values
+        return 0 * now.values if now.idle is None or self._waiting(now) else self.payoff.accrued(now.idle)
 
     def bundle(self) -> Bundle:
         data = {
