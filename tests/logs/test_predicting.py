@@ -146,6 +146,13 @@ def test_what_is_new_is_counted_and_shown():
         vf.load("run").predict(asked)
 
 
+def test_what_is_new_is_counted_for_one_row():
+    log = {"kind": ["a", "b"] * 10, "x": range(20), "reward": [1] * 20, "done": [True] * 20}
+    model, row = vf.fit(log, state="kind,x").model, {"kind": "c", "x": 500}
+    for given in (row, pd.Series(row), ("c", 500)):
+        assert model.unfamiliar(given) == {"unseen": {"kind": 1}, "new_gaps": {}, "out_of_range": {"x": 1}}
+
+
 def test_several_files_are_written_in_order():
     edges = [0, 300_000, 300_005, 500_000, 500_001]
     for number, rows in enumerate(map(np.arange, edges, edges[1:])):

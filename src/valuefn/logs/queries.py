@@ -91,7 +91,8 @@ class RowReader:
 
     def unfamiliar(self, observations: Any, **spelling: Any) -> dict[str, dict[str, int]]:
         """How many rows have `unseen` labels, `new_gaps` and numbers `out_of_range`, by column."""
-        queries = read_queries(observations, self.schema, Spelling(**spelling))
+        row = self._coder.lone_row(observations)
+        queries = read_queries(observations if row is None else [row], self.schema, Spelling(**spelling))
         return asdict(self.schema.unfamiliar(queries.states.columns))
 
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
