@@ -63,6 +63,11 @@ def test_usual_flags(flags, unfinished):
     assert any("counts as finished" in note for note in log.notes) == (not flags)
 
 
+def test_a_flag_may_have_an_equals_sign_in_its_name():
+    one_hot = LOG | {"stage=closed": LOG["end"]}
+    assert visits(one_hot, episode="id", terminal="stage=closed") == visits(LOG, episode="id", terminal="end")
+
+
 def test_a_key_of_several_columns_keeps_them_apart():
     log = {"a": ["1", "11", "1"], "b": ["11", "1", "11"], "state": [0, 1, 2], "reward": [0, 0, 0]}
     assert [step for step, *_ in visits(log, episode="a,b", state="@step")] == [0, 1, 0]

@@ -42,10 +42,10 @@ def _flags(labels: Sequence[str], value: str | None) -> list[bool | None]:
     return [meaning(label) in chosen for label in labels]
 
 
-def check_values(value: str | None, labels: Sequence[str], flag: str = "--terminal") -> None:
+def check_values(value: str, labels: Sequence[str], flag: str = "--terminal") -> None:
     """Refuse a value that none of a column's labels has, since it must be mistyped."""
     meanings = set(map(meaning, labels))
-    for each in _values(value, labels) if value is not None and labels else ():
+    for each in _values(value, labels) if labels else ():
         if meaning(each) not in meanings:
             raise unknown(f"{flag} value", each, labels[:_MOST_SHOWN])
 

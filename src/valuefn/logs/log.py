@@ -37,7 +37,7 @@ class Log:
     """The states in which episodes begin, or a sample of them."""
     actions: LoggedActions | None
     terminal_labels: list[str]
-    """What the column of `--terminal` holds."""
+    """What the column of `--terminal` holds, if that names values to look for."""
     watch: Watch
     timeline: Timeline | None
     """None if nothing will need it."""
@@ -64,8 +64,7 @@ class Log:
 
     def check_terminal(self) -> None:
         """Refuse a `--terminal` value that no row has."""
-        _, equals, value = (self.columns.terminal or "").partition("=")
-        check_values(value if equals else None, self.terminal_labels)
+        check_values((self.columns.terminal or "").partition("=")[2], self.terminal_labels)
 
     def hashed_keys(self) -> Array:
         """A 64-bit hash of each episode's key or, without keys, its position."""

@@ -43,7 +43,7 @@ class Rows:
     propensities: Floats | None
     keys: list[Labels]
     terminal_labels: list[str]
-    """What the column of `--terminal` holds."""
+    """What the column of `--terminal` holds, if that names values to look for."""
     order: Ints
     starts: Ints
     """Where each episode begins in `order`, with the number of rows as a last entry."""
@@ -269,7 +269,7 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         joined([table.columns[each] for each in actions]) if actions else None,
         table.columns.get(propensity),
         labels,
-        table.columns[ending].names.to_pylist() if ending.name else [],
+        table.columns[ending].names.to_pylist() if ending.name and value is not None else [],
         *sort_rows(key, clock.times if clock else None),
         columns,
         calendar.ends_of(table, table.columns[until], clock, columns) if until.name else None,
