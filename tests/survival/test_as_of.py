@@ -129,6 +129,7 @@ def test_rows_without_their_history_are_refused_if_it_was_named():
         ({"as_of": "soon"}, "--as-of"),
         ({"as_of": "2020-01-01"}, "No row is as early"),
         ({"horizon": "-3days"}, "positive amount"),
+        ({"horizon": "1.5.days"}, "positive amount"),
         ({"gamma_per": "day"}, "needs a --gamma"),
         ({"horizon": 9, "gamma": 0.9}, "--gamma-per"),
         ({"state": "stage,@count:stage"}, "@count:COL=VALUE"),

@@ -40,7 +40,7 @@ class Unit:
         if (
             not size
             or not (number or word)
-            or not re.fullmatch(r"\d*\.?\d+\.?(e.*)?", number or "1")
+            or not re.fullmatch(r"(\d+\.?\d*|\.\d+)(e.*)?", number or "1")
             or not float(number or 1)
         ):
             raise InputError(
