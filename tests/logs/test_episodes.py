@@ -68,6 +68,15 @@ def test_a_flag_may_have_an_equals_sign_in_its_name():
     assert visits(one_hot, episode="id", terminal="stage=closed") == visits(LOG, episode="id", terminal="end")
 
 
+def test_history_goes_on_into_a_next_state():
+    log = {"episode": [1, 1, 1, 2, 2, 2], "s": list("abacca"), "next_s": list("baccab")}
+    log |= {"reward": [-1, -2, -3, -4, -5, -6], "truncated": [0, 0, 1, 0, 0, 1]}
+    found = read(log, state="s,@previous:s,@last:s,@total,@step")
+    stops = found.data.states[found.data.next_state[found.data.censored]]
+    shown = [list(found.schema.describe(state).values()) for state in stops]
+    assert shown == [["c", "a", "a", -6, 3], ["b", "a", "a", -15, 3]]
+
+
 def test_a_key_of_several_columns_keeps_them_apart():
     log = {"a": ["1", "11", "1"], "b": ["11", "1", "11"], "state": [0, 1, 2], "reward": [0, 0, 0]}
     assert [step for step, *_ in visits(log, episode="a,b", state="@step")] == [0, 1, 0]

@@ -165,6 +165,8 @@ def read_rows(
         values = derived.compute(
             timeline, rows.states.get(name), variables[name], lambda text: rows.unit.amount(text, "@total")
         )
+        if rows.next_states and derived.kind == "previous":
+            rows.next_states[name] = rows.states[name]  # its column, which it has yet to replace
         rows.states[name] = np.empty_like(values)
         rows.states[name][rows.order] = values
     rows.states = {name: rows.states[name] for name in columns.state}

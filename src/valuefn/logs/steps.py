@@ -11,7 +11,7 @@ from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.actions import read_actions
 from valuefn.logs.ends import Ends, find_ends
-from valuefn.logs.history import Beginnings
+from valuefn.logs.history import Beginnings, Derived
 from valuefn.logs.labels import Labels
 from valuefn.logs.log import Log
 from valuefn.logs.rows import Rows
@@ -230,13 +230,22 @@ def _rewards(
 
 
 def _with_next_states(rows: Rows, after: Ints) -> list[Array]:
-    """The state columns, followed by the next states of these rows."""
-    columns = []
+    """The state columns, followed by the next states of these rows.
+
+    A log has no next value for an input from history. Where the row does not settle it, `@last` stays as
+    it is, and the others grow by their median step.
+    """
+    columns, derived = [], rows.columns.derived
     for name, now in rows.states.items():
         if name in rows.next_states:
-            columns.append(np.concatenate([now, rows.next_states[name][after]]))
+            then = rows.next_states[name][after]
+        elif derived[name].copies:
+            then = now[after]
+        elif derived[name] == Derived("total") and rows.rewards is not None:
+            then = now[after] + rows.rewards[after]
         else:
             gaps = np.diff(now[rows.order])
             typical = 1.0 if name == STEP or not (gaps > 0).any() else np.median(gaps[gaps > 0])
-            columns.append(np.concatenate([now, now[after] + typical]))
+            then = now[after] + typical
+        columns.append(np.concatenate([now, then]))
     return columns
