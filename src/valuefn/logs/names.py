@@ -63,7 +63,7 @@ def position(name: str, header: Sequence[str], flag: str) -> int:
 
 
 def split_terminal(terminal: str, header: Sequence[str]) -> tuple[str, str | None]:
-    """The column in `COLUMN[=VALUE]`, and the value if there is one."""
+    """The column in the `COLUMN[=VALUE]` of `--terminal` or `--outcome`, and the value if there is one."""
     name, equals, value = terminal.partition("=")
     return (name.strip(), value.strip()) if equals and terminal not in header else (terminal, None)
 

@@ -1,4 +1,4 @@
-"""Stored files of earlier formats, as the present one has them. No other reader knows of earlier formats."""
+"""Converting the models and checkpoints of earlier formats to the present one, as they are read."""
 
 import re
 from collections.abc import Callable
