@@ -77,6 +77,14 @@ def test_history_goes_on_into_a_next_state():
     assert shown == [["c", "a", "a", -6, 3], ["b", "a", "a", -15, 3]]
 
 
+def test_next_states_in_single_precision_still_lead_to_the_following_row():
+    x, log = np.array([0.1, 0.2, 0.3, 0.7]), {"episode": [1] * 3, "reward": [1] * 3, "done": [0, 0, 1]}
+    schema = read(log | {"x": x[:-1], "next_x": x[1:]}).schema
+    x = x.astype(np.float32)
+    again = read_log(log | {"x": x[:-1], "next_x": x[1:]}, schema.columns, Spelling(), schema)
+    assert again.data.boundary.tolist() == [False, False, True]
+
+
 def test_a_key_of_several_columns_keeps_them_apart():
     log = {"a": ["1", "11", "1"], "b": ["11", "1", "11"], "state": [0, 1, 2], "reward": [0, 0, 0]}
     assert [step for step, *_ in visits(log, episode="a,b", state="@step")] == [0, 1, 0]

@@ -59,7 +59,9 @@ def read_log(
         if not len(rows.order):
             raise InputError(f"{source.parts[0].name} has no rows.")
         if fitted:
-            rows.states = dict(zip(rows.states, fitted.familiar([*rows.states.values()]), strict=True))
+            for coded in (rows.states, rows.next_states):
+                snapped = fitted.familiar([*(rows.states | coded).values()])
+                coded |= {name: x for name, x in zip(rows.states, snapped, strict=True) if name in coded}
             rows.table.notes += fitted.unfamiliar([*rows.states.values()]).notes()
         if rows.moment is not None and not (resolved.terminal or resolved.spells or needs.open_ended):
             raise InputError(
