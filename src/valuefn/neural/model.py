@@ -19,7 +19,7 @@ from valuefn.features.base import Features
 from valuefn.features.inputs import Axes, count_states
 from valuefn.features.memory import Memory
 from valuefn.methods.parts.base import Unimported
-from valuefn.methods.parts.heads import Head, Mean
+from valuefn.methods.parts.heads import Head
 from valuefn.models.env_model import EnvModel, EnvPredictor, setting_from_json, setting_to_json
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import HIDDEN, NetworkInputs
@@ -45,7 +45,7 @@ class TrainedNetwork(EnvPredictor):
     offset: float | None = None
 
     def __call__(self, states: Floats, first: Bools | None = None) -> Floats:
-        if self.network.head != Mean():
+        if not self.network.mean_only:
             return self.returns(states).mean(axis=0)[..., None]
         values, step = np.empty((len(states), self.network.actions)), self.stepper()
         for rows in chunks(len(states), 1 if self.remembers else _CHUNK):
@@ -68,7 +68,7 @@ class TrainedNetwork(EnvPredictor):
 
     @property
     def ranks_by_value(self) -> bool:
-        return self.network.head == Mean()
+        return self.network.mean_only
 
     def preferences(self, states: Floats, first: Bools | None = None) -> Floats:
         if self.ranks_by_value:
@@ -76,7 +76,7 @@ class TrainedNetwork(EnvPredictor):
         return np.asarray(self.network.head.preference(self.returns(states)), float)
 
     def returns(self, states: Floats) -> Floats:
-        if self.network.head == Mean():
+        if self.network.mean_only:
             return super().returns(states)
         parts = (self._state(states[rows]) for rows in chunks(len(states), _CHUNK))
         found = [self.network.returns_in_bulk(self.params, part) for part in parts]
@@ -142,7 +142,7 @@ class TrainedNetwork(EnvPredictor):
             "dueling": network.dueling,
             "unit": self.unit,
         }
-        data |= {} if network.head == Mean() else {"head": network.head.to_json()}
+        data |= {} if network.mean_only else {"head": network.head.to_json()}
         data["memory"] = data["memory"] if self.recall else None
         weights = to_host(self.params if self.offset is None else {**self.params, OFFSET: self.offset})
         return Bundle(data, nest(weights=weights, scales=network.inputs.scales))

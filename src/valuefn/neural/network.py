@@ -52,6 +52,8 @@ class QNetwork:
         self.axes, self.mix = axes, _sum_of_heads(axes, dueling) if axes else None
         self.spec, self.inputs, self.actions, self.dueling = spec, inputs, actions, dueling
         self.codes, self.head, outputs = None if action_in is None else _codes(action_in), head, head.size
+        self.mean_only = head == Mean()
+        """Whether each action has one output, which is its value."""
         self.width, self.span = (spec.width or 0, spec.span or 1) if isinstance(spec, GRU) else (0, 1)
         self._source, self._level = one_hot_columns(inputs)
         shapes: dict[str, tuple[int, ...]] = {name: image.grid for name, image in inputs.images.items()}
@@ -74,7 +76,7 @@ class QNetwork:
         """The same for a convolutional network."""
         if isinstance(spec, CNN) and self.codes is None and ConvLayout.takes(spec, inputs):
             self.convnet = ConvLayout(spec, inputs, heads * outputs)
-        if self.small and type(spec) is MLP and self.codes is None and head == Mean():
+        if self.small and type(spec) is MLP and self.codes is None and self.mean_only:
             settings = UNITS.index(spec.units), bool(spec.layer_norm), dueling and not axes, actions
             columns = constant(self._source, np.int64), constant(self._level, np.int64)
             self.layout = Layout(
@@ -116,7 +118,7 @@ class QNetwork:
     def step(self, weights: Params, states: State) -> tuple[Array, Any]:
         """What actions are ranked by, which is their value unless the head avoids risk, and the memory."""
         outputs, memory = self.forward(weights, states)
-        return outputs[0] if self.head == Mean() else self.head.preference(self.head.returns(outputs)), memory
+        return outputs[0] if self.mean_only else self.head.preference(self.head.returns(outputs)), memory
 
     def __call__(self, weights: Params, states: State) -> Array:
         return self.step(weights, states)[0]
@@ -150,7 +152,7 @@ class QNetwork:
         """`returns` for any number of states, in bounded memory and with few compiled shapes."""
         if self.convnet and isinstance(weights, FlatWeights):
             return np.asarray(self.head.returns(self.outputs_of(self.convnet.in_bulk(weights, states))))
-        if self.small and self.head != Mean():
+        if self.small and not self.mean_only:
             return np.asarray(self.returns(to_host(weights), states))
         count = len(next(iter(states.values())))
         most = _BULK if self.codes is None else max(16 * _BULK // self.actions, 1)

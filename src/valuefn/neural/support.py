@@ -6,7 +6,7 @@ from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
 from valuefn.methods.parts.base import imported
-from valuefn.methods.parts.heads import Mean, Quantile
+from valuefn.methods.parts.heads import Quantile
 from valuefn.methods.parts.losses import Squared
 from valuefn.methods.parts.samplers import Uniform
 from valuefn.methods.plan import Plan
@@ -81,7 +81,7 @@ def inherited(plan: Plan, method: Method, function: TrainedNetwork) -> dict[str,
     own["centring"] = function.offset is not None
     own["head"], given = function.network.head, method.values()
     clashes = [name for name, value in own.items() if imported(given.get(name)) not in (None, value)]
-    clashes += ["head"] * ("head" not in given and own["head"] != Mean())
+    clashes += ["head"] * ("head" not in given and not function.network.mean_only)
     if clashes or (plan.form or "action-out") != (function.function[1] or "action-out"):
         raise InputError(
             f"The stored network has its own {[*clashes, 'form'][0]}. Leave that out, or --init."
