@@ -36,6 +36,8 @@ class VectorEnvFactory:
             plan = plan.replace(twin=False)
         self.experience = experience = Experience(plan, source, method.control)
         self.game = method.control and is_atari(source.id) and atari.from_pixels(str(source.id), source.args)
+        self.cheap = experience.twin or self.game
+        """Whether steps run in compiled code, so that evaluations need no limit on theirs."""
         self.actions = experience.actions if method.control else Actions(Discrete(1))
         space, mdp = source.observation_space, experience.mdp
         self.recall = Recall(plan.memory, space, len(experience.actions)) if plan.memory else None

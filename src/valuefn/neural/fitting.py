@@ -54,8 +54,9 @@ class LogLearner:
         self._method = method.fill(**recipe)
         hp = Hyperparameters.of(self._method)
         self._hp = replace(hp, batch=min(hp.batch, defaults.TRACES_ON_A_LOG)) if hp.trace else hp
-        self._spec = defaults.network_for(plan.features, recipe, inputs_of(scaler))
-        function, typical = self._function(inputs_of(scaler), 0), completed_returns(sample, reference)
+        inputs = inputs_of(scaler.size)
+        self._spec = defaults.network_for(plan.features, recipe, inputs)
+        function, typical = self._function(inputs, 0), completed_returns(sample, reference)
         unit = float(max(typical.std(), 0.01 * np.abs(typical).mean())) or 1.0
         self._network = FittedNetwork(function, function.initial, scaler, float(typical.mean()), unit)
         self._optimiser = optimiser_for(function, self._hp)

@@ -116,6 +116,10 @@ class NetworkInputs:
             raise InputError("An observation holds a number that is not finite. Check the environment.")
         return state
 
+    def state_of_flat(self, rows: Floats) -> Arrays:
+        """The state for flat observations."""
+        return self.state(self.split(rows))
+
     def split(self, rows: Floats) -> list[Array]:
         """Flat observations, leaf by leaf."""
         leaves = spaces.split(self.space, rows)

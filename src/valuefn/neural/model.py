@@ -84,8 +84,7 @@ class TrainedNetwork(EnvPredictor):
         return self.unit * (np.concatenate(found, axis=1, dtype=float) + (self.offset or 0.0))
 
     def _state(self, states: Floats) -> Arrays:
-        inputs = self.network.inputs
-        return inputs.state(inputs.split(states[:, self.recall.order] if self.recall else states))
+        return self.network.inputs.state_of_flat(states[:, self.recall.order] if self.recall else states)
 
     @cached_property
     def _bound(self) -> Callable[[Arrays], Any]:

@@ -20,8 +20,9 @@ from valuefn.neural.network import QNetwork, stored_network, to_host
 _CHUNK = 1024
 
 
-def inputs_of(scaler: Scaler) -> NetworkInputs:
-    return NetworkInputs(Box(-np.inf, np.inf, (scaler.size,)))
+def inputs_of(size: int) -> NetworkInputs:
+    """So many numbers, which a `Scaler` has already scaled."""
+    return NetworkInputs(Box(-np.inf, np.inf, (size,)))
 
 
 @dataclass(frozen=True)
@@ -88,4 +89,4 @@ class FittedNetwork(Predictor):
 @lru_cache(maxsize=1)
 def _function(spec: Network, inputs: int, actions: int) -> QNetwork:
     """One for all members of an ensemble, so that it is compiled once."""
-    return QNetwork(spec, NetworkInputs(Box(-np.inf, np.inf, (inputs,))), actions, False, seed=0)
+    return QNetwork(spec, inputs_of(inputs), actions, False, seed=0)

@@ -32,7 +32,7 @@ class NetworkRegressor(Regressor[FittedNetwork]):
         self._unit = float(returns.std() or np.abs(data.reward).max() or 1)
         self._centre = float(returns.mean()) if data.actions == 1 else 0.0
         spec = spec.fill(hidden=(64, 64))
-        self._function = QNetwork(spec, inputs_of(self._scaler), data.actions, False, seed)
+        self._function = QNetwork(spec, inputs_of(self._scaler.size), data.actions, False, seed)
         self._optimiser = optimiser_for(self._function, Hyperparameters(weight_decay=_DECAY))
         self._rng, self._shape = generator(seed, "batches"), (-(-(updates or _UPDATES) // fits), _BATCH)
         cosine = np.cos(np.pi * (np.arange(fits) + 0.5) / fits)

@@ -141,9 +141,7 @@ def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     """A simulator's policies differ by little beside its noise, so they are played for far longer."""
     scoring = Scoring.of(factory.experience.source, plan.gamma, _LONGEST_EVALUATION)
     count = episodes = 4 if factory.game else 16
-    period = (
-        None if factory.game or factory.experience.twin else min(plan.eval_every or 1, plan.steps or 2**62)
-    )
+    period = None if factory.cheap else min(plan.eval_every or 1, plan.steps or 2**62)
     if factory.simulated:
         count = int(np.clip(_SIMULATED_STEPS // scoring.limit, 16, 128))
         episodes = int(np.clip(_SIMULATED_STEPS // (factory.simulated.length or scoring.limit), count, 4096))
@@ -156,8 +154,8 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     """The plan, with every choice made that needs no scales."""
     inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
     recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
-    recipe = recipe | defaults.adjustments(plan, method, inputs, factory.experience.twin or factory.game)
-    if method.control and not (factory.experience.twin or factory.game or plan.preset == "nature"):
+    recipe = recipe | defaults.adjustments(plan, method, inputs, factory.cheap)
+    if method.control and not (factory.cheap or plan.preset == "nature"):
         recipe = recipe | {"eval_every": spaced(recipe["eval_every"], source)}
     recipe = recipe if plan.init is None else defaults.warmed(recipe)
     recipe = recipe | dict.fromkeys(defaults.OPTIONAL) if resuming else recipe

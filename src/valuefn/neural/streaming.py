@@ -13,7 +13,7 @@ from valuefn.envs.protocol import as_reward
 from valuefn.errors import Diverged
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
-from valuefn.features.masks import mask_key
+from valuefn.features.masks import mask_key, masks_for
 from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
 from valuefn.neural import defaults, support
@@ -115,10 +115,10 @@ class NetworkLearner:
         return self.model.predict(observations, **options)
 
     def _state(self, observation: Any) -> Array:
-        return self._inputs.state(self._inputs.split(self._flatten([observation])))[VECTOR]
+        return self._inputs.state_of_flat(self._flatten([observation]))[VECTOR]
 
     def _allowed(self, observation: Any, mask: Any) -> Bools:
-        return self._actions.allowed(observation[self._mask_key] if mask is None and self._mask_key else mask)
+        return self._actions.allowed(masks_for(self._mask_key, [observation], [mask])[0])
 
     def _greedy(self, state: Array, allowed: Bools) -> int:
         return int(

@@ -173,7 +173,7 @@ class NeuralTrainer:
             states, values = examples()
             self._offset = float(values.mean()) / self.hp.reward_unit if self.hp.centring else 0.0
             weights = imitation(
-                self.network, inputs.state(inputs.split(states)), values / self.hp.reward_unit - self._offset
+                self.network, inputs.state_of_flat(states), values / self.hp.reward_unit - self._offset
             )
         optimiser.begin(weights)
         self.learner.restart_target()

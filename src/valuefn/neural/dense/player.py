@@ -225,6 +225,6 @@ class DensePlayer(Player):
         )
         if taken < 0:
             for flat in (copies.now.reached, copies.now.observations):
-                self.network.inputs.state(self.network.inputs.split(flat))  # which names the fault
+                self.network.inputs.state_of_flat(flat)  # which names the fault
             raise InputError("An observation holds a number that is too large. Check the environment.")
         return taken
