@@ -14,7 +14,7 @@ from valuefn.compiled import borrowing_kernel, constant, inline, vectorised
 from valuefn.compiled.products import PANEL, STRIP, Matrix, multiply, multiply_transposed
 from valuefn.compiled.simd import full, load, padded, store
 from valuefn.core.arrays import Array, Arrays, Bools, Ints, chunks
-from valuefn.neural.dense.flat import FlatLayout
+from valuefn.neural.dense.flat import FlatLayout, matrix_of, row_step
 from valuefn.neural.dense.patches import BYTES, Images, Reach, copy_patch, mark, reach_of, scatter
 from valuefn.neural.dense.units import UNITS, activate, differentiate
 from valuefn.neural.inputs import SHIFT, NetworkInputs
@@ -71,12 +71,12 @@ def forward(net: ConvNet, weights: Array, images: Images, outputs: Array) -> Non
         count = net.counts[depth] = _number_rows(net, images, depth)
         if not depth and len(net.reach.starts):
             _spread_bias(net, weights, layer, count)
-            scatter(images, net.reach, layer, _rows(net.active, layer, 1), _kernel(weights, layer), True)
+            scatter(images, net.reach, layer, _rows(net.active, layer, 1), matrix_of(weights, layer), True)
         else:
             for start in range(0, count, _BLOCK):
                 rows = min(_BLOCK, count - start)
                 x, y = _gather(net, images, depth, start, rows), _rows(net.active, layer, start)
-                multiply(y, x, _kernel(weights, layer), rows, layer["inputs"] + 1, layer["room"], True)
+                multiply(y, x, matrix_of(weights, layer), rows, layer["inputs"] + 1, layer["room"], True)
         units, at, width, room = _units(net, layer), layer["at"], layer["width"], layer["room"]
         if layer["norm"] == _AFFINE:
             activate(units, at, _step(layer), count, width, room, _affine(weights, layer))
@@ -113,18 +113,18 @@ def backward(net: ConvNet, weights: Array, images: Images, slopes: Array, gradie
             )
         elif len(net.reach.starts):
             _sum_for_bias(net, gradient, layer, count)
-            scatter(images, net.reach, layer, _rows(net.slope, layer, 1), _kernel(gradient, layer), False)
+            scatter(images, net.reach, layer, _rows(net.slope, layer, 1), matrix_of(gradient, layer), False)
             break
         for start in range(0, count, _BLOCK):
             rows = min(_BLOCK, count - start)
             x, dy = _gather(net, images, depth, start, rows), _rows(net.slope, layer, start)
             across = Matrix(x.data, 0, 1, x.down)
             multiply(
-                _kernel(gradient, layer), across, dy, layer["inputs"] + 1, rows, layer["room"], not start
+                matrix_of(gradient, layer), across, dy, layer["inputs"] + 1, rows, layer["room"], not start
             )
             if depth:
                 multiply_transposed(
-                    x, dy, _kernel(weights, layer), rows, layer["width"], layer["inputs"], net.panel
+                    x, dy, matrix_of(weights, layer), rows, layer["width"], layer["inputs"], net.panel
                 )
                 _link(net, depth, start, rows, False)
 
@@ -250,11 +250,6 @@ def _rows(array: Array, layer: Any, start: int) -> Matrix:
 
 
 @inline
-def _kernel(weights: Array, layer: Any) -> Matrix:
-    return Matrix(weights, layer["weights"], layer["down"], 1)
-
-
-@inline
 def _affine(weights: Array, layer: Any) -> Matrix:
     return Matrix(weights, layer["weights"] + (layer["inputs"] + 1) * layer["down"], layer["down"], 1)
 
@@ -288,7 +283,7 @@ class ConvLayout(FlatLayout):
                 kernel[0] * kernel[1] * depth,
                 _AFFINE * bool(spec.conv_norm) if size else int(bool(spec.layer_norm)),
             )
-            down = room + STRIP * (room % 128 == 0)  # a power of two would crowd a few of the cache's sets
+            down = row_step(room)
             geometry = rows, columns, channels, *kernel, stride, *steps
             layers.append((*geometry, count, width, room, norm, self.size, down, 0, 0))
             (rows, columns), channels, depth, self.size = (

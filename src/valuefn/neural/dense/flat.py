@@ -4,7 +4,8 @@ import threading
 from collections.abc import Mapping
 from typing import Any
 
-from valuefn.compiled import threaded_kernel
+from valuefn.compiled import inline, threaded_kernel
+from valuefn.compiled.products import STRIP, Matrix
 from valuefn.compiled.simd import padded
 from valuefn.core.arrays import Array, Arrays
 
@@ -55,6 +56,17 @@ class FlatLayout:
     def flat_of(self, named: Mapping[str, Any]) -> Array:
         """These weights as a flat array, uncopied if they are in one."""
         return named.flat if isinstance(named, FlatWeights) else self.flat(named)
+
+
+def row_step(room: int) -> int:
+    """How far apart the rows of a layer's weights lie. A power of two would crowd a few cache sets."""
+    return room + STRIP * (room % 128 == 0)
+
+
+@inline
+def matrix_of(flat: Array, layer: Any) -> Matrix:
+    """A layer's part of the weights, or of their gradient."""
+    return Matrix(flat, layer["weights"], layer["down"], 1)
 
 
 @threaded_kernel

@@ -13,7 +13,7 @@ from valuefn.compiled import constant, inline, part, threaded_kernel, vectorised
 from valuefn.compiled.products import PANEL, STRIP, Matrix, entry, multiply, multiply_transposed
 from valuefn.compiled.simd import full, if_above, load, padded, store
 from valuefn.core.arrays import Array, Arrays, Ints
-from valuefn.neural.dense.flat import FlatLayout
+from valuefn.neural.dense.flat import FlatLayout, matrix_of, row_step
 from valuefn.neural.dense.units import activate, differentiate
 
 ROWS = 132
@@ -79,7 +79,7 @@ def forward(net: Perceptron, weights: Array, states: Array) -> None:
             net.active[np.uint64(i * stride + j)] = value if level < 0 else np.float32(value == level)
     for depth in range(len(net.layers) - 1):
         layer, after = net.layers[depth], net.layers[depth + 1]
-        x, w = Matrix(net.active, layer["at"], layer["stride"], 1), _matrix(weights, layer)
+        x, w = Matrix(net.active, layer["at"], layer["stride"], 1), matrix_of(weights, layer)
         y = Matrix(net.active, after["at"], after["stride"], 1)
         multiply(y, x, w, rows, layer["inputs"] + 1, layer["room"], True)
         if depth < len(net.layers) - 2:
@@ -122,9 +122,9 @@ def backward(
             _backward_of_few(net, weights, gradient, layer, dy, rows, alive)
         else:
             x = Matrix(net.active, layer["at"], 1, layer["stride"])
-            multiply(_matrix(gradient, layer), x, dy, layer["inputs"] + 1, rows, layer["room"], fresh)
+            multiply(matrix_of(gradient, layer), x, dy, layer["inputs"] + 1, rows, layer["room"], fresh)
             if depth:
-                dx, w = Matrix(net.slope, layer["at"], layer["stride"], 1), _matrix(weights, layer)
+                dx, w = Matrix(net.slope, layer["at"], layer["stride"], 1), matrix_of(weights, layer)
                 multiply_transposed(dx, dy, w, rows, layer["width"], layer["inputs"], net.panel)
         if depth:
             width = net.layers[depth - 1]["width"]
@@ -180,11 +180,6 @@ def _backward_of_few(
 
 
 @inline
-def _matrix(weights: Array, layer: Any) -> Matrix:
-    return Matrix(weights, layer["weights"], layer["down"], 1)
-
-
-@inline
 def _sum(values: Array) -> Any:
     found = _ZERO
     for value in values:
@@ -213,7 +208,7 @@ class Layout(FlatLayout):
         layers, inputs, self.size, at = [], self._shapes[0][0], 0, 0
         for _, width in (*self._shapes, (0, 0)):
             room, stride = width + -width % STRIP, inputs + -inputs % STRIP + STRIP
-            down = room + STRIP * (room % 128 == 0)  # a power of two would crowd a few of the cache's sets
+            down = row_step(room)
             layers.append((inputs, width, room, self.size, down, at, stride))
             inputs, self.size, at = room, self.size + (inputs + 1) * down * bool(width), at + ROWS * stride
         self._layers, self._room = constant(np.array(layers, _LAYER)), at
