@@ -13,7 +13,7 @@ from valuefn.errors import InputError
 from valuefn.exact.chains import NeverEnds
 from valuefn.exact.dynamic_programming import best_rate, policy_iteration
 from valuefn.exact.result import Analysis, FixedPoint, Remedy
-from valuefn.exact.solutions import Solutions, largest_step, table_weights
+from valuefn.exact.solutions import Solutions, above_rounding, largest_step, table_weights
 from valuefn.exact.truth import MOST_FEATURES, Truth
 
 _LARGE_TABLE = 1000
@@ -120,8 +120,7 @@ def _is_noisy(truth: Truth, lam: float) -> bool:
 
 def _path(A: Floats, b: Floats, w: Floats, eigenvalues: Array) -> Floats:
     """The expected update at a small step size, for long enough to settle or to grow a hundredfold."""
-    sizes = np.abs(eigenvalues)
-    clear = eigenvalues[sizes > 1e-10 * sizes.max(initial=0)]
+    sizes, clear = np.abs(eigenvalues), above_rounding(eigenvalues)
     if not len(clear):
         return np.zeros((0, 1))
     growing, settling = clear.real.min() < 0, clear[clear.real > 0]

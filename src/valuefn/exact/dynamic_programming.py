@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Bools, Floats, one_hot
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact.chains import Chain, NeverEnds
@@ -30,6 +30,11 @@ def _gamma(mdp: FiniteMDP, gamma: float | None) -> float:
     return stated
 
 
+def _uniform_over(actions: Bools) -> Floats:
+    """The policy that takes each of a state's marked actions equally often."""
+    return actions / actions.sum(axis=1, keepdims=True)
+
+
 def policy_values(mdp: FiniteMDP, policy: Floats | None = None, gamma: float | None = None) -> Floats:
     """The value of each state under a policy: the MDP's own, or uniform, unless one is given."""
     target = mdp.with_(policy=policy, behaviour=policy).target
@@ -47,14 +52,14 @@ def policy_iteration(mdp: FiniteMDP, gamma: float | None = None) -> Optimum:
     """With γ = 1, the best among the policies that end."""
     gamma = _gamma(mdp, gamma)
     # The uniform policy ends if any does, and changing it only for a strict gain keeps it so.
-    policy = mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
+    policy = _uniform_over(mdp.allowed)
     values = Chain(mdp, policy).values(gamma)
     for iteration in range(1, _MOST_SWEEPS):
         q = action_values(mdp, values, gamma)
         better = np.flatnonzero(q.max(axis=1) > values + 1e-10 * np.abs(q.max(axis=1)).max())
         if not len(better):
             return Optimum(values, policy, float(mdp.start @ values), iteration)
-        policy[better] = np.arange(mdp.actions) == q[better].argmax(axis=1)[:, None]
+        policy[better] = one_hot(q[better].argmax(axis=1), mdp.actions)
         try:
             values = Chain(mdp, policy).values(gamma)
         except NeverEnds:
@@ -71,7 +76,7 @@ def value_iteration(mdp: FiniteMDP, gamma: float | None = None, tolerance: float
         slack = tolerance * np.abs(values).max()
         if np.abs(values - before).max() <= slack:
             best = q >= values[:, None] - slack
-            return Optimum(values, best / best.sum(axis=1, keepdims=True), float(mdp.start @ values), sweep)
+            return Optimum(values, _uniform_over(best), float(mdp.start @ values), sweep)
     raise InputError(f"Value iteration did not settle in {_MOST_SWEEPS:,} sweeps. Use a smaller gamma.")
 
 
@@ -90,5 +95,5 @@ def best_rate(mdp: FiniteMDP, tolerance: float = 1e-9) -> Optimum:
         # The best rate lies among the gains. They stay apart only where some states cannot reach others.
         if np.ptp(gains) <= slack or (sweep > mdp.states and np.abs(gains - before).max() <= slack / 1000):
             best = q >= q.max(axis=1, keepdims=True) - slack
-            return Optimum(values, best / best.sum(axis=1, keepdims=True), float(mdp.start @ gains), sweep)
+            return Optimum(values, _uniform_over(best), float(mdp.start @ gains), sweep)
     raise InputError(f"The reward a step did not settle in {sweep:,} sweeps.")

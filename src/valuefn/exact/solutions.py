@@ -91,10 +91,15 @@ class Solutions:
         return high
 
 
-def largest_step(eigenvalues: Array) -> float:
-    """min 2Re(μ)/|μ|², over the eigenvalues of a stable update that rounding has not swamped."""
+def above_rounding(eigenvalues: Array) -> Array:
+    """Those that rounding has not swamped."""
     sizes = np.abs(eigenvalues)
-    clear = eigenvalues[sizes > 1e-10 * sizes.max(initial=0)]
+    return eigenvalues[sizes > 1e-10 * sizes.max(initial=0)]
+
+
+def largest_step(eigenvalues: Array) -> float:
+    """min 2Re(μ)/|μ|², over the eigenvalues of a stable update."""
+    clear = above_rounding(eigenvalues)
     return float((2 * clear.real / np.abs(clear) ** 2).min(initial=np.inf))
 
 
