@@ -24,6 +24,8 @@ Grid = list[dict[str, Any]]
 MOST_RUNS = 2_000_000
 TASK = "env"
 """Varied, it gives a study several environments."""
+POLICIES = ("policy", "behaviour")
+"""The settings that may name a policy's file, folder or function."""
 _RANGE = re.compile(r"(?P<low>[-+.\deE]+?)\.\.(?P<high>[-+.\deE]+):(?P<count>\d+)(?P<log>:log)?")
 
 
@@ -52,6 +54,11 @@ def combinations(lists: Mapping[str, list[Any]], runs: int) -> Grid:
     if (total := runs * math.prod(map(len, lists.values()))) > MOST_RUNS:
         raise InputError(f"That makes {total:,} runs, and the limit is {MOST_RUNS:,}.")
     return [dict(zip(lists, values, strict=True)) for values in itertools.product(*lists.values())]
+
+
+def kind_of(parameters: Mapping[str, Any]) -> str:
+    """What a combination shares with those that differ from it only in numbers."""
+    return str({name: value for name, value in parameters.items() if not isinstance(value, int | float)})
 
 
 def apply(settings: Mapping[str, Any], parameters: Mapping[str, Any]) -> dict[str, Any]:

@@ -26,7 +26,7 @@ from valuefn.methods.parts.losses import Loss
 from valuefn.methods.parts.samplers import Sampler
 from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
-from valuefn.study.grid import TASK, Grid, apply, plain
+from valuefn.study.grid import POLICIES, TASK, Grid, apply, kind_of, plain
 from valuefn.study.trials import Workload
 
 _FILE_NAME = re.compile(r"[^:]*\.[a-z]\w*", re.IGNORECASE)
@@ -79,15 +79,11 @@ def content_fingerprint(work: Workload, grid: Grid) -> str:
 def parts_in(settings: Mapping[str, Any], grid: Grid) -> list[Any]:
     """The user's own parts, whether they are settings or lie inside a method."""
     found = []
-    for given in (settings, *{str(row): row for row in map(_without_numbers, grid)}.values()):
+    for given in (settings, *{kind_of(row): row for row in grid}.values()):
         method = Method.parse(given["method"]).values() if given.get("method") else {}
         for name, family in _PARTS.items():
             found += [family.read(each[name]) for each in (method, given) if each.get(name) is not None]
     return [part for part in found if isinstance(part, Unimported) or is_users(type(part))]
-
-
-def _without_numbers(parameters: Mapping[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in parameters.items() if not isinstance(value, int | float)}
 
 
 def _table(log: Any) -> Any:
@@ -100,7 +96,7 @@ def _table(log: Any) -> Any:
 def _code(work: Workload, grid: Grid) -> list[Any]:
     """The environment, and the policies that are named as `module:function`."""
     runs = [apply(work.settings, parameters) for parameters in grid]
-    named = {str(run[role]) for run in runs for role in ("policy", "behaviour") if is_path(run.get(role))}
+    named = {str(run[role]) for run in runs for role in POLICIES if is_path(run.get(role))}
     policies = [open_policy(Path(name)) for name in code_named(policies=sorted(named))]
     envs = {str(env): env for env in (run.get(TASK, work.problem) for run in runs)}
     return [*(each for env in envs.values() for each in _made_of(env, runs[0].get("env_args"))), *policies]

@@ -6,6 +6,7 @@ import re
 from collections import Counter
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from functools import cached_property
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -118,7 +119,7 @@ class Study(Result):
         }
         data["settings"] = [each.to_json(curves) for each in self.settings]
         data["best"] = self.best and self.best.to_json(curves)
-        return data | {"differences": self.differences(), "iqm": self.iqm()}
+        return data | {"differences": self._differences, "iqm": self._iqm}
 
     def rows(self) -> Rows:
         """One row a setting."""
@@ -187,35 +188,42 @@ class Study(Result):
             rest | dict(zip(("iqm", "low", "high"), iqm(*own), strict=True)) for rest, own in scores.values()
         ]
 
+    @cached_property
+    def _differences(self) -> Rows:
+        """Kept, like `_iqm`, because each row takes a bootstrap, and files, reports and text all ask."""
+        return self.differences()
+
+    @cached_property
+    def _iqm(self) -> Rows:
+        return self.iqm()
+
+    @property
+    def _direction(self) -> str:
+        return f"{'higher' if self.higher_is_better else 'lower'} is better"
+
     def answer(self) -> list[str]:
-        better = "higher" if self.higher_is_better else "lower"
         tried = f"{len(self.settings):,} settings were each run on {len(self.seeds):,} seeds."
         if not self.best:
             return [tried]
-        fresh = f"On fresh seeds, its {self.measure} is {self.best.outcome()}, where {better} is better."
+        fresh = f"On fresh seeds, its {self.measure} is {self.best.outcome()}, where {self._direction}."
         return [f"{tried} The best is {self.best.label}. {fresh}"]
 
     def to_csv(self) -> str:
         return as_csv(self.rows())
 
     def __str__(self) -> str:
-        better = "higher" if self.higher_is_better else "lower"
-        lines = [f"{self.measure.capitalize()}, with its 95% interval ({better} is better):"]
+        lines = [f"{self.measure.capitalize()}, with its 95% interval ({self._direction}):"]
         lines += _table({each.label: each.outcome() for each in self.settings})
         failures = dict.fromkeys(each.message for each in self.settings if each.failed and not each.diverged)
         lines += [f"Failed: {message}" for message in list(failures)[:3]]
-        if len(self.settings) <= _MOST_COMPARED and (gaps := self.differences()):
+        if len(self.settings) <= _MOST_COMPARED and self._differences:
             lines.append(f"Less {_label(self.settings[0].parameters, TASK)}, on the same seeds:")
-            lines += _table(
-                {_label(row, *[*row][-4:]): _with_interval(*[*row.values()][-3:]) for row in gaps}
-            )
+            lines += _interval_table(self._differences, "difference", "baseline")
         if TASK in self.settings[0].parameters:
             lines.append(
                 "Interquartile mean over the environments, where each one's worst run is 0 and best 1:"
             )
-            lines += _table(
-                {_label(row, *[*row][-3:]): _with_interval(*[*row.values()][-3:]) for row in self.iqm()}
-            )
+            lines += _interval_table(self._iqm, "iqm")
         elif self.best:
             lines.append(f"Best: {self.best.label}. On {self.best.runs} fresh seeds: {self.best.outcome()}")
         else:
@@ -241,6 +249,12 @@ def _label(parameters: Mapping[str, Any], *but: str) -> str:
 
 def _with_interval(value: Any, low: float, high: float) -> str:
     return f"{value:.5g} [{low:.5g}, {high:.5g}]"
+
+
+def _interval_table(rows: Rows, name: str, *hidden: str) -> list[str]:
+    """The column `name` with its interval, beside each row's parameters."""
+    shown = name, "low", "high"
+    return _table({_label(row, *shown, *hidden): _with_interval(*(row[k] for k in shown)) for row in rows})
 
 
 def _table(rows: Mapping[str, str]) -> list[str]:

@@ -18,7 +18,7 @@ from valuefn.parallel.pool import Lost, Pool, open_pool
 from valuefn.store import files, inventory
 from valuefn.store.folder import RESULT, RUN_TABLE, SETTINGS, TABLE, Folder, path_of
 from valuefn.store.writer import Writer, writing
-from valuefn.study.grid import TASK, Grid, combinations, plain, values_of
+from valuefn.study.grid import POLICIES, TASK, Grid, combinations, plain, values_of
 from valuefn.study.journal import Journal, Key
 from valuefn.study.problem import content_fingerprint, files_read, is_log, parts_in
 from valuefn.study.results import Setting, Study, as_csv
@@ -112,7 +112,7 @@ def _lists(vary: Mapping[str, Any]) -> dict[str, list[Any]]:
 def _code_named(stored: dict[str, Any]) -> list[str]:
     """The modules that a stored study would import, and any cluster that it would join."""
     problem, fixed, lists = stored["problem"], stored["settings"], _lists(stored["vary"])
-    given = {name: [fixed.get(name), *lists.get(name, ())] for name in ("policy", "behaviour", "ray")}
+    given = {name: [fixed.get(name), *lists.get(name, ())] for name in (*POLICIES, "ray")}
     envs = [] if is_log(problem, {*fixed, *lists}) else [problem, fixed.get(TASK), *lists.get(TASK, ())]
     clusters = filter(None, [*given["ray"], stored.get("ray")])
     options = [fixed, fixed.get("env_args", {}), *lists.get("env_args", ())]

@@ -23,7 +23,7 @@ from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals, Trainer
 from valuefn.parallel.pool import share_gpu
 from valuefn.store.curve import from_rows
-from valuefn.study.grid import TASK, Grid, apply
+from valuefn.study.grid import POLICIES, TASK, Grid, apply, kind_of
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
@@ -31,7 +31,6 @@ Trial = dict[str, Any]
 
 `columns` has the last value of each that a callback added.
 """
-_POLICIES = ("policy", "behaviour")
 _SETTINGS = {*Plan().values(), *Method.every_setting()}
 _LONGEST_WAIT = 100_000
 """A run that is counted in episodes fails if none ends in so many steps."""
@@ -85,7 +84,7 @@ class Workload:
 
     def packed(self, grid: Grid) -> "Workload":
         """The workload with every file that it names."""
-        policies = [each.get(name) for each in (self.settings, *grid) for name in _POLICIES]
+        policies = [each.get(name) for each in (self.settings, *grid) for name in POLICIES]
         named = {str(name) for name in (self.problem, *policies) if isinstance(name, str | Path)}
         return replace(self, shipped={name: ShippedFiles.of(Path(name)) for name in named})
 
@@ -96,7 +95,7 @@ class Workload:
         if not self.shipped:
             yield self.problem, settings
             return
-        named = {"problem": self.problem} | {role: settings[role] for role in settings.keys() & _POLICIES}
+        named = {"problem": self.problem} | {role: settings[role] for role in settings.keys() & POLICIES}
         with tempfile.TemporaryDirectory() as scratch:
             for role, given in named.items():
                 if isinstance(given, str | Path) and (sent := self.shipped[str(given)]).contents:
@@ -132,8 +131,7 @@ def dry_run(work: Workload, grid: Grid) -> None:
     methods: dict[str, type] = {}
     for parameters in grid:
         plan, source, rest = _plan(work.problem, apply(work.settings, parameters))
-        kind = str({name: value for name, value in parameters.items() if not isinstance(value, int | float)})
-        if kind not in methods:
+        if (kind := kind_of(parameters)) not in methods:
             for resolved, trainer in trainers(plan, source, rest, [0]):
                 _measured(resolved, trainer, work.measure)
                 trainer.advance(0, 0)
