@@ -1,8 +1,11 @@
 """A study's tidy tables, paired differences and interquartile means, and callbacks."""
 
+from typing import NamedTuple
+
 import numpy as np
 import pandas as pd
 import pytest
+from gymnasium import spaces
 from scipy import stats
 
 import valuefn as vf
@@ -67,6 +70,27 @@ def test_a_study_of_several_environments(tmp_path):
     raw = study.iqm(dict.fromkeys(envs, (0, 1)))[0]["iqm"]
     assert raw == pytest.approx(stats.trim_mean(runs[runs.epsilon == 1].value, 0.25))
     assert "Interquartile" in str(study) and "Paired differences" in vf.write_report(tmp_path).read_text()
+
+
+class Wage(NamedTuple):
+    mean: float = 0.0
+    difference: float = 0.0
+
+
+def begin_work(rng, wage):
+    return 0
+
+
+def work(state, action, rng, wage):
+    return 0, wage.mean + wage.difference, True
+
+
+def test_a_parameter_with_a_columns_name_is_kept_beside_it():
+    job = vf.Simulator(begin_work, work, spaces.Discrete(1), spaces.Discrete(2), params=Wage())
+    study = vf.sweep(job, {"mean": [1, 2], "difference": [10]}, method="q", episodes=3, runs=2, workers=1)
+    found = [(row["vary.mean"], row["difference"], row["mean"]) for row in study.rows()]
+    assert found == [(1, 10, 11), (2, 10, 12)]
+    assert "mean=2, vary.difference=10  1 [1, 1]" in str(study)
 
 
 @pytest.mark.parametrize("method", ["sarsa", "dqn"])

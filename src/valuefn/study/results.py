@@ -127,15 +127,17 @@ class Study(Result):
         for each in self.settings:
             low, high = each.interval or (None, None)
             counts = {"runs": each.runs, "diverged": each.diverged, "failed": each.failed}
-            rows.append(each.parameters | {"mean": each.mean, "low": low, "high": high} | counts)
+            rows.append(_row(each.parameters, {"mean": each.mean, "low": low, "high": high} | counts))
         return rows
 
     def runs(self) -> Rows:
         """One row a run. `train` makes the same run from its parameters and `seed`."""
         return [
-            each.parameters
-            | {"run": number, "seed": seed, "status": trial["status"], "value": trial.get("value")}
-            | trial.get("columns", {})
+            _row(
+                each.parameters,
+                {"run": number, "seed": seed, "status": trial["status"], "value": trial.get("value")}
+                | trial.get("columns", {}),
+            )
             for each in self.settings
             for number, (seed, trial) in enumerate(zip(self.seeds, each.trials, strict=True))
         ]
@@ -143,7 +145,7 @@ class Study(Result):
     def curves(self) -> Rows:
         """One row for each point of each run's learning curve."""
         return [
-            each.parameters | {"run": number, self.unit: x, "value": y}
+            _row(each.parameters, {"run": number, self.unit: x, "value": y})
             for each in self.settings
             for number, trial in enumerate(each.trials)
             for x, y in zip(trial.get("x", ()), trial.get("y", ()), strict=True)
@@ -161,7 +163,7 @@ class Study(Result):
                 raise InputError(f"No setting of this study has {_label(baseline)}.")
             if other is not each and (gap := each.less(other)):
                 named = dict(zip(("difference", "low", "high"), gap, strict=True))
-                rows.append(each.parameters | {"baseline": other.label} | named)
+                rows.append(_row(each.parameters, {"baseline": other.label} | named))
         return rows
 
     def iqm(self, scales: Mapping[Any, tuple[float, float]] | None = None) -> Rows:
@@ -184,9 +186,8 @@ class Study(Result):
             for each, own in zip(settings, np.nan_to_num(values, nan=worst), strict=True):
                 rest = {name: value for name, value in each.parameters.items() if name != TASK}
                 scores.setdefault(_label(rest), (rest, []))[1].append((own - zero) / (one - zero or 1))
-        return [
-            rest | dict(zip(("iqm", "low", "high"), iqm(*own), strict=True)) for rest, own in scores.values()
-        ]
+        names = "iqm", "low", "high"
+        return [_row(rest, dict(zip(names, iqm(*own), strict=True))) for rest, own in scores.values()]
 
     @cached_property
     def _differences(self) -> Rows:
@@ -238,6 +239,11 @@ def as_csv(rows: Rows) -> str:
         # The quote keeps a spreadsheet from running text as a formula.
         table.writerow(f"'{v}" if isinstance(v, str) and re.match(r"\s*[-=+@]", v) else v for v in row)
     return text.getvalue()
+
+
+def _row(parameters: Mapping[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+    """A row of a table. A parameter that has a column's name, such as `mean`, goes by `vary.mean`."""
+    return {f"vary.{name}" if name in columns else name: v for name, v in parameters.items()} | columns
 
 
 def _label(parameters: Mapping[str, Any], *but: str) -> str:
