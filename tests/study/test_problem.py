@@ -19,6 +19,7 @@ from toys import ENVIRONMENT, random_mdp
 import valuefn as vf
 from valuefn.store import files
 from valuefn.study.problem import is_log
+from valuefn.study.trials import Workload, run_batch
 
 WALK = "valuefn/RandomWalk5-v0"
 PAYING = """
@@ -132,3 +133,14 @@ def test_logs_are_told_from_environments():
     envs = ["mdp.json", Path("mdp.npz"), "FrozenLake-v1", "Gap-0.5-v0", "a.b:C-v0", random_mdp(0), gym.make]
     assert [is_log(each, ()) for each in logs + envs] == [True] * len(logs) + [False] * len(envs)
     assert is_log("mdp.npz", ["state"])
+
+
+def test_varied_environments_and_a_starting_model_travel_with_a_task():
+    vf.write_mdp(random_mdp(0, features=0), "mdp.json")
+    vf.train("mdp.json", "q", steps=100, out="start")
+    work = Workload(WALK, {"method": "q", "steps": 100, "init": "start"}, "final", fits=False)
+    batch = {"env": "mdp.json"}, [0]
+    here, packed = run_batch(work, batch), work.packed([batch[0]])
+    Path("mdp.json").unlink()
+    shutil.rmtree("start")
+    assert here[0]["status"] == "finished" and run_batch(packed, batch) == here

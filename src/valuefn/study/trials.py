@@ -31,6 +31,7 @@ Trial = dict[str, Any]
 
 `columns` has the last value of each that a callback added.
 """
+_NAMING_FILES = (TASK, "init", *POLICIES)
 _SETTINGS = {*Plan().values(), *Method.every_setting()}
 _LONGEST_WAIT = 100_000
 """A run that is counted in episodes fails if none ends in so many steps."""
@@ -84,8 +85,8 @@ class Workload:
 
     def packed(self, grid: Grid) -> "Workload":
         """The workload with every file that it names."""
-        policies = [each.get(name) for each in (self.settings, *grid) for name in POLICIES]
-        named = {str(name) for name in (self.problem, *policies) if isinstance(name, str | Path)}
+        given = [each.get(name) for each in (self.settings, *grid) for name in _NAMING_FILES]
+        named = {str(name) for name in (self.problem, *given) if isinstance(name, str | Path)}
         return replace(self, shipped={name: ShippedFiles.of(Path(name)) for name in named})
 
     @contextmanager
@@ -95,7 +96,7 @@ class Workload:
         if not self.shipped:
             yield self.problem, settings
             return
-        named = {"problem": self.problem} | {role: settings[role] for role in settings.keys() & POLICIES}
+        named = {"problem": self.problem} | {k: settings[k] for k in settings.keys() & _NAMING_FILES}
         with tempfile.TemporaryDirectory() as scratch:
             for role, given in named.items():
                 if isinstance(given, str | Path) and (sent := self.shipped[str(given)]).contents:
