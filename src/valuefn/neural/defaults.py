@@ -1,7 +1,7 @@
 """Default settings of the plan, the method and the network, each of which takes the names that it has.
 
-No schedule depends on a run's length, so a run can be extended. They were tuned
- on the problems in `docs/figures.md`.
+No schedule depends on a run's length, so a run can be extended. They were tuned on the problems in
+`docs/figures.md`.
 """
 
 from typing import Any
@@ -131,16 +131,14 @@ def recipe_for(
         recipe = EPISODES if Hyperparameters.of(method).episodic else PREDICTION
         return recipe | {"hidden": None} if inputs.images else recipe
     if simulated and not inputs.images:
-        length = (
-            simulated.length or simulated.experience.source.limit or 0
-        )  # a quarter of the copies reach it
-        restart = max(ENDLESS["restart"], int(length) // 8)
+        length = simulated.length or simulated.experience.source.limit or 0
+        restart = max(ENDLESS["restart"], int(length) // 8)  # a quarter of the copies play whole episodes
         return ENDLESS | {"restart": restart} if simulated.continuing else SIMULATIONS
     return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS
 
 
 def adjustments(plan: Plan, method: Method, inputs: NetworkInputs, cheap: bool) -> Recipe:
-    """What a recipe changes for a task that never ends, and where an evaluation's steps are dear."""
+    """What a recipe changes for a task that never ends, and where steps are not `cheap`."""
     if plan.preset == "nature" or not method.control or isinstance(method, StreamQ):
         return {}
     changes: Recipe = {"centring": True, "restart": ENDLESS["restart"]} if plan.endless else {}

@@ -37,6 +37,7 @@ _CHECKS = 50
 _PATIENCE = 15
 """So many checks in a row that find no lower error stop the training."""
 _WILD = 1e3
+"""Values have diverged when they are this many times what all the rewards add up to."""
 
 
 class LogLearner:

@@ -11,7 +11,7 @@ from valuefn.envs.vector import Observations, Outcome, VectorEnv
 
 _MOST_BYTES = 50e6
 _EPSILONS = (0.3, 0.003)
-"""Of the first copy and of the last, beside a policy. Without them, a regulator shows no spread."""
+"""ε of the first copy and of the last, under a policy. With none, a good one holds the state too still."""
 Sample = tuple[list[Array], list[Outcome]]
 """Observations, leaf by leaf, and steps."""
 

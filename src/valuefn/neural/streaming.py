@@ -32,7 +32,7 @@ def _learn(
 
 
 class NetworkLearner:
-    """A `Learner` whose function is a network. Its methods mean what that one's do."""
+    """A `Learner` whose function is a network. `LinearLearner` describes its methods."""
 
     def __init__(self, space: Space[Any], actions: Actions, plan: Plan, sample: Any) -> None:
         assert plan.method

@@ -39,7 +39,7 @@ _LONGEST_HORIZON = 10_000
 
 
 class NeuralLearner(Protocol):
-    """What a method adds to the loop: `dqn.py` and `rollouts.py` have the two."""
+    """What a method adds to the loop: `dqn.py`, `rollouts.py` and `dense/stream.py` each have one."""
 
     optimiser: Optimiser
 

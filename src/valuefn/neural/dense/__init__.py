@@ -1,1 +1,1 @@
-"""Small fully connected networks, which act and learn in compiled code and need no JAX."""
+"""Networks in compiled code: small perceptrons, which need no JAX, and convolutions on a CPU."""

@@ -95,7 +95,7 @@ def _play(
     steps: int,
     episodes: int,
 ) -> int:
-    """Take the record's first actions and go on, or with no `steps` just choose them.
+    """Take the record's first actions and go on, or with 0 `steps` just choose them. −1 only checks states.
 
     It returns how many steps were taken, or −1 at an observation that is not sound.
     """
@@ -149,7 +149,7 @@ def _stream(stream: Stream, record: _Record, t: int) -> None:
 
 
 class DensePlayer(Player):
-    """A `Player` for a network that a `DenseOptimiser` trains."""
+    """A `Player` for a network that a `DenseOptimiser` or a `StreamLearner` trains."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -166,9 +166,7 @@ class DensePlayer(Player):
 
     def start(self, seed: int) -> None:
         super().start(seed)
-        self._run(
-            self._record(1), 0, -1, 1
-        )  # which checks the first states and compiles, before any clock runs
+        self._run(self._record(1), 0, -1, 1)  # checks the first states and compiles, before any clock runs
 
     def begin(self, copies: Bools) -> None:
         inputs = self.network.inputs
