@@ -61,7 +61,7 @@ class FirstCopy(gym.Env[Any, Any]):
         self.vector.close()
 
     def _first(self, seen: Observations) -> tuple[Any, dict[str, Any]]:
-        observation = _assembled(self.observation_space, iter([leaf[0] for leaf in seen.leaves]))
+        observation = spaces.assemble(self.observation_space, iter([leaf[0] for leaf in seen.leaves]))
         return observation, {} if seen.allowed[0].all() else {MASK_KEYS[0]: seen.allowed[0]}
 
 
@@ -80,10 +80,7 @@ class _Copies:
         stated = getattr(inner, "autoreset_mode", None) or inner.metadata.get("autoreset_mode")
         self._mode = AutoresetMode(stated or AutoresetMode.NEXT_STEP)
         self._mask_key, self._resetting = mask_key(self._space, actions.space), np.zeros(first.count, bool)
-        blank = [
-            np.zeros((first.count, *(leaf.shape or ())), leaf.dtype) for _, leaf in spaces.leaves(self._space)
-        ]
-        self.current = Observations(blank, np.ones((first.count, len(actions)), bool))
+        self.current = Observations.blank(self._space, first.count, len(actions))
 
     def start(self, seed: int) -> None:
         # Copy i is seeded with this plus i, and C++ simulators take 31 bits.
@@ -93,8 +90,7 @@ class _Copies:
     def take(self, flat: Array) -> Outcome:
         """Step with these actions, one flat row a copy."""
         space = self.actions.space
-        columns = zip(spaces.split(space, flat), spaces.leaves(space), strict=True)
-        batch = _assembled(space, (column.astype(leaf.dtype) for column, (_, leaf) in columns))
+        batch = spaces.assemble(space, iter(spaces.split_typed(space, flat)))
         observation, reward, terminated, truncated, info = self._vector.step(batch)
         reward, terminated, void = np.array(reward, float), np.array(terminated, bool), self._resetting
         if reward.shape != (self._count,) or not np.isfinite(reward).all():
@@ -177,14 +173,3 @@ class BatchedEnv(_Copies):
 
     def close(self) -> None:
         self._release(self._env)
-
-
-def _assembled(space: gym.Space[Any], leaves: Any) -> Any:
-    """A member of a space, or a batch of them, from an iterator over its leaves."""
-    if isinstance(space, gym.spaces.Dict):
-        return {name: _assembled(child, leaves) for name, child in space.items()}
-    return (
-        tuple(_assembled(child, leaves) for child in space)
-        if isinstance(space, gym.spaces.Tuple)
-        else next(leaves)
-    )

@@ -172,8 +172,7 @@ class CompiledVectorEnv:
         return own | {"observations": self.copies.now.observations, "policy_rng": self.copies.rng.state}
 
     def _observed(self, flat: Floats, masks: Bools) -> Observations:
-        leaves = zip(spaces.split(self._space, flat), spaces.leaves(self._space), strict=True)
-        return Observations([numbers.astype(leaf.dtype) for numbers, (_, leaf) in leaves], masks.copy())
+        return Observations(spaces.split_typed(self._space, flat), masks.copy())
 
 
 @part

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
-from gymnasium import Env
+from gymnasium import Env, Space
 
 from valuefn.core import seeds
 from valuefn.core.arrays import Array, Bools, Floats, Ints
@@ -22,6 +22,12 @@ class Observations(NamedTuple):
 
     leaves: list[Array]
     allowed: Bools
+
+    @classmethod
+    def blank(cls, space: Space[Any], count: int, actions: int) -> "Observations":
+        """Zeros for so many copies, with every action allowed."""
+        zeros = [np.zeros((count, *(leaf.shape or ())), leaf.dtype) for _, leaf in leaves(space)]
+        return cls(zeros, np.ones((count, actions), bool))
 
     def copy(self) -> "Observations":
         return Observations([leaf.copy() for leaf in self.leaves], self.allowed.copy())
@@ -73,11 +79,9 @@ class GymVectorEnv:
     def __init__(
         self, envs: Sequence[Env[Any, Any]], actions: Actions, release: Callable[[Env[Any, Any]], None]
     ) -> None:
-        self._keys, spaces = zip(*leaves(envs[0].observation_space), strict=True)
-        self.current = self._latest = Observations(
-            [np.zeros((len(envs), *(space.shape or ())), space.dtype) for space in spaces],
-            np.ones((len(envs), len(actions)), dtype=bool),
-        )
+        space = envs[0].observation_space
+        self._keys = [key for key, _ in leaves(space)]
+        self.current = self._latest = Observations.blank(space, len(envs), len(actions))
         self._ratio, self._release, self._seed = np.ones(len(envs)), release, 0
         self._envs = [self._seeded(k, env, actions) for k, env in enumerate(envs)]
 

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import spaces
 
 from valuefn.errors import InputError, search_working_folder
-from valuefn.features.spaces import LEAVES
+from valuefn.features.spaces import LEAVES, children
 
 WRAPPER = "@wrapper"
 """The key, among an environment's options, of its wrappers: `module:Name` or a callable, or several."""
@@ -62,9 +62,8 @@ def _usable(space: Any, name: str, left_out: list[str]) -> Any:
     if not isinstance(space, spaces.Dict | spaces.Tuple):
         left_out += [] if isinstance(space, LEAVES) else [name]
         return space if isinstance(space, LEAVES) else None
-    children = space.items() if isinstance(space, spaces.Dict) else enumerate(space)
     kept: list[Any] = [
-        (key, _usable(child, f"{name}.{key}".lstrip("."), left_out)) for key, child in children
+        (key, _usable(child, f"{name}.{key}".lstrip("."), left_out)) for key, child in children(space).items()
     ]
     if all(child is None for _, child in kept):
         return None

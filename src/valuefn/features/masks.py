@@ -13,7 +13,7 @@ from valuefn.compiled import part
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, count_states
-from valuefn.features.spaces import axes_of, leaves, size_of
+from valuefn.features.spaces import axes_of, children, leaves, pieces_for, size_of
 from valuefn.features.table import Numbering, numbering
 
 MASK_KEYS = ("action_mask", "action_masks")
@@ -56,9 +56,9 @@ def _rows(space: Space[Any] | None, counts: Any, mask: Any) -> list[Array]:
     if isinstance(space, spaces.Dict) and isinstance(mask, Mapping):
         mask = [mask[name] for name in space]
     if isinstance(space, spaces.Dict | spaces.Tuple) and len(space) == len(mask):
-        children = list(space.values() if isinstance(space, spaces.Dict) else space)
-        each = np.split(np.array(counts), np.cumsum([size_of(child) for child in children])[:-1])
-        return [row for child in zip(children, each, mask, strict=True) for row in _rows(*child)]
+        parts = children(space).values()
+        each = pieces_for(parts, np.array(counts))
+        return [row for child in zip(parts, each, mask, strict=True) for row in _rows(*child)]
     if np.isscalar(mask[0]):
         return [np.asarray(mask)]
     return [row for piece in mask for row in _rows(None, (), piece)]

@@ -1,13 +1,13 @@
 """Gymnasium spaces as flat vectors of numbers, and as JSON."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from gymnasium import Space, spaces
 
-from valuefn.core.arrays import Bools, Floats
+from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.errors import InputError
 from valuefn.features.inputs import Axes, Axis
 
@@ -15,11 +15,15 @@ Key = tuple[str | int, ...]
 LEAVES = (spaces.Discrete, spaces.Box, spaces.MultiDiscrete, spaces.MultiBinary)
 
 
+def children(space: spaces.Dict | spaces.Tuple) -> dict[Any, Space[Any]]:
+    """The spaces directly inside this one, by name or by position."""
+    return dict(space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces))
+
+
 def leaves(space: Space[Any], key: Key = ()) -> Iterator[tuple[Key, Space[Any]]]:
     """The simple spaces inside a space, in its own order, each with the keys that lead to it."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = space.spaces.items() if isinstance(space, spaces.Dict) else enumerate(space.spaces)
-        for name, child in children:
+        for name, child in children(space).items():
             yield from leaves(child, (*key, name))
     elif isinstance(space, LEAVES):
         yield key, space
@@ -133,20 +137,38 @@ def flatten(space: Space[Any], observations: Any) -> Floats:
     return flattener(space)(observations)
 
 
+def pieces_for(parts: Iterable[Space[Any]], flat: Array) -> list[Array]:
+    """An array, cut along its last axis into as many numbers as each of these spaces has."""
+    return np.split(flat, np.cumsum([size_of(part) for part in parts])[:-1], axis=-1)
+
+
 def split(space: Space[Any], rows: Floats) -> list[Floats]:
     """Flat observations, leaf by leaf, each with one row an observation."""
     parts = [leaf for _, leaf in leaves(space)]
-    columns = np.split(rows, np.cumsum([size_of(leaf) for leaf in parts])[:-1], axis=1)
+    columns = pieces_for(parts, rows)
     return [column.reshape(len(rows), *leaf.shape or ()) for column, leaf in zip(columns, parts, strict=True)]
+
+
+def split_typed(space: Space[Any], rows: Floats) -> list[Array]:
+    """`split`, with each leaf in its own dtype."""
+    columns = zip(split(space, rows), leaves(space), strict=True)
+    return [column.astype(leaf.dtype) for column, (_, leaf) in columns]
+
+
+def assemble(space: Space[Any], values: Iterator[Any]) -> Any:
+    """A member of a space, or a batch of them, from the value of each leaf in turn."""
+    if isinstance(space, spaces.Dict):
+        return {name: assemble(child, values) for name, child in space.items()}
+    if isinstance(space, spaces.Tuple):
+        return tuple(assemble(child, values) for child in space)
+    return next(values)
 
 
 def unflatten(space: Space[Any], vector: Floats) -> Any:
     """The observation that a flat vector stands for."""
     if isinstance(space, spaces.Dict | spaces.Tuple):
-        children = list(space.values() if isinstance(space, spaces.Dict) else space)
-        pieces = np.split(vector, np.cumsum([size_of(child) for child in children])[:-1])
-        values = tuple(map(unflatten, children, pieces))
-        return dict(zip(space, values, strict=True)) if isinstance(space, spaces.Dict) else values
+        parts = [leaf for _, leaf in leaves(space)]
+        return assemble(space, map(unflatten, parts, pieces_for(parts, vector)))
     if isinstance(space, spaces.Discrete):
         return int(vector[0])
     return vector.reshape(space.shape or ()).astype(space.dtype)
