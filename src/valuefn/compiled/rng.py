@@ -1,5 +1,6 @@
 """Random numbers for compiled code, from a generator whose whole state is one array, and hashes."""
 
+import random
 from typing import NamedTuple
 
 import numpy as np
@@ -7,6 +8,9 @@ import numpy as np
 from valuefn.compiled import inline, part, threaded_kernel
 from valuefn.core.arrays import Array, Floats
 from valuefn.core.seeds import derive
+
+GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
+"""The kinds of generator that a user's code may hold."""
 
 
 @inline
@@ -47,6 +51,12 @@ class Rng(NamedTuple):
             else:
                 low = middle + 1
         return low
+
+
+def draw_position(probabilities: Floats, generator: np.random.Generator) -> int:
+    """`Rng.among` for Python: a position with these probabilities, from one uniform draw."""
+    running = probabilities.cumsum()
+    return int(running.searchsorted(generator.random() * running[-1], side="right"))
 
 
 def make_rng(seed: int, *names: str | int) -> Rng:

@@ -1,6 +1,5 @@
 """Plain NumPy functions, with their helpers and constants, rewritten as Numba can compile them."""
 
-import random
 import sys
 from dataclasses import is_dataclass
 from types import CellType, FunctionType, ModuleType, SimpleNamespace
@@ -12,9 +11,9 @@ from numba import types
 from numba.extending import overload
 
 from valuefn.compiled import idiom_internals
+from valuefn.compiled.rng import GENERATORS
 from valuefn.core.fingerprint import fingerprint, names_in
 
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _KNOWN = {"numpy", "numba", "scipy", *sys.stdlib_module_names}
 """Numba has its own versions of what it supports in these packages."""
 
@@ -41,7 +40,7 @@ class Translation:
             return self._namespace(value, getattr(value, "__dict__", {}), names, within)
         if type(value) is dict:
             return self._namespace(value, value, frozenset(key for key in value if type(key) is str), within)
-        if isinstance(getattr(value, "__self__", value), _GENERATORS):
+        if isinstance(getattr(value, "__self__", value), GENERATORS):
             return _Unseeded()
         self._content.append(value)
         if any(value is each for each in _STAND_INS):

@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from valuefn.compiled.rng import draw_position
 from valuefn.core.arrays import Floats
 from valuefn.core.seeds import derive, generator
 from valuefn.envs.checks import distributions, policy_table
@@ -63,8 +64,7 @@ class Actor:
         if not self.epsilon and self._is_model:
             return choice, 1.0
         pi = self._with_epsilon(choice, mask)
-        running = pi.cumsum()
-        position = int(running.searchsorted(rng.random() * running[-1], side="right"))
+        position = draw_position(pi, rng)
         return self.actions.fresh(position), float(pi[position])
 
     def probabilities(self, observation: Any, mask: Any, reward: float) -> Floats:

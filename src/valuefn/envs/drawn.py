@@ -5,7 +5,6 @@ import datetime
 import hashlib
 import os
 import pickle
-import random
 import secrets
 import time
 import types
@@ -14,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 import gymnasium as gym
-import numpy as np
 
+from valuefn.compiled.rng import GENERATORS
 from valuefn.envs.batched import FirstCopy
 from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.twins import HARMLESS
@@ -25,7 +24,6 @@ _COPIES = 12
 _SECONDS = 0.25
 """The time after which no third copy is begun. What takes long to draw is seldom drawn the same twice."""
 _RESETS = 100
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 _CODE = (type, types.FunctionType, types.ModuleType, gym.Env)
 _BOOKKEEPING = (datetime.date, os.PathLike, uuid.UUID)
 _NAMES = {"np_random_seed", "id", "uuid", "env_id", "run_id", "instance_id", "worker_id", "port"}
@@ -83,5 +81,5 @@ class _DataPickler(pickle.Pickler):
         elif isinstance(value, str):
             aside = os.path.isabs(value)  # noqa: PTH117 (most strings are no path)
         else:
-            aside = isinstance(value, _GENERATORS + _CODE + _BOOKKEEPING)
+            aside = isinstance(value, GENERATORS + _CODE + _BOOKKEEPING)
         return "" if aside else None

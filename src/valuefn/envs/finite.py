@@ -6,11 +6,12 @@ import gymnasium as gym
 import numpy as np
 
 from valuefn.compiled import constant, part
-from valuefn.compiled.rng import Rng, make_rng
+from valuefn.compiled.rng import Rng, draw_position, make_rng
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.world import Observation, blank_observation
 from valuefn.errors import InputError
+from valuefn.features.masks import MASK_KEYS
 
 
 class FiniteEnv(gym.Env[int, int]):
@@ -22,23 +23,20 @@ class FiniteEnv(gym.Env[int, int]):
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[int, dict[str, Any]]:
         super().reset(seed=seed)
-        return self._arrive(self._draw(self.mdp.start))
+        return self._arrive(draw_position(self.mdp.start, self.np_random))
 
     def step(self, action: int) -> tuple[int, float, bool, bool, dict[str, Any]]:
         mdp, pair = self.mdp, self.state * self.mdp.actions + int(action)
-        if mdp.first[pair] == mdp.first[pair + 1]:
+        first, stop = mdp.first[pair], mdp.first[pair + 1]
+        if first == stop:
             raise InputError(f"State {self.state} forbids action {action}, which has no outcomes.")
-        k = mdp.first[pair] + self._draw(mdp.probability[mdp.first[pair] : mdp.first[pair + 1]])
+        k = first + draw_position(mdp.probability[first:stop], self.np_random)
         observation, info = self._arrive(int(mdp.successor[k]))
         return observation, float(mdp.reward[k]), bool(mdp.terminal[k]), False, info
 
-    def _draw(self, probabilities: Floats) -> int:
-        running = probabilities.cumsum()
-        return int(running.searchsorted(self.np_random.random() * running[-1], side="right"))
-
     def _arrive(self, state: int) -> tuple[int, dict[str, Any]]:
         self.state = state
-        info = {} if self.mdp.mask is None else {"action_mask": self.mdp.mask[state].astype(np.int8)}
+        info = {} if self.mdp.mask is None else {MASK_KEYS[0]: self.mdp.mask[state].astype(np.int8)}
         return state + self.mdp.first_state, info
 
 

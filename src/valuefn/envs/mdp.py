@@ -68,9 +68,14 @@ class FiniteMDP:
         return np.ones((self.states, self.actions), bool) if self.mask is None else self.mask
 
     @property
+    def uniform(self) -> Floats:
+        """The policy that takes each allowed action as often as any other."""
+        return self.allowed / self.allowed.sum(axis=1, keepdims=True)
+
+    @property
     def target(self) -> Floats:
         """The policy to evaluate: uniform over the allowed actions unless one is stated."""
-        return self.allowed / self.allowed.sum(axis=1, keepdims=True) if self.policy is None else self.policy
+        return self.uniform if self.policy is None else self.policy
 
     @property
     def followed(self) -> Floats:

@@ -24,6 +24,11 @@ _REMARKS = ("name", "description", "comment")
 _KEYS = {key.lower(): key for key in _DENSE + _OUTCOMES + _EXTRAS + _SPARSE_FEATURES + _REMARKS}
 
 
+def is_data_file(name: str | Path) -> bool:
+    """Whether a name is that of a JSON or `.npz` file, and so not a Gymnasium id."""
+    return Path(name).suffix.lower() in SUFFIXES
+
+
 def read_json_or_npz(path: Path) -> Any:
     """What a file holds. Only its remarks can need more than ASCII, so their letters do not matter."""
     try:

@@ -9,19 +9,16 @@ import gymnasium as gym
 from gymnasium.envs.registration import EnvSpec, find_highest_version, get_env_id, parse_env_id
 
 from valuefn.envs import textbook  # noqa: F401 (which registers the textbook problems)
-from valuefn.envs.mdp_files import SUFFIXES
+from valuefn.envs.mdp_files import is_data_file
 from valuefn.errors import InputError, require, search_working_folder
 
 ATARI = "ale_py.env:AtariEnv"
 
 
-def _is_id(name: str) -> bool:
-    return not name.lower().endswith(SUFFIXES)
-
-
 def is_atari(name: str | None) -> bool:
     """Whether Gymnasium's registry has this id for an Atari game."""
-    return name is not None and _is_id(name) and getattr(registered(name), "entry_point", None) == ATARI
+    spec = None if name is None or is_data_file(name) else registered(name)
+    return spec is not None and spec.entry_point == ATARI
 
 
 def registered(name: str) -> EnvSpec | None:
@@ -56,7 +53,7 @@ def named_object(name: str) -> Any:
 def registrations(env: Any) -> dict[str, EnvSpec]:
     """The entries of the registry that another process may need, to make this id or call this maker."""
     if isinstance(env, str):
-        spec = None if ":" in env or not _is_id(env) else registered(env)
+        spec = None if ":" in env or is_data_file(env) else registered(env)
         return {spec.id: spec} if spec and spec.entry_point != ATARI else {}
     return {id: spec for id, spec in gym.registry.items() if callable(env) and _is_portable(spec)}
 

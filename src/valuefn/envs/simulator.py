@@ -51,7 +51,7 @@ class Simulator(gym.Env[Any, Any]):
         if params is not None and not hasattr(params, "_replace"):
             raise InputError("params must be a named tuple, such as an instance of a typing.NamedTuple.")
         self.observation_space, self.action_space, self.params = observation_space, action_space, params
-        self.max_episode_steps = _limit(max_episode_steps)
+        self.max_episode_steps = as_limit(max_episode_steps)
         self.state: Array | None = None
         self._length, self._bounds = 0, spaces.sound_range(observation_space)
 
@@ -60,7 +60,7 @@ class Simulator(gym.Env[Any, Any]):
         new, names = copy.copy(self), getattr(self.params, "_fields", ())
         new.state = new._np_random = None
         if "max_episode_steps" not in names:
-            new.max_episode_steps = _limit(changes.pop("max_episode_steps", self.max_episode_steps))
+            new.max_episode_steps = as_limit(changes.pop("max_episode_steps", self.max_episode_steps))
         for name, value in changes.items():
             if name not in names:
                 raise unknown("parameter", name, [*names, "max_episode_steps"])
@@ -143,7 +143,8 @@ class Simulator(gym.Env[Any, Any]):
         return InputError(f"The simulator's {name} {what}.{where}")
 
 
-def _limit(given: Any) -> int | None:
+def as_limit(given: Any) -> int | None:
+    """Read `max_episode_steps`. None, or a number below 1, means no time limit."""
     steps = convert("max_episode_steps", -1 if given is None else given, int)
     return steps if steps > 0 else None
 

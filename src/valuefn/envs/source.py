@@ -18,10 +18,10 @@ from valuefn.envs.drawn import drawn_attribute
 from valuefn.envs.finite import FiniteEnv, finite_twin
 from valuefn.envs.gymnasium_internals import time_limit
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.mdp_files import SUFFIXES, read_mdp
+from valuefn.envs.mdp_files import is_data_file, read_mdp
 from valuefn.envs.protocol import with_masks
 from valuefn.envs.registry import ATARI, is_atari, make, named_object, registered
-from valuefn.envs.simulator import Simulator
+from valuefn.envs.simulator import Simulator, as_limit
 from valuefn.envs.world import Twin
 from valuefn.envs.wrappers import WRAPPER, Calls, Counted, wrapped
 from valuefn.errors import InputError, NotCompiled
@@ -42,7 +42,7 @@ class Source:
         self.id: str | None = None
         """What opens it again in another process, if anything does."""
         name = env.name if isinstance(env, Path) else env if isinstance(env, str) else None
-        if isinstance(env, str | Path) and Path(env).suffix.lower() in SUFFIXES:
+        if isinstance(env, str | Path) and is_data_file(env):
             self.id, env = str(Path(env).resolve()), read_mdp(env)
         elif isinstance(env, str):
             self.id, env = env, named_object(env)
@@ -105,11 +105,11 @@ class Source:
         elif isinstance(self._given, str):
             env = open_game(self._given, **args) if is_atari(self._given) else make(self._given, args)
         elif isinstance(self._given, FiniteMDP):
-            limit = convert("max_episode_steps", args.pop("max_episode_steps", -1), int)
+            limit = as_limit(args.pop("max_episode_steps", None))
             if args:
                 raise InputError(f"An MDP takes only the option max_episode_steps, not {', '.join(args)}.")
             env = FiniteEnv(self._given)
-            env = gym.wrappers.TimeLimit(env, limit) if limit > 0 else env
+            env = gym.wrappers.TimeLimit(env, limit) if limit else env
         else:
             env = self._given(**args)
         if not isinstance(env := as_single(env), gym.Env):

@@ -89,7 +89,7 @@ class Experience:
     def _table(self, name: str, policy: Any) -> Any:
         mdp = self.source.mdp
         if _is_uniform(policy) and mdp:
-            return mdp.allowed / mdp.allowed.sum(axis=1, keepdims=True)
+            return mdp.uniform
         if mdp and runs_in_python(policy) and not getattr(policy, "remembers", not self._tabulate_functions):
             actor, first = self._actor(policy), mdp.first_state
             policy = [actor.probabilities(first + s, mdp.allowed[s], 0.0) for s in range(mdp.states)]

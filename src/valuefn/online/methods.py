@@ -35,9 +35,14 @@ def _at_least_one(n: Schedule) -> Schedule:
     return n
 
 
+def _varies(alpha: Alpha) -> bool:
+    """Whether a step size is given, and changes with time or with visits."""
+    return alpha is not None and (isinstance(alpha, str) or alpha.start != alpha.end)
+
+
 def constant_step(alpha: Alpha) -> float | None:
     """The step size of Q-learning over a log."""
-    if alpha is not None and (isinstance(alpha, str) or alpha.start != alpha.end):
+    if _varies(alpha):
         raise InputError("With --action, replay draws single transitions, and --alpha is one number.")
     return alpha and alpha.start
 
@@ -254,7 +259,7 @@ class _Swift(Incremental, kw_only=True):
             raise InputError(
                 f"{self.name} learns on-policy. For off-policy or weighted updates, use tdc or td."
             )
-        if self.alpha is not None and (isinstance(self.alpha, str) or self.alpha.start != self.alpha.end):
+        if _varies(self.alpha):
             raise InputError(f"{self.name} tunes its own step sizes, so alpha is one number: their first.")
         assert self.lam
         alpha = self.alpha.start if self.alpha else _SWIFT_ALPHA / task.norm
