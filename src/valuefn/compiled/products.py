@@ -31,7 +31,7 @@ class Matrix(NamedTuple):
 def _columns(lanes: int) -> Any:
     @inline
     def add(c: Matrix, a: Matrix, b: Matrix, j: int, rows: int, depth: int, fresh: bool) -> None:
-        """Add to so many lanes of columns, from `j` on."""
+        """`multiply`, for the `lanes` columns of C that begin at `j`."""
         zero, step = full(lanes, np.float32(0)), c.down
         tiles = (rows + 4) // 6 if fresh and rows > 6 else rows // 6  # the last may overlap the one before
         for tile in range(tiles):
@@ -69,7 +69,7 @@ _wide, _middling, _narrow = _columns(_WIDE), _columns(2 * STRIP), _columns(STRIP
 
 @vectorised
 def multiply(c: Matrix, a: Matrix, b: Matrix, rows: int, depth: int, width: int, fresh: bool) -> None:
-    """C = AB or, unless `fresh`, C += AB. A has so many rows and columns, and B so many rows and columns."""
+    """C = AB if `fresh`, and otherwise C += AB. A is `rows` by `depth`, and B is `depth` by `width`."""
     for j in range(width // _WIDE):
         _wide(c, a, b, j * _WIDE, rows, depth, fresh)
     if WIDE_REGISTERS and width & 2 * STRIP:

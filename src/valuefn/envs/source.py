@@ -69,7 +69,7 @@ class Source:
         """The parts of the observation that cannot be learned from."""
         self.simulated = isinstance(probe.unwrapped, Simulator)
         self.copies = probe.unwrapped.count if isinstance(probe.unwrapped, FirstCopy) else 0
-        """How many it has, if it is a vector environment."""
+        """The number of copies in a vector environment, and otherwise 0."""
         self.release(probe)
 
     def _settle_draw(self, seed: int) -> str | None:

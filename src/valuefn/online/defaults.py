@@ -76,7 +76,7 @@ def steps(design: Design, method: Method, twin: bool) -> int:
 def evaluations(design: Design, twin: bool, simulated: bool) -> int:
     """Evaluations in a run: 5 for a table in Python, 10 in the user's simulator, and otherwise 50.
 
-    Fewer are longer, and so less noisy. A table improves steadily, so it needs few.
+    The fewer they are, the longer and less noisy each is. A table improves steadily, so it needs few.
     """
     return 5 if isinstance(design.features, Table) and not twin else 10 if twin and simulated else 50
 
@@ -106,21 +106,13 @@ def method(
         gentle = _by_steps(chosen, design, task, budget)
         alpha = None if chosen.tunes_itself else gentle.replace(start=gentle.start / 3)
         chosen = chosen.fill(alpha=alpha, epsilon=Schedule(0.1, 0.1 * design.tabular, budget * 4 // 5))
-    table, discrete = design.tabular, count_states(design.axes) > 0
-    lam = 0.0 if table or task.off_policy or (discrete and not chosen.control) else 0.9
+    table, lam = design.tabular, _lam(chosen, design, task)
     if isinstance(chosen, Incremental) and chosen.alpha is None and not chosen.tunes_itself:
         averages = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
         if table and averages and not task.corrected and not accumulates(chosen):
             chosen = chosen.replace(alpha=_by_visits(chosen, task, pace()))
         else:
             chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget))
-    lam = (
-        0.9
-        if isinstance(chosen, methods.LambdaReturn)
-        else 0.7
-        if isinstance(chosen, methods.SwiftTD)
-        else lam
-    )
     trace = "accumulating" if task.corrected else "true-online"
     return chosen.fill(lam=lam, trace=trace, epsilon=_epsilon(chosen, table, budget), ridge=0.01)
 
@@ -130,11 +122,21 @@ def accumulates(chosen: Method) -> bool:
     return isinstance(chosen, methods.TD | methods.TDControl) and chosen.trace == "accumulating"
 
 
+def _lam(chosen: Method, design: Design, task: Task) -> float:
+    """The default λ: 0 on a table, off-policy, or to predict on discrete states, and otherwise 0.9."""
+    if isinstance(chosen, methods.LambdaReturn):
+        return 0.9
+    if isinstance(chosen, methods.SwiftTD):
+        return 0.7
+    discrete = count_states(design.axes) > 0
+    return 0.0 if design.tabular or task.off_policy or (discrete and not chosen.control) else 0.9
+
+
 def _epsilon(chosen: Method, table: bool, budget: int) -> Schedule:
     """The default ε. For a table it starts at 1, unless optimistic initial values do the exploring.
 
-    On 40 random 8×8 lakes, 200,000 steps from 1 reached the whole of the best value with ε = 0.1, and three
-    quarters of it with ε falling from 1.
+    On 40 random 8×8 lakes, with initial values of 1, 200,000 steps reached the optimal value with ε = 0.1,
+    and three quarters of it with ε falling from 1.
     """
     if not table:
         return Schedule(0.1, 0, budget * 4 // 5)

@@ -104,7 +104,7 @@ class Experience:
         return not np.allclose(self.given.policy, self.given.behaviour, rtol=0, atol=1e-12)
 
     def affordable(self, steps: int) -> int:
-        """So many steps of probing or, in Python, as many as go with the run's own."""
+        """How many of these steps a probe may take: all in a twin, and in Python a share of the run's."""
         return steps if self.twin else min(steps, affordable(self._steps))
 
     def open(self, seed: int) -> Stage:

@@ -51,12 +51,16 @@ class Probe:
     observations: Floats
     steps: Array
     seconds: float
-    """What a step takes."""
+    """The mean time of a step."""
     experience: Experience
 
     @classmethod
     def of(cls, experience: Experience, count: int = STEPS) -> Self:
-        """So many steps, or as many as the run can afford. The source keeps them for the next to ask."""
+        """Random play of `count` steps, or of as many as the run can afford.
+
+        The source keeps the longest so far, and a shorter one is cut from it. A longer one is played from the
+        start, so a probe does not depend on those before it.
+        """
         source, count = experience.source, experience.affordable(count)
         key = experience.twin, experience.actions.candidates
         known = None if experience.in_python else source.probes.get(key)
@@ -64,9 +68,8 @@ class Probe:
             stage, limit = experience.open(derive(0, "explore")), source.limit or _LONGEST
             seen, steps = np.zeros((count, len(stage.world.seen.observation))), np.zeros(count, _STEP)
             try:
-                _explore(
-                    stage.world, make_rng(0), limit, seen[:2].copy(), steps[:2].copy()
-                )  # a first step may compile
+                # A first step may compile, so one is taken untimed and thrown away.
+                _explore(stage.world, make_rng(0), limit, seen[:2].copy(), steps[:2].copy())
                 began = time.perf_counter()
                 _explore(stage.world, make_rng(0, "explore"), limit, seen, steps)
                 known = seen, steps, (time.perf_counter() - began) / count

@@ -142,7 +142,7 @@ class LinearTrainer:
         return {"weights": assembly.weights_of(self.agent, self.design)}
 
     def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
-        """The mean over whole episodes: in a twin, those that fill half of `eval_every` steps.
+        """The greedy policy's mean score over whole episodes. In a twin, they fill half of `eval_every`.
 
         In Python the steps are limited, and an episode that overruns them counts only if it is the first.
         """
@@ -202,9 +202,9 @@ class LinearTrainer:
             self._return_to(int(self.agent.clock[0]["episodes"]), checkpoint.arrays["history"].tolist())
 
     def _return_to(self, episode: int, history: Sequence[int], most: float = NEVER) -> None:
-        """Bring the Python environment back to where the agent is or, if it will not go, cut the episode.
+        """Replay the episode's actions, to bring the Python environment back to where the agent is.
 
-        So it does too if that would take more than `most` steps.
+        The episode is cut instead if that takes more than `most` steps, or leads to another observation.
         """
         adapter, now = self.stage.adapter, self.agent.clock
         assert adapter
