@@ -156,7 +156,7 @@ def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
     horizon = 1 / max(1 - task.gamma * (1 - ending), 1 / _LONGEST_HORIZON)
     if isinstance(chosen, methods.MC | methods.MCControl):
         horizon = max(horizon / pace.length, 1)
-    power = 0.75 if chosen.control else 0.85
+    power = 0.7 if chosen.control else 0.85
     return f"{round(horizon**power, 1):g}/N^{power}"
 
 
