@@ -9,6 +9,7 @@ from toys import SHOP
 import valuefn as vf
 from valuefn.api import choice, race
 from valuefn.api.build import make_plans
+from valuefn.core.intervals import clearly_above
 from valuefn.envs.source import Source
 
 
@@ -122,6 +123,13 @@ def test_a_table_that_acts_as_well_wins_the_race(monkeypatch):
         lambda driver, source, raced=race._raced: raced(driver, source) + driver.plan.neural * 99,
     )
     assert vf.train(SHOP, steps=20_000, score=False).plan.choice == "pqn on mlp did no better in a race"
+
+
+def test_a_few_ruinous_random_episodes_show_that_it_has_learned():
+    run = vf.train("CliffWalking-v1", "q", steps=30_000, epsilon=0.1)
+    assert run.score.mean_return == -13 and len(run.verdict.random.returns) < 10 and run.learned
+    costs = np.random.default_rng(0).exponential(size=(2000, 3))
+    assert np.mean([clearly_above(-np.ones(50), -each) for each in costs]) < 0.01
 
 
 def test_noise_is_not_learned_and_a_pattern_is():

@@ -11,6 +11,7 @@ from valuefn.core.arrays import Floats
 from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 
+_BY_CHANCE = 0.005
 _RESAMPLES, _GROUPS = 1000, 200
 
 
@@ -23,14 +24,27 @@ def of_mean(values: Floats) -> tuple[float, float]:
 
 
 def clearly_above(these: Floats, those: Floats) -> bool:
-    """Whether one mean is above another, by Welch's test at one chance in 200."""
+    """Whether one mean is above another, by Welch's test or `_far_dearer`, at one chance in 200."""
     if min(len(these), len(those)) < 2:
         return False
+    if _far_dearer(-those, -these):
+        return True
     gap, (a, b) = these.mean() - those.mean(), (x.var(ddof=1) / len(x) for x in (these, those))
     if not a + b:
         return bool(gap > 0)
     freedom = (a + b) ** 2 / (a**2 / (len(these) - 1) + b**2 / (len(those) - 1))
-    return bool(gap > stdtrit(freedom, 0.995) * np.sqrt(a + b))
+    return bool(gap > stdtrit(freedom, 1 - _BY_CHANCE) * np.sqrt(a + b))
+
+
+def _far_dearer(costs: Floats, others: Floats) -> bool:
+    """Whether positive costs are clearly above the greatest of some others, however few and spread they are.
+
+    If their mean were at most c, the product of cost / c would have a mean of at most 1. By Markov's
+    inequality, it would then exceed 1 / p with a chance of at most p.
+    """
+    if min(costs.min(), others.min()) <= 0:
+        return False
+    return bool(np.log(costs / others.max()).sum() > -np.log(_BY_CHANCE))
 
 
 def resampled(values: Floats) -> tuple[Floats, Floats]:
