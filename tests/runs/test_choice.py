@@ -4,7 +4,7 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import SHOP
+from toys import SHOP, random_mdp
 
 import valuefn as vf
 from valuefn.api import choice, race
@@ -205,6 +205,15 @@ def test_a_run_starts_from_a_stored_model(first, then):
         np.testing.assert_array_equal(
             vf.resume("run", steps=1200).model.predict(states), whole.model.predict(states)
         )
+
+
+def test_a_run_starts_from_one_with_the_problems_own_features():
+    vf.write_mdp(random_mdp(0), "mdp.json")
+    first = vf.train("mdp.json", "q", steps=500, out="first", score=False)
+    second = vf.train("mdp.json", "q", steps=1, alpha=1e-9, init="first", score=False)
+    np.testing.assert_allclose(
+        second.model.weights, (first.model.best or first.model.last).weights, atol=1e-6
+    )
 
 
 def test_a_run_starts_from_a_fit():

@@ -79,6 +79,9 @@ class SparseRows(NamedTuple):
     first: Ints
     columns: int
 
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, SparseRows) and all(map(np.array_equal, self, other))
+
 
 def as_rows(matrix: Any) -> SparseRows:
     """Read a dense or a SciPy sparse matrix."""

@@ -103,7 +103,7 @@ def check_for_log(method: Method, features: Features, draw: str | None) -> None:
     check(method, features)
     if features.name == "cnn":
         raise InputError("A log's rows are no images, so cnn cannot read them. Use --features mlp or gru.")
-    for name in ("envs", "every", "clip_reward", "reward_unit", "shift"):
+    for name in ("envs", "every", "clip_reward", "reward_unit", "shift", "pilot", "restart", "centring"):
         if method.values()[name] is not None:
             raise InputError(f"{name} is a setting of train, and fit has no use for it. Leave it out.")
 
