@@ -188,3 +188,18 @@ def test_help_has_topics_and_an_example():
     valuefn("example", "--out", "tickets.csv")
     valuefn(*text.partition("Example:")[2].replace("\\", "").split()[1:], "--method", "lstd")
     assert Path("runs/tickets/model.safetensors").exists()
+
+
+def test_a_trial_without_its_key_is_not_taken_for_one_long_episode():
+    rng = np.random.default_rng(0)
+    trial = {"age": rng.integers(3, size=300), "offer": rng.integers(2, size=300), "spend": rng.random(300)}
+    with pytest.raises(vf.InputError, match="each row is a case of its own"):
+        vf.fit(trial, state="age", action="offer", reward="spend")
+    assert vf.fit(trial, state="age", action="offer", outcome="spend").episodes == 300
+
+
+def test_predict_says_that_a_date_alone_leaves_out_that_days_rows(fitted):
+    day = LOG["at"].max().normalize()
+    notes = vf.predict(fitted, LOG, "open.csv", as_of=str(day.date()))["notes"]
+    assert f"{(LOG['at'] > day).sum()} rows later that day" in notes[0]
+    assert not vf.predict(fitted, LOG, "later.csv", as_of=str(LOG["at"].max()))["notes"]

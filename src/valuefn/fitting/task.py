@@ -140,6 +140,12 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
         raise InputError(
             "A policy is chosen for all that is to come. With --action, use --gamma-per and not --horizon."
         )
+    unmarked = not (log.columns.episode or log.columns.time or log.unfinished)
+    if log.count == 1 and unmarked and plan.gamma is None:
+        raise InputError(
+            "With no --episode, the whole log is one episode. If each row is a case of its own, name its key "
+            "with --episode, or use --outcome for --reward. If the rows are one long run, pass --gamma."
+        )
     if data.duration is None:
         return FitTask(log, data, data.bounds, Outlook(payoff), [])
     sample = _sample(data, plan.seed).without_actions()

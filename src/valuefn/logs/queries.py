@@ -231,6 +231,11 @@ def _open_episodes(
     rows: Rows, schema: Schema, known: States, timeline: Timeline, entered: Floats | None, historic: bool
 ) -> Queries:
     """One query for each episode that is open at `--as-of`, in the order of their latest rows in the log."""
+    if rows.same_day:
+        rows.table.notes.append(
+            f"A date alone is the start of its day, so {rows.same_day:,} rows later that day are left out. "
+            "To count them, give --as-of a time too, or the next day."
+        )
     finished = finished_episodes(rows, open_ended=True)
     watch, latest = watch_of(rows, finished, calendar=True), rows.last_rows
     episodes = np.flatnonzero(~finished & (schema.ends.going_on(known[latest], None) > 0))

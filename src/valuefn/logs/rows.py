@@ -13,7 +13,7 @@ from valuefn.core.transitions import Variable
 from valuefn.errors import InputError, unknown
 from valuefn.logs import boundaries, calendar, names
 from valuefn.logs.cells import Wanted
-from valuefn.logs.clock import Clock
+from valuefn.logs.clock import DAY, Clock
 from valuefn.logs.flags import check_values, read_flags
 from valuefn.logs.history import Derived
 from valuefn.logs.labels import Labels, joined, meaning, merged
@@ -52,6 +52,8 @@ class Rows:
     """When each spell ended, on the scale of the clock's times. NaN if it is open."""
     moment: float | None = None
     """`--as-of`, in the log's unit."""
+    same_day: int = 0
+    """How many rows were left out because they came later on the day that `--as-of` names."""
     aged: bool = False
     """Whether the times are ages."""
     stand_ins: Ints | None = None
@@ -227,12 +229,15 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         until,
     )
     moment: float | None = None
+    same_day = 0
 
     def up_to_moment(times: Table) -> Bools:
-        nonlocal moment
+        nonlocal moment, same_day
         clock = calendar.clock_of(times, times.columns[time], columns)
         moment = calendar.moment_of(times, clock, columns)
         mask = clock.times <= (np.inf if moment is None else moment)
+        if moment is not None and clock.dated and moment % DAY == 0:
+            same_day = int(np.count_nonzero(~mask & (clock.times < moment + DAY)))
         if len(mask) and not mask.any():
             raise InputError(f"No row is as early as --as-of {source.spelling.as_of}.")
         return mask
@@ -276,6 +281,7 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
         columns,
         calendar.ends_of(table, table.columns[until], clock, columns) if until.name else None,
         moment / clock.ticks if clock and moment is not None else None,
+        same_day,
     )
     if wished and not known:
         check_values(wished, table.columns[outcome].names.to_pylist(), "--outcome")
