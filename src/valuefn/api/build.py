@@ -11,7 +11,7 @@ from typing import Any
 from valuefn.api import choice, init
 from valuefn.api.load import load
 from valuefn.core.bundle import Bundle
-from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
+from valuefn.envs.mdp_files import is_data_file, read_json_or_npz
 from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, listed
 from valuefn.errors import InputError, no_policy, search_working_folder, unknown
@@ -131,7 +131,7 @@ def read_policy(policy: Any, source: Source) -> Any:
 def open_policy(path: Path) -> Any:
     if path.is_dir():
         return load(path)
-    if path.suffix.lower() in SUFFIXES:
+    if is_data_file(path):
         table = read_json_or_npz(path)
         if isinstance(table, dict) and "policy" not in table:
             raise InputError(f"{path} should hold a table, or an object with the key policy.")
@@ -154,7 +154,7 @@ def code_named(envs: Iterable[Any] = (), policies: Iterable[Any] = (), env_args:
 
 def _names_module(name: Any) -> bool:
     """A file's path has a colon too, on Windows."""
-    return isinstance(name, str) and ":" in name and Path(name).suffix.lower() not in SUFFIXES
+    return isinstance(name, str) and ":" in name and not is_data_file(name)
 
 
 def check_fits(model: Any, source: Source, acting: bool = True) -> None:

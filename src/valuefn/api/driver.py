@@ -13,14 +13,13 @@ from functools import partial
 from typing import Any
 
 from valuefn.api.callback import Callback, Moment, columns_from
-from valuefn.core.arrays import Arrays
+from valuefn.core.arrays import NEVER, Arrays
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals, Trainer
 
 Row = dict[str, float]
 Shield = Callable[[], AbstractContextManager[None]]
-_NEVER = 2**62
 _CHUNK_SECONDS = 0.1
 _CHECKPOINT_SECONDS = 10.0
 _LEAST_EPSILON, _MOST_EPSILON = 0.05, 0.2
@@ -41,7 +40,7 @@ class History:
 
 
 def _next_multiple(count: int, every: int | None) -> int:
-    return (count // every + 1) * every if every else _NEVER
+    return (count // every + 1) * every if every else NEVER
 
 
 def _next_round(count: int, finest: int) -> int:
@@ -70,14 +69,14 @@ class Driver:
         save: Callable[[], Any],
         watch: Callable[[], None],
         shield: Shield = nullcontext,
-        until: int = _NEVER,
+        until: int = NEVER,
     ) -> None:
         """Learn to the plan's end, or `until` so many steps. Each stretch happens `with shield()`."""
         trainer, plan = self.trainer, self.plan
         totals, last_step, last_episode = (
             trainer.totals(),
-            min(plan.steps or _NEVER, until),
-            plan.episodes or _NEVER,
+            min(plan.steps or NEVER, until),
+            plan.episodes or NEVER,
         )
         trainer.advance(totals.steps, totals.episodes)  # compiles, while Ctrl-C still acts at once
         if self.control and plan.init is not None and not totals.steps:  # the start is the one to beat
@@ -119,7 +118,7 @@ class Driver:
         noted = self.history.noted
         if self.plan.episodes:
             return self._next_evaluation(), _next_round(noted.episodes, 1)
-        return min(self._next_evaluation(), _next_round(noted.steps, 100)), _NEVER
+        return min(self._next_evaluation(), _next_round(noted.steps, 100)), NEVER
 
     def noted(self, evaluate: bool) -> History:
         """The history with a row for the present moment."""

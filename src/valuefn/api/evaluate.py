@@ -11,7 +11,7 @@ from valuefn.api.build import check_fits, code_named
 from valuefn.api.load import model_of
 from valuefn.api.video import save_video
 from valuefn.api.words import with_interval
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import NEVER, Floats
 from valuefn.core.intervals import of_mean
 from valuefn.core.seeds import derive
 from valuefn.core.settings import Count, Natural, convert
@@ -158,7 +158,7 @@ def play(
     """
     epsilon, atari = getattr(model, "eval_epsilon", 0.0), is_atari(source.id)
     actor = Actor(model, source.observation_space, Actions(source.action_space), epsilon)
-    limit, returns, cut, taken = source.limit or (2**62 if atari else longest), list[float](), 0, 0
+    limit, returns, cut, taken = source.limit or (NEVER if atari else longest), list[float](), 0, 0
     with source.opened() as env:
         while len(returns) < episodes and (
             len(returns) < 3 or taken < max(steps, spare * (len(returns) < 20))

@@ -11,6 +11,8 @@ Floats = NDArray[np.float64]
 Ints = NDArray[np.int64]
 Bools = NDArray[np.bool_]
 Arrays = dict[str, Array]
+NEVER = 2**62
+"""A count of steps that no run reaches, and that compiled code can still add to."""
 
 
 def chunks(count: int, size: int = 2**14) -> Iterator[slice]:

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import NEVER, Floats
 from valuefn.envs.registry import is_atari
 from valuefn.envs.source import LONGEST_EPISODE, Source
 
@@ -19,7 +19,7 @@ _HORIZONS = 10
 
 def affordable(steps: int | None) -> int:
     """The steps in Python that a probe may take, in a run of so many. A run makes at most two."""
-    return 150 + steps // 20 if steps else 2**62
+    return 150 + steps // 20 if steps else NEVER
 
 
 def allowance(period: int) -> int:

@@ -52,7 +52,7 @@ def policy_iteration(mdp: FiniteMDP, gamma: float | None = None) -> Optimum:
     """With γ = 1, the best among the policies that end."""
     gamma = _gamma(mdp, gamma)
     # The uniform policy ends if any does, and changing it only for a strict gain keeps it so.
-    policy = _uniform_over(mdp.allowed)
+    policy = mdp.uniform
     values = Chain(mdp, policy).values(gamma)
     for iteration in range(1, _MOST_SWEEPS):
         q = action_values(mdp, values, gamma)

@@ -91,7 +91,7 @@ def _history(log: Log, horizon: float | None) -> HistoryInputs | None:
         or len(line.rows) < len(log.data.states)
     ):
         return None
-    span = horizon or float(np.mean(log.watch.until - line.times[line.starts[:-1]])) or 1.0
+    span = horizon or float(np.mean(log.watch.until - line.began)) or 1.0
     return HistoryInputs.of(log.data.states, line, span)
 
 

@@ -22,7 +22,7 @@ _FADED, _CLEAR = 0.05, 3.0
 
 def half_the_log(timeline: Timeline, watch: Watch) -> float:
     """The default horizon where no episode ends: half the time for which the longest was watched."""
-    return _rounded(float((watch.until - timeline.times[timeline.starts[:-1]]).max()) / 2)
+    return _rounded(float((watch.until - timeline.began).max()) / 2)
 
 
 def longest_seen(log: Log) -> float:
@@ -37,7 +37,7 @@ def fades(log: Log) -> bool:
     """Whether most episodes are open and their rows grow rarer, as if some had left without a word."""
     if not (line := log.timeline) or log.watch.moment is None or 2 * log.unfinished < log.count:
         return False
-    first = line.times[line.starts[:-1]]
+    first = line.began
     middle = (first + log.watch.until) / 2
     counted = (line.times > first[line.episode]) & ~log.watch.finished[line.episode]
     fewer = np.bincount(line.episode, counted * np.sign(middle[line.episode] - line.times))

@@ -71,7 +71,7 @@ def as_of(model: LogModel, log: Log, moment: float, engine: Engine) -> Scored:
     line = log.timeline
     if not line or model.remembers:
         raise InputError("--as-of needs a log with --time and no --next-state, and a model other than a gru.")
-    episodes = np.flatnonzero((line.times[line.starts[:-1]] <= moment) & (log.watch.until > moment))
+    episodes = np.flatnonzero((line.began <= moment) & (log.watch.until > moment))
     if not len(episodes):
         raise InputError("No episode is open at --as-of and seen after it, so there is nothing to score.")
     times = np.full(len(episodes), moment)

@@ -154,7 +154,7 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
     if data.silent.any() and not data.silent.all():
         groups = strata(data.states[data.state]) * data.actions + data.action
         data = imputed(data, groups, payoff, generator(plan.seed, "silences"))
-    data = replace(payoff, gamma=payoff.gamma if payoff.per else 1.0).discounted(data)
+    data = payoff.by_time().discounted(data)
     return FitTask(log, data, data.bounds, Outlook(payoff, waits), stuck_notes(log))
 
 
@@ -211,7 +211,7 @@ def _unseen_shares(log: Log, data: Transitions, strata: Strata) -> tuple[float, 
     assert data.duration is not None
     found = [each for _, each in stratified(data, strata(data.states[data.state]), log.entries(data))]
     tails = np.array([len(steps) * waits.tail * waits.tail_mean for steps, waits in found])
-    whole = sum(len(steps) * float(waits.restricted_mean(np.array(1e300))) for steps, waits in found) or 1.0
+    whole = sum(len(steps) * waits.mean() for steps, waits in found) or 1.0
     later = max(0.0, 1 - data.duration.sum() / whole) * data.silent.any()
     return later, tails.sum() / whole, tails[[waits.falling for _, waits in found]].sum() / whole
 

@@ -11,7 +11,7 @@ from valuefn.errors import InputError
 from valuefn.features.bases import Cosines, Products
 from valuefn.features.bumps import GAUSSIAN_REACH, Lattice
 from valuefn.features.columns import splines
-from valuefn.features.columns.named import NamedBasis
+from valuefn.features.columns.named import NamedBasis, is_own
 from valuefn.features.columns.rbf import FittedRBF
 from valuefn.features.columns.scalers import BEND, Quantile, Standard
 from valuefn.features.columns.table import StateTable
@@ -209,7 +209,7 @@ def _(features: splines.Splines, x: Tensor) -> Active:
 @encode.register
 def _(features: NamedBasis, x: Tensor) -> Active:
     numeric, gaps = np.array([each.labels is None for each in features.variables]), x.is_nan()
-    own = any(part.holds for part in features.features.parts)
+    own = is_own(features.features)
     numbers = x if own else x.where(~gaps, features.typical).columns(np.flatnonzero(numeric))
     where, value = encode(features.map.encoder, numbers)
     places = where.look_up(features.places).astype(np.int64)

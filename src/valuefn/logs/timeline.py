@@ -39,6 +39,11 @@ class Timeline:
         """Each episode's last row."""
         return self.starts[1:] - 1
 
+    @property
+    def began(self) -> Floats:
+        """The time of each episode's first row."""
+        return self.times[self.starts[:-1]]
+
     def latest(self, episodes: Ints, times: Floats) -> Ints:
         """The last row of each of these episodes by its time, or else the one before its first."""
         keys, distinct = self._keys

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Floats, chunks
+from valuefn.core.arrays import Array, Floats, chunks, largest
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Variable
 
@@ -47,7 +47,7 @@ class Reasons:
     def contributions(self, values: Values, states: Floats) -> Floats:
         """Each state's value, less its mean value with one column typical, by state and column."""
         found, whole = np.zeros(states.shape), values(states)
-        for place in np.argsort(-self.effects, kind="stable")[:_EXPLAINED]:
+        for place in largest(self.effects, _EXPLAINED):
             changed = states.copy()
             for point, count in zip(*np.unique(self.points[:, place], return_counts=True), strict=True):
                 changed[:, place] = point

@@ -7,6 +7,7 @@ from gymnasium import Env
 from gymnasium.spaces import Discrete
 from gymnasium.wrappers import TimeLimit
 
+from valuefn.core.arrays import NEVER
 from valuefn.envs import atari
 from valuefn.envs.batched import BatchedEnv
 from valuefn.envs.compiled_vector import CompiledVectorEnv
@@ -63,7 +64,7 @@ class VectorEnvFactory:
     def make(self, count: int, env_args: dict[str, Any], restart: int = 0) -> VectorEnv:
         source = self._source
         cuts = restart * np.geomspace(1, 16, count) if restart else np.inf
-        limits = np.minimum(np.full(count, source.limit or 2**62), cuts).astype(np.int64)
+        limits = np.minimum(np.full(count, source.limit or NEVER), cuts).astype(np.int64)
         if self.game:
             return atari.GameVectorEnv(str(source.id), env_args, count, source.calls.add)
         if self.batched:

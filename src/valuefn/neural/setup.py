@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import psutil
 
-from valuefn.core.arrays import Arrays, Floats
+from valuefn.core.arrays import NEVER, Arrays, Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.scoring import Scoring, allowance, spaced
 from valuefn.envs.source import Source
@@ -124,7 +124,7 @@ def _assemble(
     true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
     function = TrainedNetwork(network, network.initial, hp.reward_unit, actions, factory.recall)
     model = partial(function.model, hp, masks.allowed, true_values)
-    whole = (factory.experience.source.limit or 2**62) if hp.restart and not plan.endless else 0
+    whole = (factory.experience.source.limit or NEVER) if hp.restart and not plan.endless else 0
     with ExitStack() as opened:
         envs = opened.enter_context(closing(factory.make(hp.envs, plan.env_args, hp.restart)))
         if hp.control:
@@ -141,7 +141,7 @@ def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     """A simulator's policies differ by little beside its noise, so they are played for far longer."""
     scoring = Scoring.of(factory.experience.source, plan.gamma, _LONGEST_EVALUATION)
     count = episodes = 4 if factory.game else 16
-    period = None if factory.cheap else min(plan.eval_every or 1, plan.steps or 2**62)
+    period = None if factory.cheap else min(plan.eval_every or 1, plan.steps or NEVER)
     if factory.simulated:
         count = int(np.clip(_SIMULATED_STEPS // scoring.limit, 16, 128))
         episodes = int(np.clip(_SIMULATED_STEPS // (factory.simulated.length or scoring.limit), count, 4096))

@@ -8,7 +8,7 @@ from typing import Any, Protocol
 import numpy as np
 
 from valuefn.core import seeds
-from valuefn.core.arrays import Arrays, Bools, Floats, Ints
+from valuefn.core.arrays import NEVER, Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.schedules import Schedule, as_schedule
 from valuefn.envs.scoring import Scoring, allowance
@@ -31,7 +31,6 @@ from valuefn.neural.optimiser import Optimiser, imitation
 from valuefn.neural.player import Played, Player
 from valuefn.neural.tally import Tally
 
-_NEVER = 2**62
 _BLOWN_UP = 1000
 """Values have diverged when they are this many times what the rewards could add up to."""
 _LONGEST_HORIZON = 10_000
@@ -153,7 +152,7 @@ class NeuralTrainer:
         noise, masks = as_schedule(epsilon or self.hp.eval_epsilon), seen_masks((), self.network.actions)
         player, returns = self._player_of(evaluator.envs, explorer, noise, masks, once=True), list[float]()
         period = None if scoring else evaluator.period
-        left = allowed = allowance(min(period, self._tally.steps or period)) if period else _NEVER
+        left = allowed = allowance(min(period, self._tally.steps or period)) if period else NEVER
         scoring = (scoring or evaluator.scoring).within(left // count)
         while len(returns) < evaluator.episodes and (left >= count or not returns):
             player.start(seeds.derive(seeds.derive(self.seed, "score"), len(returns) // count))
@@ -260,7 +259,7 @@ class NeuralTrainer:
         self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
         self._tally.add(played.reward, played.terminated, played.ended, played.void)
 
-    def _return_to(self, place: Bundle, most: int = _NEVER) -> None:
+    def _return_to(self, place: Bundle, most: int = NEVER) -> None:
         lost = self.envs.restore(place, self._envs_seed, most)
         self.learner.cut(lost)
         self._tally.abandon(lost)

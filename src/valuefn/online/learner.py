@@ -16,7 +16,7 @@ from valuefn.envs.world import Observation, blank_observation
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.base import check_size
-from valuefn.features.masks import mask_key
+from valuefn.features.masks import mask_key, masks_for
 from valuefn.features.memory import Memory, agent_states
 from valuefn.features.spaces import axes_of, flattener, size_of
 from valuefn.features.sparse import sparse
@@ -195,7 +195,7 @@ class LinearLearner:
             own[self._count :] = own[0]  # the spare lanes copy the first prediction
 
     def _mask(self, observation: Any, mask: Any) -> Any:
-        return observation[self._mask_key] if mask is None and self._mask_key else mask
+        return masks_for(self._mask_key, [observation], [mask])[0] if self._mask_key else mask
 
     def _check_intact(self, observation: Any, terminated: bool) -> None:
         """Refuse the last `next_observation` if it has since become the new one.

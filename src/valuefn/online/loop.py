@@ -6,8 +6,6 @@ from valuefn.compiled import copy_into, part, stepping_kernel
 from valuefn.envs.world import Observation, Twin, World
 from valuefn.online.agent import Agent
 
-NEVER = 2**62
-
 
 @stepping_kernel
 def play(world: World, agent: Agent, limit: int, steps: int, episodes: int) -> None:

@@ -9,7 +9,7 @@ import numpy as np
 
 from valuefn.compiled.rng import make_rng
 from valuefn.compiled.simd import padded
-from valuefn.core.arrays import Array, Arrays, Floats
+from valuefn.core.arrays import NEVER, Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
 from valuefn.envs.scoring import Scoring, allowance, spaced
@@ -27,7 +27,7 @@ from valuefn.online.checkpoint import state_of
 from valuefn.online.design import Design
 from valuefn.online.differential import Centred
 from valuefn.online.experience import Experience, Stage
-from valuefn.online.loop import NEVER, Rewinding, cut, play
+from valuefn.online.loop import Rewinding, cut, play
 from valuefn.online.predictor import LinearPredictor, fitted_weights, linear_model
 from valuefn.online.probe import Probe
 from valuefn.online.rule import AgentContext

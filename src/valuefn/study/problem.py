@@ -12,7 +12,7 @@ from valuefn.api.build import code_named, open_policy
 from valuefn.core.fingerprint import fingerprint, is_users
 from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.mdp_files import SUFFIXES, read_json_or_npz
+from valuefn.envs.mdp_files import is_data_file, read_json_or_npz
 from valuefn.envs.source import Source
 from valuefn.errors import InputError, require
 from valuefn.logs.settings import Columns, Spelling
@@ -39,7 +39,7 @@ def is_log(problem: Any, names: Collection[str]) -> bool:
         return True
     if not is_path(problem):
         return not (isinstance(problem, FiniteMDP | gym.Env) or callable(problem))
-    if Path(problem).suffix.lower() in SUFFIXES and Path(problem).is_file():
+    if is_data_file(problem) and Path(problem).is_file():
         return not _holds_mdp(Path(problem))
     if problem in gym.registry:
         return False

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, largest
 from valuefn.core.transitions import States
 from valuefn.logs.timeline import Moments, Timeline
 
@@ -38,11 +38,7 @@ class HistoryInputs:
         changing = sorted((i for i in own if changes[i]), key=lambda i: -changes[i])[:_MOST_COLUMNS]
         labelled = sorted(i for i in changing if states.variables[i].labels is not None)
         counts = [(i, np.bincount(states.columns[i][rows].clip(min=0))) for i in labelled[:1]]
-        counted = [
-            (i, code)
-            for i, each in counts
-            for code in np.argsort(-each, kind="stable")[:_MOST_LABELS].tolist()
-        ]
+        counted = [(i, code) for i, each in counts for code in largest(each, _MOST_LABELS).tolist()]
         rewarded = timeline.rewards is not None and bool(np.delete(timeline.rewards, timeline.last).any())
         return cls(changing, counted, scale, rewarded)
 

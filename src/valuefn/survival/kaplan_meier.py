@@ -87,6 +87,9 @@ class KaplanMeier:
         ]
         return steps + self.tail * np.exp(-(times - self.limit).clip(min=0) / (self.tail_mean or 1.0))
 
+    def mean(self) -> float:
+        return float(self.restricted_mean(np.array(1e300)))
+
     def restricted_mean(self, horizon: Floats) -> Floats:
         """The mean of the duration or the horizon, whichever is less: the area under the curve up to it."""
         count = np.searchsorted(self.times, horizon, "right")

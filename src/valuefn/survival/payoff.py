@@ -31,6 +31,10 @@ class Payoff:
             float(self.accrued(np.array(self.horizon))) if self.horizon and self.earned == "time" else np.inf
         )
 
+    def by_time(self) -> "Payoff":
+        """The same, with no discount for each row."""
+        return self if self.per else replace(self, gamma=1.0)
+
     def decay(self, times: Floats) -> Floats:
         """The discount on what comes after so long."""
         return self.gamma ** (times / self.per) if self.per else np.ones_like(times)

@@ -6,7 +6,7 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Floats, Ints
+from valuefn.core.arrays import Floats, Ints, largest
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Variable
 from valuefn.features.columns.table import StateTable
@@ -50,9 +50,7 @@ class Strata:
                 break
             chosen, groups, least = [*chosen, best], joint[best], errors[best]
         columns, counts = np.array(chosen, np.int64), np.bincount(groups)
-        common = np.argsort(-counts, kind="stable")[
-            : min(_MOST_STRATA, max(1, (counts >= _LEAST_STEPS).sum()))
-        ]
+        common = largest(counts, min(_MOST_STRATA, max(1, (counts >= _LEAST_STEPS).sum())))
         strata = cls(columns, edges[columns], StateTable(np.empty((0, 0))))
         return cls(columns, edges[columns], StateTable.among(strata._keys(states[np.isin(groups, common)])))
 

@@ -1,7 +1,5 @@
 """Steps that lead from moment to moment of an episode, so that the time between rows has states too."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from valuefn.core.arrays import Floats
@@ -49,5 +47,5 @@ def subdivided(
         no_actions(len(step)),
         duration=None if data.duration is None else lengths,
     )
-    steps = replace(payoff, gamma=payoff.gamma if payoff.per else 1.0).discounted(steps)
+    steps = payoff.by_time().discounted(steps)
     return steps.discounted(np.where(last & ~silent, payoff.row_discount, 1.0))

@@ -161,7 +161,7 @@ def imputed(data: Transitions, strata: Ints, payoff: Payoff, rng: np.random.Gene
         drawn = np.searchsorted(np.cumsum(waits.masses), 1 - lasting * rng.random(len(silent)))
         late = len(donors) - 1 - rng.integers(min(_TAIL_ENDINGS, len(donors)), size=len(silent))
         donor = donors[np.where(drawn < len(waits.events), drawn, late)]
-        left = (waits.restricted_mean(np.array(1e300)) - waits.restricted_mean(idle)) / lasting
+        left = (waits.mean() - waits.restricted_mean(idle)) / lasting
         duration[silent] += np.where(idle < waits.limit, left, waits.tail_mean)
         next_state[silent], discount[silent] = data.next_state[donor], data.discount[donor]
         reward[silent] = {"time": duration[silent], "arrival": reward[donor]}.get(

@@ -44,7 +44,7 @@ class NamedBasis(Basis):
     def of(cls, features: Features, folds: Folds) -> Self:
         states, rows = folds.data.states, folds.data.path().rows
         variables = states.variables
-        own = _is_own(features)
+        own = is_own(features)
         places = [i for i, variable in enumerate(variables) if own or variable.labels is None]
         if not places:
             raise InputError(
@@ -107,7 +107,7 @@ class NamedBasis(Basis):
         return self.map.most_active + (self.levels.width if self.levels else 0)
 
     def _numbers(self, states: Floats) -> Floats:
-        if _is_own(self.features):
+        if is_own(self.features):
             return states
         return np.where(np.isnan(states), self.typical, states)[:, [v.labels is None for v in self.variables]]
 
@@ -137,7 +137,7 @@ class NamedBasis(Basis):
         return str(self.features)
 
 
-def _is_own(features: Features) -> bool:
+def is_own(features: Features) -> bool:
     return any(part.holds for part in features.parts)
 
 
