@@ -1,7 +1,8 @@
-"""Numbers and counts as people read them."""
+"""Numbers, counts and rows as people read them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
 Interval = Sequence[float] | None
 
@@ -31,3 +32,8 @@ def counted(count: int, noun: str) -> str:
 def extent(rows: int, episodes: int, unfinished: int) -> str:
     """How much a log holds."""
     return f"{counted(rows, 'row')} in {counted(episodes, 'episode')}, {unfinished:,} unfinished"
+
+
+def with_parameters(parameters: Mapping[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
+    """A row of a study's table. A parameter that has a column's name, such as `mean`, goes by `vary.mean`."""
+    return {f"vary.{name}" if name in columns else name: v for name, v in parameters.items()} | columns

@@ -26,7 +26,6 @@ _FORMATS = {
 }
 _PLACE = "@place"
 """A column that keeps the rows of several parts in order, which a union alone does not."""
-_FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"
 _NUMBER = r"\s*[-+]([0-9][0-9., ]*|[.,][0-9]+)([eE][-+]?[0-9]+)?\s*"
 
 
@@ -115,7 +114,5 @@ def _quoted(title: str) -> str:
 
 def _defused(cell: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    risky = (
-        f"regexp_matches({cell}, {literal(_FORMULA)}) AND NOT regexp_full_match({cell}, {literal(_NUMBER)})"
-    )
+    risky = f"regexp_matches({cell}, {literal(files.FORMULA)}) AND NOT regexp_full_match({cell}, {literal(_NUMBER)})"
     return f"CASE WHEN {risky} THEN '''' || {cell} ELSE {cell} END"

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from valuefn.api.words import with_parameters
 from valuefn.report.figures import literal, panel
 from valuefn.report.page import Page, Section
 from valuefn.store import files
@@ -46,7 +47,10 @@ def _sections(study: dict[str, Any]) -> list[Section]:
         facts["best setting"] = best["parameters"]
         facts |= {"on fresh seeds": best["mean"], "95% interval": best["interval"]}
     counts = "mean", "interval", "runs", "diverged", "failed"
-    rows = [each["parameters"] | {name: each[name] for name in counts} for each in study["settings"]]
+    rows = [
+        with_parameters(each["parameters"], {name: each[name] for name in counts})
+        for each in study["settings"]
+    ]
     note = (
         "Bands are 95% bootstrap intervals over seeds. A cross marks a setting of which some runs diverged "
         "or failed: it stands at the mean of the others, or at the edge if there were none."

@@ -20,6 +20,8 @@ from valuefn.core.bundle import Bundle
 from valuefn.errors import InputError
 from valuefn.store.migrate import FORMAT, migrated
 
+FORMULA = r"^(\s*[-=+@＝＋－＠]|[\t\r])"
+"""How a cell begins that a spreadsheet would run. A quote before it keeps it text."""
 _LOCK_SECONDS = 5.0
 _RETRY_SECONDS = (0.01, 0.04, 0.15)
 """On Windows, a reader or a virus scanner blocks a file's replacement for the moment that it has it open."""

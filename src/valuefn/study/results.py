@@ -13,9 +13,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from valuefn.api.result import Result
+from valuefn.api.words import with_parameters
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import iqm, resampled
 from valuefn.errors import InputError
+from valuefn.store.files import FORMULA
 from valuefn.study.grid import TASK, plain
 from valuefn.study.trials import Trial
 
@@ -127,13 +129,15 @@ class Study(Result):
         for each in self.settings:
             low, high = each.interval or (None, None)
             counts = {"runs": each.runs, "diverged": each.diverged, "failed": each.failed}
-            rows.append(_row(each.parameters, {"mean": each.mean, "low": low, "high": high} | counts))
+            rows.append(
+                with_parameters(each.parameters, {"mean": each.mean, "low": low, "high": high} | counts)
+            )
         return rows
 
     def runs(self) -> Rows:
         """One row a run. `train` makes the same run from its parameters and `seed`."""
         return [
-            _row(
+            with_parameters(
                 each.parameters,
                 {"run": number, "seed": seed, "status": trial["status"], "value": trial.get("value")}
                 | trial.get("columns", {}),
@@ -145,7 +149,7 @@ class Study(Result):
     def curves(self) -> Rows:
         """One row for each point of each run's learning curve."""
         return [
-            _row(each.parameters, {"run": number, self.unit: x, "value": y})
+            with_parameters(each.parameters, {"run": number, self.unit: x, "value": y})
             for each in self.settings
             for number, trial in enumerate(each.trials)
             for x, y in zip(trial.get("x", ()), trial.get("y", ()), strict=True)
@@ -163,7 +167,7 @@ class Study(Result):
                 raise InputError(f"No setting of this study has {_label(baseline)}.")
             if other is not each and (gap := each.less(other)):
                 named = dict(zip(("difference", "low", "high"), gap, strict=True))
-                rows.append(_row(each.parameters, {"baseline": other.label} | named))
+                rows.append(with_parameters(each.parameters, {"baseline": other.label} | named))
         return rows
 
     def iqm(self, scales: Mapping[Any, tuple[float, float]] | None = None) -> Rows:
@@ -187,7 +191,9 @@ class Study(Result):
                 rest = {name: value for name, value in each.parameters.items() if name != TASK}
                 scores.setdefault(_label(rest), (rest, []))[1].append((own - zero) / (one - zero or 1))
         names = "iqm", "low", "high"
-        return [_row(rest, dict(zip(names, iqm(*own), strict=True))) for rest, own in scores.values()]
+        return [
+            with_parameters(rest, dict(zip(names, iqm(*own), strict=True))) for rest, own in scores.values()
+        ]
 
     @cached_property
     def _differences(self) -> Rows:
@@ -236,14 +242,8 @@ def as_csv(rows: Rows) -> str:
     text, names = io.StringIO(), list({name: None for row in rows for name in row})
     table = csv.writer(text, lineterminator="\n")
     for row in (names, *(map(row.get, names) for row in rows)):
-        # The quote keeps a spreadsheet from running text as a formula.
-        table.writerow(f"'{v}" if isinstance(v, str) and re.match(r"\s*[-=+@]", v) else v for v in row)
+        table.writerow(f"'{v}" if isinstance(v, str) and re.match(FORMULA, v) else v for v in row)
     return text.getvalue()
-
-
-def _row(parameters: Mapping[str, Any], columns: dict[str, Any]) -> dict[str, Any]:
-    """A row of a table. A parameter that has a column's name, such as `mean`, goes by `vary.mean`."""
-    return {f"vary.{name}" if name in columns else name: v for name, v in parameters.items()} | columns
 
 
 def _label(parameters: Mapping[str, Any], *but: str) -> str:
