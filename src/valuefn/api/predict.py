@@ -62,6 +62,7 @@ def predict(
 
             (added, queries), unfamiliar = answer(model, source), Unfamiliar()
         only, notes = queries.as_of.rows if queries.as_of else None, source.notes + unfamiliar.notes()
+        notes += queries.as_of.notes() if queries.as_of else []
         if path is None:
             if unfamiliar.notes():
                 warnings.warn(" ".join(unfamiliar.notes()), UnfamiliarRows, stacklevel=2)

@@ -13,8 +13,7 @@ from valuefn.methods.plan import Plan
 
 _MOST_STEPS = 4_000_000
 """A few seconds, in which nothing is saved. It is the whole of a default run."""
-_REMATCH = 1000, 20_000
-"""The most episodes and steps."""
+_REMATCH_EPISODES, _REMATCH_STEPS = 1000, 20_000
 
 
 def winner(plans: list[Plan], source: Source, rest: dict[str, Any]) -> Driver:
@@ -58,11 +57,9 @@ def _table_keeps_up(network: Driver, other: Driver, source: Source) -> bool:
     """
     if not isinstance(other.plan.features, Table) or other.trainer.totals().diverged:
         return False
-    seed = derive(network.plan.seed, "race")
+    seed, steps = derive(network.plan.seed, "race"), min(_REMATCH_STEPS, network.trainer.totals().steps)
+    models = (each.trainer.model(each.noted(evaluate=True).best) for each in (network, other))
     first, second = (
-        play(
-            each.trainer.model(each.noted(evaluate=True).best), source, seed, *_REMATCH, longest=1000
-        ).returns
-        for each in (network, other)
+        play(each, source, seed, _REMATCH_EPISODES, steps, longest=1000).returns for each in models
     )
     return bool(second[: len(first)].sum() >= first[: len(second)].sum())

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator
 
 from valuefn.compiled import call_host, constant, copy_into, host, part
 from valuefn.core.arrays import Floats, Ints
+from valuefn.core.fingerprint import fingerprint
 from valuefn.core.settings import Count
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.features.base import FeatureMap, Features, Inputs
@@ -80,7 +81,7 @@ class SparseRows(NamedTuple):
     columns: int
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, SparseRows) and all(map(np.array_equal, self, other))
+        return isinstance(other, SparseRows) and fingerprint(tuple(self)) == fingerprint(tuple(other))
 
 
 def as_rows(matrix: Any) -> SparseRows:

@@ -31,6 +31,14 @@ class AsOf:
     """That moment for each, in the log's unit."""
     seconds: float | None
     """How many make one unit, if the times are dates."""
+    same_day: int = 0
+    """As in `Rows`."""
+
+    def notes(self) -> list[str]:
+        return [
+            f"A date alone is the start of its day, so {self.same_day:,} rows later that day are left out. "
+            "To count them, give --as-of a time too, or the next day."
+        ] * bool(self.same_day)
 
 
 @dataclass(frozen=True)
@@ -231,11 +239,6 @@ def _open_episodes(
     rows: Rows, schema: Schema, known: States, timeline: Timeline, entered: Floats | None, historic: bool
 ) -> Queries:
     """One query for each episode that is open at `--as-of`, in the order of their latest rows in the log."""
-    if rows.same_day:
-        rows.table.notes.append(
-            f"A date alone is the start of its day, so {rows.same_day:,} rows later that day are left out. "
-            "To count them, give --as-of a time too, or the next day."
-        )
     finished = finished_episodes(rows, open_ended=True)
     watch, latest = watch_of(rows, finished, calendar=True), rows.last_rows
     episodes = np.flatnonzero(~finished & (schema.ends.going_on(known[latest], None) > 0))
@@ -247,7 +250,7 @@ def _open_episodes(
         sizes=rows.table.sizes,
         past=(known, now) if historic else None,
         idle=now.idle() + (0.0 if entered is None else entered[now.rows]),
-        as_of=AsOf(rows.table.origin(now.rows), times, timeline.seconds),
+        as_of=AsOf(rows.table.origin(now.rows), times, timeline.seconds, rows.same_day),
     )
 
 

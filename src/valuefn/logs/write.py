@@ -114,5 +114,6 @@ def _quoted(title: str) -> str:
 
 def _defused(cell: str) -> str:
     """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
-    risky = f"regexp_matches({cell}, {literal(files.FORMULA)}) AND NOT regexp_full_match({cell}, {literal(_NUMBER)})"
+    formula, number = literal(files.FORMULA), literal(_NUMBER)
+    risky = f"regexp_matches({cell}, {formula}) AND NOT regexp_full_match({cell}, {number})"
     return f"CASE WHEN {risky} THEN '''' || {cell} ELSE {cell} END"
