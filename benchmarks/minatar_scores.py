@@ -28,7 +28,7 @@ def main() -> None:
     args = parser.parse_args()
     for game in args.games:
         for seed in args.seeds:
-            given = {"steps": args.steps, "seed": seed, "score": False, "endless": False}
+            given = {"steps": args.steps, "seed": seed, "score": False}
             run = vf.train(f"MinAtar/{game}-v0", args.method, args.features, **given)
             print(
                 f"{game}, seed {seed}: {vf.evaluate(run, 100).mean_return:.1f} greedy, "

@@ -132,6 +132,33 @@ def test_a_few_ruinous_random_episodes_show_that_it_has_learned():
     assert np.mean([clearly_above(-np.ones(50), -each) for each in costs]) < 0.01
 
 
+@pytest.mark.parametrize(("minutes", "endless"), [(1440, False), (10**9, True)])
+def test_a_long_episode_is_not_taken_for_an_endless_one(minutes, endless):
+    class Day(gym.Env):
+        observation_space, action_space = spaces.Discrete(2), spaces.Discrete(2)
+
+        def reset(self, *, seed=None, options=None):
+            super().reset(seed=seed)
+            self.minute = 0
+            return 0, {}
+
+        def step(self, action):
+            self.minute += 1
+            return self.minute % 2, float(action), self.minute == minutes, False, {}
+
+    run = vf.train(Day, steps=40_000, score=False)
+    assert run.plan.endless == endless and run.env_steps <= 1.5 * 40_000 + 500
+
+
+def test_a_network_plays_and_is_scored_on_whole_long_episodes():
+    def step(state, action, rng):
+        return state + 1, 1 + 0.1 * action, state[0] == 2999
+
+    days = vf.Simulator(lambda rng: np.zeros(1), step, spaces.Box(0, 3000, (1,)), spaces.Discrete(2))
+    run = vf.train(days, "pqn", steps=400_000, score=False)
+    assert run.episodes and np.nanmin(run.curve["evaluation"]) >= 3000
+
+
 def test_noise_is_not_learned_and_a_pattern_is():
     assert sum(vf.train(lambda: Toy(noise), steps=1000, seed=seed).learned for seed in range(20)) <= 1
     result = vf.train(lambda: Toy(echo), steps=6000).to_json()

@@ -39,7 +39,7 @@ def _is_endless(plan: Plan, source: Source) -> bool:
     experience = Experience(plan, source, control=True)
     if size_of(source.observation_space) > MOST_INPUTS or Probe.of(experience, _GLANCE).ends:
         return False
-    return not (probe := Probe.of(experience)).ends and probe.continuing
+    return not (probe := Probe.of(experience)).ends and probe.continuing and not probe.late_end
 
 
 def _within_time(plan: Plan, source: Source) -> Plan:

@@ -18,7 +18,7 @@ _HORIZONS = 10
 
 
 def affordable(steps: int | None) -> int:
-    """The steps in Python that a probe may take, in a run of so many. A run makes at most two."""
+    """The steps in Python that a probe may take, in a run of so many. A run makes at most three."""
     return 150 + steps // 20 if steps else NEVER
 
 

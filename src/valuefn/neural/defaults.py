@@ -131,7 +131,7 @@ def recipe_for(
         recipe = EPISODES if Hyperparameters.of(method).episodic else PREDICTION
         return recipe | {"hidden": None} if inputs.images else recipe
     if simulated and not inputs.images:
-        length = simulated.length or simulated.experience.source.limit or 0
+        length = simulated.length or simulated.experience.source.limit or simulated.late_end
         restart = max(ENDLESS["restart"], int(length) // 8)  # a quarter of the copies play whole episodes
         return ENDLESS | {"restart": restart} if simulated.continuing else SIMULATIONS
     return ATARI_ROLLOUTS if game else IMAGE_ROLLOUTS if inputs.images else ROLLOUTS

@@ -11,7 +11,7 @@ import psutil
 from valuefn.core.arrays import NEVER, Arrays, Floats
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.scoring import Scoring, allowance, spaced
-from valuefn.envs.source import Source
+from valuefn.envs.source import LONGEST_EPISODE, Source
 from valuefn.errors import InputError
 from valuefn.features.masks import seen_masks
 from valuefn.methods.base import Method
@@ -139,7 +139,10 @@ def _assemble(
 
 def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     """A simulator's policies differ by little beside its noise, so they are played for far longer."""
-    scoring = Scoring.of(factory.experience.source, plan.gamma, _LONGEST_EVALUATION)
+    late = factory.simulated and factory.simulated.late_end
+    scoring = Scoring.of(
+        factory.experience.source, plan.gamma, LONGEST_EPISODE if late else _LONGEST_EVALUATION
+    )
     count = episodes = 4 if factory.game else 16
     period = None if factory.cheap else min(plan.eval_every or 1, plan.steps or NEVER)
     if factory.simulated:

@@ -2,6 +2,7 @@
 
 import time
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ from valuefn.compiled import copy_into, stepping_kernel
 from valuefn.compiled.rng import Rng, make_rng
 from valuefn.core.arrays import Array, Floats
 from valuefn.core.seeds import derive
+from valuefn.envs.source import LONGEST_EPISODE
 from valuefn.envs.world import World
 from valuefn.features.memory import Memory, agent_states
 from valuefn.features.spaces import axes_of
@@ -44,6 +46,19 @@ def _explore(world: World, rng: Rng, limit: int, observations: Floats, steps: Ar
         copy_into(observations[t], world.seen.observation)
 
 
+def _played(experience: Experience, count: int, limit: int) -> tuple[Floats, Array, float]:
+    stage = experience.open(derive(0, "explore"))
+    seen, steps = np.zeros((count, len(stage.world.seen.observation))), np.zeros(count, _STEP)
+    try:
+        # A first step may compile, so one is taken untimed and thrown away.
+        _explore(stage.world, make_rng(0), limit, seen[:2].copy(), steps[:2].copy())
+        began = time.perf_counter()
+        _explore(stage.world, make_rng(0, "explore"), limit, seen, steps)
+        return seen, steps, (time.perf_counter() - began) / count
+    finally:
+        experience.release(stage)
+
+
 @dataclass(frozen=True)
 class Probe:
     """Observations, each with the step before it. One that is `first` begins an episode, after that step."""
@@ -65,16 +80,7 @@ class Probe:
         key = experience.twin, experience.actions.candidates
         known = None if experience.in_python else source.probes.get(key)
         if not known or len(known[1]) < count:
-            stage, limit = experience.open(derive(0, "explore")), source.limit or _LONGEST
-            seen, steps = np.zeros((count, len(stage.world.seen.observation))), np.zeros(count, _STEP)
-            try:
-                # A first step may compile, so one is taken untimed and thrown away.
-                _explore(stage.world, make_rng(0), limit, seen[:2].copy(), steps[:2].copy())
-                began = time.perf_counter()
-                _explore(stage.world, make_rng(0, "explore"), limit, seen, steps)
-                known = seen, steps, (time.perf_counter() - began) / count
-            finally:
-                experience.release(stage)
+            known = _played(experience, count, source.limit or _LONGEST)
             source.probes |= {} if experience.in_python else {key: known}
         return cls(known[0][:count], known[1][:count], known[2], experience)
 
@@ -100,6 +106,15 @@ class Probe:
     def ends(self) -> bool:
         """Whether the environment ended any episode itself."""
         return bool((self.steps["terminated"] | self.steps["truncated"]).any())
+
+    @cached_property
+    def late_end(self) -> int:
+        """The length of an episode that ends after these were cut, as a day of 1,440 minutes does, or 0."""
+        experience, count = self.experience, self.experience.affordable(LONGEST_EPISODE)
+        if self.ends or experience.source.limit or count <= _LONGEST:
+            return 0
+        steps = _played(experience, count, count)[1]
+        return int(np.argmax(steps["terminated"] | steps["truncated"]))
 
     @property
     def length(self) -> float | None:
