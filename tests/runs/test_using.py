@@ -196,6 +196,8 @@ def test_a_trial_without_its_key_is_not_taken_for_one_long_episode():
     with pytest.raises(vf.InputError, match="each row is a case of its own"):
         vf.fit(trial, state="age", action="offer", reward="spend")
     assert vf.fit(trial, state="age", action="offer", outcome="spend").episodes == 300
+    bought = vf.fit(trial | {"spend": trial["spend"] < 0.5}, state="age", action="offer", outcome="spend")
+    assert "the chance of spend was" in bought.answer()[0] and "percentage points" in bought.answer()[0]
 
 
 def test_predict_says_that_a_date_alone_leaves_out_that_days_rows(fitted):

@@ -89,8 +89,11 @@ def _policy(summary: Summary) -> list[str]:
         "worse": "The policy that was learned does worse than what was done. Do not adopt it.",
         "cannot tell": "The log cannot tell whether the recommended policy does better than what was done.",
     }[summary["verdict"]]
-    logged = f"As logged, a case came to {amount(summary, summary['logged_return'])}{_counted(summary)}."
-    change = f"The policy changes that by {'+' * (gain > 0)}{amount(summary, gain, interval)}."
+    chance, by = summary.get("probability"), amount(summary, gain, interval)
+    was = f"the {quantity(summary)} was" if chance else "a case came to"
+    logged = f"As logged, {was} {amount(summary, summary['logged_return'])}{_counted(summary)}."
+    by = by.replace("%", " percentage points", 1) if chance else by
+    change = f"The policy changes that by {'+' * (gain > 0)}{by}."
     return [
         f"{lead} {logged} {change}",
         f"It differs from what was done in {1 - summary['agreement']:.0%} of the rows. No case judged a "

@@ -182,7 +182,9 @@ def _over_time(rows: list[dict[str, Any]], name: str) -> Figure:
     for key, label, colour in (("baseline_rmse", "one number for all", GREY), ("rmse", "the model", BLUE)):
         axes.plot(at, [row[key] for row in rows], "o-", color=colour, label=label)
     axes.set(
-        title="Error over time", xlabel="when the case began" if dated else "row of the case", ylim=(0, None)
+        title="Error of each row, over time",
+        xlabel="when the case began" if dated else "row of the case",
+        ylim=(0, None),
     )
     axes.set_ylabel(f"miss in {literal(name, 26)}")
     axes.legend(frameon=False, loc="lower left")
