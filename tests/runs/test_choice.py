@@ -111,7 +111,8 @@ def test_the_winner_of_a_race_is_what_it_would_be_alone(monkeypatch):
     monkeypatch.setattr(choice, "_CHEAP", 1e-3)
     raced = vf.train(SHOP, steps=20_000, score=False)
     alone = vf.train(SHOP, raced.plan.method, raced.plan.features, steps=20_000, score=False)
-    assert "a race" in raced.plan.choice and raced.env_steps > alone.env_steps
+    assert "won a race" in raced.plan.choice or raced.plan.choice.endswith("did no better in a race")
+    assert raced.env_steps > alone.env_steps
     np.testing.assert_array_equal(*(run.model.action_values(range(4)) for run in (raced, alone)))
 
 

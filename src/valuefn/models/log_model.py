@@ -362,9 +362,8 @@ class LogModel(RowReader):
         now, count = self._situations(queries), len(self.variables)
         past = now.past and (now.past[0], now.past[1].timeline.at_rows(now.past[1].places))
         fades = now.idle is not None and self.outlook and self.outlook.attrition  # it reads history too
-        at_row = self.corrected(Situations(now.states, now.values, 0 * now.values if fades else None, past))[
-            0
-        ]
+        idle = np.zeros(len(now.values)) if fades else None
+        at_row = self.corrected(Situations(now.states, now.values, idle, past))[0]
         parts = (
             self.reasons.contributions(self.values, now.states),
             at_row - now.values,

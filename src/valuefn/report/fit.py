@@ -18,6 +18,10 @@ from valuefn.store import files
 from valuefn.store.folder import RESULT, Folder
 
 _DRAWN_COLUMNS, _PROFILES = 15, 6
+_TIMED_TITLES = {
+    "highest": "Open cases most at risk of running long",
+    "lowest": "Open cases nearest their end",
+}
 _SLIGHT = 0.05
 """A column with less than this share of the weightiest one's effect gets no picture of its own."""
 
@@ -62,13 +66,7 @@ def _open_cases(result: dict[str, Any]) -> Iterator[Section]:
             for case in cases
         ]
         text = f"Of the {result['unfinished']:,} cases that were open{moment}. Use predict for all of them."
-        title = (
-            {"highest": "Open cases most at risk of running long", "lowest": "Open cases nearest their end"}[
-                end
-            ]
-            if timed
-            else f"Open cases with the {end} {name}"
-        )
+        title = _TIMED_TITLES[end] if timed else f"Open cases with the {end} {name}"
         if rows:
             yield Section(title, [text], rows=rows, folded=timed and end == "lowest")
 
