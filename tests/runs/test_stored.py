@@ -6,8 +6,9 @@ import shutil
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
-from toys import Beacon, own_features
+from toys import SHOP, Beacon, own_features
 
 import valuefn as vf
 from valuefn.store.migrate import FORMAT
@@ -40,8 +41,12 @@ def test_a_stored_folder_gives_what_it_gave(folder):
     if running := expected.get("running"):
         values = [*model.predict(running["rows"]), *model.predict(running["rows"], as_of=running["as_of"])]
         assert values == pytest.approx(running["values"])
+    for key, options in (("answers", {}), ("open", {"as_of": expected.get("as_of")})):
+        if then := expected.get(key):
+            now = vf.predict("run", pd.DataFrame(expected["rows"]), **options)[then["columns"]]
+            np.testing.assert_allclose(now, np.array(then["data"], float).reshape(now.shape), 1e-4, 1e-6)
     if "resumed" in expected:
-        env = Beacon if folder.name.startswith("cnn") else None
+        env = {"cnn": Beacon, "simulator": SHOP}.get(folder.name.partition("-")[0])
         model = vf.resume("run", steps=expected["steps"], features=features, env=env).model
         values = model.predict(expected["states"])
         np.testing.assert_allclose(values, expected["resumed"], 1e-3, 1e-4)

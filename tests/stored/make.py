@@ -7,8 +7,9 @@ import json
 from pathlib import Path
 
 import numpy as np
-from exports import CASES, SHOP, customers, reviews
-from toys import Beacon, own_features
+import pandas as pd
+from exports import CASES, SHOP, customers, day, reviews, until, waits
+from toys import SHOP as STOCK, Beacon, own_features
 
 import valuefn as vf
 from valuefn.store.migrate import FORMAT
@@ -48,6 +49,14 @@ TRAINED = {
     "parts": ("CartPole-v1", f"{DQN},{PARTS}", "mlp:hidden=4", POLE),
     "cnn-norm": (Beacon, f"{PQN},shift=1", "cnn:size=small,hidden=4", SCREENS),
     "per-axis": ("Pendulum-v1", f"{PQN},centring=true", "mlp:hidden=4", SWING, {"form": "per-axis"}),
+    "simulator-table": (STOCK, "q", "table", [0, 2]),
+    "simulator-pqn": (STOCK, "pqn:envs=4,every=32,pilot=64", "mlp:hidden=4", [0, 2]),
+    "simulator-dqn": (STOCK, DQN, "mlp:hidden=4", [0, 2]),
+    "mc-control": ("valuefn/Chain-v0", "mc-control", None, [2, 19]),
+    "lambda-return": ("valuefn/BoyanChain-v0", "lambda-return", None, [12, 4]),
+    "swift-td": ("valuefn/BoyanChain-v0", "swift-td", None, [12, 4]),
+    "endless": ("valuefn/Chain-v0", "differential-sarsa", None, [2, 19]),
+    "coarse": ("MountainCar-v0", "sarsa", "coarse", CAR),
 }
 TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}
 STAGES, AGED = [["new", "urgent"], ["waiting", "normal"]], [["new", 0.0], ["waiting", 4.5]]
@@ -103,6 +112,61 @@ FITTED = {
     "fit-outcome": (corners(), PLACES),
     "fit-horizon": ({"log": customers(60, 200, 50), **SHOP, "horizon": 60}, ["retail"]),
 }
+
+
+def deals(count=400):
+    """Deals that pass through stages. Those that came from a fair are won more often."""
+    rng, rows = np.random.default_rng(0), []
+    for deal in range(count):
+        at, first, size = rng.uniform(0, 200), rng.choice(["ad", "fair"]), rng.choice(["small", "large"])
+        last = "won" if rng.random() < (0.8 if first == "fair" else 0.2) else "lost"
+        for stage in (first, "demo", last):
+            paid = (stage == "won") * (100 if size == "small" else 1000)
+            rows.append((deal, day(at), stage, size, paid, rng.choice(["call", "mail"]), rng.random()))
+            at += rng.exponential(10)
+    return until(pd.DataFrame(rows, columns=["id", "at", "stage", "size", "paid", "move", "dose"]), 200)
+
+
+def pumps(count=300):
+    """One row a spell, by age and by date."""
+    rng = np.random.default_rng(0)
+    make, age, began = rng.choice(["a", "b"], count), rng.uniform(0, 50, count), rng.uniform(0, 200, count)
+    life = rng.exponential(np.where(make == "a", 30, 60))
+    days, failed = np.minimum(life, 200 - began), life < 200 - began
+    ages = {"age": age, "end": age + days, "days": days, "failed": failed}
+    dates = {"at": day(began), "closed": day(began + life).where(failed)}
+    return pd.DataFrame({"id": range(count), "make": make, **ages, **dates})
+
+
+def stores():
+    """Numbers that are codes."""
+    rng = np.random.default_rng(0)
+    store, x = rng.integers(60, size=3000), rng.random(3000)
+    reward = rng.normal(size=60)[store] + x + rng.normal(size=3000) / 5
+    return pd.DataFrame({"id": range(3000), "store": store, "x": x, "reward": reward})
+
+
+DEAL = {"episode": "id", "time": "at", "state": "stage,size", "terminal": "stage=won,lost"}
+YEARLY = {"gamma": 0.5, "gamma_per": "year"}
+NAMED = "stage,@previous:stage,@since,@weekday,@hour,@count:stage=demo"
+ANSWERED = {
+    "fit-time-horizon": (until(waits(300, 100, mean=150), 100), CASES),
+    "fit-time-discount": (deals(150), DEAL | YEARLY | {"time_to_go": "days"}),
+    "fit-reward-discount": (customers(150, 200, 50, life=80), SHOP | YEARLY),
+    "fit-horizon-history": (customers(300, 200, 50), SHOP | {"horizon": 60}),
+    "fit-horizon-ends": (deals(150), DEAL | {"reward": "paid", "horizon": 60}),
+    "fit-arrival": (deals(150), DEAL | {"reward": "paid", "reward_on": "arrival"}),
+    "fit-outcome-history": (deals(), DEAL | {"outcome": "stage=won"}),
+    "fit-named-history": (deals(150), DEAL | {"time_to_go": "days", "state": NAMED}),
+    "fit-last-row": (deals(150), DEAL | {"time_to_go": "days", "as_of": "last-row"}),
+    "fit-action-calendar": (deals(150), DEAL | YEARLY | {"reward": "paid", "action": "move"}),
+    "fit-action-continuous": (deals(150), DEAL | {"reward": "paid", "action": "dose"}),
+    "fit-action-replay": (deals(150), DEAL | {"reward": "paid", "action": "move", "method": "replay"}),
+    "fit-durations": (pumps(), {"state": "make", "duration": "days", "terminal": "failed"}),
+    "fit-spells": (pumps(), {"episode": "id", "time": "at", "until": "closed", "state": "make"}),
+    "fit-codes": (stores(), {"episode": "id", "state": "store,x"}),
+}
+"""Fits whose whole answer is kept, for some episodes' rows and, with dates, for those open on a day."""
 RUNNING = {"id": [1, 1], "at": ["2025-01-01", "2025-01-03"], "stage": ["post", "review"]}
 RUNNING |= {"kind": ["retail"] * 2, "paid": [20, 50]}
 
@@ -134,6 +198,25 @@ def fitted(out, options, states):
     return facts(model, states) | {"running": {"rows": RUNNING, "as_of": "2025-01-09", "values": values}}
 
 
+def answered(out, log, options):
+    model = vf.fit(log, **options, out=out).model
+    dated = options.get("time") == "at"
+    moment = day(90) if dated else None
+    ends = log.groupby("id")["at"].agg(["min", "max"]) if dated else None
+    running = ends.index[(ends["min"] < moment) & (ends["max"] > moment)][:4] if dated else []
+    rows = log[log["id"].isin([*running, *range(4)])]
+    rows = json.loads(rows.to_json(orient="records", date_format="iso", date_unit="s"))
+    found = {"rows": rows, "answers": _numbers(vf.predict(model, pd.DataFrame(rows)))}
+    if dated:
+        found["as_of"] = str(moment)
+        found["open"] = _numbers(vf.predict(model, pd.DataFrame(rows), as_of=found["as_of"]))
+    return found
+
+
+def _numbers(answers):
+    return json.loads(answers.filter(regex=r"^(value|q\d|idle)").to_json(orient="split"))
+
+
 def analyzed(out):
     vf.analyze("valuefn/WTo2W-v0", out=out)
     return {}
@@ -149,6 +232,7 @@ def main():
     expected = json.loads(path.read_text()) if path.exists() else {}
     jobs = {name: (trained, *each) for name, each in TRAINED.items()}
     jobs |= {name: (fitted, *each) for name, each in FITTED.items()}
+    jobs |= {name: (answered, *each) for name, each in ANSWERED.items()}
     for name, (job, *arguments) in (jobs | {"analyze": (analyzed,), "sweep": (swept,)}).items():
         if name not in expected:
             expected[name] = job(HERE / name, *arguments)
