@@ -3,6 +3,11 @@
 import inspect
 import os
 import re
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
 
 import gymnasium as gym
 import numba
@@ -36,6 +41,21 @@ def test_numba_caches_where_it_is_told_and_keeps_its_own_setting(tmp_path):
     numba_internals.cache_in(tmp_path, double)
     assert double(2) == 4 and list(tmp_path.rglob("*.nbc"))
     assert theirs == numba.config.CACHE_DIR
+
+
+def test_threads_that_set_up_their_caches_at_once_all_use_the_folder(tmp_path, monkeypatch):
+    monkeypatch.setattr(numba.config, "CACHE_DIR", "theirs")
+    functions = [numba.njit(lambda x: x) for _ in range(200)]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(partial(numba_internals.cache_in, tmp_path / "ours"), functions))
+    assert all(Path(each._cache.cache_path).is_relative_to(tmp_path / "ours") for each in functions)
+    assert [path.name for path in tmp_path.iterdir()] == ["ours"]
+
+
+def test_numbas_switch_for_debugging_is_refused_plainly():
+    env, command = os.environ | {"NUMBA_DISABLE_JIT": "1"}, [sys.executable, "-m", "valuefn"]
+    done = subprocess.run([*command, "train", "CartPole-v1"], env=env, capture_output=True, text=True)
+    assert "twin=false" in done.stderr and "Traceback" not in done.stderr
 
 
 def test_plain_tuples_keep_their_methods_in_numba():

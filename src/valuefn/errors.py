@@ -23,6 +23,10 @@ class NotCompiled(UserWarning):
     """A simulator runs in Python, and so slowly. The message has the line, and what to write instead."""
 
 
+class Mismatch(InputError):
+    """A compiled simulator gave another result than its Python. Nothing that was learned from it is kept."""
+
+
 class Diverged(ArithmeticError):
     """The weights have blown up. The message says what to change."""
 

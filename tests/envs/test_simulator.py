@@ -167,7 +167,7 @@ def overflowing(state, action, rng):
     [
         (logging, r"SEEN.append\(action\)\n.*Keep it in the state"),
         (unseeded, r"np.random.poisson.*\nDraw from the argument rng"),
-        (overflowing, "gives another result when compiled"),
+        (overflowing, r"<< 70.*\nA whole number outgrows its type"),
     ],
 )
 def test_what_cannot_be_compiled_says_why_and_runs_in_python(step, message):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from numbers import Real
 
+from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
@@ -32,6 +33,18 @@ class Moment:
 
 Callback = Callable[[Moment], Mapping[str, float] | None]
 """Whatever numbers it returns by name become columns of the curve."""
+
+
+def followed(callback: Callback | None, source: Source) -> Callback | None:
+    """The same callback, after each call of which a compiled simulator notices what it has changed."""
+
+    def call(now: Moment) -> Mapping[str, float] | None:
+        assert callback
+        added = callback(now)
+        source.follow_changes()
+        return added
+
+    return callback and call
 
 
 def columns_from(callback: Callback, now: Moment) -> dict[str, float]:

@@ -22,6 +22,13 @@ from numba.extending import register_jitable
 
 from valuefn.compiled import numba_internals
 from valuefn.core.arrays import Array, Arrays
+from valuefn.errors import InputError
+
+if numba.config.DISABLE_JIT:
+    raise InputError(
+        "valuefn's own code runs only when compiled, and NUMBA_DISABLE_JIT is set. Unset it. "
+        "To debug a simulator in Python, train with --set twin=false."
+    )
 
 F = TypeVar("F", bound=Callable[..., Any])
 T = TypeVar("T", bound=type)

@@ -55,6 +55,8 @@ def method(rng, {parameters} size=None):
 """
 """Numba matches a call against a function's written signature, so each method is written out from this."""
 
+_SMALL_WEIGHT = 0.1
+"""Where NumPy changes its method for a Dirichlet draw."""
 _bounded = sampler("bounded_uint64", "iiib", "i")
 _interval = sampler("interval", "i", "i")
 _binomial = sampler("binomial", "fii", "i")
@@ -158,9 +160,8 @@ _declare(
 
 @_method("integers")
 def _integers(rng: Any, low: Any, high: Any = None, size: Any = None, endpoint: bool = False) -> Any:
-    if high is None:
-        return rng.between(0, low + 1 if endpoint else low, size)
-    return rng.between(low, high + 1 if endpoint else high, size)
+    start, stop = _bounds(low, high)
+    return rng.between(start, _numbers(stop) + int(endpoint), size)
 
 
 @_method("shuffle")
@@ -211,8 +212,19 @@ def _multinomial(rng: Any, n: Any, pvals: Any) -> Any:
 
 @_method("dirichlet")
 def _dirichlet(rng: Any, alpha: Any) -> Any:
-    shares = rng.standard_gamma(alpha)
-    return shares / shares.sum()
+    weights = np.asarray(alpha) * 1.0
+    if weights.min() < 0:
+        raise ValueError
+    if weights.max() >= _SMALL_WEIGHT:
+        shares = rng.standard_gamma(weights)
+        return shares * (1 / shares.sum())
+    shares, later, left = np.zeros(len(weights)), np.cumsum(weights[::-1])[::-1], 1.0
+    for j in range(len(weights) - 1):  # by breaking a stick, since the gammas could all be 0
+        broken = rng.beta(weights[j], later[j + 1])
+        shares[j] = left * broken
+        left *= 1 - broken
+    shares[-1] = left
+    return shares
 
 
 @register_jitable(boundscheck=True)
@@ -243,3 +255,22 @@ def _(given: Any) -> Any:
         if isinstance(given, types.Integer)
         else lambda given: np.asarray(given)
     )
+
+
+def _numbers(given: Any) -> Any:
+    """A number as it is, and anything else as an array."""
+
+
+@overload(_numbers, strict=False)
+def _(given: Any) -> Any:
+    return (lambda given: given) if isinstance(given, types.Number) else lambda given: np.asarray(given)
+
+
+def _bounds(low: Any, high: Any) -> Any:
+    """Those of `integers`, whose first argument is the upper one if it is alone."""
+
+
+@overload(_bounds, strict=False)
+def _(low: Any, high: Any) -> Any:
+    alone = isinstance(high, types.NoneType | types.Omitted)
+    return (lambda low, high: (0, low)) if alone else lambda low, high: (low, high)

@@ -16,7 +16,7 @@ from typing import Any
 
 import llvmlite.binding as llvm
 import numba
-from numba.core.caching import FunctionCache, IndexDataCacheFile
+from numba.core.caching import CompileResultCacheImpl, FunctionCache, IndexDataCacheFile, InTreeCacheLocator
 from numba.core.ccallback import CFunc
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -108,13 +108,24 @@ class _Methods(AttributeTemplate):
 
 
 def cache_in(folder: Path, dispatcher: Any) -> None:
-    """Keep a compiled function in this folder, and leave Numba's own setting as it was."""
-    theirs, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-    try:
-        dispatcher._cache = FunctionCache(dispatcher.py_func)
-    finally:
-        numba.config.CACHE_DIR = theirs
+    """Keep a compiled function in this folder. Numba's own setting is shared by all threads, and not used."""
+    dispatcher._cache = _cache_class(folder)(dispatcher.py_func)
     dispatcher._cache._cache_file.__class__ = _CheckedFile
+
+
+@functools.cache
+def _cache_class(folder: Path) -> Any:
+    class Locator(InTreeCacheLocator):
+        def get_cache_path(self) -> str:
+            return str(folder / self.get_suitable_cache_subpath(self._py_file))
+
+    class Implementation(CompileResultCacheImpl):
+        _locator_classes = (Locator,)
+
+    class Cache(FunctionCache):
+        _impl_class = Implementation
+
+    return Cache
 
 
 class _CheckedFile(IndexDataCacheFile):

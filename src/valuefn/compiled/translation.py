@@ -1,18 +1,22 @@
 """Plain NumPy functions, with their helpers and constants, rewritten as Numba can compile them."""
 
+import dis
 import sys
 from dataclasses import is_dataclass
-from types import CellType, FunctionType, ModuleType, SimpleNamespace
+from types import CellType, CodeType, FunctionType, ModuleType, SimpleNamespace
 from typing import Any
 
 import numba
 import numpy as np
-from numba import types
-from numba.extending import overload
 
-from valuefn.compiled import idiom_internals
+from valuefn.compiled import diagnosis, pipeline_internals
+from valuefn.compiled.list_internals import FrozenList
+from valuefn.compiled.marks import Site
+from valuefn.compiled.rewriting_internals import PLACE, TRACED
 from valuefn.compiled.rng import GENERATORS
+from valuefn.compiled.stand_ins import STAND_INS
 from valuefn.core.fingerprint import fingerprint, names_in
+from valuefn.errors import NotCompiled
 
 _KNOWN = {"numpy", "numba", "scipy", *sys.stdlib_module_names}
 """Numba has its own versions of what it supports in these packages."""
@@ -25,11 +29,20 @@ class _Unseeded:
 class Translation:
     """Copies of functions, which check every index. The originals are left as they are."""
 
-    def __init__(self) -> None:
-        self.files: set[str] = set()
-        """Where the functions were written."""
+    def __init__(self, traced: bool = False) -> None:
+        """Copies that are `traced` report each value that they assign, as `tracing` needs."""
+        self._traced = traced
         self._copies: dict[FunctionType, Any] = {}
-        self._content: list[Any] = []
+        self._content: list[Any] = [traced]
+
+    @property
+    def codes(self) -> list[CodeType]:
+        """Of the original functions, in the order by which a `Site` counts them."""
+        return [function.__code__ for function in self._copies]
+
+    def quoted(self, site: Site) -> str:
+        code = self.codes[site.function]
+        return diagnosis.quoted(code.co_filename, code.co_firstlineno + site.line)
 
     def __call__(self, value: Any, names: frozenset[str] = frozenset(), within: tuple[Any, ...] = ()) -> Any:
         """What stands for a value. Of a module, only the attributes with these `names` are kept."""
@@ -43,8 +56,8 @@ class Translation:
         if isinstance(getattr(value, "__self__", value), GENERATORS):
             return _Unseeded()
         self._content.append(value)
-        if any(value is each for each in _STAND_INS):
-            return _STAND_INS[value]
+        if any(value is each for each in STAND_INS):
+            return STAND_INS[value]
         return _frozen(value)
 
     def seal(self, *more: Any) -> str:
@@ -58,12 +71,14 @@ class Translation:
         if function in self._copies:
             self._content.append([*self._copies].index(function))
             return self._copies[function]
-        code, space = function.__code__, {"__name__": __name__}
+        code, defaults = _positional(function)
+        _refuse_handlers(code)
+        space = {"__name__": __name__, PLACE: len(self._copies), TRACED: self._traced}
         cells = tuple(CellType() for _ in code.co_freevars)
-        copy = FunctionType(code, space, function.__name__, function.__defaults__, cells)
-        self._copies[function] = numba.njit(copy, **idiom_internals.CHECKED)
-        self.files.add(code.co_filename)
-        self._content += [code, code.co_varnames, function.__defaults__]
+        copy = FunctionType(code, space, function.__name__, _frozen(defaults), cells)
+        self._copies[function] = numba.njit(copy, **pipeline_internals.CHECKED)
+        lines = [line and line - code.co_firstlineno for _, _, line in code.co_lines()]
+        self._content += [code, code.co_varnames, lines, defaults]
         names = frozenset(names_in(code))
         for name in sorted(names & function.__globals__.keys()):
             space[name] = self(function.__globals__[name], names)
@@ -82,6 +97,23 @@ class Translation:
         return copy
 
 
+def _positional(function: FunctionType) -> tuple[CodeType, tuple[Any, ...]]:
+    """A function's code and defaults, with keyword-only parameters made ordinary, since Numba has none."""
+    code, defaults = function.__code__, function.__defaults__ or ()
+    count = code.co_argcount + code.co_kwonlyargcount
+    given = function.__kwdefaults__ or {}
+    more = tuple(given.get(name) for name in code.co_varnames[code.co_argcount : count])
+    return code.replace(co_argcount=count, co_kwonlyargcount=0), defaults + more
+
+
+def _refuse_handlers(code: CodeType) -> None:
+    """Compiled code does not raise the errors that Python does, so a handler would catch others."""
+    for instruction in dis.get_instructions(code):
+        if instruction.opname == "PUSH_EXC_INFO":
+            place = diagnosis.quoted(code.co_filename, code.co_firstlineno)
+            raise NotCompiled(f"{place}\nThis function handles errors. Test for the case with if, not try.")
+
+
 def _frozen(value: Any) -> Any:
     """A constant as Numba takes it: a list as a tuple, and numbers of mixed kinds as floats."""
     if isinstance(value, np.ndarray):
@@ -90,53 +122,5 @@ def _frozen(value: Any) -> Any:
         return value._make(map(_frozen, value)) if hasattr(type(value), "_make") else value
     items = tuple(map(_frozen, value))
     mixed = isinstance(value, list) and {*map(type, items)} == {int, float}
-    return tuple(map(float, items)) if mixed else items
-
-
-def _clip(a: Any, a_min: Any, a_max: Any) -> Any:
-    """`np.clip`, which Numba has only for arrays."""
-
-
-@overload(_clip, strict=False)
-def _(a: Any, a_min: Any, a_max: Any) -> Any:
-    if all(isinstance(each, types.Number) for each in (a, a_min, a_max)):
-        return lambda a, a_min, a_max: min(a_min if a < a_min else a, a_max) if a == a else a
-    if isinstance(a_min, types.NoneType):
-        return lambda a, a_min, a_max: np.minimum(a, a_max)
-    if isinstance(a_max, types.NoneType):
-        return lambda a, a_min, a_max: np.maximum(a, a_min)
-    return lambda a, a_min, a_max: np.minimum(np.maximum(a, a_min), a_max)
-
-
-def _array(object: Any, dtype: Any = None) -> Any:
-    """`np.array`, which in Numba cannot copy an array."""
-
-
-@overload(_array, strict=False)
-def _(object: Any, dtype: Any = None) -> Any:
-    if isinstance(object, types.Array):
-        return lambda object, dtype=None: np.asarray(object, dtype).copy()
-    return lambda object, dtype=None: np.array(object, dtype)
-
-
-def _joining(join: Any) -> Any:
-    """`np.concatenate` or `np.hstack`, of pieces that may be lists or numbers."""
-
-    def joined(arrays: Any, axis: Any = 0) -> Any: ...
-
-    @overload(joined, strict=False)
-    def _(arrays: Any, axis: Any = 0) -> Any:
-        if all(isinstance(each, types.Array) for each in arrays):
-            if join is np.hstack:
-                return lambda arrays, axis=0: np.hstack(arrays)
-            return lambda arrays, axis=0: np.concatenate(arrays, axis)
-        if len(arrays) == 2:
-            return lambda arrays, axis=0: np.append(arrays[0], arrays[1])
-        return lambda arrays, axis=0: np.append(arrays[0], joined(arrays[1:]))
-
-    return joined
-
-
-_STAND_INS = {np.clip: _clip, np.array: _array} | {
-    join: _joining(join) for join in (np.concatenate, np.hstack)
-}
+    items = tuple(map(float, items)) if mixed else items
+    return items if isinstance(value, tuple) else FrozenList(items)

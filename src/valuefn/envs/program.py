@@ -4,6 +4,7 @@ So the loops are compiled once for all simulators, and an edit compiles only the
 """
 
 import math
+import warnings
 from collections.abc import Callable
 from types import FunctionType
 from typing import Any, NamedTuple
@@ -13,18 +14,23 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
-from valuefn.compiled import callback
+from valuefn.compiled import callback, copy_into, inline
 from valuefn.compiled.draws import generator_at
 from valuefn.compiled.pointers import on_stack
 from valuefn.compiled.translation import Translation
 from valuefn.core.arrays import Array, Bools, Floats
+from valuefn.envs.novelty import is_due, tally_size
 from valuefn.envs.simulator import Simulator
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 
 RESET = -1
 """The request that begins an episode. Any other is an action's position."""
-SIGNATURE = types.int64(types.int64, *[types.voidptr] * 5, types.intp)
+DONE, FAILED, DUE = range(3)
+"""What came of a request. One that is `DUE` was done, and Python is to check it."""
+REWARD, TERMINATED, COUNTDOWN, BEFORE = range(4)
+"""Places in the work space. From `BEFORE` on lies the state from which a request that is due began."""
+SIGNATURE = types.int64(types.int64, *[types.voidptr] * 6, types.intp)
 _entries: dict[str, Any] = {}
 
 
@@ -46,50 +52,71 @@ class _Form(NamedTuple):
 # `Program` gives each simulator its own copy of `_run` and `_entry`, with these names bound.
 FORM: Any = None
 KIND: Any = None
-SIZE = INPUTS = 0
+SIZE = INPUTS = TALLY = 0
+OBSERVES = MASKS = False
 reset = step = observe = mask = params_of = run = FORM
 
 
 def _run(
-    request: int, state_at: Any, seen_at: Any, mask_at: Any, work_at: Any, numbers_at: Any, bits: int
-) -> None:
-    """Begin an episode or take a step. The state changes only if all goes well.
-
-    The work space receives the reward, and whether the episode terminated.
-    """
+    request: int,
+    state_at: Any,
+    seen_at: Any,
+    mask_at: Any,
+    work_at: Any,
+    numbers_at: Any,
+    tally_at: Any,
+    bits: int,
+) -> int:
+    """Begin an episode or take a step. The state changes only if all goes well."""
     state, seen = numba.carray(state_at, SIZE, np.float64), numba.carray(seen_at, INPUTS, np.float64)
-    work = numba.carray(work_at, 2, np.float64)
+    work = numba.carray(work_at, BEFORE + SIZE, np.float64)
     given, reached = numba.carray(on_stack(SIZE), SIZE, KIND), numba.carray(on_stack(SIZE), SIZE, KIND)
     rng, params = generator_at(bits), params_of(numba.carray(numbers_at, FORM.numbers, np.float64))
     if request == RESET:
-        work[0] = work[1] = 0.0
+        work[REWARD] = work[TERMINATED] = 0.0
         _store(reached, reset(rng, *params))
     else:
         _store(given, state)
         new, reward, terminated = step(_shaped(given, FORM.shape), _own(FORM.actions[request]), rng, *params)
         _store(work[:1], reward)
-        work[1] = 1.0 if terminated else 0.0
+        work[TERMINATED] = 1.0 if terminated else 0.0
         _store(reached, new)
-    _store(seen, observe(_shaped(reached, FORM.shape), *params))
-    sound = math.isfinite(work[0])
+    _store(seen, observe(_shaped(_kept(reached, given, OBSERVES), FORM.shape), *params))
+    sound = math.isfinite(work[REWARD])
     for j in range(INPUTS):
         seen[j] = np.float32(seen[j]) if FORM.single[j] else seen[j]
         fits = FORM.low[j] <= seen[j] <= FORM.high[j] and not (FORM.whole[j] and seen[j] % 1)
-        sound &= fits or work[1] > 0
+        sound &= fits or work[TERMINATED] > 0
         seen[j] = seen[j] if fits else max(FORM.low[j], min(FORM.high[j], 0.0))
     if not sound:
         raise ValueError
-    if not work[1]:
-        _allow(mask_at, FORM.counts, mask(_shaped(reached, FORM.shape), *params))
+    if not work[TERMINATED]:
+        _allow(mask_at, FORM.counts, mask(_shaped(_kept(reached, given, MASKS), FORM.shape), *params))
+    work[COUNTDOWN] -= 1
+    tally = numba.carray(tally_at, TALLY, np.float64)
+    due = is_due(tally, work[REWARD], work[TERMINATED], reached) | (work[COUNTDOWN] < 0)
+    if due:
+        _store(work[BEFORE:], state)
     _store(state, reached)
+    return DUE if due else DONE
 
 
-def _entry(request: int, state: Any, seen: Any, allowed: Any, work: Any, numbers: Any, bits: int) -> int:
+def _entry(
+    request: int, state: Any, seen: Any, allowed: Any, work: Any, numbers: Any, tally: Any, bits: int
+) -> int:
     try:
-        run(request, state, seen, allowed, work, numbers, bits)
+        return int(run(request, state, seen, allowed, work, numbers, tally, bits))
     except Exception:
-        return 1
-    return 0
+        return FAILED
+
+
+@inline
+def _kept(state: Array, room: Array, exposed: bool) -> Array:
+    """The state or, if a function of the user's might change it, a copy in that room."""
+    if not exposed:
+        return state
+    copy_into(room, state)
+    return room
 
 
 def _store(target: Any, values: Any) -> None:
@@ -175,8 +202,9 @@ class Program:
     Parameters that are single numbers are read at each call, so that varying them compiles nothing.
     """
 
-    def __init__(self, simulator: Simulator, actions: Actions, state: Array) -> None:
-        translation, params = Translation(), simulator.params
+    def __init__(self, simulator: Simulator, actions: Actions, state: Array, traced: bool = False) -> None:
+        self.translation = translation = Translation(traced)
+        params = simulator.params
         functions = {"observe": _the_state, "mask": _no_mask} | simulator.functions
         self._names = {name: translation(function) for name, function in functions.items()}
         self.numbers = np.array([each for each in params or () if _is_number(each)], float)
@@ -185,18 +213,29 @@ class Program:
         single = np.repeat([leaf.dtype == np.float32 for leaf in leaves], [*map(spaces.size_of, leaves)])
         seen = *spaces.sound_range(simulator.observation_space), single
         form = _Form(state.shape, np.array(actions.choices), *seen, len(self.numbers), actions.counts)
-        self._names |= {"FORM": form, "KIND": state.dtype.type, "SIZE": state.size, "INPUTS": len(single)}
-        self.key, self.files = (
-            translation.seal(form, str(state.dtype), getattr(params, "_fields", ())),
-            translation.files - {__file__, "<string>"},
-        )
+        self._names |= {
+            "FORM": form,
+            "KIND": state.dtype.type,
+            "SIZE": state.size,
+            "INPUTS": len(single),
+            "TALLY": tally_size(state.size),
+            "OBSERVES": "observe" in simulator.functions,
+            "MASKS": "mask" in simulator.functions,
+        }
+        self.key = translation.seal(form, str(state.dtype), getattr(params, "_fields", ()))
+
+    @property
+    def files(self) -> set[str]:
+        """Where the user's functions were written."""
+        return {code.co_filename for code in self.translation.codes} - {__file__, "<string>"}
 
     def compile(self) -> Any:
-        """The C function, from the disk if it is there. It returns 0, or 1 if anything was wrong."""
+        """The C function, from the disk if it is there. It returns `DONE`, `FAILED` or `DUE`."""
         if self.key not in _entries:
             space = globals() | self._names
             space["run"] = numba.njit(self._bound(_run, space), forceinline=True)
-            _entries[self.key] = callback(self._bound(_entry, space), SIGNATURE)
+            with warnings.catch_warnings(action="ignore"):
+                _entries[self.key] = callback(self._bound(_entry, space), SIGNATURE)
         return _entries[self.key]
 
     def _bound(self, template: Callable[..., Any], space: dict[str, Any]) -> FunctionType:

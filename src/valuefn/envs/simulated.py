@@ -1,35 +1,43 @@
-"""A simulator's compiled twin, which is used only once it has matched the Python functions draw for draw."""
+"""A simulator's compiled twin, which is checked against the Python functions for as long as it runs."""
 
 import ctypes
+import threading
 import warnings
-from dataclasses import dataclass
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import gymnasium as gym
 import numpy as np
 
-from valuefn.compiled import call_host, constant, copy_into, diagnosis, host, part
-from valuefn.compiled.numpy_internals import as_generator, split_mix
+from valuefn.compiled import call_host, constant, diagnosis, host, marks, part, tracing
+from valuefn.compiled.numpy_internals import split_mix
 from valuefn.compiled.pointers import call_at
 from valuefn.compiled.rng import Rng, make_rng
-from valuefn.core.arrays import Array, Floats, Ints
-from valuefn.envs.program import RESET, Program
-from valuefn.envs.protocol import mask_in
+from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.envs import novelty
+from valuefn.envs.program import BEFORE, COUNTDOWN, DONE, DUE, FAILED, RESET, REWARD, TERMINATED, Program
+from valuefn.envs.replaying import Answer, Replayer, Request
 from valuefn.envs.simulator import Simulator
 from valuefn.envs.world import Observation, blank_observation
-from valuefn.errors import InputError, NotCompiled
+from valuefn.errors import Mismatch, NotCompiled
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 
 _TRIAL_STEPS = 200
 _MOST_NUMBERS = 30_000
 """In a state. Two copies of it lie on the stack, of which Windows has 1 MB."""
-_HALF, _LOW_HALF = np.uint64(32), np.uint64(2**32 - 1)
+_GROWTH, _LONGEST_GAP = 1.02, 20_000
+"""The mean number of steps between two routine checks grows by this factor with each, up to this limit."""
+_MOST_LOST_BYTES = 2**27
+"""Numba does not free the arrays of a step that it abandons. Beyond this estimate, Python takes over."""
+_ENTRY = ctypes.PYFUNCTYPE(ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 7)
+_STATUS, _ACTION, _BITS, _ADDRESSES = range(4)
+"""Places in a ticket."""
 
 
 @part
 class Simulated(NamedTuple):
-    """A `Twin` that calls a `Program`. After a failure, `work` holds what is needed to repeat it."""
+    """A `Twin` that calls a `Program`. A request that fails or is due goes to Python, with a `ticket`."""
 
     seen: Observation
     state: Floats
@@ -38,7 +46,12 @@ class Simulated(NamedTuple):
     entry: int
     work: Floats
     numbers: Floats
+    tally: Floats
     bit_generator: Array
+    bypassed: Bools
+    """Whether Python takes every step."""
+    ticket: Array
+    """What came of the request, its action, the generator's state before it, and where its results lie."""
     handle: int
     calls: Ints
 
@@ -49,98 +62,172 @@ class Simulated(NamedTuple):
     def step(self, action: int) -> tuple[float, bool, bool]:
         self.calls[0] += 1
         self.ask(action)
-        return self.work[0], self.work[1] > 0, False
+        return self.work[REWARD], self.work[TERMINATED] > 0, False
 
-    def ask(self, request: int) -> None:
-        before, seen = self.rng.state[0], self.seen
-        arrays = self.state, seen.observation, seen.mask, self.work, self.numbers, self.bit_generator
-        if call_at(self.entry, request, arrays):
-            self.work[0], self.work[1], self.work[2] = request, before >> _HALF, before & _LOW_HALF
-            copy_into(self.work[3:], self.state)
-            call_host(self.handle, self.work.ctypes.data)
+    def ask(self, action: int) -> None:
+        bits, seen, ticket = self.rng.state[0], self.seen, self.ticket
+        results = self.state, seen.observation, seen.mask, self.work
+        given = self.numbers, self.tally, self.bit_generator
+        status = FAILED if self.bypassed[0] else call_at(self.entry, action, results + given)
+        if status != DONE:
+            ticket[_STATUS], ticket[_ACTION], ticket[_BITS] = status, action, bits
+            call_host(self.handle, ticket.ctypes.data)
 
 
-@dataclass(eq=False)
+class _Results(NamedTuple):
+    """The arrays of a twin that a request changes."""
+
+    state: Floats
+    observation: Floats
+    mask: Bools
+    work: Floats
+    bits: Array
+
+    @classmethod
+    def of(cls, twin: Simulated) -> "_Results":
+        return cls(twin.state, twin.seen.observation, twin.seen.mask, twin.work, twin.rng.state)
+
+    def answer(self) -> Answer:
+        work = self.work
+        return Answer(work[REWARD], bool(work[TERMINATED]), self.state, self.observation, self.mask)
+
+    def write(self, answer: Answer, bits: int) -> None:
+        self.work[REWARD], self.work[TERMINATED] = answer.reward, answer.terminated
+        self.state[:], self.bits[0] = answer.state, bits
+        if not answer.terminated:
+            self.observation[:], self.mask[:] = answer.observation, answer.mask
+
+
 class CompiledSimulator:
-    """A simulator's machine code, at its parameters."""
+    """A simulator's machine code at its parameters, and the host that checks it."""
 
-    simulator: Simulator
-    actions: Actions
-    start: Array
-    """A state, for its shape and its kind of number."""
-    entry: Any
-    numbers: Floats
-
-    def __post_init__(self) -> None:
-        self.handle = host(self)
+    def __init__(self, python: Replayer, program: Program) -> None:
+        self.python, self._program, self._entry = python, program, program.compile()
+        self.refusal: str | None = None
+        """Why it must not be used, once that is known."""
+        self.bypassed = np.zeros(1, bool)
+        self._tally, self._handle = novelty.blank_tally(python.start.size), host(self)
+        self._gap, self._doubts = 1.0, 0
+        self._random, self._lock = np.random.default_rng(0), threading.Lock()
+        self._spare = self.twin(np.zeros(1, np.int64), 0)
+        marks.forget_branches()
 
     def twin(self, calls: Ints, seed: int) -> Simulated:
-        seen = blank_observation(spaces.size_of(self.simulator.observation_space), len(self.actions))
-        rng, state, work = make_rng(seed), np.zeros(self.start.size), np.zeros(3 + self.start.size)
-        numbers = constant(self.numbers)
-        return Simulated(
-            seen, state, rng, seed, self.entry.address, work, numbers, split_mix(rng), self.handle, calls
+        python, rng = self.python, make_rng(seed)
+        twin = Simulated(
+            seen=blank_observation(spaces.size_of(python.simulator.observation_space), len(python.actions)),
+            state=np.zeros(python.start.size),
+            rng=rng,
+            seed=seed,
+            entry=self._entry.address,
+            work=np.zeros(BEFORE + python.start.size),
+            numbers=constant(self._program.numbers),
+            tally=self._tally,
+            bit_generator=split_mix(rng),
+            bypassed=self.bypassed,
+            ticket=np.zeros(_ADDRESSES + len(_Results._fields), np.int64),
+            handle=self._handle,
+            calls=calls,
+        )
+        twin.ticket[_ADDRESSES:] = [array.ctypes.data for array in _Results.of(twin)]
+        return twin
+
+    def try_out(self) -> None:
+        """Check every step of some random play, and note a `refusal` if it is wrong or mostly in doubt."""
+        twin, action = self.twin(np.zeros(1, np.int64), 0), RESET
+        results = _Results.of(twin)
+        with suppress(Mismatch):
+            for _ in range(_TRIAL_STEPS):
+                bits, twin.work[COUNTDOWN] = int(twin.rng.state[0]), 0
+                self._settle(results, _call(twin.entry, twin, action), action, bits)
+                allowed = np.flatnonzero(twin.seen.mask)
+                action = RESET if twin.work[TERMINATED] else int(self._random.choice(allowed))
+            if self._doubts > _TRIAL_STEPS / 4:
+                self.refusal = self._doubt()
+        self._gap = 10.0
+
+    def follow_changes(self) -> bool:
+        """Whether a constant has changed since it was compiled. If so, Python takes every further step."""
+        python = self.python
+        now = Program(python.simulator, python.actions, python.start)
+        changed = now.key != self._program.key or not np.array_equal(now.numbers, self._program.numbers)
+        if changed:
+            self._bypass("a global value that it reads has changed.\nKeep what changes in the state.")
+        return changed
+
+    def __call__(self, ticket_at: int) -> float:
+        ticket = _view(ticket_at, self._spare.ticket)
+        results = _Results(*map(_view, ticket[_ADDRESSES:].tolist(), _Results.of(self._spare)))
+        with self._lock:
+            self._settle(results, int(ticket[_STATUS]), int(ticket[_ACTION]), int(ticket[_BITS]) % 2**64)
+        return 0.0
+
+    def _settle(self, results: _Results, status: int, action: int, bits: int) -> None:
+        """Make a request again in Python: to check it if it is due, and otherwise to answer it."""
+        request = Request((results.work[BEFORE:] if status == DUE else results.state).copy(), action, bits)
+        answer = self.python.answer(request)
+        if status == FAILED:
+            if not self.bypassed[0]:
+                self._count_doubt()
+            results.write(answer, self.python.bits)
+        elif not answer.agrees_with(results.answer()):
+            if not self.follow_changes():
+                self.refusal = self._mismatch(request)
+                raise Mismatch(f"The simulator cannot be compiled: {self.refusal}")
+            results.write(answer, self.python.bits)
+        novelty.note_checked(self._tally, results.state)
+        if results.work[COUNTDOWN] < 0:
+            self._gap = min(self._gap * _GROWTH, _LONGEST_GAP)
+            results.work[COUNTDOWN] = self._random.uniform(0, 2 * self._gap)
+
+    def _count_doubt(self) -> None:
+        self._doubts += 1
+        if self._doubts * (1000 + 4 * self.python.start.nbytes) > _MOST_LOST_BYTES:
+            self.refusal = self._doubt()
+            self._bypass(f"it cannot be compiled: {self.refusal}")
+
+    def _bypass(self, reason: str) -> None:
+        if not self.bypassed[0]:
+            self.bypassed[0] = True
+            warn_of_python(reason)
+
+    def _doubt(self) -> str:
+        if doubt := marks.last_doubt():
+            return f"{self._program.translation.quoted(doubt[0])}\n{marks.ADVICE[doubt[1]]}"
+        return "it fails where Python does not.\nIt may divide by zero."
+
+    def _mismatch(self, request: Request) -> str:
+        """Name the line at which compiled code departs from Python, by running a copy that reports."""
+        python, twin = self.python, self._spare
+        traced = Program(python.simulator, python.actions, python.start, traced=True)
+        twin.state[:], twin.rng.state[0] = request.state, request.bits
+        site = tracing.departure(
+            compiled=lambda: _call(traced.compile().address, twin, request.action),
+            python=lambda: python.answer(request),
+            codes=traced.translation.codes,
+        )
+        place = traced.translation.quoted(site or marks.Site(0, 0))
+        return (
+            f"{place}\nThis gives another result when compiled, {python.describe(request)}. "
+            "Use simpler NumPy calls, or loops."
         )
 
-    def difference(self) -> str | None:
-        """How compiled code departs from Python in some random play, if it does."""
-        twin, random, request = self._spare(), np.random.default_rng(0), RESET
-        arrays = twin.state, *twin.seen[:2], twin.work, twin.numbers, twin.bit_generator
-        call = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_int64, *[ctypes.c_void_p] * 6)(twin.entry)
-        addresses, python = [array.ctypes.data for array in arrays], self._in_python(twin)
-        for _ in range(_TRIAL_STEPS):
-            before, state = twin.rng.state.copy(), twin.state.copy()
-            expected = self._ask(python, twin, request)
-            twin.rng.state[:] = before
-            failed = call(request, *addresses)
-            found = np.concatenate([twin.work[:2], twin.state, *twin.seen[: 0 if expected[1] else 2]])
-            if failed or not np.allclose(found, expected, rtol=1e-5, atol=1e-6):
-                where = (
-                    "reset"
-                    if request == RESET
-                    else f"step, from {state} with {self.actions.choices[request]}"
-                )
-                return f"{where}, gives another result when compiled.\nUse simpler NumPy calls, or loops."
-            request = RESET if expected[1] else int(random.choice(np.flatnonzero(twin.seen.mask)))
-        return None
 
-    def _spare(self) -> Simulated:
-        return self.twin(np.zeros(1, np.int64), 0)
+def _call(entry: int, twin: Simulated, action: int) -> int:
+    """Call a program from Python, as `Simulated.ask` does."""
+    arrays = *_Results.of(twin)[:-1], twin.numbers, twin.tally, twin.bit_generator
+    return int(_ENTRY(entry)(action, *(array.ctypes.data for array in arrays)))
 
-    def _in_python(self, twin: Simulated) -> Simulator:
-        python = self.simulator.replace()
-        python.np_random = as_generator(twin.bit_generator)
-        return python
 
-    def _ask(self, python: Simulator, twin: Simulated, request: int) -> Floats:
-        """What Python answers to a request in the twin's state, laid out as `difference` compares it."""
-        if request == RESET:
-            (observation, info), reward, terminated = python.reset(), 0.0, False
-        else:
-            python.state = twin.state.astype(self.start.dtype).reshape(self.start.shape)
-            observation, reward, terminated, _, info = python.step(self.actions.fresh(request))
-        answer: list[Any] = [[reward, terminated], np.ravel(python.state)]  # type: ignore[arg-type]
-        if not terminated:
-            answer += [
-                *spaces.flatten(python.observation_space, [observation]),
-                self.actions.allowed(mask_in(info)),
-            ]
-        return np.concatenate(answer)
+def _view(address: int, like: Array) -> Array:
+    memory: Any = (ctypes.c_char * like.nbytes).from_address(address)
+    return np.frombuffer(memory, like.dtype)
 
-    def __call__(self, work_at: int) -> float:
-        """Raise the error of a request that failed, by making it again in Python, which knows the line."""
-        twin = self._spare()
-        ctypes.memmove(twin.work.ctypes.data, work_at, twin.work.nbytes)
-        request, high, low = map(int, twin.work[:3])
-        before, twin.state[:] = high << 32 | low, twin.work[3 : 3 + len(twin.state)]
-        for arithmetic in ("raise", "ignore"):
-            twin.rng.state[:] = before
-            with np.errstate(all=arithmetic, under="ignore"):
-                self._ask(self._in_python(twin), twin, request)
-        raise InputError(
-            f"The compiled simulator failed on leaving the state {twin.state}, where Python does not. "
-            "It may divide by zero. With --set twin=false it runs in Python."
-        )
+
+def warn_of_python(reason: str) -> None:
+    warnings.warn(
+        f"The simulator runs in Python, many times slower, since {reason}", NotCompiled, stacklevel=1
+    )
 
 
 _known: dict[tuple[str, bytes], CompiledSimulator | str] = {}
@@ -149,24 +236,22 @@ _known: dict[tuple[str, bytes], CompiledSimulator | str] = {}
 
 def compile_simulator(simulator: Simulator, actions: Actions) -> CompiledSimulator:
     """The simulator as its functions now stand. It raises `NotCompiled` if only Python can run them."""
-    python = simulator.replace()
-    allowed = actions.allowed(mask_in(python.reset(seed=0)[1]))
-    python.step(actions.fresh(int(allowed.argmax())))  # a plain mistake is reported as one
-    assert python.state is not None
-    if python.state.size > _MOST_NUMBERS:
-        raise NotCompiled(f"its state has {python.state.size:,} numbers, and the limit is {_MOST_NUMBERS:,}.")
+    python = Replayer(simulator, actions)
+    if python.start.size > _MOST_NUMBERS:
+        raise NotCompiled(f"its state has {python.start.size:,} numbers, and the limit is {_MOST_NUMBERS:,}.")
     if isinstance(actions.space, gym.spaces.Dict | gym.spaces.Tuple):
         raise NotCompiled("its actions are a Dict or a Tuple.\nUse Discrete, MultiDiscrete or Box.")
-    program = Program(simulator, actions, python.state)
+    program = Program(simulator, actions, python.start)
     if (key := (program.key, program.numbers.tobytes())) not in _known:
         try:
-            with warnings.catch_warnings(action="ignore"):
-                entry = program.compile()
+            compiled = CompiledSimulator(python, program)
         except Exception as error:  # Numba's errors have no one base class
             _known[key] = diagnosis.not_compiled(error, program.files)
         else:
-            compiled = CompiledSimulator(simulator, actions, python.state, entry, program.numbers)
-            _known[key] = compiled.difference() or compiled
-    if isinstance(found := _known[key], str):
-        raise NotCompiled(found)
+            compiled.try_out()
+            _known[key] = compiled
+    found = _known[key]
+    if isinstance(found, str) or found.refusal:
+        raise NotCompiled(found if isinstance(found, str) else found.refusal)
+    found.python, found.bypassed[0] = python, False  # an equal simulator may have other globals to follow
     return found

@@ -1,11 +1,10 @@
 """Turning whatever the user names as an environment into one that can be opened, again and again."""
 
-import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 from gymnasium.envs.toy_text.frozen_lake import generate_random_map
@@ -26,6 +25,9 @@ from valuefn.envs.world import Twin
 from valuefn.envs.wrappers import WRAPPER, Calls, Counted, wrapped
 from valuefn.errors import InputError, NotCompiled
 from valuefn.features.actions import Actions
+
+if TYPE_CHECKING:
+    from valuefn.envs.simulated import CompiledSimulator
 
 LONGEST_EPISODE = 10_000
 """Where an episode is cut when it is played for a score or a log, and has no time limit of its own."""
@@ -54,6 +56,7 @@ class Source:
         if self.single and self.args.keys() - {WRAPPER}:
             raise InputError("env_args cannot change an environment that is already made.")
         self._given, self.calls = env, Calls()
+        self._compiled: CompiledSimulator | None = None
         self.endless = False
         """Whether the run's plan takes it for a task that never ends."""
         self.probes: dict[Any, Any] = {}
@@ -158,13 +161,18 @@ class Source:
         """
         if self.mdp or not self.simulator:
             return partial(finite_twin, self.mdp, self.calls.count) if self.mdp else None
-        from valuefn.envs.simulated import compile_simulator  # most runs do not need its samplers
+        from valuefn.envs import simulated  # most runs do not need its samplers
 
         try:
-            return partial(compile_simulator(self.simulator, actions).twin, self.calls.count)
+            self._compiled = simulated.compile_simulator(self.simulator, actions)
         except NotCompiled as reason:
             if needed:
                 raise InputError(f"The simulator cannot be compiled: {reason}") from None
-            slower = "The simulator runs in Python, many times slower, since it cannot be compiled"
-            warnings.warn(f"{slower}: {reason}", NotCompiled, stacklevel=1)
+            simulated.warn_of_python(f"it cannot be compiled: {reason}")
             return None
+        return partial(self._compiled.twin, self.calls.count)
+
+    def follow_changes(self) -> None:
+        """Call this after the user's own code has run, since it may have changed what a simulator reads."""
+        if self._compiled and self.simulated:
+            self._compiled.follow_changes()

@@ -12,6 +12,7 @@ import gymnasium as gym
 import numpy as np
 
 from valuefn.api.build import make_plans, trainers
+from valuefn.api.callback import followed
 from valuefn.api.driver import Driver
 from valuefn.core.arrays import Floats
 from valuefn.envs.registry import registrations
@@ -174,7 +175,7 @@ def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: 
             column = _measured(plan, trainer, measure)
             paced = plan.replace(eval_every=None, checkpoint_every=plan.episodes and _LONGEST_WAIT // 10)
         driver = Driver(trainer, paced.replace(seed=seed) if "callback" in settings else paced)
-        driver.callback = settings.get("callback")
+        driver.callback = followed(settings.get("callback"), source)
         yield _trial(driver, column, measure, Scoring.of(source))
 
 
