@@ -78,7 +78,7 @@ XES = f"""<?xml version="1.0" encoding="UTF-8"?>
 <log xmlns="http://www.xes-standard.org/">
 <string key="concept:name" value="a log"/>
 <global scope="event"><string key="concept:name" value="UNKNOWN"/></global>
-<trace>{CASE}{event("end", 9)}{event("R&amp;D", 1, INNER)}<string key="amount" value="500"/></trace>
+<trace>{CASE}{event("end", 9)}{event("R&amp;D", 1, INNER)}<float key="amount" value="500"/></trace>
 <trace>{CASE}<int key="amount" value="20"/>{event("é", 2)}{event("end", 4)}</trace>
 <trace/>
 </log>"""

@@ -70,7 +70,7 @@ SAME = {
     "slashes": dated("%Y/%m/%d %H:%M:%S.000"),
     "offsets": dated("%Y-%m-%dT%H:%M:%SZ").replace("15:00:00Z", "17:00:00+02:00"),
     "zone names": dated("%Y-%m-%d %H:%M:%S GMT").replace("15:00:00 GMT", "16:00:00 BST"),
-    "one zone throughout": dated("%d.%m.%Y %H:%M IST"),
+    "one zone throughout": dated("%d.%m.%Y %H:%M CET"),
     "compact": dated("%Y%m%dT%H%M"),
     "compact digits": dated("%Y%m%d%H%M%S"),
     "in words": dated('"%A, %B %d, %Y at %I:%M%p"').replace("PM", " p.m."),

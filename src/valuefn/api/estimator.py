@@ -1,19 +1,21 @@
 """`fit` as a scikit-learn estimator, with episodes as groups."""
 
 import warnings
+from numbers import Integral
 from typing import Any, ClassVar, Self
 
 import narwhals as nw
 import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator, RegressorMixin
+from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_consistent_length, check_is_fitted, column_or_1d, validate_data
 
 from valuefn.api.fit import fit
 from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.core.returns import lambda_returns
 from valuefn.errors import InputError, UnfamiliarRows
-from valuefn.logs.frames import as_arrow
+from valuefn.logs.typed import as_arrow
 
 
 def returns(rewards: Any, groups: Any, gamma: float = 1.0) -> Floats:
@@ -28,7 +30,7 @@ def returns(rewards: Any, groups: Any, gamma: float = 1.0) -> Floats:
 def _by_episode(groups: Any, rows: Array) -> tuple[Ints, Floats]:
     """The rows by episode, and 1 for each that is followed by another in its own."""
     check_consistent_length(groups, rows)
-    codes = as_arrow(column_or_1d(groups))[0].dictionary_encode().indices
+    codes = as_arrow(column_or_1d(groups)).cells.dictionary_encode().indices
     if codes.null_count:
         raise InputError("Some rows have no group. Give each row its episode.")
     order = np.argsort(codes.to_numpy(), kind="stable")
@@ -50,7 +52,7 @@ class ValueRegressor(RegressorMixin, BaseEstimator):
         features: Any = None,
         gamma: float = 1.0,
         settings: dict[str, Any] | None = None,
-        random_state: int = 0,
+        random_state: int | np.random.RandomState | None = 0,
     ) -> None:
         self.method, self.features, self.gamma = method, features, gamma
         self.settings, self.random_state = settings, random_state
@@ -70,12 +72,13 @@ class ValueRegressor(RegressorMixin, BaseEstimator):
         own["terminal"] *= 1 if finished is None else column_or_1d(finished, dtype=bool)
         columns = {f"the {name}": column for name, column in own.items()}
         named: dict[str, Any] = dict(zip(own, columns, strict=True)) | (self.settings or {})
+        seed = self.random_state
         self.result_ = fit(
             state | columns,
             self.method,
             self.features,
             gamma=self.gamma,
-            seed=self.random_state,
+            seed=seed if isinstance(seed, Integral) else check_random_state(seed).randint(2**31),
             state=list(state),
             reward_on="leaving",
             **named,

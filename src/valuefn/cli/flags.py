@@ -23,10 +23,11 @@ class Positional(Flag):
 
 LEARNING = "method features steps episodes alpha gamma lam n epsilon trace form memory policy behaviour"
 COLUMNS = "episode time state reward time_to_go outcome terminal action propensity"
-FILE_FORMAT = "sep decimal dates encoding header sheet repeats case"
+FILE_FORMAT = "sep decimal dates encoding header sheet repeats unkeyed case"
 SETTINGS = "pairs config overwrite"
+_ENDINGS = "terminal end_at truncated"
 TOPICS = {
-    "The columns": "episode time state categorical terminal end_at truncated next_state duration until",
+    "The columns": f"episode time state categorical numeric {_ENDINGS} next_state duration until",
     "What to predict": "reward time_to_go outcome reward_on horizon gamma gamma_per as_of",
     "Choosing actions": "action propensity allowed goal caution holdout",
     "The environment": "env env_arg wrapper memory",
@@ -38,7 +39,7 @@ TOPICS = {
 """The headings of a command's help. A flag under none of them is a main one."""
 
 _SCHEDULE = "or a schedule START..END@STEPS"
-_LOGS = "CSV, Excel, Parquet, JSON Lines, XES or .npz files, a folder, a glob, or minari:ID."
+_LOGS = "CSV, Excel, Parquet, Arrow, JSON Lines, XES or .npz files, a folder, a glob, or minari:ID."
 FLAGS = {
     "env": Positional("ENV", "A Gymnasium id, module:Id, module:simulator, or an MDP file."),
     "run": Positional("DIR", "A run folder.", Path),
@@ -91,6 +92,7 @@ FLAGS = {
     "next_state": Flag("COL[,COL]", "The next state. Columns named next_* are found unasked."),
     "reward_on": Flag("WHEN", "Whether a row's reward is earned on leaving it, or on arrival."),
     "categorical": Flag("COL[,COL]", "State columns whose numbers are mere labels."),
+    "numeric": Flag("COL[,COL]", "State columns whose text holds numbers."),
     "action": Flag("COL[,COL]", "The action taken at a row."),
     "allowed": Flag("COL", "The actions that a row allows, with commas, semicolons or bars between them."),
     "propensity": Flag("COL", "The probability with which that action was taken."),
@@ -103,6 +105,7 @@ FLAGS = {
     "header": Flag(None, "Whether the file names its columns.", bool, spelling="--header/--no-header"),
     "sheet": Flag("NAME[,NAME]", "The sheets of a workbook that hold the log."),
     "repeats": Flag("keep|drop", "Whether rows that repeat others are separate events."),
+    "unkeyed": Flag("drop", "Leave out the rows that have no --episode."),
     "case": Flag("keep|ignore", "Whether letter case tells labels apart."),
     # Where it runs, and what it writes
     "workers": Flag("N", "How many processes. [default: one a core]", int),

@@ -3,8 +3,9 @@
 import re
 from collections.abc import Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Literal, NamedTuple
 
 import duckdb
 import numpy as np
@@ -16,7 +17,7 @@ from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.clock import NUMBER, TYPED
 from valuefn.logs.labels import LabelCollector, Labels
-from valuefn.logs.parts import LONGEST_VECTOR, Field, Part, literal
+from valuefn.logs.parts import LONGEST_VECTOR, Field, Part, literal, unreadable
 from valuefn.logs.scanned import NESTED
 from valuefn.logs.settings import FILE
 
@@ -24,6 +25,7 @@ _BATCH_CELLS, _BATCH_ROWS = 2**22, 2**17
 _WHOLE = re.compile(r"U?(TINY|SMALL|BIG)?INT(EGER)?")
 _QUANTITY = re.compile(rf"{_WHOLE.pattern}|U?HUGEINT|FLOAT|DOUBLE|DECIMAL\(.*\)")
 _CLOCK = re.compile(r"DATE|TIME.*|INTERVAL")
+_FAILURES = (duckdb.Error, pa.ArrowException, OSError)
 _TOTAL = re.compile(r"(grand )?(totals?|sum|summe|gesamt(summe|ergebnis)?|totale?|totaal|suma) ?:?", re.I)
 
 
@@ -38,6 +40,14 @@ class Wanted:
     """For text, what `merged` is to make of letter case."""
 
 
+class Stated(NamedTuple):
+    """The cells that arrived as numbers or times, in a column that also has text."""
+
+    values: Floats
+    """One for each of the column's names, which is NaN for text."""
+    spelled: str
+
+
 @dataclass(frozen=True)
 class Cells:
     """One column of one part."""
@@ -48,6 +58,7 @@ class Cells:
     typed: bool
     rows: Ints | None = None
     """If some rows have been left out, where these are in the part."""
+    stated: Stated | None = None
 
     def __len__(self) -> int:
         return len(self.values.codes if isinstance(self.values, Labels) else self.values)
@@ -56,8 +67,10 @@ class Cells:
         values = self.values
         if isinstance(values, Labels):
             used, codes = np.unique(values.codes[rows], return_inverse=True)
-            return Cells(Labels(codes.astype(np.int32), values.names.take(used)), None, self.typed, rows)
-        return Cells(values[rows], self.spelled, self.typed, rows)
+            labels = Labels(codes.astype(np.int32), values.names.take(used))
+            stated = self.stated and self.stated._replace(values=self.stated.values[used])
+            return replace(self, values=labels, rows=rows, stated=stated)
+        return replace(self, values=values[rows], rows=rows)
 
     def locate(self, part: Part, row: int) -> str:
         return part.locate(row if self.rows is None else int(self.rows[row]))
@@ -70,13 +83,16 @@ def read_cells(part: Part, wanted: Sequence[Wanted]) -> dict[Wanted, Cells]:
         else part.fields[names.position(want.name, part.header, want.flag)]
         for want in wanted
     ]
-    while True:
+    try:
+        found = _stream(part, wanted, fields)
+    except _FAILURES as first:
+        part.mend(first)
         try:
             found = _stream(part, wanted, fields)
-            break
-        except (duckdb.Error, pa.ArrowException, OSError) as error:
-            part.mend(error)
-    if not part.typed and any(map(_ends_in_total, found)):
+        except _FAILURES as error:
+            unreadable(part.name, error)
+    found = list(map(partial(_with_stated, part), wanted, fields, found))
+    if part.laid_out and any(map(_ends_in_total, found)):
         part.notes.append(f"The total on {part.locate(len(found[0]) - 1)} is left out.")
         found = [cells.take(np.arange(len(cells) - 1)) for cells in found]
     return dict(zip(wanted, found, strict=True))
@@ -108,6 +124,21 @@ def _stream(part: Part, wanted: Sequence[Wanted], fields: list[Field]) -> list[C
         Cells(np.frombuffer(sink) if spelled else sink.finish(), spelled, field.place in part.typed)
         for sink, spelled, field in zip(sinks, spellings, fields, strict=True)
     ]
+
+
+def _with_stated(part: Part, want: Wanted, field: Field, cells: Cells) -> Cells:
+    """Text, with the values of those of its cells that had a type of their own."""
+    own = want.kind != "text" and field.sql == f"c{field.place}"
+    if not (own and isinstance(labels := cells.values, Labels) and (scan := part.stated(field.place))):
+        return cells
+    (kind,) = part.connection.sql(f"FROM {scan}").types
+    sql, spelled = _query(want, field._replace(sql="cell"), str(kind))
+    values = np.asarray(part.connection.sql(f"SELECT {sql} FROM {scan}").to_arrow_table()[0], float)
+    keys, firsts, codes = np.unique(
+        2 * labels.codes + np.isnan(values), return_index=True, return_inverse=True
+    )
+    labels = Labels(codes.astype(np.int32), labels.names.take(keys // 2))
+    return Cells(labels, None, typed=False, stated=Stated(values[firsts], spelled or NUMBER))
 
 
 def _query(want: Wanted, field: Field, kind: str) -> tuple[str, str | None]:

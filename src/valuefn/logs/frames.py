@@ -6,8 +6,6 @@ A column is converted only when it is asked for, so one that plays no part canno
 import zipfile
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
-from numbers import Number
 from pathlib import Path
 from typing import Any
 
@@ -16,26 +14,46 @@ import pyarrow as pa
 
 from valuefn.errors import InputError
 from valuefn.logs.parts import Connection, Part, unreadable
+from valuefn.logs.typed import Column, as_arrow, in_python
 
 
 @dataclass
 class Frame(Part):
     columns: Sequence[Any]
-    """Arrow arrays, NumPy arrays, pandas series or lists."""
-    _converted: dict[int, Any] = field(default_factory=dict, init=False)
+    """Arrow arrays, NumPy arrays, series or lists."""
+    _converted: dict[int, Column] = field(default_factory=dict, init=False)
 
     def scan(self, places: Collection[int], numeric: Collection[int] = ()) -> str:
-        for place in set(places) - self._converted.keys():
-            self._converted[place], mixed = as_arrow(self.columns[place])
-            if mixed:
-                self.typed = set(self.typed) - {place}
-        table = pa.table({f"c{i}": self._converted[i] for i in sorted(places)})
-        self.connection.register(name := f"frame{id(self)}", table)
-        return name
+        return self._registered("frame", {f"c{i}": self._column(i).cells for i in sorted(places)})
+
+    def stated(self, place: int) -> str | None:
+        stated = self._column(place).stated
+        return None if stated is None else self._registered("stated", {"cell": stated})
 
     def nested(self) -> Mapping[int, tuple[str, Any]]:
-        firsts = {place: _first(column) for place, column in enumerate(self.columns)}
-        return {i: (f"c{i}", value) for i, value in firsts.items() if isinstance(value, list | tuple | dict)}
+        firsts = {place: self._first(place) for place in range(len(self.titles))}
+        return {i: (f"c{i}", value) for i, value in firsts.items() if isinstance(value, list | dict)}
+
+    def _column(self, place: int) -> Column:
+        if place not in self._converted:
+            self._converted[place] = self._convert(place)
+        return self._converted[place]
+
+    def _convert(self, place: int) -> Column:
+        return as_arrow(self.columns[place])
+
+    def _first(self, place: int) -> Any:
+        """The first value of a column that is not missing, in plain Python, if it may be a vector."""
+        column = self.columns[place]
+        if isinstance(column, pa.Array | pa.ChunkedArray):
+            nested = pa.types.is_nested(getattr(column.type, "storage_type", column.type))
+            column = column.drop_null()[:1].to_pylist() if nested else ()
+        first: Any = next((cell for cell in column if cell is not None), None)
+        return first.to_list() if hasattr(first, "to_list") else in_python(first)
+
+    def _registered(self, name: str, columns: Mapping[str, Any]) -> str:
+        self.connection.register(name := f"{name}{id(self)}", pa.table(columns))
+        return name
 
 
 def open_frame(connection: Connection, frame: Any, name: str = "the table") -> Frame:
@@ -68,63 +86,15 @@ def _columns_of(frame: Any) -> tuple[list[Any], list[Any]]:
         levels = [(i, name) for i, name in enumerate(frame.index.names) if name not in (None, *frame.columns)]
         index = [frame.index.get_level_values(i).to_series() for i, _ in levels]
         return [*(name for _, name in levels), *frame.columns], [*index, *(each for _, each in frame.items())]
+    frame = frame.collect() if hasattr(frame, "collect") else frame
+    if hasattr(frame, "get_columns"):  # Polars, some of whose types Arrow lacks
+        return frame.columns, frame.get_columns()
+    if isinstance(frame, np.ndarray) and frame.dtype.names:
+        frame = {name: frame[name] for name in frame.dtype.names}
     if isinstance(frame, list) and all(isinstance(row, Mapping) for row in frame):
         names = dict.fromkeys(name for row in frame for name in row)
         frame = {name: [row.get(name) for row in frame] for name in names}
     if isinstance(frame, Mapping):
         return list(frame), list(frame.values())
-    table = pa.table(frame.collect() if hasattr(frame, "collect") else frame)
+    table = pa.table(frame)
     return table.column_names, table.columns
-
-
-def _first(column: Any) -> Any:
-    """The first value that is not missing, in plain Python."""
-    cells = (cell.as_py() if isinstance(cell, pa.Scalar) else cell for cell in column)
-    return _plain(next((cell for cell in cells if cell is not None), None))
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {key: _plain(each) for key, each in value.items()}
-    if isinstance(value, list | tuple):
-        return [_plain(each) for each in value]
-    return value.tolist() if isinstance(value, np.ndarray) else value
-
-
-def as_arrow(column: Any) -> tuple[Any, bool]:
-    """A column in a type that holds every cell as it is, and whether that took turning them into text."""
-    if isinstance(column, np.ndarray) and column.ndim > 1:
-        inner, mixed = as_arrow(column.reshape(-1, *column.shape[2:]))
-        return pa.FixedSizeListArray.from_arrays(inner, column.shape[1]), mixed
-    loose = isinstance(column, list | tuple) or str(getattr(column, "dtype", "")) == "object"
-    try:
-        cells = _of_one_type(list(column)) if loose else column
-        array = cells if isinstance(cells, pa.ChunkedArray) else pa.array(cells, from_pandas=True)
-        if pa.types.is_dictionary(array.type):
-            array = array.cast(array.type.value_type)
-        if not isinstance(array.type, pa.ExtensionType):
-            return array.cast(pa.float32()) if array.type == pa.float16() else array, False
-    except (pa.ArrowException, OverflowError, TypeError):
-        pass
-    return pa.array([_text(cell) for cell in column], pa.string()), True
-
-
-def _of_one_type(cells: list[Any]) -> list[Any]:
-    """Cells that Arrow will convert without loss. It goes by the first where types differ."""
-    kinds = set(map(type, cells)) - {type(None)}
-    if kinds & {np.ndarray, dict}:
-        return [_plain(cell) for cell in cells]
-    if len(kinds) < 2 or kinds <= {int, float} or kinds & {list, tuple}:
-        return cells
-    if kinds == {date, datetime}:
-        return [datetime(*cell.timetuple()[:3]) if type(cell) is date else cell for cell in cells]
-    if bool not in kinds and all(issubclass(kind, Number) for kind in kinds):
-        return [cell and float(cell) for cell in cells]
-    if kinds - {float} == {str} and all(cell != cell for cell in cells if type(cell) is float):
-        return cells
-    raise TypeError(kinds)
-
-
-def _text(cell: Any) -> str | None:
-    text = str(cell)
-    return cell if isinstance(cell, str) else None if text in ("None", "nan", "NaT", "<NA>") else text

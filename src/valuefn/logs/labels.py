@@ -12,9 +12,9 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from valuefn.core.arrays import Array, chunks
+from valuefn.core.arrays import Array, Bools, chunks
 from valuefn.errors import InputError
-from valuefn.logs.numbers import GAPS
+from valuefn.logs.numbers import GAPS, are_gaps
 
 TRUE = ("true", "yes", "wahr", "vrai", "verdadero", "vero", "waar", "ja", "oui")
 FALSE = ("false", "no", "falsch", "faux", "falso", "onwaar", "nein", "non")
@@ -83,6 +83,11 @@ def merged(columns: Sequence[Labels | Array], column: str, case: str | None) -> 
     shown = " and ".join(map(repr, labels.names.take(groups[0][:2]).to_pylist()))
     note = f"In column {column!r}, {shown} count as one label" + (", and so on." if len(groups) > 1 else ".")
     return _sorted(labels.codes, labels.names.take(spelled)), [note]
+
+
+def are_missing(column: Labels) -> Bools:
+    """Which rows are empty, or have a word such as `NA` or `null`."""
+    return np.asarray(are_gaps(column.names), bool)[column.codes]
 
 
 def joined(columns: Sequence[Labels]) -> Labels:

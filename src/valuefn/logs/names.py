@@ -98,6 +98,10 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
     def usual(*names: str) -> str | None:
         return next((title(name, name) for name in names if has(name, header)), None)
 
+    def usual_flag(*names: str) -> str | None:
+        """A column that the user gave as a state is no flag, whatever its name."""
+        return usual(*(name for name in names if fold(name) not in map(fold, columns.state)))
+
     episode = titles(columns.episode, "--episode") or list(filter(None, [usual(*_EPISODE)]))
     time = title(columns.time, "--time") if columns.time else None
     if not time and (found := usual(*_EPISODE)) and found in episode:
@@ -113,9 +117,11 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
             "--time-to-go UNIT for the time left, or --outcome COLUMN for how an episode ends. "
             f"The columns are: {', '.join(header)}."
         )
-    terminal = valued(columns.terminal, "--terminal") if columns.terminal else usual(*_TERMINATED, *_DONE)
+    terminal = (
+        valued(columns.terminal, "--terminal") if columns.terminal else usual_flag(*_TERMINATED, *_DONE)
+    )
     outcome = valued(columns.outcome, "--outcome") if columns.outcome else None
-    truncated = title(columns.truncated, "--truncated") if columns.truncated else usual(*_TRUNCATED)
+    truncated = title(columns.truncated, "--truncated") if columns.truncated else usual_flag(*_TRUNCATED)
     state = titles(columns.state, "--state") or usual_state(header)
     actions = [title(name, "--action") for name in split_action(columns.action, header)]
     action, allowed = (
@@ -174,6 +180,7 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         duration=duration,
         until=until,
         categorical=titles([*columns.categorical, *filter(None, [allowed])], "--categorical"),
+        numeric=titles(columns.numeric, "--numeric"),
     )
 
 

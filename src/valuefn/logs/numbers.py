@@ -11,7 +11,7 @@ from valuefn.core.arrays import Bools, Floats
 
 MARKS = ".,"
 GAPS = ("", "na", "n/a", "#n/a", "#nv", "<na>", "nan", "nat", "null", "none", "\\n", "-", "–", "—", "?", ".")
-_FEW_VALUES = 20
+FEW_VALUES = 20
 _UNIT = r"\p{Sc}|%|°?\p{L}[\p{L}/²³]*\.?"
 _WITH_UNIT = (
     rf"^(?P<sign>[-+(]?) ?(?P<before>[A-Z]{{0,2}}\p{{Sc}}|USD|EUR|GBP|CHF)? ?(?P<inner>[-(]?)"
@@ -79,7 +79,7 @@ def holds_numbers(cells: pa.Array, numeric: Bools, words: Bools, typed: bool) ->
     if not words.any() and not (whole and _has(numbers, r"\pL")):
         return True
     count, faults = pc.count_distinct(numbers).as_py(), pc.count_distinct(cells.filter(words)).as_py()
-    return count > (_FEW_VALUES if whole else 3) and count >= 3 * faults
+    return count > (FEW_VALUES if whole else 3) and count >= 3 * faults
 
 
 def _has(cells: pa.Array, pattern: str) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any, NamedTuple, NoReturn
+from typing import Any, ClassVar, NamedTuple, NoReturn
 
 import duckdb
 import numpy as np
@@ -38,6 +38,8 @@ class Field(NamedTuple):
 class Part:
     """A table whose columns are `c0`, `c1` and so on in SQL. Each format says how it is scanned."""
 
+    laid_out: ClassVar[bool] = False
+    """Whether people lay such tables out by hand, so that a last row may hold totals."""
     connection: Connection
     name: str
     titles: list[str]
@@ -49,12 +51,16 @@ class Part:
         """A subquery with at least these columns. Those in `numeric` may be parsed on the way."""
         raise NotImplementedError
 
+    def stated(self, place: int) -> str | None:
+        """If a column of text had some cells that were numbers or times, a subquery of those as `cell`."""
+        return None
+
     def nested(self) -> Mapping[int, tuple[str, Any]]:
         """The SQL and a first value of each column that holds vectors or records."""
         return {}
 
     def mend(self, error: Exception) -> None:
-        """After a scan has failed, prepare a more careful one, or say what is wrong."""
+        """After a scan has failed, prepare the one further scan that is made, or say what is wrong."""
         unreadable(self.name, error)
 
     def locate(self, row: int) -> str:

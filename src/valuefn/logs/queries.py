@@ -197,7 +197,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         allowed=None,
         propensity=None,
     )
-    rows = read_rows(source, needed, schema.variables, schema.aged)
+    rows = read_rows(source, needed, schema.variables, schema.aged, unkeyed_too=not as_of)
     known = States(schema.variables, schema.familiar([*rows.states.values()]))
     timeline = rows.timeline() if ordered else None
     lacking = bool(timeline and schema.beginnings.lacking(known.columns, timeline))

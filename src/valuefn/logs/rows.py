@@ -16,7 +16,7 @@ from valuefn.logs.cells import Wanted
 from valuefn.logs.clock import DAY, Clock
 from valuefn.logs.flags import check_values, read_flags
 from valuefn.logs.history import Derived
-from valuefn.logs.labels import Labels, joined, meaning, merged
+from valuefn.logs.labels import Labels, are_missing, joined, meaning, merged
 from valuefn.logs.order import joint_key, sort_rows
 from valuefn.logs.outcomes import final_rewards, read_outcomes
 from valuefn.logs.repeats import Sorted, find_copies
@@ -143,10 +143,17 @@ class Rows:
 
 
 def read_rows(
-    source: Source, columns: Columns, known: Sequence[Variable] = (), aged: bool | None = None
+    source: Source,
+    columns: Columns,
+    known: Sequence[Variable] = (),
+    aged: bool | None = None,
+    unkeyed_too: bool = False,
 ) -> Rows:
-    """Read the columns that have a part. States are coded as the `known` variables, if there are any."""
-    rows = _read(source, columns, known)
+    """Read the columns that have a part. States are coded as the `known` variables, if there are any.
+
+    With `unkeyed_too`, each row that `--unkeyed drop` would leave out is an episode of its own.
+    """
+    rows = _read(source, columns, known, unkeyed_too)
     _leave_out_copies(rows, columns)
     if columns.outcome and rows.terminal is None:
         rows.terminal = boundaries.outcome_known(rows)
@@ -175,9 +182,10 @@ def read_rows(
     return rows
 
 
-def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
+def _read(source: Source, columns: Columns, known: Sequence[Variable], unkeyed_too: bool) -> Rows:
     texts = {variable.name: variable.labels is not None for variable in known}
-    texts, case = texts or dict.fromkeys(columns.categorical, True), "keep" if known else source.spelling.case
+    texts = texts or dict.fromkeys(columns.categorical, True) | dict.fromkeys(columns.numeric, False)
+    case = "keep" if known else source.spelling.case
 
     def want_state(name: str, like: str, flag: str) -> Wanted:
         return Wanted(
@@ -245,7 +253,8 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable]) -> Rows:
     if (limited := source.spelling.as_of not in (None, LAST_ROW)) and not time.name:
         raise InputError(f"--as-of needs --time. Without one, it can only be {LAST_ROW}.")
     wanted = [want for want in parts if want.name] or [Wanted("1", "--state", "text")]
-    table = read_table(source, wanted, up_to_moment if limited else None)
+    keyed = bool(source.spelling.unkeyed) and not unkeyed_too
+    table = read_table(source, wanted, up_to_moment if limited else None, keyed)
     states, next_states = (
         {name: table.columns[w] for name, w in each.items()} for each in (state, following)
     )
@@ -314,10 +323,15 @@ def _variable(name: str, column: Labels | Floats | None) -> Variable:
 
 def _key(table: Table, want: Wanted) -> Labels:
     key: Labels = table.columns[want]
-    if len(key.names) and not key.names[0].as_py():
+    if table.source.spelling.unkeyed:
+        own = np.where(are_missing(key), len(key.names) + np.arange(len(key.codes)), key.codes)
+        _, firsts, codes = np.unique(own, return_index=True, return_inverse=True)
+        key = Labels(codes.astype(np.int32), key.names.take(key.codes[firsts]))
+    elif len(key.names) and not key.names[0].as_py():
         raise InputError(
-            f"Column {want.name!r} is empty on {table.locate(int(np.argmin(key.codes)))}. "
-            "Every row needs its --episode: fill the cell or remove the row."
+            f"Column {want.name!r} is empty on {table.locate(int(np.argmin(key.codes)))}, and on "
+            f"{np.count_nonzero(key.codes == 0):,} of {len(key.codes):,} rows in all. Every row needs its "
+            "--episode: fill those cells, or pass --unkeyed drop to leave the rows out."
         )
     rounded = np.flatnonzero(pc.match_substring_regex(key.names, r"^\d[.,]\d{1,6}E\+\d\d$"))
     if len(rounded):

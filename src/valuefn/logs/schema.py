@@ -144,10 +144,10 @@ class Schema:
                 for name, labels in data["variables"]
             ),
             Ends(**data["ends"]),
-            Reading.from_json(data.get("reading", {})),
-            {place: Range(**each) for place, each in data.get("ranges", ())},
-            Beginnings(**data.get("beginnings", {})),
-            data.get("aged", False),
-            data.get("chance", False),
-            Unit(**data.get("unit", {"name": "steps"})),
+            Reading.from_json(data["reading"]),
+            {place: Range(**each) for place, each in data["ranges"]},
+            Beginnings(**data["beginnings"]),
+            data["aged"],
+            data["chance"],
+            Unit(**data["unit"]),
         )

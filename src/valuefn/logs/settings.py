@@ -46,6 +46,8 @@ class Columns(Settings):
     reward_on: Literal["leaving", "arrival"] = "leaving"
     categorical: Names = ()
     """State columns whose numbers are mere labels."""
+    numeric: Names = ()
+    """State columns whose text holds numbers."""
     action: Annotated[str, BeforeValidator(_joined)] | None = None
     """A column, or several with commas between them."""
     propensity: Name | None = None
@@ -67,6 +69,8 @@ class Columns(Settings):
             raise InputError("--outcome takes the place of --reward, --reward-on, --time-to-go and spells")
         if self.spells and (self.reward or (self.duration and self.until)):
             raise InputError("Spells are for a time to go. Give one of --duration, --until and --reward")
+        for name in set(self.categorical) & set(self.numeric):
+            raise InputError(f"Column {name!r} cannot be both --categorical and --numeric")
         if self.allowed and not self.action:
             raise InputError("--allowed lists the actions that a row allows, so it needs --action")
         if self.propensity and not self.action:
@@ -126,6 +130,8 @@ class Spelling(Settings):
     """The moment up to which the log is known, or `last-row` if each episode was watched up to its own."""
     repeats: Literal["keep", "drop"] | None = None
     """Whether rows that repeat others are events of their own."""
+    unkeyed: Literal["drop"] | None = None
+    """Whether rows with no `episode` are left out."""
     case: Literal["keep", "ignore"] | None = None
     """Whether labels that differ only in letter case are different."""
 
@@ -152,4 +158,4 @@ class Reading:
 
     @classmethod
     def from_json(cls, data: Mapping[str, Any]) -> Self:
-        return cls(**{**data, "given": Spelling(**data.get("given", {}))})
+        return cls(**{**data, "given": Spelling(**data["given"])})

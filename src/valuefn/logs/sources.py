@@ -13,13 +13,15 @@ from pathlib import Path
 from typing import Any
 
 import duckdb
+import pyarrow as pa
 
 from valuefn.errors import InputError, require
 from valuefn.logs import text
+from valuefn.logs.columnar import open_arrow, open_parquet
 from valuefn.logs.frames import open_frame, open_npz
 from valuefn.logs.names import USUAL
 from valuefn.logs.parts import Connection, Part
-from valuefn.logs.scanned import open_json, open_parquet
+from valuefn.logs.scanned import open_json
 from valuefn.logs.settings import Reading, Spelling
 from valuefn.logs.xes import open_xes
 
@@ -27,10 +29,26 @@ _COMPRESSED = (".gz", ".zst", ".bz2")
 _PARQUET = (".parquet", ".pq")
 _JSON = (".jsonl", ".ndjson", ".json")
 _WORKBOOKS = (".xlsx", ".xlsm", ".xlsb", ".xls", ".ods")
-_BINARY = dict.fromkeys(_PARQUET, open_parquet) | {".npz": open_npz, ".xes": open_xes}
+_ARROW = (".arrow", ".feather", ".ipc")
+_BINARY = dict.fromkeys(_PARQUET, open_parquet) | dict.fromkeys(_ARROW, open_arrow) | {".npz": open_npz}
 _IN_FOLDERS = (".csv", ".tsv", ".jsonl", ".ndjson", *_PARQUET)
-_FAILING_THOSE = (".xes", ".npz", *_WORKBOOKS)
-_REFUSED = (".zip", ".xz", ".pkl", ".npy", ".h5", ".hdf5", ".feather", ".numbers")
+_FAILING_THOSE = (".xes", ".npz", *_ARROW, *_WORKBOOKS)
+_REFUSED = (".zip", ".xz", ".pkl", ".npy", ".h5", ".hdf5", ".numbers")
+_EXPORT = "Export the log's table as CSV or Parquet"
+_SIGNATURES = {
+    rb"SQLite format 3\0": f"an SQLite database. {_EXPORT}, as with: sqlite3 -csv -header FILE 'SELECT ...'",
+    rb".{8}DUCK": f"a DuckDB database. {_EXPORT}, as with: COPY name TO 'log.parquet'",
+    rb"\0\x01\0\0Standard (Jet|ACE) DB": f"an Access database. {_EXPORT}",
+    rb"\$FL[23]@|<stata_dta>|\0{12}\xc2\xea\x81": f"a data set of SPSS, Stata or SAS. {_EXPORT}",
+    rb"\x89HDF|\x93NUMPY|\x80[\x02-\x05]": f"an HDF5, NumPy or pickle file. {_EXPORT}",
+    rb"%PDF-": f"a PDF document. {_EXPORT}",
+    rb"PAR1\x15": "a Parquet file. End its name in .parquet",
+    rb"ARROW1\0": "an Arrow file. End its name in .arrow",
+    rb"PK\x03\x04": "a workbook or a ZIP archive. End its name in .xlsx, or unpack it",
+    rb"\xd0\xcf\x11\xe0": "an Excel 97 workbook. End its name in .xls",
+    rb"\x1f\x8b": "compressed with gzip. End its name in .gz",
+}
+"""How files begin that are taken for text by their names, with what each is and what to do."""
 _HIDDEN = (".", "_", "~$")
 _CONFIG: dict[str, Any] = {"autoinstall_known_extensions": False, "autoload_known_extensions": False}
 
@@ -66,7 +84,9 @@ def open_source(
 ) -> Iterator[Source]:
     """Open a path, a glob, a folder, a list of paths or a frame. The expected names help to find a header."""
     if fitted:
-        spelling = spelling.fill(repeats=fitted.given.repeats, case=fitted.given.case)
+        spelling = spelling.fill(
+            repeats=fitted.given.repeats, case=fitted.given.case, unkeyed=fitted.given.unkeyed
+        )
     try:
         with (
             tempfile.TemporaryDirectory(prefix="valuefn-", ignore_cleanup_errors=True) as scratch,
@@ -124,7 +144,7 @@ def _expand(pattern: str | Path) -> list[Path]:
         matches = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
         found = _shown(matches, fixed) or [each for each in matches if not each.is_dir()]
     if not found:
-        kinds = "CSV, Excel, Parquet, JSON Lines, XES or .npz"
+        kinds = "CSV, Excel, Parquet, Arrow, JSON Lines, XES or .npz"
         raise InputError(f"Found no log at {pattern}. Give a {kinds} file.")
     return sorted(found, key=lambda each: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(each)))
 
@@ -144,10 +164,13 @@ def _open_file(source: Source, path: Path, expected: Sequence[str]) -> Sequence[
         path = _copied(path, scratch)
     if kind in _BINARY:
         return [_BINARY[kind](connection, name, path)]
+    if kind == ".xes":
+        return [open_xes(connection, name, path, spelling.encoding)]
     if kind in _WORKBOOKS:
         from valuefn.logs.workbook import open_workbook
 
         return open_workbook(connection, name, path, spelling, expected)
+    _refuse_binary(name, path)
     legacy = (source.fitted and source.fitted.given.encoding) or "cp1252"
     encoding = spelling.encoding or text.encoding_of(path, legacy)
     if codecs.lookup(encoding).name != "utf-8" or path.suffix == ".bz2":
@@ -159,6 +182,14 @@ def _open_file(source: Source, path: Path, expected: Sequence[str]) -> Sequence[
     if not spelling.encoding and not encoding.startswith("utf"):
         part.notes.append(f"The text was read as {encoding}. If its letters look wrong, pass --encoding.")
     return [part]
+
+
+def _refuse_binary(name: str, path: Path) -> None:
+    with pa.input_stream(path) as file:
+        head = file.read(32)
+    for signature, told in _SIGNATURES.items():
+        if re.match(signature, head, re.DOTALL):
+            raise InputError(f"{name} is {told}.")
 
 
 def _copied(path: Path, folder: Path) -> Path:

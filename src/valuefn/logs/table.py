@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pyarrow as pa
@@ -12,9 +12,9 @@ import pyarrow.compute as pc
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.errors import InputError
 from valuefn.logs import numbers, times
-from valuefn.logs.cells import Cells, Wanted, read_cells
+from valuefn.logs.cells import Cells, Stated, Wanted, read_cells
 from valuefn.logs.clock import NUMBER, TYPED, check_dates
-from valuefn.logs.labels import FALSE, TRUE, Labels, merged
+from valuefn.logs.labels import FALSE, TRUE, Labels, are_missing, merged
 from valuefn.logs.names import fold
 from valuefn.logs.parts import Part
 from valuefn.logs.settings import Reading
@@ -23,6 +23,7 @@ from valuefn.logs.text import Delimited
 
 _LOCAL = (";", "\t")
 """The separators that spreadsheets write where the comma marks decimals."""
+_AMOUNT = r"^(0|[1-9][0-9]{0,14})$"
 
 Readings = dict[str, Floats]
 """A piece's distinct cells under each spelling that they might have, with infinity where one does not."""
@@ -63,25 +64,40 @@ class Table:
 
 
 def read_table(
-    source: Source, wanted: Sequence[Wanted], known: Callable[[Table], Bools] | None = None
+    source: Source,
+    wanted: Sequence[Wanted],
+    known: Callable[[Table], Bools] | None = None,
+    keyed: bool = False,
 ) -> Table:
-    """The wanted columns. `known` picks rows by `--time`, and the others have no say in a column's type."""
+    """The wanted columns of the rows that are `known`, by `--time`, and if asked, of those that are `keyed`.
+
+    The other rows have no say in a column's type.
+    """
     check_dates(source.spelling.dates)
     wanted = list(dict.fromkeys(wanted))
     parts = [read_cells(part, wanted) for part in source.parts]
     table = Table(source, [len(cells[wanted[0]]) for cells in parts], notes=source.notes)
+    if not (known or keyed):
+        return _understand(table, parts, wanted)
+    mask = _have_keys(table, parts) if keyed else np.ones(len(table), bool)
     if known:
         time = next(want for want in wanted if want.flag == "--time")
-        mask = known(_understand(table, [{time: cells[time]} for cells in parts], [time]))
-        table.kept, own = (
-            np.flatnonzero(mask),
-            map(np.flatnonzero, np.split(mask, np.cumsum(table.sizes)[:-1])),
-        )
-        for cells, rows, (times_, spelled) in zip(parts, own, table.columns[time], strict=True):
-            cells |= {
-                want: each.take(rows) for want, each in (cells | {time: Cells(times_, spelled, True)}).items()
-            }
+        mask &= known(_understand(table, [{time: cells[time]} for cells in parts], [time]))
+        for cells, (times_, spelled) in zip(parts, table.columns[time], strict=True):
+            cells[time] = Cells(times_, spelled, typed=True)
+    table.kept = np.flatnonzero(mask)
+    for cells, own in zip(parts, np.split(mask, np.cumsum(table.sizes)[:-1]), strict=True):
+        cells |= {want: each.take(np.flatnonzero(own)) for want, each in cells.items()}
     return _understand(table, parts, wanted)
+
+
+def _have_keys(table: Table, parts: list[dict[Wanted, Cells]]) -> Bools:
+    mask = np.ones(len(table), bool)
+    for want in (want for want in parts[0] if want.flag == "--episode"):
+        mask &= ~np.concatenate([are_missing(cast(Labels, cells[want].values)) for cells in parts])
+    if not mask.all():
+        table.notes.append(f"{np.count_nonzero(~mask):,} rows have no --episode, and are left out.")
+    return mask
 
 
 def _understand(table: Table, parts: list[dict[Wanted, Cells]], wanted: Sequence[Wanted]) -> Table:
@@ -97,7 +113,7 @@ def _understand(table: Table, parts: list[dict[Wanted, Cells]], wanted: Sequence
             valid[want] = list(map(partial(_valid, want), source.parts, pieces, found))
         else:
             table.columns[want], notes = merged([piece.values for piece in pieces], want.name, want.case)
-            table.notes += notes
+            table.notes += notes + (_digits_as_text(want, table.columns[want]) if found else [])
     for want, options in valid.items():
         settled = []
         for index, (part, cells) in enumerate(zip(source.parts, parts, strict=True)):
@@ -118,6 +134,16 @@ def _understand(table: Table, parts: list[dict[Wanted, Cells]], wanted: Sequence
     return table
 
 
+def _digits_as_text(want: Wanted, labels: Labels) -> list[str]:
+    """A note on a column of labels that could well be amounts."""
+    names = labels.names.filter(pc.not_equal(labels.names, ""))
+    if len(names) <= numbers.FEW_VALUES or not pc.all(pc.match_substring_regex(names, _AMOUNT)).as_py():
+        return []
+    return [
+        f"Column {want.name!r} is stored as text, so it holds labels. If they are amounts, pass --numeric."
+    ]
+
+
 def _differing(readings: Readings) -> Bools:
     first, *others = readings.values()
     return np.any([first != other for other in others], axis=0) & ~np.isnan(first)
@@ -126,7 +152,44 @@ def _differing(readings: Readings) -> Bools:
 def _readings(source: Source, want: Wanted, part: Part, piece: Cells) -> Readings:
     if not isinstance(piece.values, Labels):
         return {"." if separator(part) and piece.spelled == NUMBER else piece.spelled or NUMBER: piece.values}
-    cells, dates = piece.values.names, source.spelling.dates
+    cells = piece.values.names
+    return (piece.stated and _mixed_readings(source, want, cells, piece.stated)) or _of_text(
+        source, want, cells
+    )
+
+
+def _mixed_readings(source: Source, want: Wanted, cells: pa.Array, stated: Stated) -> Readings | None:
+    """Only the cells that arrived as text are parsed. None if they are not of the others' kind."""
+    texts, dated = np.isnan(stated.values), stated.spelled == TYPED
+    own = cells.filter(texts)
+    if dated and want.kind != "time" and not _are_dates(cells.filter(~texts)):
+        return None  # such as months, which are labels in a text file too
+    if pc.all(numbers.are_gaps(own), min_count=0).as_py():
+        return {stated.spelled: stated.values}
+    beside = [] if dated else [pa.array(["1"])]  # as the text is not alone in its column
+    found = _of_text(source, want, pa.concat_arrays([own, *beside]))
+    if dated == (found.keys() <= {*numbers.MARKS}):
+        return None
+    if found.keys() & {*times.ORDERS} and not texts.all():
+        _check_not_swapped(want, stated.values[~texts])
+    readings = {spelled: stated.values.copy() for spelled in found}
+    for spelled, values in found.items():
+        readings[spelled][texts] = values[: len(own)]
+    return readings
+
+
+def _check_not_swapped(want: Wanted, seconds: Floats) -> None:
+    """Given dates in the other order than its own, a spreadsheet converts those that it can, wrongly."""
+    days = seconds.astype("M8[s]").astype("M8[D]")
+    if (days - days.astype("M8[M]")).max() < np.timedelta64(12, "D"):
+        raise InputError(
+            f"Column {want.name!r} holds both dates and text, and no date is after the 12th of its month. "
+            "A spreadsheet may have swapped their days and months. Import the column again, as text."
+        )
+
+
+def _of_text(source: Source, want: Wanted, cells: pa.Array) -> Readings:
+    dates = source.spelling.dates
     usual = source.fitted.spellings.get(fold(want.name)) if source.fitted else None
     filled = next((text for cell in cells if (text := cell.as_py()).lower() not in numbers.GAPS), "0")
     if want.kind == "time":

@@ -10,15 +10,16 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import chardet
+import duckdb
 import pyarrow as pa
 
 from valuefn.errors import InputError
 from valuefn.logs import numbers
 from valuefn.logs.header import HEAD_ROWS, find_header
-from valuefn.logs.parts import Connection, Part, file_literal, literal, unreadable
+from valuefn.logs.parts import Connection, Part, file_literal, literal
 from valuefn.logs.settings import Spelling
 
 _SEPARATORS = ("\t", ";", "|", ",", " ")
@@ -55,6 +56,7 @@ def transcode(name: str, path: Path, encoding: str, copy: Path) -> None:
 class Delimited(Part):
     """A file in UTF-8. One that DuckDB cannot read as it is gets written again as standard CSV."""
 
+    laid_out: ClassVar[bool] = True
     path: Path
     sep: str
     skip: int
@@ -93,11 +95,11 @@ class Delimited(Part):
         }
 
     def mend(self, error: Exception) -> None:
-        if self.regular and self.careful:
-            unreadable(self.name, error)
-        if self.careful:
-            self.regularise()
         self.careful = True
+        try:
+            self.connection.sql(f"SELECT count(*) FROM {self.scan(())}").fetchall()
+        except duckdb.Error:  # the fault is in a line, and not only in a number
+            self.regularise()
 
     def locate(self, row: int) -> str:
         return f"line {next(itertools.islice(self._rows(), row, None))[0]} of {self.name}"

@@ -118,13 +118,13 @@ def _tidy(cells: pa.Array, name: str) -> pa.Array:
         cells = pc.replace_substring_regex(cells, pattern, replacement)
     found = pc.extract_regex(cells, r":\d\d.*?\b(?P<zone>[A-Z]{3,5})$").flatten()[0]
     zones = set(found.unique().drop_null().to_pylist())
-    offsets = dict.fromkeys(zones, 0) if len(zones) == 1 and not found.null_count else {}
-    offsets |= _ZONES | {zone: hours for zone, (other, hours) in _PAIRED_ZONES.items() if other in zones}
+    offsets = _ZONES | {zone: hours for zone, (other, hours) in _PAIRED_ZONES.items() if other in zones}
     for zone in zones:
         if zone not in offsets:
             raise InputError(
                 f"In column {name!r}, the time zone {zone} has several meanings, or none that is known. "
-                "Write zones as offsets, such as +05:30."
+                "Write zones as offsets, such as +05:30. To read the times as they stand, give their format, "
+                f"as in --dates '%Y-%m-%d %H:%M:%S {zone}'."
             )
         cells = pc.replace_substring_regex(cells, rf" ?{zone}$", f"{offsets[zone]:+03}:00")
     return pc.utf8_trim_whitespace(cells)

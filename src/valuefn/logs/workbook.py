@@ -4,9 +4,16 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
-from python_calamine import CalamineError, CalamineSheet, CalamineWorkbook, SheetTypeEnum, SheetVisibleEnum
+from python_calamine import (
+    CalamineError,
+    CalamineSheet,
+    CalamineWorkbook,
+    CellError,
+    SheetTypeEnum,
+    SheetVisibleEnum,
+)
 
 from valuefn.errors import InputError, unknown
 from valuefn.logs.frames import Frame
@@ -18,6 +25,7 @@ from valuefn.logs.settings import Spelling
 
 @dataclass
 class Sheet(Frame):
+    laid_out: ClassVar[bool] = True
     numbers: list[int]
     """The number that the spreadsheet shows beside each row."""
 
@@ -49,7 +57,9 @@ def open_workbook(
         numbers = [n for n, row in list(rows[title].items())[header.data :] if row != header.titles]
         columns = [[_cell(rows[title][n][i]) for n in numbers] for i in range(len(header.titles))]
         label = f"sheet {title!r} of {name}" if len(headers) > 1 else name
-        sheets.append(Sheet(connection, label, header.titles, columns, numbers))
+        some_numbers = any(type(cell) in (int, float) for column in columns for cell in column)
+        typed = range(len(columns) if some_numbers else 0)  # some programs export every cell as text
+        sheets.append(Sheet(connection, label, header.titles, columns, numbers, typed=typed))
     if len(headers) > 1 and not spelling.sheet:
         sheets[0].notes.append(f"Of the sheets in {name}, these were read: {', '.join(chosen)}.")
     return sheets
@@ -67,7 +77,8 @@ def _titles(book: CalamineWorkbook, wanted: Sequence[str]) -> list[str]:
 
 def _rows(sheet: CalamineSheet) -> dict[int, list[Any]]:
     """The rows that are not empty, by their numbers. A cell merged downwards belongs to each of its rows."""
-    cells = sheet.to_python(skip_empty_area=False)
+    found = sheet.to_python(skip_empty_area=False, preserve_errors=True)
+    cells = [[cell.value if type(cell) is CellError else cell for cell in row] for row in found]
     rows = {number: row for number, row in enumerate(cells, 1) if any(str(cell).strip() for cell in row)}
     for (top, left), (bottom, _) in sheet.merged_cell_ranges or ():
         for row in cells[top + 1 : bottom + 1]:

@@ -1,5 +1,6 @@
 """XES event logs (IEEE 1849), streamed into a table with one event a row and pm4py's column names."""
 
+import io
 from pathlib import Path
 from typing import Any
 from xml.parsers import expat
@@ -12,31 +13,56 @@ from valuefn.logs.names import XES_CASE
 from valuefn.logs.parts import Connection
 
 _ATTRIBUTES = ("string", "date", "int", "float", "boolean", "id")
-_NAMES = ("concept:", "org:", "identity:", "lifecycle:")
-"""The standard extensions whose values are names, even where they are digits."""
+_NUMBER = "\0"
+"""Comes before the key of an attribute whose type is a number. No XML holds this character."""
 _BATCH = 2**15
 _MOST_COLUMNS = 10_000
 _MOST_DEPTH = 100
 
 
-def open_xes(connection: Connection, name: str, path: Path) -> Frame:
+def open_xes(connection: Connection, name: str, path: Path, encoding: str | None) -> Frame:
+    """Without an `encoding`, the file's own declaration gives it."""
+
     def refuse(*_: Any) -> None:
         raise InputError(f"{name} declares a document type or entities, which an XES log has no need of.")
 
-    events, parser = _Events(name), expat.ParserCreate()
+    events, parser = _Events(name), expat.ParserCreate("utf-8" if encoding else None)
     parser.StartElementHandler, parser.EndElementHandler = events.start, events.end
     parser.StartDoctypeDeclHandler = refuse
     try:
-        with pa.input_stream(path) as file:
+        with pa.input_stream(path) as stream:
+            file = io.TextIOWrapper(stream, encoding) if encoding else stream
             while block := file.read(2**20):
                 parser.Parse(block, False)
         parser.Parse(b"", True)
-    except (expat.ExpatError, OSError, LookupError) as error:
+    except InputError:
+        raise
+    except (ValueError, LookupError) as error:
+        raise InputError(
+            f"Cannot decode {name} ({error}). Name its encoding, as in --encoding shift_jis."
+        ) from error
+    except (expat.ExpatError, OSError) as error:
         raise InputError(f"{name} is cut short or damaged ({error}). Export or copy it again.") from error
     table = events.table()
-    titles = table.column_names
-    typed = [i for i, title in enumerate(titles) if title.removeprefix("case:").startswith(_NAMES)]
-    return Frame(connection, name, titles, table.columns, typed=typed, notes=events.notes)
+    titles = list(dict.fromkeys(key.removeprefix(_NUMBER) for key in table.column_names))
+    columns = [_column(table, title) for title in titles]
+    return Frame(connection, name, titles, columns, typed=range(len(titles)), notes=events.notes)
+
+
+def _column(table: pa.Table, title: str) -> Any:
+    """An attribute's values: numbers where their type says so, and otherwise text."""
+    if _NUMBER + title not in table.column_names:
+        return table[title]
+    numbers = [_number(text) for text in table[_NUMBER + title].to_pylist()]
+    texts = table[title].to_pylist() if title in table.column_names else [None] * len(numbers)
+    return [text if number is None else number for number, text in zip(numbers, texts, strict=True)]
+
+
+def _number(text: str | None) -> int | float | str | None:
+    try:
+        return None if not text else int(text) if text.lstrip("-").isdecimal() else float(text)
+    except ValueError:  # the program that wrote it used its own decimal mark, say
+        return text
 
 
 class _Events:
@@ -50,15 +76,20 @@ class _Events:
         self._rows: list[dict[str, str]] = []
         self._batches: list[pa.Table] = []
         self._seen: dict[str, int] = {}
+        self._strays = 0
 
     def start(self, tag: str, attributes: dict[str, str]) -> None:
         tag, parent, depth = tag.rpartition(":")[2], self._open[-1], len(self._open)
         self._open.append(tag)
         if tag in _ATTRIBUTES and "key" in attributes:
+            mark = _NUMBER if tag in ("int", "float") else ""
+            key, value = attributes["key"], attributes.get("value", "")
             if parent == "event" and depth == 4 and self._trace:
-                self._trace[-1][attributes["key"]] = attributes.get("value", "")
+                self._trace[-1][mark + key] = value
             elif parent == "trace" and depth == 3:
-                self._case[f"case:{attributes['key']}"] = attributes.get("value", "")
+                self._case[XES_CASE if key == "concept:name" else f"{mark}case:{key}"] = value
+        elif tag == "event" and depth == 2:
+            self._strays += 1
         elif tag == "event" and parent == "trace" and depth == 3:
             self._trace.append({})
         elif (depth == 1 and tag != "log") or depth > _MOST_DEPTH:
@@ -77,6 +108,10 @@ class _Events:
         table = pa.concat_tables(self._batches, promote_options="default")
         if not len(table):
             raise InputError(f"{self._name} has no trace with events.")
+        if self._strays:
+            self.notes.append(
+                f"{self._strays:,} events of {self._name} belong to no trace, and are left out."
+            )
         return table
 
     def _own_name(self, name: str) -> str:
