@@ -40,8 +40,9 @@ def test_fit_predict_and_report(tmp_path):
     early = log.groupby("ticket").head(2).sample(frac=1, random_state=0)
     assert valuefn.load(out).predict(early) == pytest.approx(whole.value[early.index].to_numpy())
     assert "Value by column" in write_report(out).read_text(encoding="utf-8")
+    (taken := out / "taken.csv").touch()
     with pytest.raises(valuefn.InputError, match="already exists"):
-        predict(out, path, path)
+        predict(out, path, taken)
 
 
 def test_text_stays_text(tmp_path):

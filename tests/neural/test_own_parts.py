@@ -95,7 +95,7 @@ class Timid(vf.Quantile):
 
 def test_a_named_part_trains_resumes_and_runs_only_if_trusted(tmp_path):
     def valuefn(line, home="mine"):
-        env = os.environ | {"XDG_DATA_HOME": str(tmp_path / home)}
+        env = os.environ | dict.fromkeys(("XDG_DATA_HOME", "XDG_CACHE_HOME"), str(tmp_path / home))
         command = [sys.executable, "-m", "valuefn", *line.split(), "--json"]
         return subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
 

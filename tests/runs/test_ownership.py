@@ -153,3 +153,28 @@ def test_what_cannot_be_resumed_or_reported_is_explained():
         vf.resume_sweep(JOBS["sweep"](out="study"), alpha=0.1)
     with pytest.raises(vf.InputError, match="LogModel has no run folder"):
         vf.write_report(JOBS["fit"]().model)
+
+
+@pytest.mark.parametrize("role", ["policy", "init"])
+@pytest.mark.parametrize("as_object", [False, True])
+def test_a_job_never_replaces_the_run_that_it_reads(role, as_object):
+    run = vf.train("FrozenLake-v1", "q", steps=500, out="run", score=False)
+    before = {path: path.read_bytes() for path in Path("run").iterdir()}
+    given, out = {role: run if as_object else "./run/"}, {"out": "run", "overwrite": True}
+    jobs = [
+        lambda: vf.train("FrozenLake-v1", steps=100, **given, **out),
+        lambda: vf.sweep("FrozenLake-v1", {"alpha": [0.1]}, steps=100, runs=1, **given, **out),
+        lambda: vf.write_report(given[role], "run/result.json", overwrite=True),
+        *[lambda: vf.analyze("FrozenLake-v1", **given, **out)] * (role != "init"),
+    ]
+    for job in jobs:
+        with pytest.raises(vf.InputError, match="this job's input"):
+            job()
+    assert {path: path.read_bytes() for path in Path("run").iterdir()} == before
+
+
+def test_predict_never_replaces_its_log():
+    Path("log.csv").write_text(text := "episode,state,reward\n1,a,1\n2,a,3\n")
+    with pytest.raises(vf.InputError, match="this job's input"):
+        vf.predict(vf.fit("log.csv", "mc"), "*.csv", "log.csv", overwrite=True)
+    assert Path("log.csv").read_text() == text

@@ -22,7 +22,8 @@ def become(in_empty_folder, monkeypatch):
     monkeypatch.syspath_prepend(Path.cwd())
 
     def become(user):
-        monkeypatch.setattr(platformdirs, "user_data_path", lambda *_, **__: Path(user).resolve())
+        for name in ("user_data_path", "user_cache_path"):
+            monkeypatch.setattr(platformdirs, name, lambda *_, **__: Path(user).resolve())
         sys.modules.pop("theirs", None)
 
     become("author")

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 
 from valuefn.api.build import read_policy
@@ -19,6 +20,7 @@ from valuefn.online import assembly
 from valuefn.online.experience import Experience
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
+from valuefn.store.inputs import files_named, files_of_runs
 from valuefn.store.writer import writing
 
 
@@ -43,8 +45,9 @@ def analyze(
     """
     with writing(out) as writer:
         if writer:
-            counted = [Path(problem, MODEL)] if isinstance(problem, str | Path) else []
-            writer.claim("analyze", overwrite, inputs=counted)
+            named = problem if isinstance(problem, str) and problem in gym.registry else None
+            runs = files_of_runs(None if named else problem, policy, behaviour)
+            writer.claim("analyze", overwrite, inputs=runs + files_named(weighting, env_args))
         source = Source(_counted(problem), env_args)
         if source.mdp is None:
             raise InputError(

@@ -9,7 +9,8 @@ from pathlib import Path
 from typing import Any
 
 from valuefn.api import choice, init
-from valuefn.api.load import load
+from valuefn.api.load import load, model_of
+from valuefn.api.result import Result
 from valuefn.core.bundle import Bundle
 from valuefn.envs.mdp_files import is_data_file, read_json_or_npz
 from valuefn.envs.source import Source
@@ -123,6 +124,7 @@ def read_policy(policy: Any, source: Source) -> Any:
     """Open a policy that is named: a run folder, a table's file, or `module:function`."""
     if isinstance(policy, str | Path) and policy != "uniform":
         policy = open_policy(Path(policy))
+    policy = model_of(policy) if isinstance(policy, Result) else policy
     if hasattr(policy, "act"):
         check_fits(policy, source)
     return policy

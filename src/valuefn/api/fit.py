@@ -26,6 +26,7 @@ from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
+from valuefn.store.inputs import files_named
 from valuefn.store.writer import Writer, writing
 
 S = TypeVar("S", bound=Settings)
@@ -61,7 +62,7 @@ class Fit(Result):
         """Write the run folder that `out=` would have."""
         with writing(out) as writer:
             assert writer
-            writer.claim("fit", overwrite, inputs=[*map(Path, self.settings.get("log", ()))])
+            writer.claim("fit", overwrite, inputs=files_named(self.settings["log"]))
             return self._write(writer)
 
     def _write(self, writer: Writer) -> Path:
@@ -110,8 +111,8 @@ def fit(
     `log` is a path, a glob, a pandas, Polars or Arrow table, or a Minari data set. The options say
 
     - what its columns mean: `episode`, `time`, `state`, `reward`, `time_to_go` or `outcome`, `terminal`,
-      `truncated`, `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `action`,
-      `allowed` and `propensity`;
+      `truncated`, `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `numeric`,
+      `action`, `allowed` and `propensity`;
     - up to which moment it is known: `as_of`;
     - how a policy is chosen: `goal`, `form`, `caution`, `least_support`, `lookahead` and `holdout`;
     - how a file is written, where that cannot be told: `sep`, `decimal`, `dates`, `encoding` and `header`;

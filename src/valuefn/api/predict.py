@@ -10,7 +10,7 @@ from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs.queries import queries_in
 from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
-from valuefn.logs.sources import open_source
+from valuefn.logs.sources import files_of, is_minari, open_source
 from valuefn.logs.write import check_format, with_columns, write_rows
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
@@ -42,7 +42,8 @@ def predict(
     model = model_of(run, features)
     if out is not None:
         check_format(Path(out))
-    path = None if out is None else files.claim_file(out, overwrite)
+    inputs = [] if out is None or is_minari(log) else files_of(log)
+    path = None if out is None else files.claim_file(out, overwrite, inputs)
     given = Spelling(**{name: value for name, value in spelling.items() if value is not None})
     fitted = model.schema if isinstance(model, LogModel) else None
     expected = fitted.columns.mentioned() if fitted else ()

@@ -22,6 +22,7 @@ from valuefn.features import spaces
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
 from valuefn.store.files import claim_file, replacing
+from valuefn.store.inputs import files_named, files_of_runs
 
 _MOST_COLUMNS = 2_000
 _BATCH = 16_384
@@ -54,7 +55,8 @@ def record(
     The policy is as for `train`: by default uniform, or an MDP's own behaviour. With probability `epsilon` a
     random action takes its place.
     """
-    path, seed = claim_file(out, overwrite), convert("seed", seed, Natural)
+    path = claim_file(out, overwrite, files_of_runs(policy) + files_named(env, env_args))
+    seed = convert("seed", seed, Natural)
     steps, epsilon = convert("steps", steps, Count | None), convert("epsilon", epsilon, Share)
     episodes = convert("episodes", episodes, Count | None) or (None if steps else 100)
     source = Source(env, env_args, seed)

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from valuefn.api.build import code_named, make_plans, make_trainer
-from valuefn.api.callback import Callback
+from valuefn.api.callback import Callback, followed
 from valuefn.api.driver import Abandoned, Driver, History, Row, uninterrupted
 from valuefn.api.evaluate import Score, stored_source
 from valuefn.api.race import winner
@@ -17,7 +17,7 @@ from valuefn.api.result import Result
 from valuefn.api.verdict import Verdict, answer
 from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, Progress
-from valuefn.errors import InputError, require
+from valuefn.errors import InputError, Mismatch, require
 from valuefn.features.base import with_own
 from valuefn.methods.parts.base import unimported
 from valuefn.methods.plan import OWN, Plan
@@ -25,6 +25,7 @@ from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.store import curve as curves, files, inventory
 from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, Folder
+from valuefn.store.inputs import files_named, files_of_runs
 from valuefn.store.writer import Writer, resuming, writing
 
 Watcher = Callable[[Plan, Totals, History], None]
@@ -74,7 +75,8 @@ class Run(Result):
         """Write a run folder. It lacks what `resume` needs, which only `out=` keeps."""
         with writing(out) as writer:
             assert writer
-            writer.claim("train", overwrite, [CURVE])
+            runs = files_of_runs(self.plan.policy, self.plan.behaviour, self.plan.init)
+            writer.claim("train", overwrite, [CURVE], inputs=runs + files_named(self.plan.env))
             writer.draft(self.plan.to_json())
             self._write(writer)
             writer.publish()
@@ -142,27 +144,43 @@ def train(
     `callback` is given a `Moment` at each row of the curve. `progress` is told how many
     steps a Python environment has taken.
     """
+    env_args = (env_args or {}) | ({} if wrapper is None else {WRAPPER: wrapper})
+    given = {"method": method, "features": features, **settings}
     with writing(out) as writer:
         if writer:
-            writer.claim("train", overwrite, [CURVE])
-        env_args = (env_args or {}) | ({} if wrapper is None else {WRAPPER: wrapper})
-        source = Source(env, env_args, settings.get("seed"))
-        source.calls.progress = progress
-        if source.left_out:
-            warnings.warn(
-                f"Left out of the observation, as it is not numbers: {', '.join(source.left_out)}.",
-                stacklevel=2,
-            )
-        plans, rest = make_plans(source, {"method": method, "features": features, **settings})
-        if plans[0].tensorboard and not writer:
-            raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
-        driver = winner(plans, source, rest)
-        if driver.plan.env_args.keys() - source.args.keys():  # a preset has added some
-            source = source.with_args(driver.plan.env_args)
-        with closing(driver.trainer):
+            runs = files_of_runs(*map(settings.get, ("policy", "behaviour", "init")))
+            writer.claim("train", overwrite, [CURVE], inputs=runs + files_named(env, env_args))
+
+        def attempt() -> Run:
+            source = Source(env, env_args, settings.get("seed"))
+            source.calls.progress = progress
+            driver, source = _begin(source, given, stored=bool(writer))
+            with closing(driver.trainer):
+                if writer:
+                    writer.start(driver.plan.to_json())
+                return _Job(driver, source, writer).run(callback, watch, score)
+
+        try:
+            return attempt()
+        except Mismatch:  # the simulator is now refused, so the next attempt runs it in Python
             if writer:
-                writer.start(driver.plan.to_json())
-            return _Job(driver, source, writer).run(callback, watch, score)
+                writer.abandon()
+        return attempt()
+
+
+def _begin(source: Source, settings: dict[str, Any], stored: bool) -> tuple[Driver, Source]:
+    """The driver of a new run, and its source with any options that a preset has added."""
+    if source.left_out:
+        warnings.warn(
+            f"Left out of the observation, as it is not numbers: {', '.join(source.left_out)}.", stacklevel=4
+        )
+    plans, rest = make_plans(source, settings)
+    if plans[0].tensorboard and not stored:
+        raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
+    driver = winner(plans, source, rest)
+    if driver.plan.env_args.keys() - source.args.keys():
+        source = source.with_args(driver.plan.env_args)
+    return driver, source
 
 
 def resume(
@@ -213,7 +231,7 @@ def resume(
             driver = Driver(trainer, plan)
             if checkpoint:
                 driver.restore(checkpoint)
-                source.calls.add(checkpoint.data.get("env_steps", trainer.totals().steps))
+                source.calls.add(checkpoint.data["env_steps"])
             del checkpoint
             if steps and (plan.steps or 0) < (done := trainer.totals().steps):
                 remedy = "--steps is the total, so give more."
@@ -257,7 +275,7 @@ class _Job:
 
     def run(self, callback: Callback | None, watch: Watcher | None, scored: bool) -> Run:
         driver, plan = self.driver, self.driver.plan
-        driver.callback = callback
+        driver.callback = followed(callback, self.source)
         with ExitStack() as stack:
             watchers = [watch] if watch else []
             if plan.tensorboard and self.writer:

@@ -9,6 +9,7 @@ from valuefn.errors import InputError
 from valuefn.report.page import render
 from valuefn.store import files, inventory
 from valuefn.store.folder import REPORT, Folder
+from valuefn.store.inputs import files_of_runs
 
 _JOBS = ("train", "fit", "analyze", "sweep")
 """Each has a module here. Its `describe(folder, features)` gives a `Page`, and so does any `of_result`."""
@@ -22,7 +23,7 @@ def write_report(
     `run` is a run folder, or what `train`, `fit` or `sweep` returned. `features` is as in `load`.
     """
     stored = not isinstance(run, Result) or getattr(run, "path", None)
-    path = files.claim_file(out or REPORT, overwrite) if out or not stored else None
+    path = files.claim_file(out or REPORT, overwrite, files_of_runs(run)) if out or not stored else None
     if stored:
         folder = Folder.open(run)
         if folder.job not in _JOBS:

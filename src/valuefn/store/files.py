@@ -6,7 +6,7 @@ import os
 import stat
 import time
 import zlib
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
@@ -35,12 +35,24 @@ class NewFile(type(Path())):  # type: ignore[misc]
     """A path that was free when it was claimed, and may be written only if it still is."""
 
 
-def claim_file(path: str | Path, overwrite: bool) -> Path:
+def claim_file(path: str | Path, overwrite: bool, inputs: Sequence[Path] = ()) -> Path:
     """The path for `replacing`, after checking, before any work is done, that it may be written."""
     path = Path(path) if overwrite else NewFile(path)
+    with writing(path):
+        check_not_input(path, inputs)
     _check_claim(path)
     make_folder(path.parent)
     return path
+
+
+def check_not_input(path: Path, inputs: Sequence[Path]) -> None:
+    if is_among(path, inputs):
+        raise InputError(f"{path} is this job's input. Choose another --out.")
+
+
+def is_among(path: Path, others: Sequence[Path]) -> bool:
+    """Whether a file is one of these, under any name."""
+    return path.exists() and any(each.exists() and path.samefile(each) for each in others)
 
 
 def _check_claim(path: Path) -> None:

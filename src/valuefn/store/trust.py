@@ -2,6 +2,7 @@
 
 import hmac
 import json
+import os
 import secrets
 from contextlib import suppress
 from typing import Any
@@ -14,7 +15,8 @@ from valuefn.store import files
 
 def signature(settings: dict[str, Any]) -> str | None:
     """An HMAC of the settings under the user's private key, or None if there is nowhere to keep a key."""
-    path = platformdirs.user_data_path("valuefn", appauthor=False) / "key"
+    kept = platformdirs.user_data_path("valuefn", appauthor=False) / "key"  # only the user writes there
+    path = kept if os.path.exists(kept) else platformdirs.user_cache_path("valuefn") / "key"  # noqa: PTH110
     with suppress(InputError, OSError):
         if not path.exists():
             path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)

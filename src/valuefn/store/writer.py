@@ -29,6 +29,7 @@ class Writer:
         self.path = self.place = path
         self.job = ""
         self.inputs: Sequence[Path] = ()
+        self._started = False
 
     def claim(
         self, job: str, overwrite: bool, exports: Sequence[str] = (), inputs: Sequence[Path] = ()
@@ -38,7 +39,7 @@ class Writer:
         The files that it reads, its `inputs`, are never replaced, even if they were the folder's own.
         """
         self.job, self.inputs = job, inputs
-        self._check_free([*inventory.RECORDS[job], *exports])
+        self._check_free([*inventory.records(self.path), *inventory.RECORDS[job], *exports])
         if not overwrite and inventory.records(self.path):
             raise InputError(f"{self.path} already holds results. Choose another --out, or pass --overwrite.")
 
@@ -55,6 +56,7 @@ class Writer:
     def start(self, settings: dict[str, Any], **more: Any) -> None:
         """Begin a long job. With no results to lose, it is written in plain sight."""
         self.draft(settings, **more)
+        self._started = True
         if not inventory.records(self.path):
             self.publish()
 
@@ -73,6 +75,18 @@ class Writer:
             with files.writing(self.path):
                 (self / RESUMABLE).touch()
 
+    def abandon(self) -> None:
+        """Remove all that this job has written. Older results that it was to overwrite stay."""
+        with files.writing(self.path):
+            if self.place != self.path:
+                _discard(self.place)
+            elif self._started:
+                for name in inventory.exports(self.path):
+                    inventory.withdraw(self.path / name)
+                for name in inventory.RECORDS[self.job]:
+                    (self.path / name).unlink(missing_ok=True)
+        self.place, self._started = self.path, False
+
     def publish(self) -> None:
         """Make the draft the folder's results."""
         if self.place != self.path:
@@ -90,14 +104,12 @@ class Writer:
         with files.writing(self.path):
             own = {*inventory.records(self.path), *inventory.exports(self.path)}
             for name in names:
-                if self._is_input(name):
-                    raise InputError(f"{self.path / name} is this job's input. Choose another --out.")
+                files.check_not_input(self.path / name, self.inputs)
                 if (self.path / name).exists() and name not in own:
                     raise inventory.NotOurs(self.path / name)
 
     def _is_input(self, name: str) -> bool:
-        file = self.path / name
-        return file.exists() and any(each.exists() and file.samefile(each) for each in self.inputs)
+        return files.is_among(self.path / name, self.inputs)
 
 
 def writing(out: str | Path | None) -> AbstractContextManager[Writer | None]:

@@ -9,6 +9,7 @@ from typing import Any
 import gymnasium as gym
 
 from valuefn.api.build import code_named, open_policy
+from valuefn.api.result import Result
 from valuefn.core.fingerprint import fingerprint, is_users
 from valuefn.envs.gymnasium_internals import layers
 from valuefn.envs.mdp import FiniteMDP
@@ -26,6 +27,7 @@ from valuefn.methods.parts.losses import Loss
 from valuefn.methods.parts.samplers import Sampler
 from valuefn.methods.plan import OWN
 from valuefn.store.folder import MODEL
+from valuefn.store.inputs import files_of_runs
 from valuefn.study.grid import POLICIES, TASK, Grid, apply, kind_of, plain
 from valuefn.study.trials import Workload
 
@@ -65,6 +67,11 @@ def files_read(work: Workload, grid: Grid) -> list[Path]:
         with suppress(OSError, ValueError):  # text that cannot be a path
             found += [file for file in (path, path / MODEL) if file.is_file()]
     return found
+
+
+def stored_runs(work: Workload, grid: Grid) -> list[Path]:
+    """The files of the results that the study was given as Python objects."""
+    return files_of_runs(*(each for each in _leaves([work.settings, grid]) if isinstance(each, Result)))
 
 
 def content_fingerprint(work: Workload, grid: Grid) -> str:
