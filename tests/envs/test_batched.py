@@ -1,5 +1,7 @@
 """The user's own vector environment as the source, in each autoreset mode."""
 
+from collections import namedtuple
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -50,3 +52,24 @@ def test_a_maker_of_native_vector_environments_trains_and_resumes():
     assert vf.train(make, "sarsa", steps=100).steps == 100
     with pytest.raises(vf.InputError, match="has 16 copies"):
         vf.train(make, "pqn:envs=4")
+
+
+class Pool(gym.vector.SyncVectorEnv):
+    """As EnvPool's: it is made from a specification, whose seed is the only one that it follows."""
+
+    def __init__(self, spec):
+        super().__init__([lambda: gym.make("CartPole-v1")] * 2)
+        super().reset(seed=spec.config.seed)
+        self.spec = spec
+
+    def reset(self, *, seed=None, options=None):
+        return super().reset(options=options)
+
+
+def test_a_pool_that_ignores_seeds_is_made_again_for_each():
+    spec = namedtuple("Spec", "config")(namedtuple("Config", "seed env_seed")(42, []))
+    first, again, other = (
+        list(vf.evaluate(lambda x: int(x[2] > 0), 5, env=lambda: Pool(spec), seed=seed).returns)
+        for seed in (0, 0, 1)
+    )
+    assert first == again != other

@@ -81,3 +81,9 @@ def test_what_may_be_taken_needs_outcomes(change):
 def test_a_state_that_is_only_ended_in_needs_no_outcomes():
     mdp = vf.FiniteMDP.from_outcomes([0], [0], [1], [1], [5], [True], [1, 0], 1)
     assert vf.policy_values(mdp) == pytest.approx([5, 0])
+
+
+def test_a_reward_of_minus_infinity_forbids_its_action():
+    moves = [[[1, 0], [0, 1]], [[1, 0], [0, 1]]]
+    mdp = vf.FiniteMDP.from_arrays(P=moves, R=[[1, -np.inf], [5, 2]], start=[0, 1], gamma=0.9)
+    assert vf.policy_iteration(mdp).values == pytest.approx([10, 20])

@@ -26,11 +26,18 @@ def session(model, **options):
     return onnxruntime.InferenceSession("model.onnx")
 
 
+def run(model, inputs):
+    """The graph's outputs, once it has been seen to take no rows too."""
+    graph = session(model)
+    assert all(len(each) == 0 for each in graph.run(None, {name: x[:0] for name, x in inputs.items()}))
+    return graph.run(None, inputs)
+
+
 def check_trained(model, observations=None):
     space, model.epsilon = model.observation_space, 0
     space.seed(0)
     observations = observations or [space.sample() for _ in range(STATES)]
-    found = session(model).run(None, {"observation": spaces.flatten(space, observations).astype(np.float32)})
+    found = run(model, {"observation": spaces.flatten(space, observations).astype(np.float32)})
     expected = model.action_values(observations) if model.control else model.predict(observations)
     np.testing.assert_allclose(found[0], expected, rtol=1e-4, atol=1e-5 * max(np.abs(expected).max(), 1))
     if model.control:
@@ -52,7 +59,7 @@ def check_fitted(model):
             columns[variable.name] = rng.choice([1, 1, 1, 1, np.nan], STATES) * np.where(
                 rng.random(STATES) < 0.5, numbers, numbers.round()
             )
-    found, states = session(model).run(None, columns), list(zip(*columns.values(), strict=True))
+    found, states = run(model, columns), list(zip(*columns.values(), strict=True))
     np.testing.assert_allclose(found[0], model.predict(states), rtol=1e-5, atol=1e-5)
     if model.control:
         np.testing.assert_array_equal(found[1], model.best_actions(states))

@@ -10,6 +10,7 @@ from gymnasium.vector import AutoresetMode
 from valuefn.core.arrays import Array, Bools, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
+from valuefn.envs.envpool_internals import following_seeds
 from valuefn.envs.protocol import mask_in
 from valuefn.envs.vector import Observations, Outcome
 from valuefn.errors import InputError
@@ -28,7 +29,7 @@ class FirstCopy(gym.Env[Any, Any]):
     """A vector environment, for whatever plays a single one. The other copies go along unseen."""
 
     def __init__(self, vector: Any) -> None:
-        self.vector, self.count = vector, int(vector.num_envs)
+        self.vector, self.count = following_seeds(vector), int(vector.num_envs)
         self.observation_space, self.action_space = (
             vector.single_observation_space,
             vector.single_action_space,

@@ -11,16 +11,18 @@ ROUNDING = 1e-6
 """Probabilities that sum to within this of 1 are taken to sum to 1."""
 
 
-def numbers(name: str, given: Any, shape: tuple[int, ...] | None = None) -> Floats:
-    """An array of finite numbers."""
+def numbers(
+    name: str, given: Any, shape: tuple[int, ...] | None = None, minus_infinity: bool = False
+) -> Floats:
+    """An array of numbers that are finite or, if that is allowed, −∞."""
     try:
         array = np.asarray(given, dtype=float)
     except (TypeError, ValueError):
         raise InputError(f"{name} must hold only numbers, in rows of equal length.") from None
     if shape is not None and array.shape != shape:
         raise InputError(f"{name} must have the shape {shape}, not {array.shape}.")
-    if not np.isfinite(array).all():
-        raise InputError(f"{name}{_place(~np.isfinite(array))} is not a finite number.")
+    if (faults := ~(np.isfinite(array) | (np.isneginf(array) & minus_infinity))).any():
+        raise InputError(f"{name}{_place(faults)} is not a finite number.")
     return array
 
 

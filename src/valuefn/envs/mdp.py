@@ -90,9 +90,10 @@ class FiniteMDP:
     def from_arrays(cls, P: Any, R: Any, start: Any, gamma: float | None = None, **extras: Any) -> Self:
         """From `P[s][a][s']` and `R[s][a]` or `R[s][a][s']`. What a row of `P` lacks of 1 is termination.
 
-        `P` may also be a SciPy sparse matrix with the row `s * actions + a`. `extras` are as in `with_`.
+        `P` may also be a SciPy sparse matrix with the row `s * actions + a`. A reward of −∞ forbids its
+        action, as `mask` does. `extras` are as in `with_`.
         """
-        R = numbers("R", R)
+        R = numbers("R", R, minus_infinity=True)
         if hasattr(P, "tocoo"):
             P = P.tocoo()
             shape = P.shape[1], P.shape[0] / P.shape[1], P.shape[1]
@@ -108,7 +109,10 @@ class FiniteMDP:
         if R.shape not in (shape, shape[:2]):
             raise InputError(f"R must have the shape {shape[:2]} or {shape} to agree with P, not {R.shape}.")
         states, actions = R.shape[:2]
-        R = R.reshape(states * actions, *R.shape[2:])
+        if (forbidden := np.isinf(R).reshape(states, actions, -1).any(axis=2)).any():
+            given = extras.get("mask")
+            extras["mask"] = ~forbidden & (True if given is None else flags("mask", given, forbidden.shape))
+        R = np.where(np.isinf(R), 0.0, R).reshape(states * actions, *R.shape[2:])
         rest = shortfall(pair, probability, states * actions)
         ending = np.flatnonzero(rest)
         rewards = (R[pair], R[ending]) if R.ndim == 1 else (R[pair, successor], np.zeros(len(ending)))

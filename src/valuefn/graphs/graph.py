@@ -24,9 +24,19 @@ class Graph:
         self._constants: dict[Any, onnx.TensorProto] = {}
 
     def input(self, name: str, dtype: Any, *shape: int) -> "Tensor":
-        """One with so many numbers in each row."""
+        """An input whose rows have this shape.
+
+        Some operators fail on no rows, so an empty input is given a blank row, which `model` takes off again.
+        """
         self._inputs.append(_declared(name, np.dtype(dtype), shape))
-        return Tensor(self, name, np.dtype(dtype))
+        given = Tensor(self, name, np.dtype(dtype))
+        blank = self.constant(np.full((1, *shape), "" if given.dtype == object else 0, dtype))
+        lacking = (self.constant([1]) - self._rows()).at_least(0)
+        return self.op("Concat", dtype, given, blank.apply("Slice", self.constant([0]), lacking), axis=0)
+
+    def _rows(self) -> "Tensor":
+        """How many rows the inputs were given."""
+        return self.op("Shape", np.int64, Tensor(self, self._inputs[0].name, np.dtype(float)), end=1)
 
     def constant(self, values: Any, dtype: Any = None) -> "Tensor":
         array = np.array(values, dtype)
@@ -46,7 +56,8 @@ class Graph:
         """The file's contents. Each output comes with the shape of one of its rows."""
         if sum(each.ByteSize() for each in self._constants.values()) > _MOST_BYTES:
             raise InputError("This model is too large for an ONNX file, which holds 2 GB.")
-        named = [helper.make_node("Identity", [x.name], [name]) for name, (x, _) in outputs.items()]
+        span = self.constant([0]).name, self._rows().name
+        named = [helper.make_node("Slice", [x.name, *span], [name]) for name, (x, _) in outputs.items()]
         declared = [_declared(name, x.dtype, shape) for name, (x, shape) in outputs.items()]
         nodes, used = list[onnx.NodeProto](), set(outputs)
         for node in reversed(self._nodes + named):  # only what the outputs need
