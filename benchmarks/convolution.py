@@ -1,4 +1,4 @@
-"""The processor time of one DQN update: compiled, on JAX with valuefn's convolution, and with XLA's own.
+"""The processor time of one DQN update: compiled, and on JAX.
 
 The large screens are Pong's, and the small ones are boolean with one pixel in 25 lit.
 """
@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable
 from contextlib import closing
 from typing import Any
-from unittest.mock import patch
 
 import numpy as np
 from gymnasium.spaces import Box
@@ -20,18 +19,13 @@ from valuefn.neural.methods import CNN
 from valuefn.neural.network import QNetwork
 from valuefn.neural.optimiser import optimiser_for
 from valuefn.neural.scales import sample_of
-from valuefn.neural.xla import convolution, device, losses
+from valuefn.neural.xla import losses
 
 HIDDEN = {"light": 256, "nature": 512, "small": 128}
 UPDATES, BATCH, ACTIONS, ROUNDS = 10, 32, 6, 5
-ENGINES = (
-    (optimiser_for, convolution.convolve),
-    (losses.optimiser_for, convolution.convolve),
-    (losses.optimiser_for, convolution.xla_convolve),
-)
 
 
-def timer(size: str, screens: np.ndarray, make: Any, convolve: Any) -> Callable[[], float]:
+def timer(size: str, screens: np.ndarray, make: Any) -> Callable[[], float]:
     """A function that makes some updates, already compiled, and returns the milliseconds of each."""
     rng, rows = np.random.default_rng(0), (UPDATES, BATCH)
     inputs = NetworkInputs(Box(0, int(screens.max()), screens.shape[1:], screens.dtype))
@@ -50,8 +44,7 @@ def timer(size: str, screens: np.ndarray, make: Any, convolve: Any) -> Callable[
         optimiser.latest()
         return (time.process_time() - began) / UPDATES * 1e3
 
-    with patch.object(device, "convolve", convolve):
-        run()
+    run()
     return run
 
 
@@ -60,9 +53,9 @@ def main() -> None:
         (pong,), _ = sample_of(envs, 0, 2000)
     for size in HIDDEN:
         screens = np.random.default_rng(0).random((1000, 10, 10, 6)) < 0.04 if size == "small" else pong
-        runs = [timer(size, screens, *each) for each in ENGINES]
-        ours, products, plain = np.median([[run() for run in runs] for _ in range(ROUNDS)], axis=0)
-        print(f"{size}: {ours:.2f} ms; on JAX {products:.2f} ms, and {plain:.2f} ms with XLA's convolution")
+        runs = [timer(size, screens, make) for make in (optimiser_for, losses.optimiser_for)]
+        ours, plain = np.median([[run() for run in runs] for _ in range(ROUNDS)], axis=0)
+        print(f"{size}: {ours:.2f} ms; on JAX {plain:.2f} ms")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,6 @@ from valuefn.neural.methods import MLP
 from valuefn.neural.network import QNetwork, to_host
 from valuefn.neural.rollouts import RolloutLearner
 from valuefn.neural.xla import losses
-from valuefn.neural.xla.convolution import convolve
 from valuefn.neural.xla.optimiser import XLAOptimiser, gradient_of
 from valuefn.online.methods import TD
 
@@ -103,25 +102,6 @@ def test_optimisers(optimiser, fused):
             first = momentum * first + g
             w = w - 0.1 * first
     np.testing.assert_allclose(descent.weights["w"], w, atol=1e-4)
-
-
-@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
-@pytest.mark.parametrize(("size", "stride"), [(8, 4), (3, 1)])
-def test_the_fast_convolution_and_its_gradients_equal_the_plain_ones(size, stride, precision):
-    # Small whole numbers are exact in bfloat16, so the two must agree to the last bit.
-    random = np.random.default_rng(0)
-    images, kernel = (
-        random.integers(-3, 4, shape).astype(np.float32) for shape in ((2, 19, 14, 3), (size, size, 3, 5))
-    )
-
-    @partial(jax.jit, static_argnums=0)
-    def results(function):
-        output, pull_back = jax.vjp(function, images, kernel)
-        return output, *pull_back(output % 5)
-
-    layout = {"padding": "VALID", "dimension_numbers": ("NHWC", "HWIO", "NHWC")}
-    plain = results(partial(jax.lax.conv_general_dilated, window_strides=(stride, stride), **layout))
-    np.testing.assert_equal(*jax.device_get([results(lambda x, k: convolve(x, k, stride, precision)), plain]))
 
 
 @pytest.mark.parametrize("every", [1, 2, 4])

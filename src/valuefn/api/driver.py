@@ -192,7 +192,7 @@ class Driver:
             best,
             stored["best_score"],
             stored["best_step"],
-            stored.get("best_epsilon", 0.0),
+            stored["best_epsilon"],
         )
         self.seconds = checkpoint.data["seconds"]
 

@@ -3,25 +3,30 @@
 from collections.abc import Iterator
 
 import numpy as np
+from scipy import sparse
 
 from valuefn.batch.equations import Equations
 from valuefn.batch.lstd import LinearFit, held_out_values
+from valuefn.batch.lstdq import LSTDQ, Ridge
+from valuefn.batch.policy_iteration import Rounds
 from valuefn.batch.sums import Target
-from valuefn.compiled import inline, stepping_kernel
-from valuefn.core.arrays import Array, Floats, chunks
+from valuefn.batch.updates import Encoded, Logged, apply_rule
+from valuefn.core.arrays import Floats, chunks
 from valuefn.core.schedules import Schedule
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
 from valuefn.core.validation import Folds, ValidationSet
 from valuefn.errors import Diverged, InputError
 from valuefn.features.columns.basis import Basis, check_size
-from valuefn.features.sparse import Sparse, sparse
+from valuefn.features.columns.state_action import Blocks
 from valuefn.methods.fitting import Draw
-from valuefn.online.methods import Incremental, LambdaReturn
-from valuefn.online.rule import Rule, Step, Task
+from valuefn.online.methods import Incremental, LambdaReturn, Q
+from valuefn.online.rule import Rule, Task
 from valuefn.online.weights import Weights, weights
 
 _DRAWS = 2**16
+_ROUNDS, _FALL = 40, 0.01
+"""Over the rounds of Q-learning, its step size falls to this share."""
 _WILD = 1e3
 """Values this many times larger than any that the rewards could add up to have diverged."""
 
@@ -94,38 +99,47 @@ def _stream(data: Transitions, draw: Draw, seed: int) -> Iterator[Transitions]:
 
 
 def _drive(rule: Rule, w: Weights, basis: Basis, stream: Iterator[Transitions], steps: int) -> None:
-    time, x, x_next = 0, sparse(basis.width), sparse(basis.width)
+    time = 0
     while time < steps:
         rows, places = (data := next(stream)).path()
         for part in chunks(min(len(data), steps - time), basis.chunk):
             own = places[part]
-            visits = basis.encode(data.states[rows[own[0] : own[-1] + 2]])
-            previous = data.discount[np.arange(part.start, part.stop) - 1]
-            log = *visits, own - own[0], data.reward[part], data.discount[part], previous, data.boundary[part]
-            time = _learn(rule, w, x, x_next, log, time, steps)
+            encoded = Encoded.of_states(*basis.encode(data.states[rows[own[0] : own[-1] + 2]]))
+            visits = own - own[0]
+            logged = Logged(
+                state=visits,
+                action=np.zeros_like(visits),
+                reward=data.reward[part],
+                next_state=visits + 1,
+                discount=data.discount[part],
+                previous_discount=data.discount[np.arange(part.start, part.stop) - 1],
+                boundary=data.boundary[part] | (time + np.arange(1, len(own) + 1) == steps),
+            )
+            apply_rule(rule, w, encoded, logged, np.zeros((visits[-1] + 2, 1)), time)
+            time += len(own)
 
 
-@inline
-def _load(x: Sparse, indices: Array, values: Floats, visit: int) -> None:
-    for k in range(indices.shape[1]):
-        if values[visit, k]:
-            x.put(np.int64(indices[visit, k]), values[visit, k])  # type: ignore[arg-type]
+def replay_rounds(lstdq: LSTDQ, alpha: float | None, updates: int | None, seed: int) -> Rounds:
+    """Q-learning on transitions drawn from a log, with a step size that falls from round to round."""
+    data, states, linear = lstdq.data, len(lstdq.data.states), isinstance(lstdq, Ridge)
+    if isinstance(lstdq, Ridge):
+        blocks = lstdq.blocks
+    else:
+        identity = sparse.eye_array(states, format="csr")
+        blocks = Blocks([identity] * data.actions, range(0, states * data.actions, states))
+    encoded, w, rng = Encoded.of_blocks(blocks), weights(np.zeros(blocks.size)), generator(seed, "replay")
+    rows = len(encoded.first) - 1
+    work = len(encoded.value) // rows * (data.actions + 2)
+    updates = updates or int(np.clip(300 * len(data), 10**6, 3 * 10**9 // (work + 100)))
+    start = alpha or (0.1 if linear else 0.3)
+    sizes = iter(start * _FALL ** (np.arange(_ROUNDS) / _ROUNDS))
+    task = Task(w.base, encoded.width, data.gamma, float(encoded.value @ encoded.value) / rows or 1.0)
 
+    def evaluate(pi: Floats, values: Floats, costs: Floats) -> Floats:
+        rule = Q(alpha=next(sizes), lam=0, trace="accumulating").rule(task)
+        for part in chunks(-(-updates // _ROUNDS), 2**20):
+            drawn = rng.integers(len(data), size=part.stop - part.start)
+            apply_rule(rule, w, encoded, Logged.drawn(data, drawn), costs, 0)
+        return w.dense().copy() if linear else blocks.q(w.dense())
 
-@stepping_kernel
-def _learn(
-    rule: Rule, w: Weights, x: Sparse, x_next: Sparse, log: tuple[Array, ...], time: int, steps: int
-) -> int:
-    indices, values, places, reward, discount, previous, boundary = log
-    for t in range(len(places)):
-        x.clear()
-        x_next.clear()
-        _load(x, indices, values, places[t])
-        if discount[t] > 0:
-            _load(x_next, indices, values, places[t] + 1)
-        step = Step(x, reward[t], discount[t], x_next, w.value(x_next), 1.0, 1.0, 1.0, time, previous[t])
-        rule.update(w, step)
-        time += 1
-        if boundary[t] or time == steps:
-            rule.conclude(w)
-    return time
+    return Rounds(lstdq, evaluate, _ROUNDS, noisy=True)

@@ -100,7 +100,7 @@ class Policy:
     def open(cls, bundle: Bundle, context: Context) -> Self:
         data, arrays = bundle.data, bundle.arrays
         q, evidence = (open_predictor(bundle.part(name), context) for name in ("q", "evidence"))
-        rules = Rules.from_json(data["rules"]) if data.get("rules") else None
-        without = [cls.open(bundle.part(f"without{k}"), context) for k in range(data.get("folds", 0))]
+        rules = Rules.from_json(data["rules"]) if data["rules"] else None
+        without = [cls.open(bundle.part(f"without{k}"), context) for k in range(data["folds"])]
         own = Pessimism(data["errors"], data["least"]), arrays["usual"], arrays["chosen_by"]
         return cls(q, evidence, *own, rules, arrays.get("masks"), without)

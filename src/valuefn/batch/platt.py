@@ -4,13 +4,14 @@ from dataclasses import dataclass
 from typing import ClassVar, Self
 
 import numpy as np
+from scipy.optimize import minimize
 from scipy.special import expit
 
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.predictor import Context, Predictor, open_predictor
 
-_ROUNDS = 25
+_RIDGE = 0.01
 
 
 @dataclass(frozen=True)
@@ -22,13 +23,15 @@ class Platt(Predictor):
 
     @classmethod
     def of(cls, base: Predictor, values: Floats, outcomes: Floats) -> Self:
-        """From its held-out values, by Newton's method with a slight ridge."""
-        x, weights = np.column_stack([np.ones(len(values)), values]), np.zeros(2)
-        for _ in range(_ROUNDS):
-            chances = expit(x @ weights)
-            curvature = (x.T * (chances * (1 - chances))) @ x + 0.01 * np.eye(2)
-            weights += np.linalg.solve(curvature, (outcomes - chances) @ x - 0.01 * weights)
-        return cls(base, *weights.tolist())
+        """From its held-out values, by maximum likelihood with a slight ridge."""
+        x = np.column_stack([np.ones(len(values)), values])
+
+        def loss(weights: Floats) -> tuple[float, Floats]:
+            odds = x @ weights
+            value = np.sum(np.logaddexp(0, odds) - outcomes * odds) + _RIDGE / 2 * weights @ weights
+            return value, (expit(odds) - outcomes) @ x + _RIDGE * weights
+
+        return cls(base, *minimize(loss, np.zeros(2), jac=True).x.tolist())
 
     def scaled(self, values: Floats) -> Floats:
         return expit(self.intercept + self.slope * values)

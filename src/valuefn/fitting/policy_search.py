@@ -96,7 +96,7 @@ class Search:
             )
             return fitted_q_rounds(regressor, rounds, sweeps, noisy=True)
         if method.evaluation == "replay":
-            from valuefn.batch.q_learning import replay_rounds
+            from valuefn.batch.incremental import replay_rounds
 
             return replay_rounds(lstdq, method.alpha, plan.steps, plan.seed)
         if method.evaluation == "lspi":

@@ -15,10 +15,8 @@ from valuefn.methods.parts.exploration import Greedy
 from valuefn.methods.parts.heads import Head, Quantile
 from valuefn.methods.plan import Plan
 from valuefn.neural import presets
-from valuefn.neural.dense.convnet import ConvLayout
 from valuefn.neural.hyperparameters import Hyperparameters
 from valuefn.neural.inputs import NetworkInputs
-from valuefn.neural.layers import xla
 from valuefn.neural.methods import CNN, DQN, GRU, MLP, Network, StreamQ
 from valuefn.neural.presets import Recipe
 from valuefn.online.probe import Probe
@@ -108,8 +106,6 @@ PYTHON_VECTORS = {"steps": 300_000, "alpha": "1e-3..3e-5@3e5@geometric"}
 TRACES_ON_A_LOG = 16
 """The most stretches of a log that are followed at once. Each should be much longer than its trace."""
 
-OPTIONAL = ("tau", "weight_decay", "shift", "head", "sampler", "backup", "conv_norm")
-"""Settings that are off unless given. A run that was stored without them goes on without them."""
 _HIDDEN = {"nature": 512, "deep": 128, "light": 256, "small": 128}
 _LEAST_SIDE = 36
 """Of an image that is worth convolving with a stride."""
@@ -177,9 +173,7 @@ def network_for(given: Features | None, recipe: Recipe, inputs: NetworkInputs) -
             )
         large = min(min(image.grid[:2]) for image in inputs.images.values()) >= _LEAST_SIDE
         size = spec.size or (recipe.get("large", "light") if large else "small")
-        on_jax = large and not ConvLayout.takes(spec, inputs)
-        precision = "bfloat16" if on_jax and xla().has_bfloat16() else "float32"
-        return spec.fill(size=size, hidden=_HIDDEN[size], precision=precision)
+        return spec.fill(size=size, hidden=_HIDDEN[size], precision="float32")
     return spec.fill(hidden=VECTORS["hidden"])
 
 

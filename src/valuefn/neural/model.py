@@ -163,7 +163,7 @@ class TrainedNetwork(EnvPredictor):
             0,
             actions if data["action_in"] else None,
             head,
-            axes=tuple(data.get("axes", ())),
+            axes=tuple(data["axes"]),
         )
         return cls(network, {}, data["unit"], actions, recall).at(bundle.part("weights").arrays)
 

@@ -78,7 +78,7 @@ class RolloutLearner:
         self._rng.bit_generator.state, rollout = saved.data["rng"], saved.part("rollout").arrays
         self._steps = [Batch.open(rollout).map(itemgetter(t)) for t in range(len(rollout.get("action", ())))]
         self._count = len(self._steps) * self._hp.envs
-        self._first, self._discount = saved.arrays["first"], saved.arrays.get("discount", self._discount)
+        self._first, self._discount = saved.arrays["first"], saved.arrays["discount"]
 
     def _due(self, steps: Batch, time: int, epsilon: float) -> Iterator[Batch]:
         """Value the states that these steps reached, and give the rounds of steps whose returns are known."""

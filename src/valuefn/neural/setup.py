@@ -43,11 +43,12 @@ _LONGEST_EVALUATION = 2_000
 
 
 def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, Trainer]:
-    """The plan with its defaults filled in, and its trainer. One that is `resuming` measures no scales."""
+    """The plan with its defaults filled in, and its trainer. One that is `resuming` has those, and scales."""
     given: Method = plan.method or DQN()
     support.check(given, plan.features)
     factory = VectorEnvFactory(plan, source, given)
-    plan = _filled(plan, given, source, factory, resuming)
+    _check_copies(given, source, factory)
+    plan = plan if resuming else _filled(plan, given, source, factory)
     hp = Hyperparameters.of(plan.method or given)
     support.check_parts(hp, NetworkInputs(factory.space))
     if hp.centring and plan.gamma == 1:
@@ -153,20 +154,8 @@ def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
     return Evaluator(factory.make(count, plan.env_args), episodes, scoring, factory.single, period)
 
 
-def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactory, resuming: bool) -> Plan:
-    """The plan, with every choice made that needs no scales."""
-    inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
-    recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
-    recipe = recipe | defaults.adjustments(plan, method, inputs, factory.cheap)
-    if method.control and not (factory.cheap or plan.preset == "nature"):
-        recipe = recipe | {"eval_every": spaced(recipe["eval_every"], source)}
-    recipe = recipe if plan.init is None else defaults.warmed(recipe)
-    recipe = recipe | dict.fromkeys(defaults.OPTIONAL) if resuming else recipe
-    if same_network(plan.init, plan.features, len(factory.actions)):
-        recipe = recipe | {"conv_norm": None}
-    spec = defaults.network_for(plan.features, recipe, inputs)
-    if inherited := same_network(plan.init, spec, len(factory.actions)):
-        recipe = recipe | support.inherited(plan, method, inherited)
+def _check_copies(method: Method, source: Source, factory: VectorEnvFactory) -> None:
+    given = Hyperparameters.of(method)
     if factory.batched and method.values()["envs"] not in (None, factory.batched):
         raise InputError(f"The vector environment has {factory.batched} copies. Leave out envs.")
     if factory.single and given.envs > 1 and not factory.batched:
@@ -177,6 +166,21 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
         )
     if given.envs > _MOST_ENVS:
         raise InputError(f"At most {_MOST_ENVS:,} environments are played at once. Lower envs.")
+
+
+def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactory) -> Plan:
+    """The plan, with every choice made that needs no scales."""
+    inputs, given = NetworkInputs(factory.space), Hyperparameters.of(method)
+    recipe = defaults.recipe_for(method, plan.preset, inputs, factory.game, factory.simulated)
+    recipe = recipe | defaults.adjustments(plan, method, inputs, factory.cheap)
+    if method.control and not (factory.cheap or plan.preset == "nature"):
+        recipe = recipe | {"eval_every": spaced(recipe["eval_every"], source)}
+    recipe = recipe if plan.init is None else defaults.warmed(recipe)
+    if same_network(plan.init, plan.features, len(factory.actions)):
+        recipe = recipe | {"conv_norm": None}
+    spec = defaults.network_for(plan.features, recipe, inputs)
+    if inherited := same_network(plan.init, spec, len(factory.actions)):
+        recipe = recipe | support.inherited(plan, method, inherited)
     if plan.form == "action-in" or (plan.form and not method.control):
         support.check_action_in(given, spec, len(factory.actions))
         method = method.fill(dueling=False)

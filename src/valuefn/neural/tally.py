@@ -74,6 +74,6 @@ class Tally:
         """Returns why the run had diverged, if it had."""
         totals = Totals.from_json(saved.data["tally"])
         self.steps, self._sums[:3] = totals.steps, (totals.episodes, totals.total_return, totals.total_length)
-        self._sums[3:] = saved.data.get("rewards", 0)
+        self._sums[3:] = saved.data["rewards"]
         self._returns[:], self._lengths[:] = saved.arrays["returns"], saved.arrays["lengths"]
         return totals.diverged

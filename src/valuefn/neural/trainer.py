@@ -204,7 +204,7 @@ class NeuralTrainer:
         self.learner.restore(checkpoint.part("learner"))
         player.forget_weights()
         player.memory, self._diverged = checkpoint.part("memory").arrays, self._tally.restore(checkpoint)
-        self._largest_reward, self._offset = data["largest_reward"], data.get("offset", 0.0)
+        self._largest_reward, self._offset = data["largest_reward"], data["offset"]
         if self.evaluator:  # new scores must compare with the best so far
             self.evaluator.scoring = replace(self.evaluator.scoring, gamma=data["score_gamma"])
             player.explorer.restore(checkpoint.part("explorer"))

@@ -13,8 +13,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from valuefn.errors import InputError
-from valuefn.store import files
-from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, RUNS, SETTINGS, TABLE
+from valuefn.store import files, migrate
+from valuefn.store.folder import CHECKPOINT, MODEL, RESULT, RUNS, SETTINGS
 
 RECORDS = {
     "train": (CHECKPOINT, MODEL, RESULT, SETTINGS),
@@ -25,13 +25,6 @@ RECORDS = {
 }
 _CHECKSUMS = ".exports.json"
 _JOB = re.compile(rb'\W*"format":\s*\d+,\s*"job":\s*"(\w+)"')
-_MARKS = {
-    ("train", CURVE): rb"step,episodes,mean_return,mean_length\b",
-    ("train", PICTURE): rb"\x89PNG.{16}\x00\x00\x01\xa2.*Matplotlib",  # 418 pixels high
-    ("sweep", TABLE): rb"[^\n]*mean,low,high,runs,diverged,failed\r?\n",
-    **{(job, REPORT): rb"<!doctype html>.*img-src data:;.*color: #1c2430;" for job in RECORDS},
-}
-"""How each job's exports begin, for a folder that has no list of checksums."""
 
 
 class NotOurs(InputError):
@@ -66,10 +59,10 @@ def exports(folder: Path) -> dict[str, str]:
 
 
 def _recognised(folder: Path) -> list[str]:
-    marks = {name: mark for (job, name), mark in _MARKS.items() if job == _job(folder)}
+    settings = {}
     with suppress(InputError):
         settings = files.read_json(folder / SETTINGS).get("settings", {})
-        marks |= {f"{name}.png": rb"\x89PNG" for name in settings.get("experiments", ())}
+    marks = migrate.export_marks(_job(folder), settings)
     marked = [name for name, mark in marks.items() if re.match(mark, _head(folder / name), re.DOTALL)]
     return [name for name in marked if Path(name).name == name]
 

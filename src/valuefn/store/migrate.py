@@ -1,7 +1,8 @@
 """Converting the models and checkpoints of earlier formats to the present one, as they are read."""
 
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from valuefn.core.arrays import Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle, nest, under
 
 FORMAT = 2
+_OWN = "<your own>"
 _SHARED = ("observation_space", "action_space", "candidates", "memory")
 _LINEAR_NAMES = {
     "agent/w/shared/": "trace/",
@@ -48,6 +50,14 @@ _NEURAL_NAMES = {
 }
 """Patterns in the names of a trainer's arrays, and what replaces each, in order."""
 _SCHEMA = ("columns", "variables", "ends", "reading", "ranges")
+_BLANK_SCHEMA: dict[str, Any] = {
+    "reading": {},
+    "ranges": [],
+    "beginnings": {},
+    "aged": False,
+    "chance": False,
+}
+_BLANK_SCHEMA["unit"] = {"name": "steps"}
 _SCALER = {"numbers": "numbers", "mean": "middle", "std": "spread", "flagged": "flagged", "levels": "levels"}
 
 
@@ -56,13 +66,63 @@ def migrated(old: Bundle, version: int, model: Callable[[], Bundle]) -> Bundle:
 
     `model` reads the model beside it, which some checkpoints need.
     """
-    if version != 1:
-        return old
+    return _completed(_from_first(old, model) if version == 1 else old)
+
+
+def _from_first(old: Bundle, model: Callable[[], Bundle]) -> Bundle:
     if (trainer := old.data.get("trainer")) is not None:
         return _neural_checkpoint(old) if "learner" in trainer else _linear_checkpoint(old, model)
     if (kind := old.data.get("kind")) in ("log", "neural-log", "policy"):
         return _fitted_model(old)
     return _linear_model(old) if kind == "linear" else _neural_model(old) if kind == "neural" else old
+
+
+def _completed(old: Bundle) -> Bundle:
+    """With the entries that the first files of format 2 lack, so that readers need no defaults."""
+    data = old.data
+    if "trainer" in data:
+        return _completed_checkpoint(old)
+    if data.get("kind") == "env" and data["last"]["kind"] == "env-network":
+        data = data | {"last": {"axes": []} | data["last"]}
+    if data.get("kind") == "log":
+        schema = _BLANK_SCHEMA | data["schema"]
+        data = data | {"schema": schema | {"reading": {"given": {}} | schema["reading"]}}
+    if "decisions" in data:
+        policy = {"folds": 0, "rules": None} | data["decisions"]["policy"]
+        data = data | {"decisions": data["decisions"] | {"policy": policy}}
+    return Bundle(data, old.arrays)
+
+
+def _completed_checkpoint(old: Bundle) -> Bundle:
+    data, arrays = dict(old.data), dict(old.arrays)
+    data["history"] = {"best_epsilon": 0.0} | data["history"]
+    if "tally" in data["trainer"]:
+        data["trainer"] = {"offset": 0.0, "rewards": [0.0] * 3} | data["trainer"]
+        steps = data["trainer"]["tally"]["steps"]
+    elif "trainer/acting" in arrays:  # LSPI keeps each step
+        steps = len(arrays["trainer/action"])
+    else:
+        steps = int(arrays["trainer/clock/steps"][0])
+    if (first := arrays.get("trainer/learner/first")) is not None:
+        arrays.setdefault("trainer/learner/discount", np.ones(len(first)))
+    return Bundle({"env_steps": steps} | data, arrays)
+
+
+def export_marks(job: str, settings: dict[str, Any]) -> dict[str, bytes]:
+    """How each export begins, by its name. A folder of format 1 has no checksums by which to know them."""
+    marks = {"report.html": rb"<!doctype html>.*img-src data:;.*color: #1c2430;"} if job else {}
+    if job == "train":
+        marks["curve.csv"] = rb"step,episodes,mean_return,mean_length\b"
+        marks["values.png"] = rb"\x89PNG.{16}\x00\x00\x01\xa2.*Matplotlib"  # 418 pixels high
+    if job == "sweep":
+        marks["results.csv"] = rb"[^\n]*mean,low,high,runs,diverged,failed\r?\n"
+    return marks | {f"{name}.png": rb"\x89PNG" for name in settings.get("experiments", ())}
+
+
+def same_study(settings: Path, inputs: Iterable[Path]) -> bool:
+    """Whether a study of format 1, which has no fingerprint, used no Python object and no newer file."""
+    begun = settings.stat().st_mtime
+    return _OWN not in settings.read_text("utf-8") and all(file.stat().st_mtime <= begun for file in inputs)
 
 
 def _linear_checkpoint(old: Bundle, model: Callable[[], Bundle]) -> Bundle:
@@ -114,7 +174,10 @@ def _lspi(old: Arrays, model: Bundle) -> Arrays:
 
 def _neural_checkpoint(old: Bundle) -> Bundle:
     others = {name: array for name, array in old.arrays.items() if not name.startswith("trainer/")}
-    data, arrays = {"score_gamma": 1.0} | old.data["trainer"], old.part("trainer").arrays
+    data, arrays = (
+        {"score_gamma": 1.0} | old.data["trainer"],
+        old.part("trainer").arrays,
+    )
     data["learner"] = {"rng": data["learner"]}
     if explorer := data.get("explorer"):
         data["explorer"] = explorer | {"rng": explorer["random"]}

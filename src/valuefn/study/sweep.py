@@ -15,12 +15,12 @@ from valuefn.envs.wrappers import WRAPPER, listed
 from valuefn.errors import InputError
 from valuefn.methods.plan import OWN
 from valuefn.parallel.pool import Lost, Pool, open_pool
-from valuefn.store import files, inventory
+from valuefn.store import files, inventory, migrate
 from valuefn.store.folder import RESULT, RUN_TABLE, SETTINGS, TABLE, Folder, path_of
 from valuefn.store.writer import Writer, writing
 from valuefn.study.grid import POLICIES, TASK, Grid, combinations, plain, values_of
 from valuefn.study.journal import Journal, Key
-from valuefn.study.problem import content_fingerprint, files_read, is_log, parts_in
+from valuefn.study.problem import content_fingerprint, files_read, is_log, parts_in, stored_runs
 from valuefn.study.results import Setting, Study, as_csv
 from valuefn.study.trials import Measure, Workload, dry_run, failed, run_batch
 
@@ -131,7 +131,9 @@ def _open(writer: Writer, work: Workload, grid: Grid, stored: dict[str, Any], ov
         held = [Folder.latest(writer.path), Folder.open(writer.path)]
         alike = [folder for folder in held if folder.settings == stored]
         for folder in alike:
-            if folder.fingerprint == fingerprint or (not folder.fingerprint and _unchanged(folder, inputs)):
+            if folder.fingerprint == fingerprint or (
+                not folder.fingerprint and migrate.same_study(folder / SETTINGS, inputs)
+            ):
                 writer.reopen(folder, stored, fingerprint=fingerprint)
                 return
         if alike:
@@ -139,14 +141,8 @@ def _open(writer: Writer, work: Workload, grid: Grid, stored: dict[str, Any], ov
                 f"{writer.path} holds a study with these settings, but its data or code has changed since. "
                 "Choose another --out, or pass --overwrite."
             )
-    writer.claim("sweep", overwrite, [TABLE, RUN_TABLE], inputs)
+    writer.claim("sweep", overwrite, [TABLE, RUN_TABLE], inputs + stored_runs(work, grid))
     writer.start(stored, fingerprint=fingerprint)
-
-
-def _unchanged(folder: Folder, inputs: list[Path]) -> bool:
-    """Whether a study that has no fingerprint used no Python object, and no file that is newer than it."""
-    begun = (folder / SETTINGS).stat().st_mtime
-    return OWN not in str(folder.settings) and all(file.stat().st_mtime <= begun for file in inputs)
 
 
 def _higher_is_better(column: str) -> bool:

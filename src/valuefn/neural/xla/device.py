@@ -15,8 +15,6 @@ from valuefn.core import seeds
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.neural.inputs import FIRST
 from valuefn.neural.methods import Network, OwnNetwork
-from valuefn.neural.xla.convolution import convolve as convolve
-from valuefn.neural.xla.xla_internals import has_bfloat16 as has_bfloat16
 
 
 def on_cpu() -> bool:
@@ -31,6 +29,15 @@ def jit(function: Callable[..., Any], **options: Any) -> Any:
             return function(*arguments)
 
     return jax.jit(precise, **options)
+
+
+def convolve(images: Array, kernel: Array, stride: int, precision: str) -> Array:
+    """An unpadded convolution of (batch, height, width, channels) with (height, width, in, out)."""
+    images, kernel, layout = images.astype(precision), kernel.astype(precision), ("NHWC", "HWIO", "NHWC")
+    outputs = jax.lax.conv_general_dilated(
+        images, kernel, (stride, stride), "VALID", dimension_numbers=layout
+    )
+    return outputs.astype(jnp.float32)
 
 
 def to_device(arrays: Any) -> Any:
