@@ -18,7 +18,9 @@ _CAUSES = {
     r"global name '(\w+)'": "{} is a Python object. Use numbers, arrays, named tuples and plain functions.",
     r"attribute '(\w+)' of type Generator": "rng has no compiled {}. Build it from rng's other methods.",
     r"NumPy function 'numpy\.(\w+)'": "Write np.{} out with simpler NumPy calls or a loop.",
-    r"attribute '(\w+)' of type (?:UniTuple|Tuple|FrozenList)": "A global list cannot {}. Keep it in the state.",
+    r"attribute '(\w+)' of type (?:UniTuple|Tuple|FrozenList)": (
+        "A global list cannot {}. Keep it in the state."
+    ),
     r"attribute '(\w+)'": "Write {} out with simpler NumPy calls or a loop.",
     r"setitem\((readonly|UniTuple|Tuple|FrozenList)|STORE_GLOBAL|STORE_DEREF|iadd.*readonly": (
         "Only the state may change from step to step. Keep this value in it."
