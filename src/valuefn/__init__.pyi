@@ -1,4 +1,5 @@
 from .api.analyze import analyze as analyze
+from .api.backtest import Backtest as Backtest, backtest as backtest
 from .api.callback import Moment as Moment
 from .api.estimator import ValueRegressor as ValueRegressor, returns as returns
 from .api.evaluate import evaluate as evaluate

@@ -91,7 +91,7 @@ def test_one_log_gives_one_fit_from_every_typed_container(seed):
     rng = np.random.default_rng(seed)
     frame = random_log(rng)
     question = [
-        {"episode": "id", "time": "at", "reward": "paid"},
+        {"episode": "id", "time": "at", "reward": "paid", "horizon": "30days"},
         {"episode": "id", "time": "at", "time_to_go": "days"},
         {"episode": "paid,id", "duration": "span", "time_to_go": "hours"},
     ][seed % 3]

@@ -102,8 +102,9 @@ def test_the_cases_at_risk_are_those_that_predict_ranks_highest(fitted):
         ranked.ticket
     )
     errors = pd.DataFrame(fitted.over_time)
-    assert errors["at"].is_monotonic_increasing and errors.rows.sum() == fitted.held_out["scored_rows"]
-    assert np.average(errors.rmse**2, weights=errors.rows) == pytest.approx(fitted.held_out["rmse"] ** 2)
+    overall = fitted.backtest["overall"]
+    assert errors["at"].is_monotonic_increasing and errors.rows.sum() == overall["episodes"]
+    assert np.average(errors.rmse**2, weights=errors.rows) == pytest.approx(overall["rmse"] ** 2)
 
 
 def test_a_run_is_shown_saved_and_reported_afterwards():

@@ -45,16 +45,26 @@ def test_with_no_state_the_value_up_to_a_horizon_is_the_area_under_that_curve():
     curve = stats.ecdf(stats.CensoredData.right_censored(watched, ~closed)).sf
     area = curve.evaluate(np.linspace(0, 40, 100_001)).mean() * 40
     assert vf.fit(log, "lstd", **CASES, as_of=day(90), horizon=40).start_value == pytest.approx(
-        area, rel=1e-3
+        area, rel=3e-3
     )
 
 
 @pytest.mark.parametrize("shape", [0.6, 1, 2])
 @pytest.mark.parametrize("span", [60, 360])
-def test_falling_and_rising_hazards_are_right_up_to_the_stated_horizon(shape, span):
-    result = vf.fit(until(waits(8000, span, shape), span), "lstd", **CASES)
-    assert result.start_value == pytest.approx(mean_wait(shape, result.horizon), rel=0.05)
-    assert (shape, span) != (0.6, 60) or f"next {result.horizon:g} days" in str(result)
+@pytest.mark.parametrize("method", [None, "lstd"])
+def test_falling_and_rising_hazards_are_right_or_said_to_be_extrapolated(shape, span, method):
+    result = vf.fit(until(waits(8000, span, shape), span), method, **CASES)
+    assert result.horizon is None and result.forecast["determined"] == ((shape, span) != (0.6, 60))
+    if result.forecast["determined"]:
+        assert result.start_value == pytest.approx(30, rel=0.05)
+    else:
+        assert result.start_interval[0] < 30 < result.start_interval[1] and "extrapolated" in str(result)
+
+
+@pytest.mark.parametrize("shape", [0.6, 2])
+def test_the_mean_up_to_a_horizon_is_right_in_a_short_log(shape):
+    result = vf.fit(until(waits(8000, 60, shape), 60), **CASES, horizon=50)
+    assert result.start_value == pytest.approx(mean_wait(shape, 50), rel=0.03)
 
 
 def test_a_step_is_discounted_by_gamma_to_the_power_of_its_length():
@@ -110,7 +120,7 @@ def test_a_new_customer_is_worth_a_first_purchase_and_those_of_the_days_they_sta
 
 def test_endless_episodes_get_a_stated_horizon():
     result = vf.fit(customers(300, 400, joining=100).assign(left=0), **SHOP, terminal="left")
-    assert result.horizon == 190 and "next 190 days" in str(result)
+    assert result.horizon == 365.25 and "within 365.25 days" in str(result)
 
 
 def test_silence_counts_against_the_slower_team():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.api.fit import pop_settings
+from valuefn.api.fit_request import pop_settings
 from valuefn.api.fit_text import covered, errors
 from valuefn.api.load import model_of
 from valuefn.api.words import number

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.special import pdtrc
 
 from valuefn.api.build import open_policy
-from valuefn.api.fit import check_goal, pop_settings
+from valuefn.api.fit_request import check_goal, pop_settings
 from valuefn.api.fit_text import laid_out, worth
 from valuefn.api.words import extent
 from valuefn.batch.action_values import ActionValues

@@ -1,35 +1,26 @@
 """`fit`: learn values from a log."""
 
-import itertools
 import time
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar
 
 from valuefn.api.fit_answer import answer
+from valuefn.api.fit_request import AUTOMATIC, Request
 from valuefn.api.fit_text import describe
 from valuefn.api.result import Result
 from valuefn.core.arrays import Floats
-from valuefn.core.settings import Count, Natural, Settings, Share, convert
-from valuefn.errors import Diverged, InputError, unknown
-from valuefn.features.base import Features, as_features
+from valuefn.errors import Diverged, InputError
 from valuefn.fitting.engine import Engine
 from valuefn.fitting.summary import profiles, some_states, summarise
 from valuefn.logs.read import read_log
-from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.sources import files_of, is_minari, is_path
-from valuefn.logs.steps import Needs
-from valuefn.logs.watch import LAST_ROW
-from valuefn.methods.base import Method
-from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
 from valuefn.store.inputs import files_named
 from valuefn.store.writer import Writer, writing
-
-S = TypeVar("S", bound=Settings)
 
 
 @dataclass(frozen=True)
@@ -128,24 +119,9 @@ def fit(
     cluster or `local`, the log's files are read there, one a task.
     """
     began = time.perf_counter()
-    options = {name: value for name, value in options.items() if value is not None}
-    summed = "reward_on" in options
-    columns, spelling = pop_settings(options, Columns), pop_settings(options, Spelling)
-    choosing = pop_settings(options, Choosing)
-    plan = _plan(features, gamma, steps, seed, columns, choosing)
-    plan = replace(
-        plan,
-        horizon=horizon,
-        gamma_per=gamma_per,
-        watch=progress,
-        automatic=not (method or options or plan.features or ray or choosing.form or choosing.caution == 0),
-    )
-    timed, limited = horizon is not None or gamma_per is not None, spelling.as_of not in (None, LAST_ROW)
-    needs = Needs(
-        timed, (timed or limited) and not columns.time_to_go, plan.automatic and not columns.action, summed
-    )
-    usual = plan.features.fit_methods if plan.features else Features.fit_methods
-    chosen = _method(method or usual[bool(columns.action)], options)
+    asked = {"gamma": gamma, "gamma_per": gamma_per, "horizon": horizon, "steps": steps, "seed": seed}
+    columns, spelling, plan, needs, chosen = Request.of(method, features, asked | options, spread=bool(ray))
+    plan = replace(plan, watch=progress)
     if out and plan.features and plan.features.name == "estimator":
         from valuefn.batch.estimators import NOT_STORED  # scikit-learn loads slowly
 
@@ -170,60 +146,17 @@ def fit(
             }
             return Fit(None, {"status": "diverged", "message": str(error), **counts})
         summary = summarise(solution, chosen.name)
-        names = "features", "gamma", "gamma_per", "horizon", *solution.settings
         settings = {
             "log": [str(each) for each in (log if isinstance(log, list) else [log])[:100] if is_path(each)],
             **solution.log.columns.to_json(),
-            "spelling": spelling.to_json(),
-            "method": chosen.to_json(),
-            **{name: summary[name] for name in names},
+            **spelling.to_json(),
+            **(plan.choosing.to_json() if plan.choosing else {}),
+            "method": AUTOMATIC if plan.automatic else chosen.to_json(),
+            "features": plan.features.to_json() if plan.features else AUTOMATIC,
+            **{name: summary[name] for name in ("gamma", "gamma_per", "horizon")},
+            "steps": plan.steps,
             "seed": plan.seed,
         }
         result = Fit(solution.model, summary, None, settings, some_states(solution))
         path = result._write(writer) if writer else None
     return replace(result, summary=summary | {"seconds": time.perf_counter() - began}, path=path)
-
-
-def _plan(
-    features: Any, gamma: float | None, steps: int | None, seed: int, columns: Columns, choosing: Choosing
-) -> FitPlan:
-    features = (
-        None
-        if features is None or (isinstance(features, str) and features == "auto")
-        else as_features(features)
-    )
-    if features and len(features.parts) > 1 and not all(part.linear for part in features.parts):
-        raise InputError("Trees and networks learn their own features, so they cannot be joined with others.")
-    check_goal(columns, choosing.goal)
-    for name in (
-        name for name, value in choosing.values().items() if value is not None and not columns.action
-    ):
-        raise InputError(f"{name} says how actions are chosen, so it needs --action.")
-    numbers = (
-        convert("gamma", gamma, Share | None),
-        convert("steps", steps, Count | None),
-        convert("seed", seed, Natural),
-    )
-    return FitPlan(features, *numbers, choosing if columns.action else None)
-
-
-def check_goal(columns: Columns, goal: str | None) -> None:
-    if columns.action and columns.time_to_go and not goal:
-        raise InputError("Say whether the time to go should be short or long: --goal min or --goal max.")
-
-
-def pop_settings(options: dict[str, Any], kind: type[S]) -> S:
-    """Settings of this kind, from those of the options that belong to it. They are removed."""
-    return kind(**{name: options.pop(name) for name in kind().values() if name in options})
-
-
-def _method(given: Any, settings: dict[str, Any]) -> Method:
-    method = Method.parse(given)
-    for name in settings.keys() - method.values().keys():
-        if name in Method.every_setting():
-            raise InputError(
-                f"The method {method.name} has no {name}. Leave it out, or choose another --method."
-            )
-        known = (each.values() for each in (Columns(), Spelling(), Choosing(), method))
-        raise unknown("option", name, itertools.chain(*known))
-    return method.replace(**settings)

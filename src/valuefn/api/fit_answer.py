@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from valuefn.api.fit_text import limits
+from valuefn.api.fit_text import limits, mattering, watched
 from valuefn.api.words import is_bounded, number
 
 Summary = dict[str, Any]
@@ -51,9 +51,19 @@ def _values(summary: Summary) -> list[str]:
     else:
         verb = "takes" if columns["time_to_go"] else "ends at" if columns.get("outcome") else "brings"
         first = f"On average, a new case {verb} {start}{_counted(summary)}."
-    if len(ranked := summary.get("importance", ())) > 1 and ranked[0]["effect"]:
-        first += f" What moves that most is {ranked[0]['column']}, and then {ranked[1]['column']}."
-    return [first, " ".join([_accuracy(summary), *_coverage(summary)])]
+    if ranked := mattering(summary):
+        first += f" What moves that most is {', and then '.join(row['column'] for row in ranked[:2])}."
+    return [first, " ".join([_accuracy(summary), *_coverage(summary), *_alternative(summary)])]
+
+
+def _alternative(summary: Summary) -> list[str]:
+    if not (test := summary.get("backtest")) or not test["overall"]["simple_loss"]:
+        return []
+    if summary["forecast"]["chosen"]["simple"]:
+        return [f"The forecast is {test['alternative']}, since a richer model did worse."]
+    saved = 1 - test["overall"]["loss"] / test["overall"]["simple_loss"]
+    change = f"{abs(saved):.0%} {'less' if saved >= 0 else 'more'}"
+    return [f"Its {test['measure']} was {change} than that of {test['alternative']}."]
 
 
 def _accuracy(summary: Summary) -> str:
@@ -62,8 +72,15 @@ def _accuracy(summary: Summary) -> str:
     tested = f"Tested on {'later ' * bool(summary.get('backtested'))}cases that it had not seen"
     if summary.get("open_backtest"):  # as it will be used. Rows would count a busy case many times
         scores, tested = summary["open_backtest"], f"{tested}, while they were open"
+    if test := summary.get("backtest"):
+        tested = f"Fitted as of past dates and tested on what then happened{watched(scores, summary)}"
     if not scores.get("beats_constant", True):
-        return f"{tested}, the model did no better than one number for all. Do not rank cases by it."
+        ranking = (
+            "It did rank them well."
+            if test and test["ranks"]
+            else "The log cannot tell whether it ranks them."
+        )
+        return f"{tested}, its errors were not clearly less than those of one number for all. {ranking}"
     if "brier" in scores:
         saved = 1 - scores["brier"] / scores["baseline_brier"]
         return f"{tested}, its chances had {saved:.0%} less squared error than one chance for all."

@@ -2,8 +2,9 @@
 
 from typing import Any
 
-from valuefn.api.words import extent, number, with_interval
+from valuefn.api.words import counted, extent, number, with_interval
 from valuefn.fitting.summary import state_name
+from valuefn.logs.settings import NO_STATE
 
 _SHOWN_STATES, _SHOWN_COLUMNS, _SHOWN_EFFECTS = 30, 5, 8
 ESTIMATORS = {
@@ -27,6 +28,30 @@ def errors(scores: dict[str, Any]) -> str:
     return f"RMSE {rmse}, MAE {mae}; a constant gives {flat_rmse} and {flat_mae}"
 
 
+def compared(test: dict[str, Any]) -> str:
+    """A rolling test's loss, beside the simple alternative's."""
+    loss, simple = (number(test["overall"][key]) for key in ("loss", "simple_loss"))
+    return f"{test['measure']} {loss}; {test['alternative']} gives {simple}"
+
+
+def watched(scores: dict[str, Any], summary: dict[str, Any]) -> str:
+    return (
+        f" (counting up to {number(scores['watched'], 3)} {summary['unit']} ahead)"
+        if "watched" in scores
+        else ""
+    )
+
+
+def forecast_of(summary: dict[str, Any]) -> str:
+    chosen = summary["forecast"]["chosen"]
+    if chosen["simple"]:
+        return f"{summary['backtest']['alternative']}, which did better than the model"
+    recent = (
+        f", with a half-life of {chosen['half_life']:,g} {summary['unit']}" if chosen["half_life"] else ""
+    )
+    return f"from the state, the idle time and the history{recent}"
+
+
 def covered(scores: dict[str, Any]) -> str:
     return ", ".join(
         f"{share:.0%} under q{100 * level:g}"
@@ -34,10 +59,18 @@ def covered(scores: dict[str, Any]) -> str:
     )
 
 
-def weightiest(importance: list[dict[str, Any]]) -> str:
+def mattering(summary: dict[str, Any]) -> list[dict[str, Any]]:
+    """Of several columns, those that move a value by a share of it that anyone would notice."""
+    ranked = summary.get("importance", ())
+    if len(ranked) < 2:
+        return []
+    least = max(0.02 * ranked[0]["effect"], 0.005 * abs(summary["start_value"]))
+    return [row for row in ranked[:_SHOWN_COLUMNS] if row["effect"] > least]
+
+
+def weightiest(summary: dict[str, Any]) -> str:
     """The columns that matter most, each with how far it typically moves a value."""
-    shown = [row for row in importance[:_SHOWN_COLUMNS] if row["effect"] > 0.02 * importance[0]["effect"]]
-    return ", ".join(f"{row['column']} (±{number(row['effect'], 2)})" for row in shown)
+    return ", ".join(f"{row['column']} (±{number(row['effect'], 2)})" for row in mattering(summary))
 
 
 def worth(summary: dict[str, Any]) -> dict[str, str]:
@@ -71,7 +104,12 @@ def limits(summary: dict[str, Any]) -> list[str]:
 def facts(summary: dict[str, Any]) -> dict[str, str]:
     columns, categories = summary["columns"], summary["categories"]
     state = [
-        f"{name} ({categories[name]:,} labels)" if name in categories else name for name in columns["state"]
+        f"{name} ({categories[name]:,} labels)"
+        if name in categories
+        else "none"
+        if name == NO_STATE
+        else name
+        for name in columns["state"]
     ]
     earned = "on arriving at" if columns["reward_on"] == "arrival" else "on leaving"
     settings = [("γ", "gamma"), ("λ", "lam"), *((name, name) for name in ("ridge", "caution"))]
@@ -120,13 +158,19 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
                 f"{folds} policies chosen as this one was, each without the episodes that judge it"
             )
     else:
-        told["Backtest" if summary.get("backtested") else "Held out"] = (
-            errors(summary["held_out"]) if summary["held_out"] else ""
-        )
-        told["Open cases"] = errors(summary["open_backtest"]) if summary.get("open_backtest") else ""
+        by_rows = summary["held_out"] and summary["held_out"] != summary.get("open_backtest")
+        label = "Later cases" if summary.get("backtested") else "Held out"
+        told[label] = errors(summary["held_out"]) if by_rows else ""
+        told["Forecast"] = forecast_of(summary) if "forecast" in summary else ""
+        if test := summary.get("backtest"):
+            told["Backtest"] = f"{counted(len(test['dates']), 'past date')}: {compared(test)}"
+        if scores := summary.get("open_backtest"):
+            told["Open cases"] = errors(scores) + watched(scores, summary)
         for label, key in (("Quantiles", "quantiles"), ("When open", "open_quantiles")):
             told[label] = covered(summary[key]) if summary.get(key) else ""
-        told["Reasons"] = weightiest(summary["importance"]) if len(summary.get("importance", ())) > 1 else ""
+        if test:  # both are the rolling test's
+            del told["Quantiles"]
+        told["Reasons"] = weightiest(summary)
         told["At the start"] = with_interval(summary["start_value"], summary["start_interval"])
     return {label: text for label, text in told.items() if text}
 

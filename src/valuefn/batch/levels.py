@@ -1,14 +1,15 @@
 """Target encoding: a number for each label, by which trees can order the labels."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from valuefn.compiled import threaded_kernel
-from valuefn.core.arrays import Floats, Ints
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.core.transitions import Transitions
+from valuefn.core.transitions import Transitions, Variable
 from valuefn.core.validation import FOLDS
 
 _RARE = 50
@@ -56,16 +57,33 @@ class Levels:
 
     @classmethod
     def fit(cls, data: Transitions, targets: Floats) -> tuple[Self, Floats]:
-        """From a target for each step. Also gives the data's states, encoded, with one row a column.
+        """From a target for each step. Also gives the data's states, encoded, with one row a column."""
+        folds = data.by_state(data.episode % FOLDS)
+        return cls._fit(data.states.variables, data.states[:].T, folds, data.state, data.episode, targets)
 
-        A rare label there would give away its own episodes' targets, so it is encoded without them.
-        """
-        x, episodes = data.states[:].T, data.episode
-        folds = data.by_state(episodes % FOLDS)
-        columns, found = np.flatnonzero([each.labels is not None for each in data.states.variables]), []
+    @classmethod
+    def of_rows(
+        cls, variables: Sequence[Variable], states: Floats, episodes: Ints, targets: Floats, used: Bools
+    ) -> tuple[Self, Floats]:
+        """The same, from an episode and a target for each state, of which only some are `used`."""
+        x, rows = np.array(states.T, order="C"), np.flatnonzero(used)
+        return cls._fit(variables, x, episodes % FOLDS, rows, episodes[rows], targets[rows])
+
+    @classmethod
+    def _fit(
+        cls,
+        variables: Sequence[Variable],
+        x: Floats,
+        folds: Ints,
+        rows: Ints,
+        episodes: Ints,
+        targets: Floats,
+    ) -> tuple[Self, Floats]:
+        """A rare label would give away its own episodes' targets, so in `x` it is encoded without them."""
+        columns, found = np.flatnonzero([each.labels is not None for each in variables]), []
         for column in columns:
             codes = x[column].astype(np.int64) + 1  # an unknown label is -1
-            groups, size = Groups.of(codes[data.state], episodes, targets), (codes.max() + 1) * FOLDS
+            groups, size = Groups.of(codes[rows], episodes, targets), (codes.max() + 1) * FOLDS
             cells, prior = groups.codes * FOLDS + groups.episodes % FOLDS, groups.prior() + 1e-9
             counts, sums = (np.bincount(cells, w, size).reshape(-1, FOLDS) for w in (None, groups.means))
             count, total = counts.sum(axis=1, keepdims=True), sums.sum(axis=1, keepdims=True)

@@ -38,7 +38,7 @@ from valuefn.logs.steps import Needs
 from valuefn.logs.watch import show_moment
 from valuefn.methods.fitting import FitPlan, LeastSquares
 from valuefn.parallel.pool import Lost, open_pool
-from valuefn.survival.outlook import Outlook
+from valuefn.survival.waiting import WaitingOutlook
 
 T = TypeVar("T")
 _SAMPLE_STEPS = 300_000
@@ -212,7 +212,7 @@ def _survey(shared: tuple[_Reader, int], file: _File) -> _Survey:
 
 
 def _add_up(
-    shared: tuple[_Reader, Schema, Bundle, Outlook, Target, int], file: _File
+    shared: tuple[_Reader, Schema, Bundle, WaitingOutlook, Target, int], file: _File
 ) -> tuple[dict[int, Sums], Bounds]:
     """The sums of each group of episodes, and the range of the file's returns."""
     reader, schema, stored, outlook, target, groups = shared

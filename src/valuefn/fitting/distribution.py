@@ -16,13 +16,10 @@ from valuefn.fitting.task import FitTask
 from valuefn.logs.log import Log
 from valuefn.methods.fitting import FitPlan
 from valuefn.survival.history import HistoryInputs
-from valuefn.survival.outlook import Outlook
+from valuefn.survival.waiting import WaitingOutlook
 
 _STEPS, _QUICK_STEPS, _MOST_CELLS = 200_000, 20_000, 12_000_000
-"""The most steps that a forest learns from, under the default method and under any other.
-
-Where episodes fade, each moment takes a forecast of its own, so a third as many are used.
-"""
+"""The most steps that a forest learns from, under the default method and under any other."""
 _LEAVES, _QUICK_LEAVES = (60, 15), (25,)
 """How many episodes a leaf holds."""
 _HISTORY_EPISODES, _MANY_EPISODES = 200, 2000
@@ -36,15 +33,20 @@ Findings = dict[str, dict[str, Any]]
 
 
 def learn_outcomes(
-    task: FitTask, folds: Folds, outlook: Outlook, function: Predictor, plan: FitPlan, lams: Sequence[float]
-) -> tuple[Outlook, Findings]:
+    task: FitTask,
+    folds: Folds,
+    outlook: WaitingOutlook,
+    function: Predictor,
+    plan: FitPlan,
+    lams: Sequence[float],
+) -> tuple[WaitingOutlook, Findings]:
     """The outlook with its forests, and their errors under the summary's keys. `lams` are those to try."""
     log, chance, width = task.log, task.log.schema.chance, len(task.log.schema.variables)
-    historic = replace(outlook, history=_history(log, task.payoff.horizon) if plan.automatic else None)
+    historic = replace(outlook, history=_history(log) if plan.automatic else None)
     if chance and not historic.history:
         return outlook, {}
     most = min(
-        _STEPS // (3 if outlook.attrition else 1) if plan.automatic else _QUICK_STEPS,
+        _STEPS if plan.automatic else _QUICK_STEPS,
         _MOST_CELLS // (width + 50),
     )
     whole = MomentSample.of(task, folds.order, historic, function, most, generator(plan.seed, "moments"))
@@ -72,7 +74,10 @@ def learn_outcomes(
         shares, findings = _blends(whole, informed, earlier := trial(whole, informed), chance)
         if any(shares) or (plain and best([plain, informed], _HISTORY_GAIN) is informed):
             outlook = replace(
-                historic, forest=plain.forest if plain else None, informed=informed.forest, shares=shares
+                historic,
+                forest=plain.forest if plain else None,
+                informed_forest=informed.forest,
+                shares=shares,
             )
             return outlook, findings | (_coverages(whole, earlier, informed) if plain else {})
     if not plain:
@@ -82,7 +87,7 @@ def learn_outcomes(
     )
 
 
-def _history(log: Log, horizon: float | None) -> HistoryInputs | None:
+def _history(log: Log) -> HistoryInputs | None:
     line = log.timeline
     if (
         not line
@@ -91,7 +96,7 @@ def _history(log: Log, horizon: float | None) -> HistoryInputs | None:
         or len(line.rows) < len(log.data.states)
     ):
         return None
-    span = horizon or float(np.mean(log.watch.until - line.began)) or 1.0
+    span = float(np.mean(log.watch.until - line.began)) or 1.0
     return HistoryInputs.of(log.data.states, line, span)
 
 
@@ -103,7 +108,7 @@ def _blends(
     Censored returns would favour whichever completed them. So they are completed by the blend that is best
     for its own completions, which is LSTD(1) with a single weight.
     """
-    data, tested = replace(sample.data, reward=sample.expected), sample.tested[sample.data.episode]
+    data, tested = sample.data, sample.tested[sample.data.episode]
     values, bounds = data.states.columns[-1], earlier.bounds
     (earned, discount), ends = data.observed(), data.next_state[data.run_ends()]
     gaps = learned.means.clip(*bounds) - values

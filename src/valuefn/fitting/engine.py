@@ -18,16 +18,19 @@ from valuefn.features.columns.basis import Basis
 from valuefn.features.columns.named import NamedBasis
 from valuefn.features.columns.table import StateTable
 from valuefn.fitting import ensembles
+from valuefn.fitting.by_rows import is_better_by_rows
 from valuefn.fitting.distribution import learn_outcomes
 from valuefn.fitting.policy import fit_policy
 from valuefn.fitting.solution import Solution
 from valuefn.fitting.task import FitTask, prepare, with_waits
+from valuefn.forecast.outlook import ForecastOutlook
 from valuefn.logs.log import Log
 from valuefn.methods.fitting import Draw, FitPlan, LeastSquares, PolicyIteration
 from valuefn.online.methods import Incremental
+from valuefn.survival.waiting import WaitingOutlook
 
 _FALLBACK_CELLS = 50_000
-_STAGES = ("reading the log", "least squares", "boosted trees", "quantiles and history")
+_STAGES = ("reading the log", "the forecast", "least squares", "boosted trees", "quantiles and history")
 _TREES_LAM = 0.9
 
 
@@ -93,10 +96,22 @@ class Engine:
     def default(self) -> Solution:
         """LSTD with the default features, and no history."""
         plan = replace(self.plan, features=None, steps=None, automatic=False, bare=True, watch=None)
-        return Engine(plan, lambda: self.log).least_squares("lstd", LeastSquares())
+        engine = Engine(plan, lambda: self.log)
+        if self.log.data.duration is not None:  # one forecast serves both
+            engine._whole_task = self._whole_task
+        return engine.least_squares("lstd", LeastSquares())
 
     def _task(self, even: bool) -> FitTask:
-        return prepare(self.log.at_fixed_cut(even), self.plan)
+        log = self.log.at_fixed_cut(even)
+        if log is not self.log:
+            return prepare(log, self.plan)
+        return self._whole_task
+
+    @cached_property
+    def _whole_task(self) -> FitTask:
+        if self.log.data.duration is not None:
+            self._begin("the forecast")
+        return prepare(self.log, self.plan)
 
     def _solution(
         self,
@@ -110,16 +125,30 @@ class Engine:
     ) -> Solution:
         """With all that a model has besides its function. A λ that was `tuned` for the mean is only tried."""
         plan, lam = self.plan, 1.0 if settings.get("lam") is None else settings["lam"]
-        outlook = replace(with_waits(task, function, plan.seed), moment=task.log.watch.moment)
         findings: dict[str, Any] = {"held_out": None, "by_lambda": [*by_lambda], "backtested": folds.forward}
         findings |= scores._asdict() if scores else {}
-        if not (plan.bare or function.remembers):
-            self._begin("quantiles and history")
-            lams = sorted({1.0, lam}, reverse=True) if tuned else [lam]
-            outlook, found = learn_outcomes(task, folds, outlook, function, plan, lams)
-            findings |= found
-        about = task.payoff.gamma, function, task.bounds, settings, findings, task.notes
-        solution = Solution(task.log, folds, *about, outlook=outlook)
+        outlook = replace(task.outlook, moment=task.log.watch.moment)
+        if isinstance(outlook, ForecastOutlook) and plan.automatic:
+            outlook = replace(outlook, by_rows=is_better_by_rows(task, folds, function, plan.seed))
+        elif isinstance(outlook, WaitingOutlook):
+            outlook = with_waits(task, outlook, function, plan.seed)
+            if not (plan.bare or function.remembers):
+                self._begin("quantiles and history")
+                lams = sorted({1.0, lam}, reverse=True) if tuned else [lam]
+                outlook, found = learn_outcomes(task, folds, outlook, function, plan, lams)
+                findings |= found
+        solution = Solution(
+            log=task.log,
+            folds=folds,
+            gamma=task.payoff.gamma,
+            function=function,
+            bounds=task.bounds,
+            settings=settings,
+            findings=findings,
+            notes=task.notes,
+            outlook=outlook,
+            selection=task.selection,
+        )
         return solution if plan.bare else solution.explained(plan.seed)
 
     def _begin(self, stage: str) -> None:

@@ -12,9 +12,9 @@ from valuefn.core.transitions import States, Transitions, Variable
 from valuefn.fitting.task import FitTask
 from valuefn.logs.log import Log
 from valuefn.logs.timeline import Moments
-from valuefn.survival.outcomes import drawn_within_horizon, within_horizon
-from valuefn.survival.outlook import Outlook, Situations
+from valuefn.survival.outlook import Situations
 from valuefn.survival.subdivision import AT_ROW, subdivided
+from valuefn.survival.waiting import WaitingOutlook
 
 _THINNED, _SAMPLED_EPISODES = 5, 200
 """Up to so many times the steps wanted are taken and merged, or more to have so many episodes."""
@@ -28,8 +28,6 @@ _OVERFITTED = 1.02
 class MomentSample:
     data: Transitions
     """Its last two state columns are the idle time and the value. With history, that comes before them."""
-    expected: Floats
-    """Each step's reward, with the mean in place of whatever part of it was drawn."""
     tested: Bools
     """The episodes, the latest if there are dates, on which a forest of the others is tested."""
 
@@ -38,22 +36,19 @@ class MomentSample:
         cls,
         task: FitTask,
         order: Ints,
-        outlook: Outlook,
+        outlook: WaitingOutlook,
         function: Predictor,
         most: int,
         rng: np.random.Generator,
     ) -> Self | None:
         """About so many steps, of the first episodes in this order. None if too few and too short."""
         log, data = task.log, _steps(task, order, most, rng)
-        (rows, idle), expected = data.states.columns, data.reward
-        values, inputs, outcomes = _values(function, log, data, task.bounds), [], []
+        rows, idle = data.states.columns
+        values, inputs = _values(function, log, data, task.bounds), []
         for waiting in (False, True):
             own, past = np.flatnonzero((idle != AT_ROW) == waiting), None
-            if outlook.history or outlook.attrition:
-                past = log.data.states, (now := _moments(log, rows[own], idle[own] if waiting else None))
-            if outlook.attrition:
-                about = now, log.watch, task.payoff, outlook.attrition
-                outcomes.append([drawn_within_horizon(*about, rng), within_horizon(*about)])
+            if outlook.history:
+                past = log.data.states, _moments(log, rows[own], idle[own] if waiting else None)
             situations = Situations(
                 log.data.states[rows[own]], values[own], idle[own] if waiting else None, past
             )
@@ -63,9 +58,6 @@ class MomentSample:
         known = [*log.schema.variables]
         known += [known[place] for place in (outlook.history.changing if outlook.history else ())]
         data = replace(data, states=States((*known, *[Variable("")] * (len(columns) - len(known))), columns))
-        if outlook.attrition:  # each moment's outcome is whole
-            drawn, expected = np.hstack(outcomes)[:, back[data.state]]
-            data = replace(data, reward=drawn, discount=0 * drawn, boundary=np.ones(len(data), bool))
         dated = log.began is not None and len(log.began) == len(order) and data.episodes >= _LEAST_EPISODES
         if data.episodes < _LEAST_EPISODES:
             data = data.cut(max(_LEAST_STRETCH, len(data) // _STRETCHES))
@@ -73,7 +65,7 @@ class MomentSample:
             return None
         began = log.began[order[:count]] if log.began is not None and dated else np.zeros(count)
         ranks = np.argsort(np.lexsort((rng.random(count), began))) / count
-        return cls(data, expected, ranks >= 1 - _TESTED)
+        return cls(data, ranks >= 1 - _TESTED)
 
     @property
     def waiting(self) -> Bools:

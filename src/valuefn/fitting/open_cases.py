@@ -4,20 +4,22 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.core.arrays import Ints
+from valuefn.core.arrays import Floats, Ints
 from valuefn.fitting.solution import Solution
+from valuefn.forecast.design import situations
+from valuefn.forecast.selection import Selection
 from valuefn.logs.queries import Queries
 
-_LISTED, _RANKED = 10, 20_000
+_LISTED, _RANKED = 10, 10_000
 """So many are listed at each end, from among so many whose states alone are the most extreme."""
 
 
 def open_cases(solution: Solution) -> dict[str, list[dict[str, Any]]]:
-    """The `highest` and the `lowest`, each with its key, value and idle time, and any range and reason."""
+    """The `highest`, the `lowest` and any `overdue`, with their keys, values, ranges and reasons."""
     log, model, line = solution.log, solution.model, solution.log.timeline
     if not line or not model.reasons or len(log.watch.finished) != log.count:
         return {}
-    silence = bool(model.outlook and (model.outlook.waits or model.outlook.attrition))
+    silence = bool(model.outlook and model.outlook.reads_silence)
 
     def asked(episodes: Ints) -> Queries:
         own = line.take(episodes)
@@ -43,5 +45,23 @@ def open_cases(solution: Solution) -> dict[str, list[dict[str, Any]]]:
     if not len(episodes):
         return {}
     ranked = episodes[np.argsort(-model.values_of(asked(episodes)), kind="stable")]
-    cases = listed(np.append(ranked[:_LISTED], ranked[_LISTED:][::-1][:_LISTED]))
-    return {"highest": cases[:_LISTED], "lowest": cases[_LISTED:]}
+    lists = {"highest": ranked[:_LISTED], "lowest": ranked[_LISTED:][::-1][:_LISTED]}
+    if not (solution.selection and log.columns.time_to_go):
+        return {name: listed(own) for name, own in lists.items() if len(own)}
+    ages, ended = _overdue(solution.selection, episodes)
+    late = np.lexsort((-ages, -ended))[:_LISTED]
+    overdue = [
+        case | {"age": age, "ended_by_now": share}
+        for case, age, share in zip(
+            listed(episodes[late]), ages[late].tolist(), ended[late].tolist(), strict=True
+        )
+    ]
+    return {"overdue": overdue} | {name: listed(own) for name, own in lists.items() if len(own)}
+
+
+def _overdue(selection: Selection, episodes: Ints) -> tuple[Floats, Floats]:
+    """These episodes' ages, and the share of those that begin like each which have ended by that age."""
+    own, forecast = selection.episodes.take(episodes), selection.forecast
+    ages = own.watch.until - (0.0 if own.late else own.line.began)
+    at = forecast.design.landmarks(situations(own.states, own.line.at_rows(own.line.starts[:-1]), None))
+    return ages, forecast.read(at, lambda ahead, part: ahead.chances(ages[part], None))

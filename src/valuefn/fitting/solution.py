@@ -9,6 +9,7 @@ from valuefn.core.predictor import Predictor
 from valuefn.core.returns import Bounds
 from valuefn.core.seeds import generator
 from valuefn.core.validation import Folds
+from valuefn.forecast.selection import Selection
 from valuefn.logs.log import Log
 from valuefn.models.log_model import Decisions, LogModel
 from valuefn.models.reasons import Reasons
@@ -36,6 +37,7 @@ class Solution:
     outlook: Outlook | None = None
     reasons: Reasons | None = None
     unseen: Sequence[UnseenEvents] = ()
+    selection: Selection | None = None
 
     @property
     def model(self) -> LogModel:
@@ -63,5 +65,8 @@ class Solution:
         unseen = [found for each in groupings if (found := UnseenEvents.of(data, each, scale, least))]
         if self.function.remembers:
             return replace(self, unseen=unseen)
-        states = data.states[rng.permutation(data.state)[:_SAMPLE_STATES]]
+        rows = data.state
+        if self.selection and self.log.columns.outcome and self.log.timeline:  # an ending's own row tells all
+            rows = rows[~self.selection.episodes.final[self.log.timeline.at_states(rows).places]]
+        states = data.states[rng.permutation(rows if len(rows) else data.state)[:_SAMPLE_STATES]]
         return replace(self, reasons=Reasons.of(self.model.values, states, variables, rng), unseen=unseen)

@@ -11,15 +11,17 @@ from valuefn.core.arrays import Floats, Ints, chunks, largest, one_hot
 from valuefn.core.predictor import Blend
 from valuefn.core.transitions import States, Transitions
 from valuefn.features.columns.splines import Splines
+from valuefn.fitting.forecast_summary import described
 from valuefn.fitting.leaks import find_leaks, leak_notes
 from valuefn.fitting.open_cases import open_cases
 from valuefn.fitting.solution import Solution
+from valuefn.logs.settings import NO_STATE
 from valuefn.logs.watch import show_moment
 from valuefn.models.log_model import Decisions, LogModel
 from valuefn.survival.outlook import Situations
 
 _LISTED_STATES = 1000
-_NAMED_STATES = 5
+_NAMED_STATES, _OPENINGS = 5, 5000
 _PROFILED_COLUMNS, _PROFILE_POINTS, _PROFILE_ROWS = 12, 12, 200
 _SAMPLED_STATES, _MOST_RULES = 5000, 5
 _FEW_EPISODES = 20
@@ -34,6 +36,9 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
     outlook, moment = solution.outlook, log.watch.moment
     payoff = outlook.payoff if outlook else None
     own = _policy(solution, decisions) if decisions else _values(solution)
+    if solution.selection:
+        forecast = described(log, solution.selection)
+        own |= forecast | {"notes": forecast["notes"] + own["notes"]}
     return {
         "status": "finished",
         "rows": log.rows,
@@ -51,13 +56,13 @@ def summarise(solution: Solution, method: str) -> dict[str, Any]:
         "horizon": payoff and payoff.horizon,
         "unit": log.unit.name,
         "as_of": None if moment is None else show_moment(moment, log.unit.seconds if log.dated else None),
-        "history": bool(outlook and (outlook.informed or outlook.attrition)),
+        "history": bool(outlook and (outlook.informed or outlook.reads_purchases)),
         "features": str(function),
         "size": function.size,
         **solution.settings,
         **solution.findings,
-        **own,
         "over_time": _over_time(solution),
+        **own,
         "leaks": leaks,
         "notes": log.notes + leak_notes(leaks) + solution.notes + own.get("notes", []),
     }
@@ -73,16 +78,19 @@ def _over_time(solution: Solution) -> list[dict[str, Any]]:
 def _newness(solution: Solution) -> float:
     """How much more a first row is worth, on average, than its state is with the history unknown."""
     model, log, data = solution.model, solution.log, solution.folds.data
-    if not (model.outlook and log.timeline and (model.informed or model.outlook.attrition)):
+    rewarded = solution.selection and not log.columns.time_to_go
+    if not (log.timeline and (model.informed or rewarded)):
         return 0.0
-    now = log.timeline.at_rows(log.timeline.starts[:-1][:: 1 + log.count // len(log.openings)])
-    states = log.data.states.take(now.rows)
-    values = model.values(states[:])
-    if model.outlook.attrition:  # each step's reward is then its whole return
-        return float(data.reward[data.starts[:-1]].mean() - values.mean())
-    return float(
-        np.mean(model.corrected(Situations(states[:], values, None, (log.data.states, now)))[0] - values)
-    )
+    drifts = solution.selection and solution.selection.chosen.half_life
+    if rewarded and not (drifts and model.informed):
+        firsts, states = data.starts[:-1], data.states[data.state[data.starts[:-1]]]
+        returns = data.returns(model.values(data.states[data.next_state]))
+        return float(returns[firsts].mean() - model.values(states).mean())
+    some = log.timeline.take(np.arange(0, log.count, 1 + log.count // _OPENINGS))
+    now = some.at_rows(some.starts[:-1])
+    values = model.values(states := log.data.states[now.rows])
+    corrected = model.corrected(Situations(states, values, None, (log.data.states, now)))
+    return float(np.mean(corrected.values - values))
 
 
 def _values(solution: Solution) -> dict[str, Any]:
@@ -112,7 +120,7 @@ def _values(solution: Solution) -> dict[str, Any]:
 def _importance(model: LogModel) -> list[dict[str, Any]]:
     effects = model.reasons.effects.tolist() if model.reasons else []
     ranked = sorted(zip(model.variables, effects, strict=False), key=lambda pair: -pair[1])
-    return [{"column": variable.name, "effect": effect} for variable, effect in ranked]
+    return [{"column": each.name, "effect": effect} for each, effect in ranked if each.name != NO_STATE]
 
 
 def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
@@ -213,6 +221,8 @@ def _warnings(solution: Solution, lost: list[dict[str, Any]], count: int) -> lis
         notes.append(f"No episode finishes, so the values are discounted by {solution.gamma:g} a step.")
     elif log.unfinished and solution.gamma == 1 and 0 < finished < min(_FEW_EPISODES, log.unfinished):
         notes.append(f"Only {finished} of the episodes finish, and the level of all values rests on those.")
+    if solution.selection and solution.selection.tests and log.unfinished:
+        return notes
     if not scores:
         notes.append("There is no held-out error: too few episodes could be fitted without the others.")
     elif not scores["beats_constant"] and scores["baseline_rmse"]:
@@ -225,7 +235,9 @@ def _warnings(solution: Solution, lost: list[dict[str, Any]], count: int) -> lis
 
 
 def state_name(state: dict[str, Any]) -> str:
-    return ", ".join(f"{name}={'(empty)' if value in (None, '') else value}" for name, value in state.items())
+    return ", ".join(
+        f"{name}={'(empty)' if value in (None, '') else value}" for name, value in state.items()
+    ).replace(f"{NO_STATE}=0.0", "all")
 
 
 def some_states(solution: Solution) -> Floats:

@@ -14,21 +14,24 @@ from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
 from valuefn.core.validation import Folds
 from valuefn.errors import InputError
-from valuefn.fitting import horizons
+from valuefn.fitting.ambiguity import check_watched
+from valuefn.fitting.completion import completed, first_visits
+from valuefn.forecast.episodes import Episodes
+from valuefn.forecast.outlook import ForecastOutlook
+from valuefn.forecast.selection import Selection, select
 from valuefn.logs.log import Log
 from valuefn.methods.fitting import FitPlan
 from valuefn.survival.outlook import Outlook
 from valuefn.survival.payoff import Payoff
 from valuefn.survival.strata import Strata
-from valuefn.survival.waits import Waits, imputed, stratified
+from valuefn.survival.waiting import WaitingOutlook
+from valuefn.survival.waits import Waits, imputed
 
 _CONTINUING_GAMMA = 0.99
 _FEW_ENDS = 20
 _SAMPLE_STEPS = 200_000
-_FALLING_TAIL, _ANY_TAIL = 0.015, 0.25
-"""The share of all waiting that may lie beyond what was watched: under a falling hazard, and any other."""
-_DOUBT = 0.35
-"""How far off the mean of such a tail may be, as a share. It was set on simulated Weibull waits."""
+_USUAL_HORIZON = "1year"
+"""For rewards on dates, where no episode ends."""
 _STUCK = 5.0
 """A silence this many times as long as nearly every wait that ended is no ordinary wait."""
 _NAMED_STATES = 5
@@ -41,6 +44,8 @@ class FitTask:
     bounds: Bounds
     outlook: Outlook
     notes: list[str]
+    selection: Selection | None = None
+    """How the forecast was chosen, if there is one."""
 
     @property
     def payoff(self) -> Payoff:
@@ -75,14 +80,9 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
             "Within a --horizon, time discounts and rows do not. Add --gamma-per, or leave out --gamma."
         )
     endless, timed = bool(log.data.discount.all()), bool(columns.time_to_go) and not columns.counts_rows
-    if (
-        endless
-        and gamma is None
-        and not (horizon or columns.time_to_go or plan.choosing)
-        and log.timeline
-        and log.watch.moment is not None
-    ):
-        horizon = horizons.half_the_log(log.timeline, log.watch)
+    if endless and gamma is None and not (horizon or columns.time_to_go or plan.choosing):
+        dated = log.timeline and log.timeline.seconds and log.watch.moment is not None
+        horizon = log.unit.amount(_USUAL_HORIZON, "--horizon") if dated else None
     if endless and not horizon and (gamma == 1 or (gamma is None and columns.time_to_go)):
         raise InputError(
             "No episode finishes, so the log cannot say how much is to come in all. "
@@ -103,34 +103,66 @@ def prepare(log: Log, plan: FitPlan) -> FitTask:
     payoff, data = payoff_of(log, plan), log.data
     bounds = (0.0, 1.0) if log.schema.chance else payoff.bounds(data)
     if data.duration is None:
-        return FitTask(log, payoff.discounted(data), bounds, Outlook(payoff), [])
-    sample = _sample(data, plan.seed)
-    strata, notes = strata_of(sample), stuck_notes(log)
-    waiting = payoff == Payoff("time", 1.0)
-    later, unseen, falling = _unseen_shares(log, sample, strata) if waiting else (0.0, 0.0, 0.0)
-    if log.timeline and (unseen > _ANY_TAIL or falling > _FALLING_TAIL):
-        payoff = replace(payoff, horizon=horizons.longest_seen(log))
-    if payoff.horizon or (payoff.per and log.columns.reward and horizons.fades(log)):
-        if not log.timeline:
+        return FitTask(log, payoff.discounted(data), bounds, WaitingOutlook(payoff), [])
+    notes = stuck_notes(log)
+    check_watched(log, payoff)
+    if not has_forecast(log, payoff):
+        if payoff.horizon:
             raise InputError(
                 "A --horizon needs the whole log on one machine. Leave out --ray, or use --gamma-per."
             )
-        if payoff.horizon and plan.horizon is None:
-            notes.append(
-                "The log does not show how the longest episodes end, so values count only the next "
-                f"{payoff.horizon:,g} {log.unit.name}. Pass --horizon to choose another span."
-            )
-        targets, bounds, outlook = horizons.targets(log, strata, payoff, plan.seed)
-        steps = replace(
-            data, reward=targets, discount=0 * targets, boundary=np.ones(len(data), bool), duration=None
-        )
-        return FitTask(log, steps, bounds, outlook, notes)
-    if not data.silent.any() and log.entered is None:
-        return FitTask(log, payoff.discounted(data), bounds, Outlook(payoff), notes)
-    waits = Waits.of(strata, sample, _pilot(sample, payoff, bounds), payoff, log.entries(sample))
-    doubt = np.hypot(_DOUBT * unseen, 2 * later / np.sqrt(1 + np.count_nonzero(~sample.silent)))
-    steps = waits.completed(data, payoff, log.entries(data))
-    return FitTask(log, steps, bounds, Outlook(payoff, waits, doubt=float(doubt)), notes)
+        steps, waits = _bootstrapped(log, payoff, bounds, plan.seed)
+        return FitTask(log, steps, bounds, WaitingOutlook(payoff, waits), notes)
+    selection = select(Episodes.of(log, plan.seed), payoff, plan.seed)
+    steps, doubt = completed(log, selection)
+    if not plan.automatic and _can_bootstrap(selection):
+        steps = _bootstrapped(log, payoff, bounds, plan.seed)[0]
+    elif plan.automatic and selection.forecast.design.till:
+        steps = first_visits(steps)
+    outlook = ForecastOutlook(payoff, selection.forecast, doubt=doubt)
+    return FitTask(log, steps, _widened(bounds, selection), outlook, notes, selection)
+
+
+def _bootstrapped(log: Log, payoff: Payoff, bounds: Bounds, seed: int) -> tuple[Transitions, Waits | None]:
+    """The discounted steps, in which each silence bootstraps from its own state."""
+    if not log.data.silent.any() and log.entered is None:
+        return payoff.discounted(log.data), None
+    sample = _sample(log.data, seed)
+    waits = Waits.of(strata_of(sample), sample, _pilot(sample, payoff, bounds), payoff, log.entries(sample))
+    return waits.completed(log.data, payoff, log.entries(log.data)), waits
+
+
+def _can_bootstrap(selection: Selection) -> bool:
+    """Whether a named method can complete a silence by its own values: all episodes are there, and end."""
+    design = selection.forecast.design
+    return not (
+        design.payoff.horizon or design.till or selection.forecast.cures or np.isfinite(selection.window)
+    )
+
+
+def has_forecast(log: Log, payoff: Payoff) -> bool:
+    """Whether the value is one of time ahead on a calendar, and not a sum that is counted by rows."""
+    line = log.timeline
+    if not line or log.data.duration is None or payoff.row_discount < 1:
+        return False
+    if payoff.earned == "time" or payoff.horizon or payoff.per:
+        return True
+    assert line.rewards is not None
+    return not np.delete(line.rewards, line.last[log.watch.finished]).any() and not (
+        log.columns.spells and log.columns.reward
+    )
+
+
+def _widened(bounds: Bounds, selection: Selection) -> Bounds:
+    """The range of a return, given that an episode may earn nothing more, or buy without limit."""
+    forecast = selection.forecast
+    if forecast.design.till:
+        signs = forecast.members[0].amounts
+        low, high = min(bounds[0], 0.0), max(bounds[1], 0.0)
+        return -np.inf if -1 in signs else low, np.inf if 1 in signs else high
+    if forecast.cures or forecast.design.payoff.horizon:
+        return min(bounds[0], 0.0), max(bounds[1], 0.0)
+    return bounds
 
 
 def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
@@ -147,7 +179,7 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
             "with --episode, or use --outcome for --reward. If the rows are one long run, pass --gamma."
         )
     if data.duration is None:
-        return FitTask(log, data, data.bounds, Outlook(payoff), [])
+        return FitTask(log, data, data.bounds, WaitingOutlook(payoff), [])
     sample = _sample(data, plan.seed).without_actions()
     strata = strata_of(sample)
     waits = Waits.of(strata, sample, _pilot(sample, payoff, (-np.inf, np.inf)), payoff)
@@ -155,19 +187,17 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
         groups = strata(data.states[data.state]) * data.actions + data.action
         data = imputed(data, groups, payoff, generator(plan.seed, "silences"))
     data = payoff.by_time().discounted(data)
-    return FitTask(log, data, data.bounds, Outlook(payoff, waits), stuck_notes(log))
+    return FitTask(log, data, data.bounds, WaitingOutlook(payoff, waits), stuck_notes(log))
 
 
-def with_waits(task: FitTask, function: Predictor, seed: int) -> Outlook:
+def with_waits(task: FitTask, outlook: WaitingOutlook, function: Predictor, seed: int) -> WaitingOutlook:
     """The task's outlook, with its waits found again from the values that were learned."""
-    if task.log.data.duration is None or task.outlook.attrition or function.remembers:
-        return task.outlook
+    if task.log.data.duration is None or function.remembers:
+        return outlook
     sample = _sample(task.log.data, seed)
-    strata = task.outlook.waits.strata if task.outlook.waits else strata_of(sample)
+    strata = outlook.waits.strata if outlook.waits else strata_of(sample)
     values = function.values(sample.states[sample.next_state])[:, 0].clip(*task.bounds)
-    return replace(
-        task.outlook, waits=Waits.of(strata, sample, values, task.payoff, task.log.entries(sample))
-    )
+    return replace(outlook, waits=Waits.of(strata, sample, values, task.payoff, task.log.entries(sample)))
 
 
 def _sample(data: Transitions, seed: int) -> Transitions:
@@ -204,16 +234,6 @@ def stuck_notes(log: Log) -> list[str]:
         f"{stuck.sum():,} episodes have been silent for far longer than any wait that ended, after: {named}. "
         "If such a row ends an episode, add its value to --terminal."
     ]
-
-
-def _unseen_shares(log: Log, data: Transitions, strata: Strata) -> tuple[float, float, float]:
-    """The shares of all waiting after the export, beyond any wait watched, and there as hazards fall."""
-    assert data.duration is not None
-    found = [each for _, each in stratified(data, strata(data.states[data.state]), log.entries(data))]
-    tails = np.array([len(steps) * waits.tail * waits.tail_mean for steps, waits in found])
-    whole = sum(len(steps) * waits.mean() for steps, waits in found) or 1.0
-    later = max(0.0, 1 - data.duration.sum() / whole) * data.silent.any()
-    return later, tails.sum() / whole, tails[[waits.falling for _, waits in found]].sum() / whole
 
 
 def _pilot(data: Transitions, payoff: Payoff, bounds: Bounds) -> Floats:

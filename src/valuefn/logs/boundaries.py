@@ -6,10 +6,15 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.errors import InputError
-from valuefn.logs.clock import NUMBER, Clock
+from valuefn.logs.clock import DAY, NUMBER, Clock, are_whole_days
 
 if TYPE_CHECKING:
     from valuefn.logs.rows import Rows
+
+_FEW_FAULTS = 0.1
+"""The share of spells that may have a wrong end."""
+_RECENT, _LULL = 20, 12.0
+"""A lull is this many times the mean gap between this many earlier starts and ends."""
 
 
 def outcome_known(rows: "Rows") -> Bools:
@@ -51,8 +56,11 @@ def starts_by_flags(rows: "Rows") -> Ints:
     return np.concatenate([[0], np.flatnonzero(last) + 1])
 
 
-def spell_ends(rows: "Rows", lengths: Floats | None) -> None:
-    """Give each spell its end and, without times, its start. One that ends after `--as-of` is open."""
+def spell_ends(rows: "Rows", lengths: Floats | None, every_row: bool) -> None:
+    """Give each spell its end and, without times, its start. One that ends after `--as-of` is open.
+
+    Unless `every_row` is wanted, the few whose length cannot be known are left out.
+    """
     given = rows.ends if lengths is None else lengths
     assert given is not None
     if not rows.clock:
@@ -66,15 +74,59 @@ def spell_ends(rows: "Rows", lengths: Floats | None) -> None:
         rows.clock = Clock(before[np.argsort(rows.order)], 1.0, NUMBER)
     rows.ends = rows.ends if lengths is None else rows.clock.times + lengths
     assert rows.ends is not None
-    faults = (rows.ends < rows.clock.times) | (np.isnan(rows.ends) & (not rows.columns.time))
-    if faults.any():
-        name = rows.columns.duration or rows.columns.until
+    starts, ends = rows.clock.times, rows.ends
+    by_day = rows.clock.dated and are_whole_days(ends[~np.isnan(ends)])
+    if by_day:
+        ends[:] = np.where((ends < starts) & (ends > starts - DAY), starts, ends)
+    faults = (ends < starts) | (np.isnan(ends) & (not rows.columns.time))
+    name = rows.columns.duration or rows.columns.until
+    if faults.any() and (faults.mean() > _FEW_FAULTS or not rows.columns.time):
         raise InputError(
-            f"The spell on {rows.table.locate(int(faults.argmax()))} has no length, or a negative one. "
-            f"Check column {name!r}."
+            f"The spell on {rows.table.locate(int(faults.argmax()))} has no length, or a negative one, as "
+            f"{faults.sum():,} of {len(faults):,} do. Check column {name!r}."
         )
+    undated = np.isnan(ends) & (False if rows.terminal is None else rows.terminal)
     if rows.moment is not None:
-        rows.ends[rows.ends > rows.moment * rows.clock.ticks] = np.nan
+        moment = rows.moment * rows.clock.ticks
+        ends[ends >= moment if by_day else ends > moment] = np.nan
+    elif np.isnan(ends[~undated]).any():
+        _open_planned(rows, starts, ends)
+    reasons = {"end before they begin": faults, f"have finished, with nothing in {name!r}": undated}
+    if not every_row and (faults | undated).any():
+        rows.table.notes += [
+            f"{own.sum():,} spells {reason}, as on {rows.table.locate(int(own.argmax()))}. They are left out."
+            for reason, own in reasons.items()
+            if own.any()
+        ]
+        _leave_out_episodes(rows, faults | undated)
+
+
+def _open_planned(rows: "Rows", starts: Floats, ends: Floats) -> None:
+    """Take the ends that lie after a long lull in an export for plans, and their spells for open.
+
+    That is safe even if they were no plans, since it only ends the watch at the lull.
+    """
+    times = np.unique(np.append(starts, ends[~np.isnan(ends)]))
+    usual = (times[_RECENT:-1] - times[: -_RECENT - 1]) / _RECENT
+    lulls = (np.diff(times)[_RECENT:] > _LULL * usual) & (times[_RECENT:-1] >= starts.max())
+    if not lulls.any():
+        return
+    ahead = ends > times[_RECENT + lulls.argmax()]
+    if ahead.mean() < _FEW_FAULTS:
+        rows.table.notes.append(
+            f"{ahead.sum():,} spells end long after all else in the log, and count as open. "
+            "If they have ended, say with --as-of when the log was exported."
+        )
+        ends[ahead] = np.nan
+
+
+def _leave_out_episodes(rows: "Rows", faulty: Bools) -> None:
+    """Remove each episode that has one of these rows."""
+    spoiled = np.logical_or.reduceat(faulty[rows.order], rows.starts[:-1])
+    gone = np.repeat(spoiled, np.diff(rows.starts))
+    if gone.all():
+        raise InputError(f"No spell has both a start and an end. {rows.table.notes[-1]}")
+    rows.leave_out(rows.order[gone], np.full(gone.sum(), rows.order[~gone][0]))
 
 
 def are_ages(rows: "Rows") -> bool:
@@ -89,7 +141,7 @@ def are_ages(rows: "Rows") -> bool:
     last = rows.last_rows
     cut = rows.ends[last] if rows.terminal is None else rows.ends[last][~rows.terminal[last]]
     calendar = rows.moment is not None or (len(cut) > 0 and np.mean(cut == rows.ends.max()) > 0.5)
-    return (
+    return bool(
         not calendar
         and rows.terminal is not None
         and rows.clock.times.min() >= 0

@@ -49,6 +49,13 @@ class Clock:
         return None
 
 
+def are_whole_days(times: Floats, day: float = DAY) -> bool:
+    """Whether these are dates with no time of day. The first few settle most cases."""
+    return all(
+        np.allclose(each / day, (each / day).round(), rtol=0, atol=1e-7) for each in (times[:100], times)
+    )
+
+
 def check_dates(dates: str | None) -> None:
     if dates and "%" not in dates and dates not in (known := (*ORDERS, *_NUMERIC)):
         raise unknown("--dates", dates, known)

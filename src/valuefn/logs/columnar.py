@@ -83,4 +83,5 @@ def _is_hidden(field: pa.Field) -> bool:
     kind = field.type
     extended = isinstance(kind, pa.BaseExtensionType) or _EXTENSION in (field.metadata or {})
     inner = (kind.field(k) for k in range(kind.num_fields))
-    return extended or pa.types.is_duration(kind) or any(map(_is_hidden, inner))
+    zoned = getattr(kind, "tz", None) not in (None, "UTC")
+    return extended or zoned or pa.types.is_duration(kind) or any(map(_is_hidden, inner))

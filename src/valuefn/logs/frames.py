@@ -30,6 +30,9 @@ class Frame(Part):
         stated = self._column(place).stated
         return None if stated is None else self._registered("stated", {"cell": stated})
 
+    def zone(self, place: int) -> str | None:
+        return getattr(self._column(place).cells.type, "tz", None)
+
     def nested(self) -> Mapping[int, tuple[str, Any]]:
         firsts = {place: self._first(place) for place in range(len(self.titles))}
         return {i: (f"c{i}", value) for i, value in firsts.items() if isinstance(value, list | dict)}

@@ -6,12 +6,13 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Floats
+from valuefn.core.arrays import Array, Bools
 from valuefn.core.transitions import Variable
 from valuefn.errors import InputError
 from valuefn.logs.timeline import Timeline
 
 FORMS = {
+    "none": "@none",
     "step": "@step",
     "elapsed": "@elapsed",
     "weekday": "@weekday",
@@ -61,8 +62,13 @@ class Derived:
         return self.kind in ("elapsed", "weekday", "hour", "since") or self.window is not None
 
     @property
+    def is_local(self) -> bool:
+        """Whether it goes by the local time."""
+        return self.kind in ("weekday", "hour")
+
+    @property
     def needs_past(self) -> bool:
-        return self.kind not in ("weekday", "hour")
+        return self.kind not in ("none", "weekday", "hour")
 
     def compute(
         self, timeline: Timeline, source: Array | None, variable: Variable, amount: Callable[[str], float]
@@ -73,6 +79,7 @@ class Derived:
             raise InputError(f"@{self.kind} needs dates in --time.")
         if source is None:
             plain = {
+                "none": lambda: np.zeros(len(now)),
                 "step": now.step,
                 "elapsed": now.elapsed,
                 "weekday": now.weekday,
@@ -115,12 +122,19 @@ class Beginnings:
                     usual.append((place, np.flatnonzero(~rare).tolist()))
         return cls(usual, float(np.mean(np.diff(timeline.starts) == 1)))
 
-    def lacking(self, states: Sequence[Array], timeline: Timeline) -> bool:
-        """Whether these episodes begin as the fit's seldom did, or are all single rows as few were there."""
+    def lacking(self, states: Sequence[Array], timeline: Timeline, as_of: bool) -> Bools:
+        """Which episodes seem to lack their first rows: they begin in a state that the fit's seldom did.
+
+        If no state tells, it is those with a single row, where hardly any had one. As of a date, though,
+        such an episode may well be new.
+        """
         firsts = timeline.rows[timeline.starts[:-1]]
-        if not self.usual or not len(firsts):
-            return len(firsts) == len(timeline.rows) > 0 and self.single ** len(firsts) < _RARE
-        odd: Floats = np.array([~np.isin(states[i][firsts], [*codes, -1]) for i, codes in self.usual]).mean(
-            axis=1
-        )
-        return bool(odd.max() > _SOME)
+        if not self.usual:
+            return (np.diff(timeline.starts) == 1) & (self.single < _RARE and not as_of)
+        return np.any([~np.isin(states[i][firsts], [*codes, -1]) for i, codes in self.usual], axis=0)
+
+    def are_cut(self, lacking: Bools, timeline: Timeline, as_of: bool) -> bool:
+        """Whether too many are `lacking` for chance, or all are single rows as few were in the fit."""
+        if self.usual or not len(lacking):
+            return bool(lacking.sum() > _SOME * len(lacking))
+        return not as_of and len(lacking) == len(timeline.rows) and self.single ** len(lacking) < _RARE

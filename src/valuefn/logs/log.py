@@ -1,6 +1,7 @@
 """A log in memory: its transitions, and an account of how its rows were understood."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from hashlib import blake2b
 from typing import Self
 
@@ -11,6 +12,7 @@ import pyarrow.compute as pc
 from valuefn.core.arrays import Array, Floats
 from valuefn.core.transitions import States, Transitions
 from valuefn.logs.actions import LoggedActions
+from valuefn.logs.clock import DAY, are_whole_days
 from valuefn.logs.flags import check_values
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import Columns
@@ -53,6 +55,14 @@ class Log:
     @property
     def dated(self) -> bool:
         return self.began is not None
+
+    @cached_property
+    def grain(self) -> float:
+        """The length of a day in the log's unit, if all its times are whole days. Otherwise 0."""
+        if not (self.timeline and self.timeline.seconds):
+            return 0.0
+        day, ends = DAY / self.timeline.seconds, self.watch.until[self.watch.finished]
+        return day if all(are_whole_days(times, day) for times in (self.timeline.times, ends)) else 0.0
 
     def entries(self, data: Transitions) -> Floats | None:
         """For each of these steps, how long its wait had lasted when it was first seen."""

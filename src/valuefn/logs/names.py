@@ -8,7 +8,7 @@ from functools import lru_cache
 
 from valuefn.errors import InputError, unknown
 from valuefn.logs.history import FORMS, Derived
-from valuefn.logs.settings import ELAPSED, FILE, STEP, Columns
+from valuefn.logs.settings import ELAPSED, FILE, NO_STATE, STEP, Columns
 
 XES_CASE, _XES_TIME = "case:concept:name", "time:timestamp"
 _EPISODE = ("episode", "episode_id", XES_CASE)
@@ -139,6 +139,8 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         state = [name for name in state if name not in actions]
     for name in set(actions) & {*state, *episode, time, reward, outcome}:
         raise InputError(f"Column {name!r} is the --action, so it can play no other part, such as --state.")
+    if not state and time and (episode or columns.spells) and not action:
+        state = [NO_STATE]
     if not state:
         parts = (*episode, time, reward, outcome, terminal, truncated, action, propensity)
         others = [name for name in header if name not in parts]

@@ -1,4 +1,4 @@
-"""Putting rows in order: by episode, then by time, then as the file has them."""
+"""Putting rows in order: by episode, then by time, then as the file has them, forwards or backwards."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,8 @@ from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.logs.labels import Labels
 
 _SAMPLE_ROWS = 200_000
+_BACKWARDS = 20
+"""A file is newest first if its times fall this many times as often as they rise."""
 _SHORT = 100
 """The longest episode that is sorted by insertion. On 10M rows the kernels take 0.2 s, `np.lexsort` 2.6 s."""
 
@@ -26,11 +28,20 @@ def sort_rows(key: Array, times: Floats | None) -> tuple[Ints, Ints]:
     order, starts = np.empty(len(key), np.int64), np.zeros(int(key.max(initial=-1)) + 2, np.int64)
     _group(key, order, starts)
     if times is not None:
+        if _newest_first(times, order, starts):
+            order[:] = order[np.repeat(starts[:-1] + starts[1:] - 1, np.diff(starts)) - np.arange(len(order))]
         _sort_short(order, starts, times)
         for episode in np.flatnonzero(np.diff(starts) > _SHORT):
             rows = order[starts[episode] : starts[episode + 1]]
             rows[:] = rows[np.argsort(times[rows], kind="stable")]
     return order, starts
+
+
+def _newest_first(times: Floats, order: Ints, starts: Ints) -> bool:
+    """Whether the file lists each episode's rows backwards, so that it lists ties backwards too."""
+    starts = sample_starts(starts)
+    gaps = time_gaps(times, order[: starts[-1]], starts)
+    return bool(np.sum(gaps < 0) > _BACKWARDS * np.sum(gaps > 0))
 
 
 def time_gaps(times: Floats, order: Ints, starts: Ints) -> Floats:

@@ -55,6 +55,10 @@ class Part:
         """If a column of text had some cells that were numbers or times, a subquery of those as `cell`."""
         return None
 
+    def zone(self, place: int) -> str | None:
+        """The time zone that a column's type states."""
+        return None
+
     def nested(self) -> Mapping[int, tuple[str, Any]]:
         """The SQL and a first value of each column that holds vectors or records."""
         return {}

@@ -60,6 +60,8 @@ class Queries:
     idle: Floats | None = None
     """How long each has waited since its row, for queries as of a moment and for spells entered late."""
     as_of: AsOf | None = None
+    whole: Bools | None = None
+    """Which queries have all their episode's earlier rows in `past`, and are no ending. None if all."""
 
     def __len__(self) -> int:
         return len(self.states)
@@ -169,6 +171,11 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
     )
     ended = names.split_terminal(columns.outcome or "", header)[0]
     marked, placed = bool(flag) and present(flag), present(*columns.episode, columns.time)
+    if as_of and flag and not (marked or schema.ends.marks or columns.until or (ended and present(ended))):
+        raise InputError(
+            f"There is no column {flag!r}, so --as-of cannot tell which episodes are open. Add that column, "
+            "which the fit had as --terminal."
+        )
     totals = any(each.kind == "total" for each in columns.derived.values())
     historic = (
         keyed
@@ -186,22 +193,26 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         time=columns.time if ordered or late else None,
         reward=columns.reward if historic or totals else None,
         terminal=columns.terminal
-        if marked and (as_of or columns.ends_on_row or (ordered and not keyed))
+        if marked and (as_of or historic or columns.ends_on_row or (ordered and not keyed))
         else None,
         truncated=columns.truncated if ordered and not keyed and present(columns.truncated) else None,
         duration=columns.duration if spells else None,
         until=columns.until if spells else None,
-        outcome=columns.outcome if as_of and not marked and present(ended) else None,
+        outcome=columns.outcome if (as_of or historic) and not marked and present(ended) else None,
         next_state=(),
         action=None,
         allowed=None,
         propensity=None,
     )
-    rows = read_rows(source, needed, schema.variables, schema.aged, unkeyed_too=not as_of)
+    rows = read_rows(
+        source, needed, schema.variables, schema.aged, unkeyed_too=not as_of, apart=columns.spells
+    )
     known = States(schema.variables, schema.familiar([*rows.states.values()]))
     timeline = rows.timeline() if ordered else None
-    lacking = bool(timeline and schema.beginnings.lacking(known.columns, timeline))
-    if lacking and columns.needs_past:
+    lacking = (
+        schema.beginnings.lacking(known.columns, timeline, bool(as_of)) if timeline else np.zeros(0, bool)
+    )
+    if columns.needs_past and timeline and schema.beginnings.are_cut(lacking, timeline, bool(as_of)):
         raise InputError(
             "These episodes do not begin as the fit's did, so their earlier rows seem to be missing, and "
             f"{', '.join(columns.derived)} cannot be found. Give each episode from its first row. "
@@ -212,7 +223,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         rows.clock.times if single and rows.clock and (not ordered or rows.entered() is not None) else None
     )
     if as_of and timeline:
-        return _open_episodes(rows, schema, known, timeline, entered, historic and not lacking)
+        return _open_episodes(rows, schema, known, timeline, entered, ~lacking if historic else None)
     each, kept = slice(None) if rows.stand_ins is None else rows.stand_ins, rows.table.kept
     terminal, idle = (
         None if rows.terminal is None else rows.terminal[each],
@@ -221,9 +232,15 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
     queries = Queries(known.take(each), terminal, rows.table.sizes, idle=idle)
     if not timeline:
         return queries
-    past = (known, timeline.at_states(each)) if historic and not lacking else None
+    now = timeline.at_states(each)
+    whole = ~lacking[now.episodes]
+    if terminal is not None and not columns.ends_on_row:
+        whole &= ~terminal
+    past = (known, now) if historic else None
     order, stand_ins = rows.table.origin(rows.order), None if kept is None else kept[each]
-    return replace(queries, order=order, starts=rows.starts, stand_ins=stand_ins, past=past)
+    return replace(
+        queries, order=order, starts=rows.starts, stand_ins=stand_ins, past=past, whole=_unless_all(whole)
+    )
 
 
 def moment_in(log: Any, schema: Schema, spelling: Spelling) -> float:
@@ -236,7 +253,7 @@ def moment_in(log: Any, schema: Schema, spelling: Spelling) -> float:
 
 
 def _open_episodes(
-    rows: Rows, schema: Schema, known: States, timeline: Timeline, entered: Floats | None, historic: bool
+    rows: Rows, schema: Schema, known: States, timeline: Timeline, entered: Floats | None, whole: Bools | None
 ) -> Queries:
     """One query for each episode that is open at `--as-of`, in the order of their latest rows in the log."""
     finished = finished_episodes(rows, open_ended=True)
@@ -248,10 +265,15 @@ def _open_episodes(
     return Queries(
         known.take(now.rows),
         sizes=rows.table.sizes,
-        past=(known, now) if historic else None,
+        past=None if whole is None else (known, now),
+        whole=None if whole is None else _unless_all(whole[episodes]),
         idle=now.idle() + (0.0 if entered is None else entered[now.rows]),
         as_of=AsOf(rows.table.origin(now.rows), times, timeline.seconds, rows.same_day),
     )
+
+
+def _unless_all(mask: Bools) -> Bools | None:
+    return None if mask.all() else mask
 
 
 def _lists_rows_or_files(given: Any) -> bool:

@@ -43,7 +43,7 @@ def read_log(
         if inherited and not names.has(columns.propensity or "", source.header):
             columns = columns.replace(propensity=None)
         resolved = names.resolve(columns, source.header)
-        if resolved.spells and not resolved.time_to_go:
+        if resolved.spells and not (resolved.time_to_go or resolved.outcome or resolved.reward):
             resolved = resolved.replace(time_to_go=unit_in(resolved.duration or "") or UNNAMED)
         if fitted and len(resolved.state) != len(fitted.variables):
             raise InputError(

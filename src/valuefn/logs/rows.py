@@ -13,7 +13,7 @@ from valuefn.core.transitions import Variable
 from valuefn.errors import InputError, unknown
 from valuefn.logs import boundaries, calendar, names
 from valuefn.logs.cells import Wanted
-from valuefn.logs.clock import DAY, Clock
+from valuefn.logs.clock import DAY, Clock, are_whole_days
 from valuefn.logs.flags import check_values, read_flags
 from valuefn.logs.history import Derived
 from valuefn.logs.labels import Labels, are_missing, joined, meaning, merged
@@ -25,6 +25,7 @@ from valuefn.logs.sources import Source
 from valuefn.logs.table import Table, read_table
 from valuefn.logs.timeline import Timeline
 from valuefn.logs.watch import LAST_ROW, Unit
+from valuefn.logs.zones import offsets_of
 
 
 @dataclass
@@ -54,6 +55,8 @@ class Rows:
     """`--as-of`, in the log's unit."""
     same_day: int = 0
     """How many rows were left out because they came later on the day that `--as-of` names."""
+    offsets: Floats | None = None
+    """The seconds by which each row's local time is ahead of UTC, if an input needs that."""
     aged: bool = False
     """Whether the times are ages."""
     stand_ins: Ints | None = None
@@ -131,7 +134,7 @@ class Rows:
         self.states, self.next_states = (
             {name: column[kept] for name, column in each.items()} for each in (self.states, self.next_states)
         )
-        for name in ("rewards", "terminal", "truncated", "actions", "propensities", "ends"):
+        for name in ("rewards", "terminal", "truncated", "actions", "propensities", "ends", "offsets"):
             setattr(self, name, less(getattr(self, name)))
         self.keys = list(map(less, self.keys))
         if self.clock:
@@ -148,16 +151,22 @@ def read_rows(
     known: Sequence[Variable] = (),
     aged: bool | None = None,
     unkeyed_too: bool = False,
+    apart: bool = False,
 ) -> Rows:
     """Read the columns that have a part. States are coded as the `known` variables, if there are any.
 
-    With `unkeyed_too`, each row that `--unkeyed drop` would leave out is an episode of its own.
+    With `unkeyed_too`, each row that `--unkeyed drop` would leave out is an episode of its own. With `apart`,
+    so is every row of a log with no key, as a spell is.
     """
-    rows = _read(source, columns, known, unkeyed_too)
-    _leave_out_copies(rows, columns)
+    apart = apart or columns.spells
+    rows = _read(source, columns, known, unkeyed_too, apart)
+    if columns.episode or not apart:
+        _leave_out_copies(rows, columns)
     if columns.outcome and rows.terminal is None:
         rows.terminal = boundaries.outcome_known(rows)
-    if not columns.episode and len(rows.order) and not columns.spells:
+    if columns.outcome and rows.ends is not None and rows.terminal is not None:
+        rows.terminal &= ~np.isnan(rows.ends)
+    if not columns.episode and len(rows.order) and not apart:
         rows.starts = boundaries.starts_by_flags(rows)
     elif columns.end_at == "first" and rows.terminal is not None:
         boundaries.leave_out_aftermath(rows, rows.terminal)
@@ -171,8 +180,11 @@ def read_rows(
     )
     for name, derived in columns.derived.items():
         assert timeline
+        own = timeline
+        if derived.is_local and rows.offsets is not None and timeline.seconds:
+            own = replace(timeline, times=timeline.times + rows.offsets[rows.order] / timeline.seconds)
         values = derived.compute(
-            timeline, rows.states.get(name), variables[name], lambda text: rows.unit.amount(text, "@total")
+            own, rows.states.get(name), variables[name], lambda text: rows.unit.amount(text, "@total")
         )
         if rows.next_states and derived.kind == "previous":
             rows.next_states[name] = rows.states[name]  # its column, which it has yet to replace
@@ -182,7 +194,9 @@ def read_rows(
     return rows
 
 
-def _read(source: Source, columns: Columns, known: Sequence[Variable], unkeyed_too: bool) -> Rows:
+def _read(
+    source: Source, columns: Columns, known: Sequence[Variable], unkeyed_too: bool, apart: bool
+) -> Rows:
     texts = {variable.name: variable.labels is not None for variable in known}
     texts = texts or dict.fromkeys(columns.categorical, True) | dict.fromkeys(columns.numeric, False)
     case = "keep" if known else source.spelling.case
@@ -222,7 +236,12 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable], unkeyed_t
     )
     ended, wished = names.split_terminal(columns.outcome or "", source.header)
     outcome = Wanted(ended, "--outcome", "text" if wished else "either")
+    local = any(each.is_local for each in columns.derived.values()) and (
+        not source.fitted or source.fitted.local
+    )
+    written = Wanted(time.name if local else "", "--state", "text")
     parts = (
+        written,
         outcome,
         *keys,
         time,
@@ -245,6 +264,8 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable], unkeyed_t
         moment = calendar.moment_of(times, clock, columns)
         mask = clock.times <= (np.inf if moment is None else moment)
         if moment is not None and clock.dated and moment % DAY == 0:
+            if are_whole_days(clock.times[mask]):  # a row of that day may have come at any time of it
+                mask = clock.times < moment
             same_day = int(np.count_nonzero(~mask & (clock.times < moment + DAY)))
         if len(mask) and not mask.any():
             raise InputError(f"No row is as early as --as-of {source.spelling.as_of}.")
@@ -272,7 +293,7 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable], unkeyed_t
     if clock := calendar.clock_of(table, table.columns[time], columns) if time.name else None:
         calendar.check_placeholders(table, clock, columns)
     labels = [_key(table, want) for want in keys]
-    key = joint_key(labels) if keys else np.arange(len(table), dtype=np.int32) * columns.spells
+    key = joint_key(labels) if keys else np.arange(len(table), dtype=np.int32) * apart
     rows = Rows(
         table,
         variables,
@@ -291,13 +312,13 @@ def _read(source: Source, columns: Columns, known: Sequence[Variable], unkeyed_t
         calendar.ends_of(table, table.columns[until], clock, columns) if until.name else None,
         moment / clock.ticks if clock and moment is not None else None,
         same_day,
+        offsets_of(table, written, clock) if written.name and clock and clock.dated else None,
     )
     if wished and not known:
         check_values(wished, table.columns[outcome].names.to_pylist(), "--outcome")
     if columns.spells:
-        boundaries.spell_ends(
-            rows, calendar.lengths_of(table, table.columns[length], clock, columns) if length.name else None
-        )
+        lengths = calendar.lengths_of(table, table.columns[length], clock, columns) if length.name else None
+        boundaries.spell_ends(rows, lengths, every_row=bool(known) and not limited)
     table.columns.clear()
     return rows
 
@@ -352,8 +373,6 @@ def _leave_out_copies(rows: Rows, columns: Columns) -> None:
         rows.clock.times if rows.clock and columns.time else None,
         contents,
     )
-    if columns.spells and not columns.episode:
-        return
     copies, originals = find_copies(log, columns, boundaries.ending(rows))
     if len(copies):
         for flags, either in ((rows.terminal, np.logical_or), (rows.truncated, np.logical_and)):

@@ -11,6 +11,8 @@ from valuefn.errors import InputError
 from valuefn.logs.history import Derived
 
 STEP, ELAPSED = "@step", "@elapsed"
+NO_STATE = "@none"
+"""The state of a log that has none but its episodes' history. It is always 0."""
 _COUNTED = ("step", "steps", "row", "rows")
 FILE = "@file"
 """A column that every log has: the file or sheet that a row is in."""
@@ -65,9 +67,11 @@ class Columns(Settings):
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
             raise InputError("Give either --reward or --time-to-go, not both")
-        if self.outcome and (self.reward or self.time_to_go or self.spells or self.reward_on == "arrival"):
-            raise InputError("--outcome takes the place of --reward, --reward-on, --time-to-go and spells")
-        if self.spells and (self.reward or (self.duration and self.until)):
+        if self.outcome and (self.reward or self.time_to_go or self.reward_on == "arrival"):
+            raise InputError("--outcome takes the place of --reward, --reward-on and --time-to-go")
+        if self.duration and self.until:
+            raise InputError("Give either --duration or --until, not both")
+        if self.spells and self.reward:
             raise InputError("Spells are for a time to go. Give one of --duration, --until and --reward")
         for name in set(self.categorical) & set(self.numeric):
             raise InputError(f"Column {name!r} cannot be both --categorical and --numeric")
@@ -152,6 +156,8 @@ class Reading:
     """The spelling of the times, which settles their unit."""
     spellings: Mapping[str, str] = field(default_factory=dict)
     """The decimal mark or the spelling of dates, by the folded name of each column that had one."""
+    local: bool = True
+    """Whether `@hour` and `@weekday` go by local time. In fits of format 2 they go by UTC."""
 
     def to_json(self) -> dict[str, Any]:
         return vars(self) | {"given": self.given.to_json()}

@@ -63,6 +63,13 @@ class Timeline:
         rewards = None if self.rewards is None else self.rewards[places]
         return replace(self, rows=self.rows[places], starts=starts, times=self.times[places], rewards=rewards)
 
+    def before(self, moment: float) -> "Timeline":
+        """The rows before a moment, by which every episode must have begun."""
+        kept = self.times < moment
+        starts = np.append(0, np.cumsum(kept))[self.starts]
+        rewards = None if self.rewards is None else self.rewards[kept]
+        return replace(self, rows=self.rows[kept], starts=starts, times=self.times[kept], rewards=rewards)
+
     def at_rows(self, places: Ints | None = None) -> "Moments":
         places = np.arange(len(self.rows)) if places is None else places
         return Moments(self, places, self.times[places], self.on_arrival)

@@ -82,6 +82,16 @@ def readings(
     return found
 
 
+def offsets(cells: pa.Array, name: str) -> Floats:
+    """The seconds by which each cell's zone is ahead of UTC, or 0 if it names none."""
+    pattern = r":\d\d[.\d]*(?: ?[AP]M)? ?(?P<sign>[-+])(?P<hours>\d\d):?(?P<minutes>\d\d)?$"
+    sign, *numbers = pc.extract_regex(_tidy(cells, name), pattern).flatten()
+    hours, minutes = (
+        np.asarray(pc.utf8_lpad(each.fill_null(""), 1, "0").cast(pa.float64())) for each in numbers
+    )
+    return np.where(np.asarray(sign.fill_null("+")) == "-", -60, 60) * (60 * hours + minutes)
+
+
 def _sql(spelling: str) -> str:
     spaced = r"trim(regexp_replace(cell, '^(\w+)[ ./,-]+(\w+)[ ./,-]+(\d+)(?:[ ,T]+|$)', '\1 \2 \3 '))"
 

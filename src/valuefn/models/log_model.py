@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -16,13 +16,15 @@ from valuefn.core.intervals import jackknife_margin
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.returns import Bounds
 from valuefn.errors import InputError
+from valuefn.forecast.outlook import ForecastOutlook
 from valuefn.logs.actions import Action
-from valuefn.logs.queries import Queries, RowReader
+from valuefn.logs.queries import AsOf, Queries, RowReader
 from valuefn.logs.schema import Schema
 from valuefn.models.reasons import Reasons, named, worded
 from valuefn.models.unseen import UnseenEvents
-from valuefn.survival.outlook import Outlook, Situations
+from valuefn.survival.outlook import Corrected, Outlook, Situations
 from valuefn.survival.payoff import Payoff
+from valuefn.survival.waiting import WaitingOutlook
 
 if TYPE_CHECKING:
     from valuefn.envs.mdp import FiniteMDP
@@ -48,6 +50,20 @@ class Decisions:
     """The policy's own value, as it was judged on episodes that did not choose it."""
 
 
+class _Rated(NamedTuple):
+    """Each row's action, and the value and the support of all its actions."""
+
+    choices: Ints
+    q: Floats
+    support: Floats
+    corrected: Corrected | None
+    """What silence and history made of the values, if the rows came with either."""
+
+    @property
+    def values(self) -> Floats:
+        return self.q[np.arange(len(self.q)), self.choices]
+
+
 @dataclass(frozen=True)
 class LogModel(RowReader):
     """Its methods take a table, a file, a sequence of states that each list their columns in order, or
@@ -71,6 +87,12 @@ class LogModel(RowReader):
         return bool(self.outlook and self.outlook.informed)
 
     @property
+    def has_quantiles(self) -> bool:
+        return bool(
+            self.outlook and self.outlook.has_quantiles and not (self.schema.chance or self.remembers)
+        )
+
+    @property
     def control(self) -> bool:
         return self.decisions is not None
 
@@ -89,7 +111,7 @@ class LogModel(RowReader):
     def intervals(self, observations: Any, **spelling: Any) -> Floats:
         """The 95% interval of each value, as a row `[low, high]`. NaN where the log cannot tell."""
         queries = self._read(observations, spelling)
-        return self._interval(self.values_of(queries), self._margins(queries)).T
+        return self._intervals(queries, self._rate(queries)).T
 
     def quantiles(self, observations: Any, levels: Any = QUANTILES, **spelling: Any) -> Floats:
         """Of the outcome itself, and not of its mean: one row a state, and one column a level."""
@@ -105,10 +127,10 @@ class LogModel(RowReader):
 
     def action_values(self, observations: Any, **spelling: Any) -> Floats:
         """Of taking each of `actions` and then following the policy. NaN where no held-out row shows it."""
-        return self._rate(self._read(observations, spelling))[1]
+        return self._rate(self._read(observations, spelling)).q
 
     def best_actions(self, observations: Any, **spelling: Any) -> Array:
-        return np.array(self.actions)[self._rate(self._read(observations, spelling))[0]]
+        return np.array(self.actions)[self._rate(self._read(observations, spelling)).choices]
 
     def support(self, observations: Any, **spelling: Any) -> Floats:
         """How many of the rows that chose the policy bear on each of `actions`."""
@@ -128,13 +150,15 @@ class LogModel(RowReader):
         self, queries: Queries, levels: Any = None, within: str | float | None = None, explain: bool = False
     ) -> Arrays:
         """The columns that `predict` adds to a log."""
-        choices, q, support = self._rate(queries)
+        rated = self._rate(queries)
+        choices, q, support, corrected = rated
+        extra = corrected.columns if corrected else {}
         rows = np.arange(len(queries))
         answer = {"value": q[rows, choices]}
         if (now := queries.as_of) and queries.idle is not None:
             answer = {"idle": queries.idle} | answer
             if now.seconds and self.columns.time_to_go and not self.columns.counts_rows:
-                answer["due"] = ((now.times + answer["value"]) * now.seconds).round().astype("M8[s]")
+                answer["due"] = self._due(now, answer["value"], corrected)
         if self.decisions:
             names = [str(action) for action in self.actions]
             if len({name.lower() for name in names}) < len(names):
@@ -143,13 +167,12 @@ class LogModel(RowReader):
             answer |= {f"value_{name}": column for name, column in zip(names, q.T, strict=True)}
             answer |= {f"support_{name}": column for name, column in zip(names, support.T, strict=True)}
         else:
-            answer["value_low"], answer["value_high"] = self._interval(
-                answer["value"], self._margins(queries)
-            )
-        if levels is not None or (self.outlook and self.outlook.forest):
+            answer["value_low"], answer["value_high"] = self._intervals(queries, rated)
+        if levels is not None or self.has_quantiles:
             levels = np.unique(as_levels(QUANTILES if levels is None else levels))
             columns = zip(levels, self._quantiles(queries, levels).T, strict=True)
             answer |= {f"q{100 * level:.10g}": column for level, column in columns}
+        answer |= extra
         if within is not None:
             answer["p_within"] = self._within(queries, within)
         if explain:
@@ -244,7 +267,8 @@ class LogModel(RowReader):
             open_predictor(bundle.part("function"), context),
             bundle.arrays["bounds"].tolist(),
         )
-        outlook = Outlook.open(bundle.part("outlook")) if "outlook" in bundle.data else None
+        kind = ForecastOutlook if "forecast" in bundle.part("outlook").data else WaitingOutlook
+        outlook = kind.open(bundle.part("outlook")) if "outlook" in bundle.data else None
         reasons = Reasons.open(bundle.part("reasons")) if "reasons" in bundle.data else None
         unseen = [UnseenEvents.open(bundle.part(name)) for name in bundle.data if name.startswith("unseen")]
         return cls(schema, bundle.data["gamma"], function, (low, high), decisions, outlook, reasons, unseen)
@@ -255,8 +279,7 @@ class LogModel(RowReader):
             raise InputError("This model was fitted without actions, so it only predicts. Use predict.")
         return self.decisions
 
-    def _rate(self, queries: Queries) -> tuple[Ints, Floats, Floats]:
-        """Each row's action, and the value and the support of all its actions."""
+    def _rate(self, queries: Queries) -> "_Rated":
         if queries.as_of and self.remembers:
             raise InputError("A gru reads rows, and has no value between them. Predict without --as-of.")
         shape = len(queries), len(self.actions) if self.decisions else 1
@@ -272,63 +295,74 @@ class LogModel(RowReader):
                     q[rows] = q[rows].clip(*self.bounds)
                 q[rows] = np.where(chosen | (self.decisions.seen.values(states) > _SEEN), q[rows], np.nan)
         q = q[self._stand_ins(queries)]
+        corrected = None
         if queries.idle is not None or queries.past:
             values = q[np.arange(len(q)), choices]
-            change = (
-                self.corrected(Situations(queries.states[:], values, queries.idle, queries.past))[0] - values
-            )
-            q = (q + (change * (self._going_on(queries, slice(None)) > 0))[:, None]).clip(*self.bounds)
-        return choices, q, support.round(1) if self.decisions else support
+            now = Situations(queries.states[:], values, queries.idle, queries.past, queries.whole)
+            corrected = self.corrected(now)
+            change = (corrected.values - values) * (self._going_on(queries, slice(None)) > 0)
+            q = (q + change[:, None]).clip(*self.bounds)
+        return _Rated(choices, q, support.round(1) if self.decisions else support, corrected)
 
-    def _margins(self, queries: Queries) -> Floats:
+    def _intervals(self, queries: Queries, rated: _Rated) -> Floats:
         margins = np.empty(len(queries))
         for rows, states, first, going_on in self._batches(queries):
             margins[rows] = np.where(going_on > 0, going_on * self._state_margins(states, first), 0)
         margins = margins[self._stand_ins(queries)]
-        if not (queries.past and self.outlook):
-            return margins
-        more = self.corrected(self._situations(queries))[1]
-        return more if self.outlook.attrition and queries.as_of else np.hypot(margins, more * (margins != 0))
+        if not (found := rated.corrected):
+            return self._interval(rated.values, margins)
+        own = found.own & ~np.isnan(found.margins)
+        margins[own] = self._novelty_margins(queries.states[own])
+        more = np.nan_to_num(found.margins) * (self._going_on(queries, slice(None)) > 0)
+        return self._interval(rated.values, np.hypot(margins, more), doubted=~own)
+
+    def _due(self, now: AsOf, values: Floats, corrected: Corrected | None) -> Array:
+        """The dates that the mean times left come to. A mean that is cut or extrapolated has none."""
+        assert now.seconds and corrected
+        due = ((now.times + values) * now.seconds).round().astype("M8[s]")
+        return np.where(corrected.dated, due, np.datetime64("NaT"))
 
     def _state_margins(self, states: Floats, first: Bools | None = None) -> Floats:
-        """The jackknife's, widened for unseen events and for what the fit never saw. NaN far outside it."""
+        """The jackknife's, widened for unseen events and for what the fit never saw."""
         margins = np.hypot(jackknife_margin(self.function.replicates(states, first)), self._unseen(states))
+        return np.hypot(margins, self._novelty_margins(states))
+
+    def _novelty_margins(self, states: Floats) -> Floats:
+        """For what the fit never saw. NaN far outside it."""
         novelty = self.schema.novelty(states)
         unknown = _UNKNOWN * novelty.clip(max=1) * (self.reasons.effects if self.reasons else 0.0)
-        return np.where(
-            np.isinf(novelty).any(axis=1), np.nan, np.hypot(margins, np.linalg.norm(unknown, axis=1))
-        )
+        return np.where(np.isinf(novelty).any(axis=1), np.nan, np.linalg.norm(unknown, axis=1))
 
     def _unseen(self, states: Floats) -> Floats:
         return np.max([np.zeros(len(states)), *(each(states) for each in self.unseen)], axis=0)
 
-    def corrected(self, now: Situations) -> tuple[Floats, Floats]:
-        """Rows' values given their silence and their past, and the margins of those changes."""
+    def corrected(self, now: Situations) -> Corrected:
+        """Rows' values given their silence and their past."""
         return self._outlook(now).corrected(now, self.bounds)
 
     def _outlook(self, now: Situations) -> Outlook:
-        outlook = self.outlook or Outlook(
+        outlook = self.outlook or WaitingOutlook(
             Payoff("time" if self.columns.time_to_go else "leaving", self.gamma)
         )
-        silence = outlook.waits or (outlook.attrition and now.past) or outlook.payoff.earned == "time"
-        if now.idle is not None and not silence:
+        if now.idle is not None and outlook.reads_purchases and not now.past:
             raise InputError(
                 "--as-of needs each episode's rows from its first, with their rewards, for this model."
-                if outlook.attrition
-                else "This model has not learned what silence means. Fit it again, with --as-of."
             )
+        if now.idle is not None and not (outlook.reads_silence or outlook.payoff.earned == "time"):
+            raise InputError("This model has not learned what silence means. Fit it again, with --as-of.")
         return outlook
 
     def _situations(self, queries: Queries) -> Situations:
-        return Situations(states := queries.states[:], self.values(states), queries.idle, queries.past)
+        return Situations(
+            states := queries.states[:], self.values(states), queries.idle, queries.past, queries.whole
+        )
 
     def values_of(self, queries: Queries) -> Floats:
-        choices, q, _ = self._rate(queries)
-        return q[np.arange(len(q)), choices]
+        return self._rate(queries).values
 
     def _distribution(self, queries: Queries) -> tuple[Outlook, Situations, Floats]:
         """What gives the rows' distributions, and each one's chance of going on at all."""
-        if not (self.outlook and self.outlook.forest):
+        if not self.has_quantiles:
             raise InputError(
                 "This model's value is the outcome's probability, so it has no quantiles."
                 if self.schema.chance
@@ -353,21 +387,20 @@ class LogModel(RowReader):
             raise InputError(
                 f"The model looks {payoff.horizon:,g} {unit.name} ahead, so --within must be less."
             )
-        most = float(payoff.accrued(np.array(span))) if payoff.per else span
-        return 1 - going_on * (1 - outlook.chances(now, self.bounds, most * (1 + 1e-9)))
+        return 1 - going_on * (1 - outlook.chances(now, self.bounds, span))
 
     def _explain(self, queries: Queries) -> Array:
         if not self.reasons:
             raise InputError("This model has no reasons. That takes a new fit, with no --action and no gru.")
         now, count = self._situations(queries), len(self.variables)
         past = now.past and (now.past[0], now.past[1].timeline.at_rows(now.past[1].places))
-        fades = now.idle is not None and self.outlook and self.outlook.attrition  # it reads history too
+        fades = now.idle is not None and self._outlook(now).reads_purchases  # it reads history too
         idle = np.zeros(len(now.values)) if fades else None
-        at_row = self.corrected(Situations(now.states, now.values, idle, past))[0]
+        at_row = self.corrected(now._replace(idle=idle, past=past)).values
         parts = (
             self.reasons.contributions(self.values, now.states),
             at_row - now.values,
-            self.corrected(now)[0] - at_row,
+            self.corrected(now).values - at_row,
         )
 
         def subject(row: int, place: int) -> str:
@@ -381,8 +414,8 @@ class LogModel(RowReader):
         terminal = None if queries.terminal is None else queries.terminal[rows]
         return self.schema.ends.going_on(queries.states[rows], terminal)
 
-    def _interval(self, values: Floats, margins: Floats) -> Floats:
-        margins = np.hypot(margins, values * (self.outlook.doubt if self.outlook else 0.0))
+    def _interval(self, values: Floats, margins: Floats, doubted: Bools | bool = True) -> Floats:
+        margins = np.hypot(margins, values * doubted * (self.outlook.doubt if self.outlook else 0.0))
         return np.clip([values - margins, values + margins], *self.bounds)
 
     def _batches(self, queries: Queries) -> Iterator[tuple[Ints | slice, Floats, Bools | None, Floats]]:

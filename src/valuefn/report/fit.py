@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from valuefn.api.fit import Fit
 from valuefn.api.fit_answer import answer, quantity
-from valuefn.api.fit_text import facts
+from valuefn.api.fit_text import compared, facts, mattering
 from valuefn.fitting.summary import state_name
 from valuefn.report import policy
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panel
@@ -19,7 +19,8 @@ from valuefn.store.folder import RESULT, Folder
 
 _DRAWN_COLUMNS, _PROFILES = 15, 6
 _TIMED_TITLES = {
-    "highest": "Open cases most at risk of running long",
+    "overdue": "Open cases furthest past what is usual for them",
+    "highest": "Open cases with the most time left",
     "lowest": "Open cases nearest their end",
 }
 _SLIGHT = 0.05
@@ -52,7 +53,8 @@ def _open_cases(result: dict[str, Any]) -> Iterator[Section]:
     name, timed = quantity(result), bool(result["columns"]["time_to_go"])
     headings = {"case": ", ".join(result["columns"]["episode"]) or "case", "value": f"expected {name}"}
     headings |= {"q10": "1 in 10 below", "q90": "1 in 10 above", "reason_1": "main reason"}
-    headings |= {"idle": f"{result.get('unit')} idle"}
+    headings |= {"idle": f"{result.get('unit')} idle", "age": f"{result.get('unit')} open"}
+    headings |= {"ended_by_now": "like cases that ended sooner"}
     moment = f" on {str(result['as_of'])[:10]}" if isinstance(result.get("as_of"), str) else ""
     ends, chance = result.get("open_cases", {}), result.get("probability", False)
     scale = max((abs(case["value"]) for cases in ends.values() for case in cases), default=0.0)
@@ -60,7 +62,11 @@ def _open_cases(result: dict[str, Any]) -> Iterator[Section]:
         shown = [key for key in headings if any(case.get(key) for case in cases) or key == "value"]
         rows = [
             {
-                headings[key]: _rounded(case[key], scale * (key != "idle"), key == "value" and chance)
+                headings[key]: _rounded(
+                    case[key],
+                    scale * (key not in ("idle", "age")),
+                    key == "ended_by_now" or (key == "value" and chance),
+                )
                 for key in shown
             }
             for case in cases
@@ -68,11 +74,13 @@ def _open_cases(result: dict[str, Any]) -> Iterator[Section]:
         text = f"Of the {result['unfinished']:,} cases that were open{moment}. Use predict for all of them."
         title = _TIMED_TITLES[end] if timed else f"Open cases with the {end} {name}"
         if rows:
-            yield Section(title, [text], rows=rows, folded=timed and end == "lowest")
+            yield Section(title, [text], rows=rows, folded=timed and end != next(iter(ends)))
 
 
 def _rounded(cell: Any, scale: float, chance: bool) -> Any:
     """To three digits, and to 0 if it is as nothing beside `scale`."""
+    if cell is None or cell == np.inf:  # a quantile of a case that may never end
+        return ""
     if not isinstance(cell, float):
         return cell
     return f"{cell:.1%}" if chance else float(f"{cell:.3g}") if abs(cell) > 1e-6 * scale else 0.0
@@ -80,7 +88,7 @@ def _rounded(cell: Any, scale: float, chance: bool) -> Any:
 
 def _columns(result: dict[str, Any]) -> Iterator[Section]:
     name, ranked, states = quantity(result), result.get("importance", ()), result.get("values", ())
-    if len(ranked) > 1:
+    if mattering(result):
         text = "How far each column typically moves a value, with the others as they are."
         yield Section("What matters most", [text], figures=[_importance(ranked[:_DRAWN_COLUMNS], name)])
     slight = {row["column"] for row in ranked if row["effect"] < _SLIGHT * ranked[0]["effect"]}
@@ -145,11 +153,14 @@ def _trust(result: dict[str, Any]) -> Iterator[Section]:
     figures += (
         [_over_time(result["over_time"], quantity(result))] if len(result.get("over_time", ())) > 1 else []
     )
-    yield Section("How far to trust it", [text], figures=figures)
+    if test := result.get("backtest"):
+        yield _backtest(result, test)
+    else:
+        yield Section("How far to trust it", [text], figures=figures)
     tested = {
         label: result[key]
         for label, key in (("at a row", "quantiles"), ("while open", "open_quantiles"))
-        if result.get(key)
+        if result.get(key) and (key == "open_quantiles" or not result.get("backtest"))
     }
     if tested:
         text = (
@@ -161,6 +172,32 @@ def _trust(result: dict[str, Any]) -> Iterator[Section]:
             for k, level in enumerate(next(iter(tested.values()))["levels"])
         ]
         yield Section("Do the ranges hold?", [text], rows=rows)
+
+
+def _backtest(result: dict[str, Any], test: dict[str, Any]) -> Section:
+    """The rolling test, which counts only what was seen to happen."""
+    name, text = (
+        quantity(result),
+        "The model was fitted as of each date below, and scored on the cases open then.",
+    )
+    text += f" Only what the log shows afterwards counts. Over all the dates: {compared(test)}."
+    rows = [
+        {"as of": row["as_of"], "open cases": row["episodes"], f"{result['unit']} counted": row["watched"]}
+        | {
+            "predicted total": row["predicted_total"],
+            "true total": row["observed_total"],
+            "RMSE": row["rmse"],
+        }
+        for row in test["dates"]
+    ]
+    axes, dates = panel(), [row["as_of"].split()[0] for row in test["dates"]]
+    for key, label, colour in (("simple_loss", test["alternative"], GREY), ("loss", "the model", BLUE)):
+        axes.plot(range(len(dates)), [row[key] for row in test["dates"]], "o-", color=colour, label=label)
+    axes.set_xticks(range(len(dates)), dates)
+    axes.set(title="Error at each date", ylabel=test["measure"], ylim=(0, None))
+    axes.legend(frameon=False, loc="lower left")
+    figures = [_calibration(result["open_backtest"]["calibration"], name), axes.figure]
+    return Section("How far to trust it", [text], figures=figures, rows=rows)
 
 
 def _calibration(groups: list[dict[str, Any]], name: str) -> Figure:

@@ -10,7 +10,7 @@ import numpy as np
 from valuefn.core.arrays import Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle, nest, under
 
-FORMAT = 2
+FORMAT = 3
 _OWN = "<your own>"
 _SHARED = ("observation_space", "action_space", "candidates", "memory")
 _LINEAR_NAMES = {
@@ -66,7 +66,22 @@ def migrated(old: Bundle, version: int, model: Callable[[], Bundle]) -> Bundle:
 
     `model` reads the model beside it, which some checkpoints need.
     """
-    return _completed(_from_first(old, model) if version == 1 else old)
+    new = _completed(_from_first(old, model) if version == 1 else old)
+    return _from_second(new) if version <= 2 else new
+
+
+def _from_second(old: Bundle) -> Bundle:
+    """A fit's hours are in UTC, and its forest with history has a name of its own."""
+    if old.data.get("kind") == "log":
+        schema = old.data["schema"] | {"reading": old.data["schema"]["reading"] | {"local": False}}
+        old = Bundle(old.data | {"schema": schema}, old.arrays)
+    if not isinstance(outlook := old.data.get("outlook"), dict) or "informed" not in outlook:
+        return old
+    outlook = {"informed_forest" if name == "informed" else name: each for name, each in outlook.items()}
+    arrays = {
+        name.replace("outlook/informed/", "outlook/informed_forest/"): x for name, x in old.arrays.items()
+    }
+    return Bundle(old.data | {"outlook": outlook}, arrays)
 
 
 def _from_first(old: Bundle, model: Callable[[], Bundle]) -> Bundle:

@@ -1,7 +1,7 @@
 """The inputs from an episode's past that `fit` tries unasked."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -26,6 +26,8 @@ class HistoryInputs:
     """A typical span of time, which sets how fast moving totals fade."""
     rewarded: bool = False
     """Whether rewards come before an episode's end."""
+    width: int = 0
+    """How many inputs there are."""
 
     @classmethod
     def of(cls, states: States, timeline: Timeline, scale: float) -> Self:
@@ -40,7 +42,15 @@ class HistoryInputs:
         counts = [(i, np.bincount(states.columns[i][rows].clip(min=0))) for i in labelled[:1]]
         counted = [(i, code) for i, each in counts for code in largest(each, _MOST_LABELS).tolist()]
         rewarded = timeline.rewards is not None and bool(np.delete(timeline.rewards, timeline.last).any())
-        return cls(changing, counted, scale, rewarded)
+        found = cls(changing, counted, scale, rewarded)
+        return replace(found, width=found.inputs(states, timeline.take(np.arange(1)).at_rows()).shape[1])
+
+    def unknown(self, states: Floats) -> Floats:
+        """The `inputs` of states whose history is not known."""
+        found = np.full((len(states), self.width), np.nan)
+        found[:, : states.shape[1]] = states
+        found[:, states.shape[1] : states.shape[1] + len(self.changing)] = -1.0
+        return found
 
     def inputs(self, states: States, now: Moments) -> Floats:
         """One row a moment: the state, the earlier values of the columns that change, and then numbers."""

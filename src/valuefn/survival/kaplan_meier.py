@@ -100,28 +100,6 @@ class KaplanMeier:
         beyond = -self.tail_mean * np.expm1(-(horizon - self.limit).clip(min=0) / (self.tail_mean or 1.0))
         return ended + (1 - lasting).clip(min=0) * np.minimum(horizon, self.limit) + self.tail * beyond
 
-    def pseudo_values(self, durations: Floats, entries: Floats, horizon: float) -> Floats:
-        """For each sample, the restricted mean plus its influence on it (Andersen, Hansen and Klein, 2004).
-
-        Their mean is the estimate, their spread gives its error, and they can be regressed on like outcomes.
-        """
-        whole = float(self.restricted_mean(np.array(horizon)))
-        jumps = (
-            len(durations)
-            * (whole - self.restricted_mean(np.minimum(self.times, horizon)))
-            / np.maximum(self.at_risk - 1, 1)
-        )
-        drift = np.append(0.0, np.cumsum(jumps / self.at_risk))
-        passed = np.searchsorted(self.times, durations, "right")
-        passed[self.events] = np.arange(1, len(self.events) + 1)
-        values = (
-            whole
-            + drift[passed]
-            - drift[np.where(entries > 0, np.searchsorted(self.times, entries, "right"), 0)]
-        )
-        values[self.events] -= jumps
-        return values + (whole - values.mean())
-
 
 def _tail(durations: Floats, ended: Bools, entries: Floats) -> tuple[float, bool]:
     """The mean time left in the tail, and whether the hazard is still falling there.

@@ -1,23 +1,15 @@
-"""What is to come as of any moment of an episode, given its state, its silence and its past."""
+"""What a model asks of whatever knows about silence, history and the outcome's distribution."""
 
-from collections.abc import Callable
-from dataclasses import asdict, dataclass
-from typing import Any, NamedTuple, Self
+from abc import ABC, abstractmethod
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
-
-from valuefn.batch.quantiles import QuantileForest
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle
-from valuefn.core.intervals import half_sample_margin, jackknife_margin
 from valuefn.core.returns import Bounds
 from valuefn.core.transitions import States
 from valuefn.logs.timeline import Moments
-from valuefn.survival.attrition import Attrition
-from valuefn.survival.history import HistoryInputs
 from valuefn.survival.payoff import Payoff
-from valuefn.survival.subdivision import AT_ROW
-from valuefn.survival.waits import Waits
 
 
 class Situations(NamedTuple):
@@ -29,102 +21,62 @@ class Situations(NamedTuple):
     idle: Floats | None = None
     """None at the rows' own moments."""
     past: tuple[States, Moments] | None = None
-    """All the rows read, and each moment among them, if the rows came with their history."""
+    """All the rows read, and each moment among them, if the rows came in episodes."""
+    whole: Bools | None = None
+    """Which of the moments have all their episode's earlier rows. None if all do."""
+
+
+class Corrected(NamedTuple):
+    """The values of some situations."""
+
+    values: Floats
+    margins: Floats
+    """Half the width of the 95% interval, of the value if it is `own`, and otherwise of its change."""
+    own: Bools
+    """Whether a value owes nothing to that of the state alone."""
+    columns: Arrays
+    """What else `predict` says of each."""
+    dated: Bools | bool = True
+    """Whether a value is the whole mean time left, so that it can be given as a date."""
 
 
 @dataclass(frozen=True)
-class Outlook:
+class Outlook(ABC):
     payoff: Payoff
-    waits: Waits | None = None
-    attrition: Attrition | None = None
-    """For rewards within a horizon, or from episodes that fade, it takes the place of `waits`."""
-    forest: QuantileForest | None = None
-    """The outcome's distribution, given the state and the idle time."""
-    history: HistoryInputs | None = None
-    informed: QuantileForest | None = None
-    """The same, given the episode's history as well."""
-    shares: tuple[float, float] = (0.0, 0.0)
-    """How much that one's mean counts in a value: at a row, and between rows."""
-    doubt: float = 0.0
-    """The share of a value by which its interval is widened, as the jackknife takes the waits for known."""
-    moment: float | None = None
+    doubt: float = field(default=0.0, kw_only=True)
+    """The share of a state's value by which its interval is widened, for the returns that were completed."""
+    moment: float | None = field(default=None, kw_only=True)
     """Until when the fit's log was known, in its unit."""
 
-    def after_silence(self, now: Situations, bounds: Bounds) -> tuple[Floats, Floats]:
-        """The values given how long each row has been idle, and the margins of those changes."""
-        values, margins = now.values, np.zeros(len(now.values))
-        if now.idle is not None and self.attrition and now.past:
-            forecasts = self.attrition.forecast(now.past[1], self.payoff)
-            values, margins = forecasts[:, 0], jackknife_margin(forecasts[:, 1:])
-        elif now.idle is not None and self.waits:
-            values = self.waits.after(now.states, values, now.idle)
-        return (values - self._spent(now)).clip(*bounds), margins
+    @property
+    @abstractmethod
+    def informed(self) -> bool:
+        """Whether a row's value makes use of the rows before it."""
 
-    def corrected(self, now: Situations, bounds: Bounds) -> tuple[Floats, Floats]:
-        """The same, given each row's past as well."""
-        values, margins = self.after_silence(now, bounds)
-        if now.past and self.informed and (share := self.shares[self._waiting(now)]):
-            means = self.informed.half_means(self.inputs(now, bounds)) - self._spent(now)[:, None]
-            values = values + share * (means.mean(axis=1) - values)
-            margins = np.hypot(margins, share * half_sample_margin(means))
-        return values.clip(*bounds), margins
+    @property
+    @abstractmethod
+    def reads_silence(self) -> bool:
+        """Whether it has learned what it means that no row has come for some time."""
 
+    @property
+    @abstractmethod
+    def reads_purchases(self) -> bool:
+        """Whether a value between rows needs the episode's earlier rewards."""
+
+    @property
+    @abstractmethod
+    def has_quantiles(self) -> bool: ...
+
+    @abstractmethod
+    def corrected(self, now: Situations, bounds: Bounds) -> Corrected: ...
+
+    @abstractmethod
     def quantiles(self, now: Situations, bounds: Bounds, levels: Floats) -> Floats:
-        forest, inputs = self._distribution(now, bounds)
-        return (forest.quantiles(inputs, levels) - self._spent(now)[:, None]).clip(*bounds)
+        """One column a level. Each situation may have levels of its own."""
 
-    def chances(self, now: Situations, bounds: Bounds, most: float) -> Floats:
-        """The probability that what is to come is at most this."""
-        forest, inputs = self._distribution(now, bounds)
-        return forest.chances(inputs, most + self._spent(now))
+    @abstractmethod
+    def chances(self, now: Situations, bounds: Bounds, span: float) -> Floats:
+        """The probability of ending within a span of time."""
 
-    def inputs(self, now: Situations, bounds: Bounds, informed: bool = True) -> Floats:
-        """A forest's: the state or the history, then the idle time, and then the value."""
-        known = self.history.inputs(*now.past) if informed and now.past and self.history else now.states
-        if now.idle is None or not self._waiting(now):
-            return np.column_stack([known, np.full(len(known), AT_ROW), now.values])
-        return np.column_stack([known, now.idle, self.after_silence(now, bounds)[0]])
-
-    def _distribution(self, now: Situations, bounds: Bounds) -> tuple[QuantileForest, Floats]:
-        forest = self.informed if now.past and self.informed else self.forest
-        assert forest
-        return forest, self.inputs(now, bounds, forest is self.informed)
-
-    def _waiting(self, now: Situations) -> bool:
-        """Whether these rows are idle, and the log showed what silence means."""
-        return now.idle is not None and bool(self.waits or self.attrition)
-
-    def _spent(self, now: Situations) -> Floats:
-        """Where silence means only that no one looked, the idle time is just taken off."""
-        return 0 * now.values if now.idle is None or self._waiting(now) else self.payoff.accrued(now.idle)
-
-    def bundle(self) -> Bundle:
-        data = {
-            "payoff": asdict(self.payoff),
-            "history": self.history and asdict(self.history),
-            "shares": self.shares,
-        }
-        parts = {name: vars(self)[name] for name in _PARTS}
-        return Bundle(data | {"doubt": self.doubt, "moment": self.moment}).joined(
-            **{name: part.bundle() for name, part in parts.items() if part}
-        )
-
-    @classmethod
-    def open(cls, bundle: Bundle) -> Self:
-        data = bundle.data
-        return cls(
-            Payoff(**data["payoff"]),
-            history=HistoryInputs(**data["history"]) if data["history"] else None,
-            shares=tuple(data["shares"]),
-            doubt=data["doubt"],
-            moment=data["moment"],
-            **{name: opened(bundle.part(name)) for name, opened in _PARTS.items() if name in data},
-        )
-
-
-_PARTS: dict[str, Callable[[Bundle], Any]] = {
-    "waits": Waits.open,
-    "attrition": Attrition.open,
-    "forest": QuantileForest.open,
-    "informed": QuantileForest.open,
-}
+    @abstractmethod
+    def bundle(self) -> Bundle: ...

@@ -12,7 +12,6 @@ from valuefn.core.transitions import Variable
 from valuefn.features.columns.table import StateTable
 
 _MOST_COLUMNS, _MOST_TRIED, _MOST_STRATA = 3, 40, 300
-_LEAST_STEPS = 20
 _BETTER = 0.995
 """The share of the unexplained variance to which one more column must bring it."""
 _BINS = 4
@@ -28,8 +27,13 @@ class Strata:
     table: StateTable
 
     @classmethod
-    def of(cls, variables: tuple[Variable, ...], states: Floats, waits: Floats, ended: Floats) -> Self:
-        """By the columns that best explain the waits' ranks and whether they ended, chosen one by one."""
+    def of(
+        cls, variables: tuple[Variable, ...], states: Floats, waits: Floats, ended: Floats, size: int = 20
+    ) -> Self:
+        """By the columns that best explain the waits' ranks and whether they ended, chosen one by one.
+
+        A stratum has at least `size` states.
+        """
         ranks = np.unique(waits, return_inverse=True)[1].astype(float)
         target = np.column_stack([ranks / (ranks.std() or 1.0), ended / (ended.std() or 1.0) / 2])
         edges = np.array(
@@ -39,18 +43,18 @@ class Strata:
             np.unique(_binned(states[:, i], edges[i]), return_inverse=True)[1] for i in range(len(variables))
         ]
         chosen, groups = list[int](), np.zeros(len(waits), np.int64)
-        least, tried = _unexplained(groups, target), list(range(len(variables)))
+        least, tried = _unexplained(groups, target, size), list(range(len(variables)))
         while len(chosen) < _MOST_COLUMNS and tried:
             joint = {
                 i: np.unique(groups * (codes[i].max() + 1) + codes[i], return_inverse=True)[1] for i in tried
             }
-            errors = {i: _unexplained(each, target) for i, each in joint.items()}
+            errors = {i: _unexplained(each, target, size) for i, each in joint.items()}
             best, *tried = sorted(errors, key=errors.__getitem__)[:_MOST_TRIED]
             if not errors[best] < _BETTER * least:
                 break
             chosen, groups, least = [*chosen, best], joint[best], errors[best]
         columns, counts = np.array(chosen, np.int64), np.bincount(groups)
-        common = largest(counts, min(_MOST_STRATA, max(1, (counts >= _LEAST_STEPS).sum())))
+        common = largest(counts, min(_MOST_STRATA, max(1, (counts >= size).sum())))
         strata = cls(columns, edges[columns], StateTable(np.empty((0, 0))))
         return cls(columns, edges[columns], StateTable.among(strata._keys(states[np.isin(groups, common)])))
 
@@ -92,10 +96,10 @@ def _binned(column: Floats, edges: Floats) -> Floats:
     )
 
 
-def _unexplained(groups: Ints, target: Floats) -> float:
+def _unexplained(groups: Ints, target: Floats, size: int) -> float:
     """The mean squared error of each group's mean, left one out, with the rare groups as one."""
     counts = np.bincount(groups)
-    groups = np.where(counts[groups] >= _LEAST_STEPS, groups + 1, 0)
+    groups = np.where(counts[groups] >= size, groups + 1, 0)
     counts = np.bincount(groups)[groups]
     errors = (each - np.bincount(groups, each)[groups] / counts for each in target.T)
     return float(sum(np.mean((each * counts / np.maximum(counts - 1, 1)) ** 2) for each in errors))

@@ -1,0 +1,43 @@
+"""Whether the default fit values a row by the forecast, which reads its history, or by its state alone."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from valuefn.core.predictor import Predictor
+from valuefn.core.seeds import generator
+from valuefn.core.validation import FOLDS, Folds, is_clear_gain, losses
+from valuefn.fitting.task import FitTask
+from valuefn.forecast.design import situations
+
+_SCORED = 8000
+
+
+def is_better_by_rows(task: FitTask, folds: Folds, function: Predictor, seed: int) -> bool:
+    """Whether the forecast is clearly better on held-out episodes. It is for purchases and under drift."""
+    selection, line, data = task.selection, task.log.timeline, task.data
+    assert selection and line
+    forecast = selection.forecast
+    if len(forecast.members) < FOLDS or not forecast.design.history:
+        return False
+    if forecast.design.till or selection.chosen.half_life:
+        return True
+    some = data.take_about(folds.order, 10 * _SCORED)
+    steps = np.sort(generator(seed, "by rows").permutation(len(some))[:_SCORED])
+    now = line.at_states(some.state[steps])
+    lasting = ~selection.episodes.final[now.places]
+    steps, now = steps[lasting], line.at_rows(now.places[lasting])
+    own, which = np.unique(now.episodes, return_inverse=True)
+    sample = line.take(own)
+    places = now.places - line.starts[now.episodes] + sample.starts[which]
+    at = forecast.design.landmarks(situations(data.states, sample.at_rows(places), None))
+    values = np.empty(len(at))
+    for fold, member in enumerate(forecast.members):
+        held = selection.episodes.folds[now.episodes] == fold
+        values[held] = replace(forecast, members=[member]).means(at.take(held))
+    returns = some.returns(function.values(some.states[some.next_state])[:, 0].clip(*task.bounds))[steps]
+    plain = function.left_out(some.states[some.state[steps]], some.episode[steps])
+    before, after = (
+        losses(each.clip(*task.bounds), returns, task.log.schema.chance) for each in (plain, values)
+    )
+    return bool(len(steps)) and is_clear_gain(before, after, which)

@@ -1,0 +1,95 @@
+"""What a customer's next purchase will come to, given the earlier ones."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+
+from valuefn.core.arrays import Bools, Floats
+from valuefn.logs.timeline import Timeline
+
+_WILD = 30.0
+"""An amount that is more than this many times the expected one counts only by its log."""
+
+
+def cancelled(line: Timeline) -> Bools:
+    """The rows whose amount a later row of their episode takes back, and those later rows."""
+    assert line.rewards is not None
+    rewards = line.rewards
+    found = np.zeros(len(rewards), bool)
+    own = np.flatnonzero(np.isin(line.episode, line.episode[rewards < 0]))
+    own = own[np.lexsort((np.abs(rewards[own]), line.episode[own]))]
+    earlier, later = own[:-1], own[1:]
+    pairs = (line.episode[earlier] == line.episode[later]) & (rewards[earlier] == -rewards[later])
+    pairs &= rewards[earlier] > 0
+    found[earlier[pairs]] = found[later[pairs]] = True
+    return found
+
+
+@dataclass(frozen=True)
+class Amounts:
+    """Bühlmann's credibility on a log scale, so that a wholesaler is not shrunk to a household."""
+
+    credibility: float
+    """The common level counts as this many purchases beside a customer's own."""
+    own: float
+    common: float
+    """This and `own` are logs that are added to the customer's level and that stand for the common one."""
+    floor: float
+    """It is added to a customer's mean before its log is taken."""
+    first: float
+    """The mean first purchase."""
+    variance: float = 0.0
+    """Of an amount, over the square of the expected one."""
+
+    @classmethod
+    def own_average(cls, amounts: Floats) -> Self:
+        mean = float(amounts.mean()) or 1e-300
+        variance = float(np.var(amounts / mean))
+        return cls(1e-9, 0.0, float(np.log(mean)), floor=1e-9 * mean, first=mean, variance=variance)
+
+    @classmethod
+    def of(cls, totals: Floats, counts: Floats, amounts: Floats) -> Self:
+        """From some purchases and the customer's earlier ones, by the gamma quasi-likelihood."""
+        from scipy.optimize import minimize
+
+        later = counts > 0
+        if not amounts[later].any() or not amounts.any():
+            return cls.own_average(amounts)
+        first = float(amounts[~later].mean()) if not later.all() else float(amounts.mean())
+        totals, counts, amounts = totals[later], counts[later], amounts[later]
+        paying = amounts > 0
+        usual, wild = np.median(amounts[paying]) * paying.mean(), _WILD / paying.mean()
+
+        def model(x: Floats) -> "Amounts":
+            return cls(np.exp(x[0]), x[1], x[2] + np.log(usual), usual * np.exp(x[3]), first)
+
+        def loss(x: Floats) -> float:
+            means = model(x)(totals, counts)
+            ratios = amounts / means
+            tamed = ratios.clip(max=wild) + wild * np.log(ratios.clip(min=wild) / wild)
+            return float(np.mean(tamed + np.log(means / usual)))
+
+        bounds = (-5, 7), (-4, 4), (-8, 8), (-7, 1)
+        found = model(minimize(loss, np.array([0.0, 0.0, 0.0, -3.0]), bounds=bounds, tol=1e-6).x)
+        variance = np.var(found.ratios(totals, counts, amounts))
+        return cls(**{name: float(x) for name, x in (vars(found) | {"variance": variance}).items()})
+
+    def __call__(self, totals: Floats, counts: Floats) -> Floats:
+        """The expected amount of a repeat purchase."""
+        weights = counts / (counts + self.credibility)
+        own = np.log(totals.clip(min=0) / counts.clip(min=1) + self.floor) + self.own
+        return np.exp(weights * own + (1 - weights) * self.common)
+
+    def ratios(self, totals: Floats, counts: Floats, amounts: Floats) -> Floats:
+        """Of some amounts to the expected ones, with the wild ones cut."""
+        return (amounts / self(totals, counts)).clip(max=_WILD / max(float(np.mean(amounts > 0)), 1e-9))
+
+    def scaled(self, factor: float) -> Self:
+        shift = float(np.log(factor))
+        return replace(self, own=self.own + shift, common=self.common + shift)
+
+    def log_variances(self, counts: Floats, purchases: Floats) -> Floats:
+        """Of the mean amount of some future purchases. Part of it is doubt about the customer's level."""
+        doubt = 1 / (1 + self.credibility + counts)
+        return np.log1p(self.variance * (doubt + (1 - doubt) / purchases.clip(min=1)))
