@@ -126,7 +126,8 @@ def purchases(data: Path, validation: bool) -> Iterator[Figure]:
         return rows.assign(left=left).fillna(0).reset_index()
 
     columns = {"episode": "case", "time": "at", "state": "number_of_cds", "reward": "dollar_value"}
-    ours, now = vf.fit(log, **columns, as_of=day, horizon="13weeks").predict(log, as_of=day), customers(day)
+    ours = vf.fit(log, **columns, as_of=day + DAY, horizon="13weeks").predict(log, as_of=day + DAY)
+    now = customers(day)
     yield ratio(
         "purchases", ours, boosted(customers(day - span), now, ["min", "max", "count", "spent"]), now.left
     )

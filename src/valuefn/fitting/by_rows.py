@@ -14,16 +14,19 @@ _SCORED = 8000
 
 
 def is_better_by_rows(task: FitTask, folds: Folds, function: Predictor, seed: int) -> bool:
-    """Whether the forecast is clearly better on held-out episodes. It is for purchases and under drift."""
+    """Whether the forecast is clearly better on held-out episodes. Under drift, only recent rows count."""
     selection, line, data = task.selection, task.log.timeline, task.data
     assert selection and line
     forecast = selection.forecast
     if len(forecast.members) < FOLDS or not forecast.design.history:
         return False
-    if forecast.design.till or selection.chosen.half_life:
+    if forecast.design.till:
         return True
     some = data.take_about(folds.order, 10 * _SCORED)
-    steps = np.sort(generator(seed, "by rows").permutation(len(some))[:_SCORED])
+    recent = line.at_states(some.state).times > selection.episodes.now - 2 * (
+        selection.chosen.half_life or np.inf
+    )
+    steps = np.sort(generator(seed, "by rows").permutation(np.flatnonzero(recent))[:_SCORED])
     now = line.at_states(some.state[steps])
     lasting = ~selection.episodes.final[now.places]
     steps, now = steps[lasting], line.at_rows(now.places[lasting])

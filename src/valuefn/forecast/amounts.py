@@ -28,15 +28,17 @@ def cancelled(line: Timeline) -> Bools:
 
 @dataclass(frozen=True)
 class Amounts:
-    """Bühlmann's credibility on a log scale, so that a wholesaler is not shrunk to a household."""
+    """Bühlmann's credibility on a log scale, with a heavy-tailed prior, so that a wholesaler stays one."""
 
     credibility: float
     """The common level counts as this many purchases beside a customer's own."""
     own: float
     common: float
     """This and `own` are logs that are added to the customer's level and that stand for the common one."""
+    tail: float
+    """The distance in logs from the common level at which its credibility has halved."""
     floor: float
-    """It is added to a customer's mean before its log is taken."""
+    """It is added to a customer's mean before its log is taken, where many purchases come to 0."""
     first: float
     """The mean first purchase."""
     variance: float = 0.0
@@ -46,7 +48,7 @@ class Amounts:
     def own_average(cls, amounts: Floats) -> Self:
         mean = float(amounts.mean()) or 1e-300
         variance = float(np.var(amounts / mean))
-        return cls(1e-9, 0.0, float(np.log(mean)), floor=1e-9 * mean, first=mean, variance=variance)
+        return cls(1e-9, 0.0, float(np.log(mean)), tail=1.0, floor=1e-9 * mean, first=mean, variance=variance)
 
     @classmethod
     def of(cls, totals: Floats, counts: Floats, amounts: Floats) -> Self:
@@ -61,8 +63,10 @@ class Amounts:
         paying = amounts > 0
         usual, wild = np.median(amounts[paying]) * paying.mean(), _WILD / paying.mean()
 
+        floor = usual * (1.001 - paying.mean())
+
         def model(x: Floats) -> "Amounts":
-            return cls(np.exp(x[0]), x[1], x[2] + np.log(usual), usual * np.exp(x[3]), first)
+            return cls(np.exp(x[0]), x[1], x[2] + np.log(usual), np.exp(x[3]), floor, first)
 
         def loss(x: Floats) -> float:
             means = model(x)(totals, counts)
@@ -70,15 +74,15 @@ class Amounts:
             tamed = ratios.clip(max=wild) + wild * np.log(ratios.clip(min=wild) / wild)
             return float(np.mean(tamed + np.log(means / usual)))
 
-        bounds = (-5, 7), (-4, 4), (-8, 8), (-7, 1)
-        found = model(minimize(loss, np.array([0.0, 0.0, 0.0, -3.0]), bounds=bounds, tol=1e-6).x)
+        bounds = (-5, 7), (-2, 2), (-3, 3), (-0.5, 3)
+        found = model(minimize(loss, np.array([0.0, 0.0, 0.0, 1.0]), bounds=bounds, tol=1e-6).x)
         variance = np.var(found.ratios(totals, counts, amounts))
         return cls(**{name: float(x) for name, x in (vars(found) | {"variance": variance}).items()})
 
     def __call__(self, totals: Floats, counts: Floats) -> Floats:
         """The expected amount of a repeat purchase."""
-        weights = counts / (counts + self.credibility)
         own = np.log(totals.clip(min=0) / counts.clip(min=1) + self.floor) + self.own
+        weights = counts / (counts + self.credibility / (1 + ((own - self.common) / self.tail) ** 2))
         return np.exp(weights * own + (1 - weights) * self.common)
 
     def ratios(self, totals: Floats, counts: Floats, amounts: Floats) -> Floats:

@@ -15,7 +15,7 @@ from valuefn.logs.timeline import Moments
 from valuefn.survival.history import HistoryInputs
 from valuefn.survival.outlook import Situations
 from valuefn.survival.payoff import Payoff
-from valuefn.survival.strata import Strata
+from valuefn.survival.strata import Nested
 
 _ARRAYS = ("grid", "spans", "lags", "marks")
 
@@ -27,8 +27,8 @@ class Design:
     grain: float
     """The length of a day, if the log's times were whole days. Otherwise 0."""
     history: HistoryInputs | None
-    strata: Strata
-    mark_strata: Strata | None
+    strata: Nested
+    mark_strata: Nested | None
     """None unless endings bring a reward, which is their *mark*."""
     marks: Floats
     """Equally likely marks, by stratum."""
@@ -49,6 +49,8 @@ class Design:
         if self.history and now.past and (now.whole is None or now.whole.any()):
             known = self.history.inputs(*now.past)
             inputs = known if now.whole is None else np.where(now.whole[:, None], known, inputs)
+        ages = moments.elapsed() if moments and self.history else np.full(count, np.nan)
+        ages = ages if now.whole is None else np.where(now.whole, ages, np.nan)
         spending = np.zeros((count, 7 if self.till else 0))
         if self.till and moments:
             spending = self.till.spending(moments, self.pace, self.grain)
@@ -56,6 +58,7 @@ class Design:
             inputs=np.column_stack([inputs, idle]),
             times=times,
             idle=self.pace.lags(times - idle, idle).clip(min=0),
+            ages=self.pace.lags(times - ages, ages),
             strata=self.strata(now.states),
             mark_strata=self.mark_strata(now.states) if self.mark_strata else np.zeros(count, np.int64),
             unpaid=np.full(count, now.idle is None and self.payoff.earned == "leaving"),
@@ -101,8 +104,8 @@ class Design:
             pace=Pace.open(bundle.part("pace")),
             grain=data["grain"],
             history=HistoryInputs(**data["history"]) if data["history"] else None,
-            strata=Strata.open(bundle.part("strata")),
-            mark_strata=Strata.open(bundle.part("mark_strata")) if "mark_strata" in data else None,
+            strata=Nested.open(bundle.part("strata")),
+            mark_strata=Nested.open(bundle.part("mark_strata")) if "mark_strata" in data else None,
             till=Till(**data["till"]) if data["till"] else None,
             **{name: bundle.arrays[name] for name in _ARRAYS},
         )

@@ -25,7 +25,8 @@ class Landmarks:
     times: Floats
     """NaN where the date is not known."""
     idle: Floats
-    """In operational time."""
+    ages: Floats
+    """This and `idle` are in operational time. An age is NaN where the episode's first row is not known."""
     strata: Ints
     mark_strata: Ints
     unpaid: Bools

@@ -13,7 +13,7 @@ from valuefn.forecast.booster import Booster, Loss
 from valuefn.forecast.design import Design, situations
 from valuefn.forecast.episodes import Episodes
 from valuefn.forecast.landmarks import Landmarks, Till, drawn
-from valuefn.forecast.life_table import LifeTable, Lives, knots_of, mean_marks, tally
+from valuefn.forecast.life_table import Ageing, LifeTable, Lives, knots_of, mean_marks, tally
 from valuefn.forecast.member import FLOWS, HAZARD, MARK, Baseline, Member
 from valuefn.forecast.model import Forecast
 from valuefn.forecast.pace import Pace
@@ -22,11 +22,11 @@ from valuefn.forecast.trend import Trend
 from valuefn.logs.timeline import Moments
 from valuefn.survival.history import HistoryInputs
 from valuefn.survival.payoff import Payoff
-from valuefn.survival.strata import Strata
+from valuefn.survival.strata import Nested, Strata
 
 _LANDMARKS, _SAMPLE = 24_000, 8000
 """The most landmarks that trees learn from, and the most customers and purchases that their baseline does."""
-_SPANS, _ATOMS, _STRATUM = 14, 64, 4
+_SPANS, _ATOMS, _STRATUM = 14, 64, 3
 _LEAST_EPISODES = 40
 """With fewer there are no trees."""
 _PRIOR_PURCHASES = 50.0
@@ -93,7 +93,8 @@ class Learner:
         base = self._baseline(used)
         trees = fold < FOLDS and len(self.episodes) >= _LEAST_EPISODES
         boosted = trees and not all(each.simple for each in candidates)
-        full = replace(base, boosters=self._boosters(base, fold)) if boosted else base
+        full = replace(base, ageing=self._ageing(base, used)) if boosted else base
+        full = replace(full, boosters=self._boosters(full, fold)) if boosted else full
         found = []
         for candidate in candidates:
             member = self._simplified(base) if candidate.simple else full
@@ -152,14 +153,26 @@ class Learner:
 
     def _pace(self, trending: bool) -> Pace:
         """By the purchases after the first, if there are any, and otherwise by the endings."""
-        episodes, line = self.episodes, self.line
-        events = episodes.watch.until[episodes.watch.finished]
-        stopped, hourly = np.minimum(episodes.endings, episodes.limits), not episodes.grain
-        if not self.till:
-            return Pace.of(events, line.began, stopped, line.seconds, hourly)
-        rows = np.flatnonzero(self.till.begins(line))
-        pace = Pace.of(line.times[np.setdiff1d(rows, line.starts)], line.began, stopped, line.seconds, hourly)
-        if episodes.watch.moment is None or not trending:
+        episodes, line, finished = self.episodes, self.line, self.episodes.watch.finished
+        lives = np.minimum(episodes.endings, episodes.limits) - line.began
+        ages = due = np.array([0.0, lives.max()])
+        events = episodes.watch.until[finished]
+        if self.till:
+            rows = np.flatnonzero(self.till.begins(line))
+            events = line.times[np.setdiff1d(rows, line.starts)]
+        else:  # Nelson and Aalen's hazard, so that a wave of arrivals is not taken for a season
+            order = np.argsort(lives)
+            ages, due = lives[order], np.cumsum(finished[order] / np.arange(len(order), 0, -1))
+            kept = np.linspace(0, len(ages) - 1, 200).astype(int)
+            ages, due = np.append(0.0, ages[kept]), np.append(0.0, due[kept])
+
+        def exposure(times: Floats) -> Floats:
+            return np.array(
+                [np.interp((time - line.began).clip(0, lives), ages, due).sum() for time in times]
+            )
+
+        pace = Pace.of(events, exposure, episodes.now, line.seconds, hourly=not episodes.grain)
+        if episodes.watch.moment is None or not (trending and self.till):
             return pace
         times = pace.forward(np.append(line.times[rows] + episodes.grain / 2, episodes.now))
         return replace(pace, trend=Trend.of(times[:-1], line.episode[rows], times[-1]))
@@ -176,14 +189,17 @@ class Learner:
         return self.episodes.states[self.line.rows[self._rows]]
 
     @cached_property
-    def _strata(self) -> Strata:
-        lives, some = (
-            self._lives_of(self._rows, self.window),
-            slice(None, None, 1 + len(self._rows) // 30_000),
-        )
-        left, ended = np.minimum(lives.ending, lives.limit), np.isfinite(lives.ending)
-        variables = self.episodes.states.variables
-        return Strata.of(variables, self._states[some], left[some] * self.ends, 1.0 * ended[some], _STRATUM)
+    def _strata(self) -> Nested:
+        lives = self._lives_of(self._rows, self.window)
+        left = np.minimum(lives.ending, lives.limit) * self.ends
+        return self._stratified(self._states, left, np.isfinite(lives.ending).astype(float))
+
+    def _stratified(self, states: Floats, ranked: Floats, averaged: Floats) -> Nested:
+        """The strata that best explain the ranks of one number and the mean of another."""
+        some = slice(None, None, 1 + len(states) // _LANDMARKS)
+        size = round(_STRATUM * len(self._rows) / len(self.episodes)) or 1  # an episode's rows are much alike
+        strata = Strata.of(self.episodes.states.variables, states[some], ranked[some], averaged[some], size)
+        return Nested.of(strata, states[some])
 
     @cached_property
     def _lives(self) -> Lives:
@@ -206,25 +222,24 @@ class Learner:
         )
         return Lives(entry, ending, limit, age, np.zeros(len(rows), np.int64))
 
-    def _mark_strata(self, ended: Bools) -> tuple[Strata | None, Floats]:
+    def _mark_strata(self, ended: Bools) -> tuple[Nested | None, Floats]:
         if not self.marks.any() or not ended.any():
             return None, np.zeros((1, 1))
         states, marks = self._states[ended], self.marks[self.line.episode[self._rows[ended]]]
-        some = slice(None, None, 1 + len(marks) // 30_000)
-        strata = Strata.of(self.episodes.states.variables, states[some], marks[some], marks[some], _STRATUM)
-        own, levels = strata(states), (np.arange(_ATOMS) + 0.5) / _ATOMS
-        groups = (
-            marks[own == k] if np.count_nonzero(own == k) >= _STRATUM else marks for k in range(strata.count)
-        )
-        atoms = np.array([np.quantile(each, levels, method="inverted_cdf") for each in groups])
-        return strata, atoms
+        strata, levels = self._stratified(states, marks, marks), (np.arange(_ATOMS) + 0.5) / _ATOMS
+        own, atoms = strata(states), []
+        for stratum, parent in enumerate(strata.parents):
+            groups = marks[own == stratum], marks[strata.parents[own] == parent], marks
+            group = next((each for each in groups if len(each) >= _STRATUM), marks)
+            atoms.append(np.quantile(group, levels, method="inverted_cdf"))
+        return strata, np.array(atoms)
 
     def _table(self, used: Bools, half_life: float = np.inf) -> LifeTable:
         own = self.line.episode[self._rows]
         lives = self._lives.take(np.flatnonzero(used[own]))
         endings = np.count_nonzero(used & self.episodes.watch.finished)
         rows_an_ending = max(1.0, np.isfinite(lives.ending).sum() / max(endings, 1))
-        return LifeTable.of(lives, self._knots, self._strata.count, rows_an_ending, half_life)
+        return LifeTable.of(lives, self._knots, self._strata.parents, rows_an_ending, half_life)
 
     def _mean_marks(self, used: Bools) -> Floats | None:
         strata, own = self.design.mark_strata, self.line.episode[self._rows]
@@ -232,7 +247,7 @@ class Learner:
             return None
         rows = np.flatnonzero(used[own] & np.isfinite(self._lives.ending))
         lives = self._lives.take(rows)._replace(strata=strata(self._states[rows]))
-        return mean_marks(lives, self._shares(own[rows]), self._knots, strata.count)
+        return mean_marks(lives, self._shares(own[rows]), self._knots, strata.parents)
 
     def _shares(self, episodes: Ints) -> Floats:
         """The marks of these episodes, as shares of the marks' range."""
@@ -338,8 +353,7 @@ class Learner:
     @cached_property
     def _watched(self) -> Floats:
         """The share of its own row and of each span of purchases for which a landmark was watched."""
-        lags = self.design.lags
-        shares = ((np.minimum(*self._followed) - lags[:-1]) / np.diff(lags)).clip(0, 1)
+        shares = _shares_before(self.design.lags, np.minimum(*self._followed))
         return np.column_stack([np.ones(len(shares)), shares])
 
     @cached_property
@@ -353,18 +367,28 @@ class Learner:
         sums = {sign: np.append(0.0, np.cumsum((sign * self._net).clip(min=0))) for sign in FLOWS}
         return {sign: np.diff(each[reached + 1], axis=1) for sign, each in sums.items()}
 
+    def _ageing(self, base: Member, used: Bools) -> Ageing | None:
+        (at, episodes), (ending, limit), grid = self._sample, self._followed, self.design.grid
+        rows = np.flatnonzero(used[episodes] & ~np.isnan(at.ages))[:: 1 + len(at) // _SAMPLE]
+        ended = np.isfinite(ending[rows, 0])
+        if not base.table or not ended.any():
+            return None
+        at_risk = _shares_before(grid, limit[rows]) * (grid[:-1] < ending[rows])
+        repeats = ended.sum() / len(np.unique(episodes[rows][ended]))
+        return Ageing.of(
+            at.ages[rows], grid, base.hazards(at.take(rows), grid) * at_risk, ending[rows, 0], repeats
+        )
+
     def _boosters(self, base: Member, fold: int) -> dict[str, Booster]:
         design, (at, episodes), (ending, limit) = self.design, self._sample, self._followed
         tasks: dict[str, tuple[Loss, Array, Baseline]] = {}
         if base.table:
             entered = design.spans[:-1] < np.minimum(ending, limit)
             ended = entered & (ending <= design.spans[1:])
-            hazards = base.table.ahead(at.strata, at.idle, np.minimum(design.spans, limit)).clip(1e-7, 20)
-            tasks[HAZARD] = (
-                Loss.HAZARD,
-                1.0 * ended,
-                Baseline(hazards * entered, base.hazard_inputs(design, at)),
-            )
+            hazards = base.hazards(at, design.grid) * _shares_before(design.grid, limit)
+            hazards = np.add.reduceat(hazards, np.searchsorted(design.grid, design.spans[:-1]), axis=1)
+            inputs = base.hazard_inputs(design, at)
+            tasks[HAZARD] = Loss.HAZARD, 1.0 * ended, Baseline(hazards.clip(1e-7, 20) * entered, inputs)
             if base.marks is not None:
                 odds, inputs = base.mark_odds(at, ending)
                 shares = self._shares(episodes)[:, None].clip(0, 1)
@@ -382,6 +406,11 @@ class Learner:
                 rng = generator(self.seed, name, fold)
                 found[name] = Booster.fit(variables, inputs, outcomes, means, loss, episodes, held, rng)
         return found
+
+
+def _shares_before(lags: Floats, limits: Floats) -> Floats:
+    """The share of each span between the lags that lies before each of a column of limits."""
+    return ((limits - lags[:-1]) / np.diff(lags)).clip(0, 1)
 
 
 def _purchase_lags(payoff: Payoff, longest: float) -> Floats:

@@ -4,6 +4,7 @@ It is Kaplan and Meier's curve on a grid, with late entry. A thin stratum is shr
 and that toward a smooth tail, which also says what happens beyond the longest time watched.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple, Self
@@ -20,7 +21,7 @@ _QUANTILES, _GROWTH, _FAR = 48, 1.15, 30.0
 """Cells end at this many quantiles, and grow by about this factor, to this many times the longest lag."""
 _WIDTHS = (np.inf, 6.0, 1.5, 0.0)
 """A curve is corrected by the counts within each of these numbers of cells in turn."""
-_PRIOR_ENDINGS = 12.0
+_PRIOR_ENDINGS, _PRIOR_MARKS = 12.0, 48.0
 """Each correction is shrunk toward none as if by this many endings."""
 
 
@@ -91,20 +92,26 @@ def _nearby(counts: Array, width: float) -> Floats:
     return counts @ np.exp(-np.abs(places - places[:, None]) / width)
 
 
+def _by_parent(counts: Array, parents: Ints) -> Floats:
+    return (np.arange(parents.max() + 1)[:, None] == parents) @ counts.astype(float)
+
+
 def _prior_endings(seen: Floats, expected: Floats) -> float:
     """The strength of the gamma prior that suits the spread of some strata's ratios, by their moments."""
     variance = np.sum(((seen - expected) ** 2 - seen) / (expected + 1)) / (np.sum(expected) or 1.0)
     return float(np.clip(1 / max(variance, 1e-9), 0.5, 10 * _PRIOR_ENDINGS))
 
 
-def _corrected(hazards: Floats, endings: Floats, at_risk: Floats) -> Floats:
+def _corrected(
+    hazards: Floats, endings: Floats, at_risk: Floats, widths: Sequence[float] = _WIDTHS
+) -> Floats:
     """The posterior mean of each cell's hazard under a gamma prior about these, from coarse to fine.
 
     The cells beyond the last that was well watched take its correction.
     """
     exposures, cells = _exposures(endings, at_risk), np.arange(endings.shape[-1])
     last = np.where(at_risk >= AT_RISK, cells, 0).max(axis=-1, keepdims=True)
-    for width in _WIDTHS:
+    for width in widths:
         expected = _nearby(hazards * exposures, width)
         seen = _nearby(endings, width)
         prior = _prior_endings(seen[..., 0], expected[..., 0]) if np.isinf(width) else _PRIOR_ENDINGS
@@ -124,13 +131,16 @@ class LifeTable:
     """Whether some episodes never end."""
 
     @classmethod
-    def of(cls, lives: Lives, knots: Floats, strata: int, rows_an_episode: float, half_life: float) -> Self:
+    def of(cls, lives: Lives, knots: Floats, parents: Ints, rows_an_episode: float, half_life: float) -> Self:
+        """`parents` gives each stratum's class."""
+        strata = len(parents)
         endings, at_risk = tally(lives, knots, strata)
         pooled = endings.sum(axis=0) / rows_an_episode, at_risk.sum(axis=0) / rows_an_episode
         tail = Tail.of(knots, *pooled)
         counted = (pooled[0] + 0.5) / (_exposures(*pooled) + 0.5 / tail.hazards)
         hazards = _corrected(np.where(knots[:-1] < tail.start, counted, tail.hazards), *pooled)
-        hazards = _corrected(hazards, endings, at_risk)
+        hazards = _corrected(hazards, _by_parent(endings, parents), _by_parent(at_risk, parents))
+        hazards = _corrected(hazards[parents], endings, at_risk, _WIDTHS[:-1])
         if np.isfinite(half_life):
             endings, at_risk = tally(lives, knots, strata, half_life)
             expected = (hazards * _exposures(endings, at_risk)).sum(axis=0)
@@ -165,20 +175,62 @@ class LifeTable:
         return cls(watched=bundle.data["watched"], cures=bundle.data["cures"], **bundle.arrays)
 
 
-def mean_marks(lives: Lives, marks: Floats, knots: Floats, strata: int) -> Floats:
+@dataclass(frozen=True)
+class Ageing:
+    """A factor on the hazard by the episode's age: a second scale of time, as deadlines have."""
+
+    knots: Floats
+    levels: Floats
+    """One for each cell between the knots."""
+
+    @classmethod
+    def of(cls, ages: Floats, lags: Floats, hazards: Floats, endings: Floats, repeats: float) -> Self:
+        """From some landmarks' ages, and their hazards between the lags for as long as they were at risk.
+
+        `endings` are lags, or infinite. Each ending is seen from `repeats` landmarks on average.
+        """
+        ended = np.isfinite(endings)
+        reached = ages[ended] + endings[ended]
+        knots = knots_of(reached, float(reached.max(initial=0)), quantiles=_QUANTILES // 2)
+        rows, cells = np.nonzero(hazards)
+        places = np.searchsorted(knots[1:-1], ages[rows] + (lags[cells] + lags[cells + 1]) / 2)
+        seen = np.bincount(np.searchsorted(knots[1:-1], reached), minlength=len(knots) - 1) / repeats
+        levels, last = np.ones(len(seen)), np.flatnonzero(seen).max(initial=0)
+        for width in _WIDTHS[1:]:
+            due = np.bincount(places, -np.expm1(-hazards[rows, cells] * levels[places]), len(seen)) / repeats
+            levels *= (_nearby(seen, width) + _PRIOR_ENDINGS) / (_nearby(due, width) + _PRIOR_ENDINGS)
+        levels[last:] = levels[last]
+        return cls(knots, levels)
+
+    def factors(self, ages: Floats, lags: Floats) -> Floats:
+        """The mean factor between successive lags after each age, or 1 if that is NaN."""
+        table, known = (
+            LifeTable(self.knots, (self.levels * np.diff(self.knots))[None], 0.0, False),
+            ages == ages,
+        )
+        sums = table.ahead(np.zeros(len(ages), np.int64), np.nan_to_num(ages), lags)
+        return np.where(known[:, None], sums / np.diff(lags), 1.0)
+
+
+def mean_marks(lives: Lives, marks: Floats, knots: Floats, parents: Ints) -> Floats:
     """The mean of what endings bring, by stratum and cell. It is level after a stratum's last ending."""
-    cells = len(knots) - 1
+    cells, strata = len(knots) - 1, len(parents)
     places = lives.strata * cells + (np.searchsorted(knots, lives.ending) - 1).clip(0, cells - 1)
     counts, sums = (
         np.bincount(places, each, strata * cells).reshape(strata, cells) for each in (None, marks)
     )
-    means = np.full(cells, marks.mean())
-    between = Groups(lives.strata, np.arange(len(marks)), marks - marks.mean()).prior() + 1e-9
-    for own, total in ((counts.sum(axis=0), sums.sum(axis=0)), (counts, sums)):
-        for width, prior in zip(_WIDTHS, (between, 4 * _PRIOR_ENDINGS, 4 * _PRIOR_ENDINGS), strict=False):
-            means = means + _nearby(total - own * means, width) / (_nearby(own, width) + prior)
-    last = cells - 1 - (counts[:, ::-1] > 0).argmax(axis=1)
-    return np.take_along_axis(means, np.minimum(np.arange(cells), last[:, None]), axis=1)
+
+    def corrected(means: Floats, groups: Ints) -> Floats:
+        """By the marks of each group of the strata."""
+        own, totals = _by_parent(counts, groups), _by_parent(sums, groups)
+        between = Groups(groups[lives.strata], np.arange(len(marks)), marks - marks.mean()).prior() + 1e-9
+        for width, prior in zip(_WIDTHS, (between, _PRIOR_MARKS, _PRIOR_MARKS), strict=False):
+            means = means + _nearby(totals - own * means, width) / (_nearby(own, width) + prior)
+        last = cells - 1 - (own[:, ::-1] > 0).argmax(axis=1)
+        return np.take_along_axis(means, np.minimum(np.arange(cells), last[:, None]), axis=1)
+
+    pooled = corrected(np.full(cells, marks.mean()), 0 * parents)
+    return corrected(corrected(pooled, parents)[parents], np.arange(strata))
 
 
 @threaded_kernel

@@ -11,7 +11,7 @@ from valuefn.forecast.amounts import Amounts
 from valuefn.forecast.booster import Booster
 from valuefn.forecast.design import Design
 from valuefn.forecast.landmarks import Landmarks
-from valuefn.forecast.life_table import LifeTable
+from valuefn.forecast.life_table import Ageing, LifeTable
 from valuefn.forecast.purchases import Purchases
 
 HAZARD, MARK = "hazard", "mark"
@@ -50,12 +50,13 @@ class Member:
     amounts: dict[int, Amounts] = field(default_factory=dict)
     speed: float = 1.0
     """Of the purchases to come, beside the log's mean."""
+    ageing: Ageing | None = None
     boosters: dict[str, Booster] = field(default_factory=dict)
 
     def paths(self, design: Design, at: Landmarks) -> Paths:
         alive, marks, own = np.ones((len(at), len(design.grid))), None, np.zeros(len(at))
         if self.table:
-            hazards = self.table.ahead(at.strata, at.idle, design.grid)
+            hazards = self.hazards(at, design.grid)
             if HAZARD in self.boosters:
                 hazards *= self.boosters[HAZARD](self.hazard_inputs(design, at))[:, design.span_of_cell]
             alive[:, 1:] = np.exp(-np.cumsum(hazards, axis=1))
@@ -73,6 +74,12 @@ class Member:
             own += sign * means[:, 0]
             flows[sign] = sign * means[:, 1:] @ design.spread
         return Paths(alive, marks, flows, own)
+
+    def hazards(self, at: Landmarks, lags: Floats) -> Floats:
+        """The baseline's, between successive lags."""
+        assert self.table
+        hazards = self.table.ahead(at.strata, at.idle, lags)
+        return hazards * self.ageing.factors(at.ages, lags) if self.ageing else hazards
 
     def hazard_inputs(self, design: Design, at: Landmarks) -> Floats:
         """With the table's hazard over the next short and long time, which puts the states in order."""
@@ -109,6 +116,7 @@ class Member:
         data = {"amounts": amounts, "speed": self.speed, "boosters": list(self.boosters)}
         return Bundle(data, {} if self.marks is None else {"marks": self.marks}).joined(
             table=self.table.bundle() if self.table else None,
+            ageing=Bundle({}, vars(self.ageing)) if self.ageing else None,
             purchases=self.purchases.bundle() if self.purchases else None,
             **{name: each.bundle() for name, each in self.boosters.items()},
         )
@@ -118,6 +126,7 @@ class Member:
         data = bundle.data
         return cls(
             table=LifeTable.open(bundle.part("table")) if "table" in data else None,
+            ageing=Ageing(**bundle.part("ageing").arrays) if "ageing" in data else None,
             marks=bundle.arrays.get("marks"),
             purchases=Purchases.open(bundle.part("purchases")) if "purchases" in data else None,
             amounts={sign: Amounts(**each) for sign, each in data["amounts"]},

@@ -3,6 +3,7 @@
 The forecast counts time on this clock, so that it needs no other notion of nights, weekends or seasons.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -16,6 +17,8 @@ from valuefn.logs.clock import DAY
 _MONTH_STARTS = np.array(
     [0, 31, 59.25, 90.25, 120.25, 151.25, 181.25, 212.25, 243.25, 273.25, 304.25, 334.25]
 )
+Exposure = Callable[[Floats], Floats]
+"""Gives the events that were due before each of some times."""
 _YEAR = 365.2425
 _IDLE = 1e-3
 """The slowest that the clock runs, so that it can be read backwards."""
@@ -50,14 +53,14 @@ class Pace:
     trend: Trend | None = None
 
     @classmethod
-    def of(cls, events: Floats, began: Floats, stopped: Floats, seconds: float | None, hourly: bool) -> Self:
-        """From the times of a log's events, and the spans in which its episodes could have had them."""
+    def of(cls, events: Floats, exposure: Exposure, now: float, seconds: float | None, hourly: bool) -> Self:
+        """From the times of a log's events, and how many a steady clock would have given, up to a factor."""
         if not seconds or len(events) < 2:
             return cls()
         day = DAY / seconds
         days = (events / day).round(9)
         week = _week(days, hourly)
-        year = _year(days, began / day, stopped / day)
+        year = _year(days, lambda edges: exposure(edges * day), now / day)
         found = []
         if np.ptp(week):
             found.append(Cycle.of(np.linspace(0, 7 * day, len(week) + 1), week))
@@ -126,27 +129,20 @@ def _week(days: Floats, hourly: bool) -> Floats:
     return np.outer(weekdays, hours).ravel()
 
 
-def _year(days: Floats, began: Floats, stopped: Floats) -> Floats:
+def _year(days: Floats, exposure_by: Exposure, now: float) -> Floats:
     """The speed in each month of the year, against the trend. The log must show every month twice."""
-    first, last = (np.datetime64(int(day), "D").astype("M8[M]") for day in (days.min(), stopped.max()))
+    first, last = (np.datetime64(int(day), "D").astype("M8[M]") for day in (days.min(), now))
     months = np.arange(first, last + 2)
     if len(months) < 25:
         return np.ones(12)
     edges = months.astype("M8[D]").astype(float)
     counts = np.histogram(days, edges)[0]
-    exposure = np.diff(_time_since(began, edges) - _time_since(stopped, edges)).clip(min=1e-9)
+    exposure = np.diff(exposure_by(edges)).clip(min=1e-9)
     places, numbers = np.arange(len(counts)), months[:-1].astype(int)
     middles = places.clip(6, len(places) - 7)[:, None]
     year_around = (6.5 - np.abs(places - middles)).clip(0, 1)
     trend = year_around @ counts / (year_around @ exposure)
     return _speeds(places // 12, numbers % 12, counts, exposure * trend, 12, level=False)
-
-
-def _time_since(times: Floats, edges: Floats) -> Floats:
-    """For each edge, the sum of the time that has passed since each of the earlier times."""
-    times = np.sort(times)
-    passed = np.searchsorted(times, edges)
-    return passed * edges - np.append(0.0, np.cumsum(times))[passed]
 
 
 def _speeds(

@@ -28,7 +28,10 @@ class Tail:
 
     @classmethod
     def of(cls, knots: Floats, endings: Floats, at_risk: Floats) -> Self:
-        """The likeliest curve on a grid. A rising hazard is held level beyond the lags that were watched."""
+        """The likeliest curve on a grid. Beyond the lags that were watched, the hazard does not rise.
+
+        Nor does it fall so low that the mean time left would exceed the longest of those lags.
+        """
         at_risk = np.maximum(at_risk, endings)
         later = np.cumsum(endings[::-1])[::-1]
         first = max(0, int(np.sum(later >= np.clip(later[0] / 3, *_ENDINGS))) - 1)
@@ -53,5 +56,6 @@ class Tail:
         best *= ended.sum() / (best[: stop - first] @ (lasted + ended / 2)) if ended.any() else 1.0
         rates = np.append(np.zeros(first), best) / np.diff(knots)
         rates[:first] = rates[first]
-        rates[watched:] = np.minimum(rates[watched:], rates[watched])
+        least = 0.0 if cure else min(rates[watched], 1 / knots[watched + 1])
+        rates[watched:] = rates[watched:].clip(least, rates[watched])
         return cls(rates * np.diff(knots), float(knots[first]), float(knots[watched + 1]), bool(cure))

@@ -1,7 +1,8 @@
 """Classes of states within which waits are taken to be alike."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -81,6 +82,40 @@ class Strata:
     @classmethod
     def open(cls, bundle: Bundle) -> Self:
         return cls(bundle.arrays["columns"], bundle.arrays["edges"], StateTable(bundle.arrays["keys"]))
+
+
+@dataclass(frozen=True)
+class Nested:
+    """Strata within the classes of their first column. Each class has a further stratum for its other states.
+
+    A state with a rare or a new label in a later column so keeps what the first column says of it.
+    """
+
+    fine: Strata
+    coarse: Strata
+
+    @classmethod
+    def of(cls, fine: Strata, states: Floats) -> Self:
+        first = Strata(fine.columns[:1], fine.edges[:1], fine.table)
+        keys, counts = np.unique(first._keys(states), axis=0, return_counts=True)
+        return cls(fine, replace(first, table=StateTable.among(keys[largest(counts, _MOST_STRATA)])))
+
+    @cached_property
+    def parents(self) -> Ints:
+        """The class of each stratum."""
+        keys = self.fine.table.states[:, : 1 + len(self.coarse.columns)]
+        return np.append(self.coarse.table.of_states(keys) % self.coarse.count, np.arange(self.coarse.count))
+
+    def __call__(self, states: Floats) -> Ints:
+        own, known = self.fine(states), self.fine.table.size
+        return np.where(own < known, own, known + self.coarse(states))
+
+    def bundle(self) -> Bundle:
+        return Bundle().joined(fine=self.fine.bundle(), coarse=self.coarse.bundle())
+
+    @classmethod
+    def open(cls, bundle: Bundle) -> Self:
+        return cls(Strata.open(bundle.part("fine")), Strata.open(bundle.part("coarse")))
 
 
 def _edges(variable: Variable, column: Floats) -> Floats:
