@@ -6,41 +6,18 @@ The defaults were chosen on the seeds below 100. Exits with status 1 if a figure
 """
 
 import argparse
+import sys
 import warnings
 from collections.abc import Iterator
+from pathlib import Path
 
-import numpy as np
 import pandas as pd
-from drawn_exports import Export, export
 from real_logs import Figure, show
 
 import valuefn as vf
 
-LEVELS = (np.arange(50) + 0.5) / 50
-
-
-def judged(drawn: Export) -> dict:
-    """The total, the coverage of the 80% ranges, and the later error over the one that the fit claimed."""
-    fit = vf.fit(drawn.log, **drawn.options)
-    found = vf.predict(fit, drawn.log, as_of=drawn.options["as_of"], quantiles=list(LEVELS))
-    outcomes = drawn.outcomes[found.id].to_numpy()
-    assert len(found) == len(drawn.outcomes)
-    errors = found.value.to_numpy() - outcomes
-    return {
-        "features": drawn.features,
-        "total": found.value.sum() / outcomes.sum(),
-        "held": held(found.filter(regex=r"^q\d").to_numpy(), outcomes),
-        "claim": np.sqrt(np.mean(errors**2)) / fit.open_backtest["rmse"],
-        "chosen": fit.forecast["chosen"],
-    }
-
-
-def held(quantiles: np.ndarray, outcomes: np.ndarray) -> float:
-    """The share of outcomes between the 10% and 90% quantiles. One that ties is spread over its tie."""
-    ties = np.isclose(quantiles, outcomes[:, None])
-    low = np.mean((quantiles < outcomes[:, None]) & ~ties, axis=1) - 0.5 / len(LEVELS)
-    high = low + ties.mean(axis=1) + 1 / len(LEVELS)
-    return float(np.mean((high.clip(0.1, 0.9) - low.clip(0.1, 0.9)) / (high - low)))
+sys.path.append(str(Path(__file__).parent.parent / "tests"))
+from drawn_exports import export, judged
 
 
 def figures(results: pd.DataFrame) -> Iterator[Figure]:

@@ -1,6 +1,6 @@
 """Writes one small run folder of each kind into `format-N`, with what each gives.
 
-Run it for each new format version, and for each new kind. Folders that exist are never changed.
+Run it for each new kind, and with the names of the kinds that a new format version changes. Folders that exist are never changed.
 """
 
 import json
@@ -164,6 +164,11 @@ ANSWERED = {
     "fit-action-replay": (deals(150), DEAL | {"reward": "paid", "action": "move", "method": "replay"}),
     "fit-durations": (pumps(), {"state": "make", "duration": "days", "terminal": "failed"}),
     "fit-spells": (pumps(), {"episode": "id", "time": "at", "until": "closed", "state": "make"}),
+    "fit-late-entry": (pumps(), {"time": "age", "until": "end", "state": "make", "terminal": "failed"}),
+    "fit-rates": (
+        pumps(),
+        {"episode": "id", "time": "at", "until": "closed", "state": "make", "reward": "days"},
+    ),
     "fit-codes": (stores(), {"episode": "id", "state": "store,x"}),
 }
 """Fits whose whole answer is kept, for some episodes' rows and, with dates, for those open on a day."""
@@ -178,7 +183,7 @@ def facts(model, states):
         found["actions"] = [np.asarray(model.act(state)).tolist() for state in states]
     if hasattr(model, "intervals"):
         found["intervals"] = model.intervals(states).tolist()
-    if getattr(model, "outlook", None) and model.outlook.forest:
+    if getattr(model, "outlook", None) and model.has_quantiles:
         found["quantiles"] = model.quantiles(states).tolist()
     return found
 

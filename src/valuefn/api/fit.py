@@ -102,8 +102,8 @@ def fit(
     `log` is a path, a glob, a pandas, Polars or Arrow table, or a Minari data set. The options say
 
     - what its columns mean: `episode`, `time`, `state`, `reward`, `time_to_go` or `outcome`, `terminal`,
-      `truncated`, `next_state`, `reward_on`, `end_at`, `duration` or `until`, `categorical`, `numeric`,
-      `action`, `allowed` and `propensity`;
+      `truncated`, `next_state`, `reward_on`, `reward_per`, `end_at`, `duration` or `until`, `categorical`,
+      `numeric`, `action`, `allowed` and `propensity`;
     - up to which moment it is known: `as_of`;
     - how a policy is chosen: `goal`, `form`, `caution`, `least_support`, `lookahead` and `holdout`;
     - how a file is written, where that cannot be told: `sep`, `decimal`, `dates`, `encoding` and `header`;

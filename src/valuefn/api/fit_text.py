@@ -111,7 +111,11 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         else name
         for name in columns["state"]
     ]
-    earned = "on arriving at" if columns["reward_on"] == "arrival" else "on leaving"
+    earned = "on arriving at a row" if columns["reward_on"] == "arrival" else "on leaving a row"
+    if columns.get("until") or columns.get("duration"):
+        earned = (
+            f"each {columns['reward_per']} of a spell" if columns.get("reward_per") else "over each spell"
+        )
     settings = [("γ", "gamma"), ("λ", "lam"), *((name, name) for name in ("ridge", "caution"))]
     told = {
         "Log": extent(summary["rows"], summary["episodes"], summary["unfinished"]),
@@ -128,7 +132,7 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         if columns["time_to_go"]
         else f"{'the chance of' if summary['probability'] else 'the mean of'} {columns['outcome']} at the end"
         if columns.get("outcome")
-        else f"{columns['reward']} to come, earned {earned} a row",
+        else f"{columns['reward']} to come, earned {earned}",
         "Action": columns["action"]
         and f"{columns['action']} ({len(summary['actions']):,})"
         + (f", taken with probability {columns['propensity']}" if columns["propensity"] else ""),

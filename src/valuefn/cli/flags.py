@@ -28,7 +28,7 @@ SETTINGS = "pairs config overwrite"
 _ENDINGS = "terminal end_at truncated"
 TOPICS = {
     "The columns": f"episode time state categorical numeric {_ENDINGS} next_state duration until",
-    "What to predict": "reward time_to_go outcome reward_on horizon gamma gamma_per as_of",
+    "What to predict": "reward time_to_go outcome reward_on reward_per horizon gamma gamma_per as_of",
     "Choosing actions": "action propensity allowed goal caution holdout",
     "The environment": "env env_arg wrapper memory",
     "Evaluating a given policy": "policy behaviour on_policy",
@@ -75,6 +75,7 @@ FLAGS = {
     "as_of": Flag("TIME", "The log is known up to this moment. Or last-row: each episode up to its own."),
     "duration": Flag("COL", "A row is a spell of this length."),
     "until": Flag("COL", "A row is a spell that ends then, or is still open if this is empty."),
+    "reward_per": Flag("AMOUNT", "A spell's --reward is its rate for each such time, such as month."),
     "horizon": Flag("AMOUNT", "Count only what comes within this time, such as 90days."),
     "gamma_per": Flag("UNIT", "Apply --gamma for each such unit of time, and not for each row."),
     "time": Flag("COL", "The column that orders the rows: dates or numbers."),

@@ -99,10 +99,10 @@ def refitted(log: Log, payoff: Payoff, count: int, seed: int) -> RollingTest | N
         forecasts = select(earlier, payoff, seed).forecast, Learner(earlier, payoff, seed).forecast(SIMPLE)
         return scored(forecasts[0], episodes, date), scored(forecasts[1], episodes, date)
 
-    if not (found := in_threads(test, dates_of(episodes, payoff, learner.window, count))):
+    if not (found := in_threads(test, dates_of(episodes, payoff, learner.endings.window, count))):
         return None
     own, simple = (Scored.joined(each) for each in zip(*found, strict=True))
-    return RollingTest.of(log, payoff, own, simple, purchases=learner.till is not None)
+    return RollingTest.of(log, payoff, own, simple, purchases=learner.design.till is not None)
 
 
 def headline(own: Scored, chance: bool) -> dict[str, Any]:

@@ -8,7 +8,6 @@ from valuefn.core.predictor import Predictor
 from valuefn.core.seeds import generator
 from valuefn.core.validation import FOLDS, Folds, is_clear_gain, losses
 from valuefn.fitting.task import FitTask
-from valuefn.forecast.design import situations
 
 _SCORED = 8000
 
@@ -18,7 +17,7 @@ def is_better_by_rows(task: FitTask, folds: Folds, function: Predictor, seed: in
     selection, line, data = task.selection, task.log.timeline, task.data
     assert selection and line
     forecast = selection.forecast
-    if len(forecast.members) < FOLDS or not forecast.design.history:
+    if len(forecast.members) < FOLDS or not forecast.design.history or forecast.design.accrues:
         return False
     if forecast.design.till:
         return True
@@ -31,9 +30,9 @@ def is_better_by_rows(task: FitTask, folds: Folds, function: Predictor, seed: in
     lasting = ~selection.episodes.final[now.places]
     steps, now = steps[lasting], line.at_rows(now.places[lasting])
     own, which = np.unique(now.episodes, return_inverse=True)
-    sample = line.take(own)
-    places = now.places - line.starts[now.episodes] + sample.starts[which]
-    at = forecast.design.landmarks(situations(data.states, sample.at_rows(places), None))
+    sample = selection.episodes.take(own)
+    places = now.places - line.starts[now.episodes] + sample.line.starts[which]
+    at = forecast.design.at_moments(sample, sample.line.at_rows(places), at_rows=True)
     values = np.empty(len(at))
     for fold, member in enumerate(forecast.members):
         held = selection.episodes.folds[now.episodes] == fold

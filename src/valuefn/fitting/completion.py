@@ -7,17 +7,15 @@ import numpy as np
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.intervals import jackknife_margin
 from valuefn.core.transitions import Transitions
-from valuefn.forecast.design import situations
+from valuefn.forecast.ahead import Ahead, interpolated
 from valuefn.forecast.episodes import Episodes
 from valuefn.forecast.landmarks import Landmarks
-from valuefn.forecast.model import Ahead, Forecast, interpolated
+from valuefn.forecast.model import Forecast
 from valuefn.forecast.selection import Selection
 from valuefn.logs.log import Log
 from valuefn.logs.timeline import Moments
 from valuefn.survival.outcomes import observed
 from valuefn.survival.outlook import Situations
-
-_OPENINGS = 2000
 
 
 def completed(log: Log, selection: Selection) -> tuple[Transitions, float]:
@@ -41,21 +39,22 @@ def completed(log: Log, selection: Selection) -> tuple[Transitions, float]:
         steps, silent = payoff.discounted(data), np.flatnonzero(data.silent)
         own = now.episodes[silent]
         summary = forecast.summary(_last_seen(forecast, episodes, own))
-        rest = payoff.worth(episodes.limits[own] - episodes.watch.until[own], summary.means.mean(axis=1))
-        reward, discount = steps.reward.copy(), steps.discount.copy()
+        days = episodes.limits[own] - episodes.watch.until[own]  # a last whole day was watched to its end
+        rest = payoff.accrued(days) * now.rates[silent] + payoff.decay(days) * summary.means.mean(axis=1)
+        reward, discount = steps.reward * now.rates, steps.discount.copy()
         reward[silent] += discount[silent] * rest
         discount[silent] = 0.0
         steps, share = replace(steps, reward=reward, discount=discount), len(own) / len(episodes)
         if payoff.earned == "time" and not payoff.per:  # the value is that of the episodes which end
             trust *= 1 - np.bincount(own, summary.never, len(episodes))[now.episodes]
     if len(doubted := np.flatnonzero(trust < 1 - 1e-6)):
-        values = _of_states(forecast, data.states[data.state[doubted]])
+        values = _of_states(forecast, data.states[data.state[doubted]]) * now.rates[doubted]
         reward = steps.reward * trust
         reward[doubted] += (1 - trust[doubted]) * values
         discount = steps.discount * trust
         steps = replace(steps, reward=reward, discount=discount, boundary=steps.boundary | (discount == 0))
     share = 1 - (1 - min(share, 1.0)) * trust.mean()
-    return replace(steps, duration=None), _doubt(forecast, log) * float(np.sqrt(share * (2 - share)))
+    return replace(steps, duration=None), _doubt(selection) * float(np.sqrt(share * (2 - share)))
 
 
 def first_visits(steps: Transitions) -> Transitions:
@@ -74,7 +73,7 @@ def first_visits(steps: Transitions) -> Transitions:
 def _last_seen(forecast: Forecast, episodes: Episodes, which: Ints) -> Landmarks:
     own = episodes.take(which)
     now = own.last_seen(np.arange(len(which)))
-    return forecast.design.landmarks(situations(own.states, now, now.times if own.late else now.idle()))
+    return forecast.design.at_moments(own, now, at_rows=False)
 
 
 def _rest(forecast: Forecast, episodes: Episodes, now: Moments, rows: Ints) -> Floats:
@@ -98,10 +97,7 @@ def _of_states(forecast: Forecast, states: Floats) -> Floats:
     return forecast.means(forecast.design.landmarks(Situations(distinct, distinct[:, 0])))[back]
 
 
-def _doubt(forecast: Forecast, log: Log) -> float:
+def _doubt(selection: Selection) -> float:
     """The margin of the forecast's mean for a new episode, as a share of that mean."""
-    assert log.timeline
-    line = log.timeline.take(np.arange(0, log.count, 1 + log.count // _OPENINGS))
-    at = forecast.design.landmarks(situations(log.data.states, line.at_rows(line.starts[:-1]), None))
-    means = forecast.summary(at).means.mean(axis=0)
+    means = selection.openings.means.mean(axis=0)
     return float(np.nan_to_num(jackknife_margin(means)) / (abs(means.mean()) or 1.0))

@@ -6,12 +6,10 @@ from typing import Any
 import numpy as np
 
 from valuefn.fitting.backtest import RollingTest, headline
-from valuefn.forecast.design import situations
 from valuefn.forecast.selection import SIMPLE, Selection
 from valuefn.logs.log import Log
 from valuefn.logs.watch import show_moment
 
-_OPENINGS = 2000
 _SOME = 0.01
 """The least share of new episodes that never end which is worth a note."""
 
@@ -20,10 +18,7 @@ def described(log: Log, selection: Selection) -> dict[str, Any]:
     """The summary's keys. Where some outcomes are unknown, the rolling test replaces the test by rows."""
     forecast, tests = selection.forecast, selection.tests
     payoff, line = forecast.design.payoff, selection.episodes.line
-    some = line.take(np.arange(0, log.count, 1 + log.count // _OPENINGS))
-    new = forecast.summary(
-        forecast.design.landmarks(situations(log.data.states, some.at_rows(some.starts[:-1]), None))
-    )
+    new = selection.openings
     window = selection.window
     own = {
         "candidates": [asdict(each) for each in tests],

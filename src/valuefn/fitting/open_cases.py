@@ -6,7 +6,6 @@ import numpy as np
 
 from valuefn.core.arrays import Floats, Ints
 from valuefn.fitting.solution import Solution
-from valuefn.forecast.design import situations
 from valuefn.forecast.selection import Selection
 from valuefn.logs.queries import Queries
 
@@ -63,5 +62,5 @@ def _overdue(selection: Selection, episodes: Ints) -> tuple[Floats, Floats]:
     """These episodes' ages, and the share of those that begin like each which have ended by that age."""
     own, forecast = selection.episodes.take(episodes), selection.forecast
     ages = own.watch.until - (0.0 if own.late else own.line.began)
-    at = forecast.design.landmarks(situations(own.states, own.line.at_rows(own.line.starts[:-1]), None))
+    at = forecast.design.at_openings(own)
     return ages, forecast.read(at, lambda ahead, part: ahead.chances(ages[part], None))

@@ -79,7 +79,10 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
         raise InputError(
             "Within a --horizon, time discounts and rows do not. Add --gamma-per, or leave out --gamma."
         )
-    endless, timed = bool(log.data.discount.all()), bool(columns.time_to_go) and not columns.counts_rows
+    endless, timed = (
+        bool(log.data.discount.all()),
+        (bool(columns.time_to_go) and not columns.counts_rows) or columns.accrues,
+    )
     if endless and gamma is None and not (horizon or columns.time_to_go or plan.choosing):
         dated = log.timeline and log.timeline.seconds and log.watch.moment is not None
         horizon = log.unit.amount(_USUAL_HORIZON, "--horizon") if dated else None
@@ -107,6 +110,10 @@ def prepare(log: Log, plan: FitPlan) -> FitTask:
     notes = stuck_notes(log)
     check_watched(log, payoff)
     if not has_forecast(log, payoff):
+        if log.columns.accrues:
+            raise InputError(
+                "A spell's --reward is discounted by time, on one machine. Add --gamma-per, and no --ray."
+            )
         if payoff.horizon:
             raise InputError(
                 "A --horizon needs the whole log on one machine. Leave out --ray, or use --gamma-per."
@@ -134,10 +141,8 @@ def _bootstrapped(log: Log, payoff: Payoff, bounds: Bounds, seed: int) -> tuple[
 
 def _can_bootstrap(selection: Selection) -> bool:
     """Whether a named method can complete a silence by its own values: all episodes are there, and end."""
-    design = selection.forecast.design
-    return not (
-        design.payoff.horizon or design.till or selection.forecast.cures or np.isfinite(selection.window)
-    )
+    design, whole = selection.forecast.design, np.isinf(selection.window) and not selection.forecast.cures
+    return bool(whole) and not (design.payoff.horizon or design.till or design.accrues)
 
 
 def has_forecast(log: Log, payoff: Payoff) -> bool:
@@ -148,14 +153,14 @@ def has_forecast(log: Log, payoff: Payoff) -> bool:
     if payoff.earned == "time" or payoff.horizon or payoff.per:
         return True
     assert line.rewards is not None
-    return not np.delete(line.rewards, line.last[log.watch.finished]).any() and not (
-        log.columns.spells and log.columns.reward
-    )
+    return not np.delete(line.rewards, line.last[log.watch.finished]).any()
 
 
 def _widened(bounds: Bounds, selection: Selection) -> Bounds:
     """The range of a return, given that an episode may earn nothing more, or buy without limit."""
     forecast = selection.forecast
+    if (rates := selection.episodes.line.rates) is not None:
+        return -np.inf if rates.min() < 0 else 0.0, np.inf
     if forecast.design.till:
         signs = forecast.members[0].amounts
         low, high = min(bounds[0], 0.0), max(bounds[1], 0.0)

@@ -5,25 +5,10 @@ from typing import Self
 
 import numpy as np
 
-from valuefn.core.arrays import Bools, Floats
-from valuefn.logs.timeline import Timeline
+from valuefn.core.arrays import Floats
 
 _WILD = 30.0
 """An amount that is more than this many times the expected one counts only by its log."""
-
-
-def cancelled(line: Timeline) -> Bools:
-    """The rows whose amount a later row of their episode takes back, and those later rows."""
-    assert line.rewards is not None
-    rewards = line.rewards
-    found = np.zeros(len(rewards), bool)
-    own = np.flatnonzero(np.isin(line.episode, line.episode[rewards < 0]))
-    own = own[np.lexsort((np.abs(rewards[own]), line.episode[own]))]
-    earlier, later = own[:-1], own[1:]
-    pairs = (line.episode[earlier] == line.episode[later]) & (rewards[earlier] == -rewards[later])
-    pairs &= rewards[earlier] > 0
-    found[earlier[pairs]] = found[later[pairs]] = True
-    return found
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from typing import Self
 import numpy as np
 
 from valuefn.core.arrays import Floats, Ints
-from valuefn.forecast.design import situations
+from valuefn.forecast.ahead import Ahead
 from valuefn.forecast.episodes import Episodes
-from valuefn.forecast.model import Ahead, Forecast
+from valuefn.forecast.model import Forecast
 from valuefn.logs.timeline import Moments
 from valuefn.survival.outcomes import observed
 from valuefn.survival.payoff import Payoff
@@ -80,7 +80,7 @@ def scored(forecast: Forecast, episodes: Episodes, date: float, deciles: bool = 
     now, cap = _tested(episodes, date, forecast.design.payoff)
     known = episodes.take(now.episodes).before(date)
     moments = known.line.between(known.line.last, now.times)
-    at = forecast.design.landmarks(situations(episodes.states, moments, moments.idle()))
+    at = forecast.design.at_moments(known, moments, at_rows=False)
 
     def read(ahead: Ahead, _: slice) -> Floats:
         levels = np.tile(DECILES, (len(ahead.at), 1))

@@ -30,6 +30,8 @@ class Episodes:
     """Whether each episode is one spell, which came under watch at the age that its time gives."""
     folds: Ints
     """The member of a forecast that leaves each episode out."""
+    lateness: Floats
+    """How long after its date each episode is taken to end: a random part of the `grain`."""
     now: float
     """When the log ends. A whole day that has any row or ending was watched to its end."""
 
@@ -47,6 +49,7 @@ class Episodes:
             grain=log.grain,
             late=log.entered is not None,
             folds=generator(seed, "forecast folds").permutation(log.count) % FOLDS,
+            lateness=log.grain * generator(seed, "lateness").random(log.count),
             now=float(max(until.max(), latest + log.grain)),
         )
 
@@ -55,7 +58,17 @@ class Episodes:
 
     def take(self, episodes: Ints) -> Self:
         watch = Watch(self.watch.moment, self.watch.until[episodes], self.watch.finished[episodes])
-        return replace(self, line=self.line.take(episodes), watch=watch, folds=self.folds[episodes])
+        return replace(
+            self,
+            line=self.line.take(episodes),
+            watch=watch,
+            folds=self.folds[episodes],
+            lateness=self.lateness[episodes],
+        )
+
+    def spaced(self, count: int) -> Self:
+        """About this many of the episodes, evenly spaced."""
+        return self.take(np.arange(0, len(self), 1 + len(self) // count))
 
     def before(self, moment: float) -> Self:
         """The episodes as an export at an earlier moment would have shown them."""
@@ -66,8 +79,8 @@ class Episodes:
 
     @cached_property
     def endings(self) -> Floats:
-        """When each episode ended, or infinity. An ending known only by its day is at the day's middle."""
-        return np.where(self.watch.finished, self.watch.until + self.grain / 2, np.inf)
+        """When each episode ended, or infinity."""
+        return np.where(self.watch.finished, self.watch.until + self.lateness, np.inf)
 
     @cached_property
     def limits(self) -> Floats:

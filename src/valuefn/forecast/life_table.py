@@ -47,8 +47,10 @@ def knots_of(lags: Floats, longest: float, quantiles: int = _QUANTILES) -> Float
     longest = longest or 1.0
     lags = lags.clip(min=1e-6 * longest) if len(lags) else np.array([longest])
     levels = np.linspace(0, 1, 2 + min(quantiles, len(lags) // 4))
-    points, repeats = np.unique(np.quantile(lags, levels, method="lower"), return_counts=True)
-    points = np.union1d(points * (1 + 1e-6), points[repeats > 1] * (1 - 1e-3))
+    points, thin = np.unique(np.quantile(lags, levels, method="lower")), 1e-7 * longest
+    lags = np.sort(lags)
+    common = np.searchsorted(lags, points + thin) - np.searchsorted(lags, points - thin) > 1
+    points = np.union1d(points + thin, points[common] - thin)
     start = max(float(np.quantile(lags, 0.25)), 1e-3 * longest)
     filling = start * _GROWTH ** np.arange(1, np.log(_FAR * longest / start) / np.log(_GROWTH))
     nearest = np.abs(np.log(filling[:, None] / points)).min(axis=1)
@@ -137,8 +139,9 @@ class LifeTable:
         endings, at_risk = tally(lives, knots, strata)
         pooled = endings.sum(axis=0) / rows_an_episode, at_risk.sum(axis=0) / rows_an_episode
         tail = Tail.of(knots, *pooled)
+        measured = (knots[:-1] < tail.start) | (pooled[0] >= _PRIOR_ENDINGS)
         counted = (pooled[0] + 0.5) / (_exposures(*pooled) + 0.5 / tail.hazards)
-        hazards = _corrected(np.where(knots[:-1] < tail.start, counted, tail.hazards), *pooled)
+        hazards = _corrected(np.where(measured, counted, tail.hazards), *pooled)
         hazards = _corrected(hazards, _by_parent(endings, parents), _by_parent(at_risk, parents))
         hazards = _corrected(hazards[parents], endings, at_risk, _WIDTHS[:-1])
         if np.isfinite(half_life):

@@ -48,8 +48,6 @@ class Member:
     """The mean mark as a share of the marks' range, by stratum and cell of the table."""
     purchases: Purchases | None = None
     amounts: dict[int, Amounts] = field(default_factory=dict)
-    speed: float = 1.0
-    """Of the purchases to come, beside the log's mean."""
     ageing: Ageing | None = None
     boosters: dict[str, Booster] = field(default_factory=dict)
 
@@ -101,19 +99,20 @@ class Member:
         """By sign, the size of the reward on the landmark's own row, and then in each span of purchases."""
         if not self.purchases:
             return {}
-        counts, active = self.purchases.expected(at.pasts, self.speed * design.lags[1:])
+        spending = at.spending
+        counts, active = self.purchases.expected(spending.pasts, design.lags[1:])
         purchases, found = np.diff(counts, axis=1, prepend=0).clip(min=0), {}
         for sign, amounts in self.amounts.items():
-            totals, paid = at.paid(sign)
+            totals, paid = spending.total(sign), spending.paid
             size, soon = amounts(totals, paid), counts[:, len(design.lags) // 2]
             own = at.unpaid * np.where(paid > 0, size, amounts.first)
-            inputs = np.column_stack([at.inputs, active, soon, size, soon * size, at.pasts.repeats])
+            inputs = np.column_stack([at.inputs, active, soon, size, soon * size, spending.repeats])
             found[sign] = Baseline(np.column_stack([own, purchases * size[:, None]]), inputs)
         return found
 
     def bundle(self) -> Bundle:
         amounts = [[sign, asdict(each)] for sign, each in self.amounts.items()]
-        data = {"amounts": amounts, "speed": self.speed, "boosters": list(self.boosters)}
+        data = {"amounts": amounts, "boosters": list(self.boosters)}
         return Bundle(data, {} if self.marks is None else {"marks": self.marks}).joined(
             table=self.table.bundle() if self.table else None,
             ageing=Bundle({}, vars(self.ageing)) if self.ageing else None,
@@ -130,6 +129,5 @@ class Member:
             marks=bundle.arrays.get("marks"),
             purchases=Purchases.open(bundle.part("purchases")) if "purchases" in data else None,
             amounts={sign: Amounts(**each) for sign, each in data["amounts"]},
-            speed=data["speed"],
             boosters={name: Booster.open(bundle.part(name)) for name in data["boosters"]},
         )

@@ -32,7 +32,7 @@ class ForecastOutlook(Outlook):
 
     @property
     def reads_purchases(self) -> bool:
-        return self.forecast.design.till is not None
+        return self.forecast.design.till is not None or self.forecast.design.accrues
 
     @property
     def has_quantiles(self) -> bool:

@@ -9,11 +9,11 @@ from valuefn.core.validation import in_threads, is_clear_gain
 from valuefn.forecast.backtest import Scored, dates_of, scored
 from valuefn.forecast.episodes import Episodes
 from valuefn.forecast.learner import Candidate, Learner
-from valuefn.forecast.model import Forecast
+from valuefn.forecast.model import Forecast, Summary
 from valuefn.survival.payoff import Payoff
 
 USUAL, SIMPLE = Candidate(), Candidate(simple=True)
-_DATES = 4
+_DATES, _OPENINGS = 4, 2000
 _HALF_LIVES = (1 / 6, 1 / 30)
 """As shares of the time that the log covers."""
 _MOST_ROWS = 150_000
@@ -25,6 +25,8 @@ class Selection:
     episodes: Episodes
     forecast: Forecast
     chosen: Candidate
+    openings: Summary
+    """The forecast for a sample of the episodes, as they begin."""
     tests: dict[Candidate, Scored]
     """Empty if the log has no calendar, or too short a one."""
     window: float
@@ -35,15 +37,16 @@ def select(episodes: Episodes, payoff: Payoff, seed: int) -> Selection:
     """Trees on all the log, or else the best of the other candidates that are clearly better than that."""
     some, timed = sampled(episodes, seed), payoff.earned == "time"
     learner = Learner(some, payoff, seed)
-    span = episodes.now - max(learner.window, some.line.times.min())
+    window = learner.endings.window
+    span = episodes.now - max(window, some.line.times.min())
     recent = [Candidate(half_life=float(f"{share * span:.2g}")) for share in _HALF_LIVES]
-    dates = dates_of(some, payoff, learner.window, _DATES)
+    dates = dates_of(some, payoff, window, _DATES)
 
     def fitted(date: float) -> dict[Candidate, Forecast]:
-        steady, trending = (Learner(some.before(date), payoff, seed, trending) for trending in (False, True))
-        if not trending.pace.trend:
+        steady = Learner(some.before(date), payoff, seed)
+        if not (trend := steady.trend()):
             return steady.trials([USUAL, *recent, SIMPLE])
-        return steady.trials([USUAL, SIMPLE]) | trending.trials(recent)
+        return steady.trials([USUAL, SIMPLE]) | Learner(steady.episodes, payoff, seed, trend).trials(recent)
 
     forecasts = dict(zip(dates, in_threads(fitted, dates), strict=True))
 
@@ -57,9 +60,11 @@ def select(episodes: Episodes, payoff: Payoff, seed: int) -> Selection:
     chosen = max(gains, key=gains.__getitem__, default=USUAL)
     if tests and not timed:
         tests[chosen] = tested(chosen, deciles=True)
-    if chosen.half_life and learner.till:
-        learner = Learner(some, payoff, seed, trending=True)
-    return Selection(episodes, learner.forecast(chosen), chosen, tests, learner.window)
+    if chosen.half_life and (trend := learner.trend()):
+        learner = Learner(some, payoff, seed, trend)
+    forecast = learner.forecast(chosen)
+    openings = forecast.summary(forecast.design.at_openings(some.spaced(_OPENINGS)))
+    return Selection(episodes, forecast, chosen, openings, tests, window)
 
 
 def _clear_gain(these: Scored, those: Scored, timed: bool) -> float:

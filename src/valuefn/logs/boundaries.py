@@ -6,6 +6,7 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.errors import InputError
+from valuefn.logs.accrual import rates_of
 from valuefn.logs.clock import DAY, NUMBER, Clock, are_whole_days
 
 if TYPE_CHECKING:
@@ -56,10 +57,10 @@ def starts_by_flags(rows: "Rows") -> Ints:
     return np.concatenate([[0], np.flatnonzero(last) + 1])
 
 
-def spell_ends(rows: "Rows", lengths: Floats | None, every_row: bool) -> None:
+def spell_ends(rows: "Rows", lengths: Floats | None, fitting: bool) -> None:
     """Give each spell its end and, without times, its start. One that ends after `--as-of` is open.
 
-    Unless `every_row` is wanted, the few whose length cannot be known are left out.
+    In `fitting`, and as of a date, the few whose length cannot be known are left out.
     """
     given = rows.ends if lengths is None else lengths
     assert given is not None
@@ -86,13 +87,17 @@ def spell_ends(rows: "Rows", lengths: Floats | None, every_row: bool) -> None:
             f"{faults.sum():,} of {len(faults):,} do. Check column {name!r}."
         )
     undated = np.isnan(ends) & (False if rows.terminal is None else rows.terminal)
+    if rows.columns.accrues:
+        rows.rewards = rates_of(rows, fitting)
     if rows.moment is not None:
         moment = rows.moment * rows.clock.ticks
         ends[ends >= moment if by_day else ends > moment] = np.nan
     elif np.isnan(ends[~undated]).any():
         _open_planned(rows, starts, ends)
+    elif rows.columns.accrues and rows.clock.dated and len(rows.order) >= len(rows.starts):
+        ends[ends > starts.max()] = np.nan  # periods that are paid ahead
     reasons = {"end before they begin": faults, f"have finished, with nothing in {name!r}": undated}
-    if not every_row and (faults | undated).any():
+    if (fitting or rows.moment is not None) and (faults | undated).any():
         rows.table.notes += [
             f"{own.sum():,} spells {reason}, as on {rows.table.locate(int(own.argmax()))}. They are left out."
             for reason, own in reasons.items()

@@ -198,6 +198,7 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         truncated=columns.truncated if ordered and not keyed and present(columns.truncated) else None,
         duration=columns.duration if spells else None,
         until=columns.until if spells else None,
+        reward_per=columns.reward_per if spells and (historic or totals) else None,
         outcome=columns.outcome if (as_of or historic) and not marked and present(ended) else None,
         next_state=(),
         action=None,

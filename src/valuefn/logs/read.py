@@ -72,7 +72,7 @@ def read_log(
             resolved = resolved.replace(time_to_go="days")
         named = resolved.propensity is not None and bool(columns.propensity)
         notes = _notes(rows, resolved, finished_episodes(rows, needs.open_ended))
-        if resolved.reward and rows.rewards is not None and not (fitted or needs.summed):
+        if resolved.reward and rows.rewards is not None and not (fitted or needs.summed or resolved.spells):
             about = rows.rewards, [*rows.states.values()], rows.order, rows.starts
             notes += repeated_outcome(resolved.reward, *about)
         read = assemble(rows, resolved, needs, named, notes)

@@ -105,7 +105,14 @@ class Rows:
             rewards = np.where(np.isin(np.arange(len(self.order)), self.starts - 1), 0.0, 1.0)
         times = self.times_of(np.arange(len(self.order)))
         return Timeline(
-            self.order, self.starts, times, rewards, columns.reward_on == "arrival", self.seconds, self.aged
+            rows=self.order,
+            starts=self.starts,
+            times=times,
+            rewards=None if columns.accrues else rewards,
+            on_arrival=columns.reward_on == "arrival",
+            seconds=self.seconds,
+            aged=self.aged,
+            rates=rewards if columns.accrues else None,
         )
 
     def gaps(self, places: Ints) -> Bools:
@@ -318,7 +325,7 @@ def _read(
         check_values(wished, table.columns[outcome].names.to_pylist(), "--outcome")
     if columns.spells:
         lengths = calendar.lengths_of(table, table.columns[length], clock, columns) if length.name else None
-        boundaries.spell_ends(rows, lengths, every_row=bool(known) and not limited)
+        boundaries.spell_ends(rows, lengths, fitting=not known)
     table.columns.clear()
     return rows
 

@@ -61,6 +61,8 @@ class Columns(Settings):
     """With this or `duration`, a row is a spell, and the column holds its end or its length."""
     outcome: Name | None = None
     """A column, or `COLUMN=VALUE[,VALUE]`, whose last row says how an episode ended."""
+    reward_per: Name | None = None
+    """An amount of time. A spell's `reward` is then its rate for each such time, and not its total."""
     allowed: Name | None = None
     """A column that lists the actions which each row allows. It becomes the state's last."""
 
@@ -71,8 +73,12 @@ class Columns(Settings):
             raise InputError("--outcome takes the place of --reward, --reward-on and --time-to-go")
         if self.duration and self.until:
             raise InputError("Give either --duration or --until, not both")
-        if self.spells and self.reward:
-            raise InputError("Spells are for a time to go. Give one of --duration, --until and --reward")
+        if self.reward_per and not self.accrues:
+            raise InputError(
+                "--reward-per makes --reward a spell's rate, so it needs --until or --duration too"
+            )
+        if self.accrues and (self.action or self.reward_on == "arrival"):
+            raise InputError("A spell earns its --reward as it goes, so it takes no --action or --reward-on")
         for name in set(self.categorical) & set(self.numeric):
             raise InputError(f"Column {name!r} cannot be both --categorical and --numeric")
         if self.allowed and not self.action:
@@ -97,6 +103,11 @@ class Columns(Settings):
     @property
     def spells(self) -> bool:
         return bool(self.duration or self.until)
+
+    @property
+    def accrues(self) -> bool:
+        """Whether each row earns its reward evenly over its spell."""
+        return self.spells and bool(self.reward)
 
     @property
     def counts_rows(self) -> bool:

@@ -29,6 +29,8 @@ class Timeline:
     """How many make one unit, if the times are dates."""
     aged: bool = False
     """Whether the times are ages, so that episodes begin at 0 and not at their first rows."""
+    rates: Floats | None = None
+    """What each row earns in a unit of time, where spells earn as they go."""
 
     @cached_property
     def episode(self) -> Ints:
@@ -60,15 +62,17 @@ class Timeline:
         lengths = np.diff(self.starts)[episodes]
         starts = np.append(0, lengths.cumsum())
         places = np.arange(starts[-1]) + np.repeat(self.starts[episodes] - starts[:-1], lengths)
-        rewards = None if self.rewards is None else self.rewards[places]
-        return replace(self, rows=self.rows[places], starts=starts, times=self.times[places], rewards=rewards)
+        return self._of(places, starts)
+
+    def _of(self, places: Ints | Bools, starts: Ints) -> "Timeline":
+        rewards, rates = (None if each is None else each[places] for each in (self.rewards, self.rates))
+        own = replace(self, rows=self.rows[places], starts=starts, times=self.times[places])
+        return replace(own, rewards=rewards, rates=rates)
 
     def before(self, moment: float) -> "Timeline":
         """The rows before a moment, by which every episode must have begun."""
         kept = self.times < moment
-        starts = np.append(0, np.cumsum(kept))[self.starts]
-        rewards = None if self.rewards is None else self.rewards[kept]
-        return replace(self, rows=self.rows[kept], starts=starts, times=self.times[kept], rewards=rewards)
+        return self._of(kept, np.append(0, np.cumsum(kept))[self.starts])
 
     def at_rows(self, places: Ints | None = None) -> "Moments":
         places = np.arange(len(self.rows)) if places is None else places
@@ -114,6 +118,11 @@ class Moments:
     def rows(self) -> Ints:
         return self.timeline.rows[self.places]
 
+    @property
+    def rates(self) -> Floats:
+        """What a unit of time is worth: 1, unless spells earn as they go."""
+        return np.ones(len(self)) if self.timeline.rates is None else self.timeline.rates[self.places]
+
     def idle(self) -> Floats:
         return self.times - self.timeline.times[self.places]
 
@@ -129,14 +138,14 @@ class Moments:
 
     def weekday(self) -> Floats:
         """0 is Monday."""
-        return (np.floor(self._days) + 3) % 7
+        return (self._seconds // _DAY + 3) % 7
 
     def hour(self) -> Floats:
-        return np.floor(self._days % 1 * 24)
+        return self._seconds % _DAY // 3600
 
     @property
-    def _days(self) -> Floats:
-        return np.round(self.times * (self.timeline.seconds or 0.0), 3) / _DAY
+    def _seconds(self) -> Floats:
+        return np.round(self.times * (self.timeline.seconds or 0.0), 3)
 
     def previous(self, column: Array, missing: float) -> Array:
         return np.where(self.places > self._first, column[self.places - 1], missing)

@@ -32,8 +32,6 @@ class KaplanMeier:
     """The chance of lasting beyond `limit`."""
     tail_mean: float
     """The mean time left there."""
-    falling: bool
-    """Whether the hazard is still falling at the end, so that the tail may be far longer than it seems."""
 
     @classmethod
     def of(cls, durations: Floats, ended: Bools, entries: Floats | None = None) -> Self:
@@ -50,10 +48,8 @@ class KaplanMeier:
             1.0 if not len(late) else np.minimum(_LEAST_AT_RISK, (len(order) - np.arange(len(order)))[kept]),
         )
         surviving = np.append(1.0, np.cumprod(1 - 1 / at_risk))
-        tail = _tail(durations, ended, entries) if surviving[-1] > 0 else (0.0, False)
-        return cls(
-            order[kept], ranked[kept], -np.diff(surviving), at_risk, limit, float(surviving[-1]), *tail
-        )
+        tail = _tail(durations, ended, entries) if surviving[-1] > 0 else 0.0
+        return cls(order[kept], ranked[kept], -np.diff(surviving), at_risk, limit, float(surviving[-1]), tail)
 
     def extended(self, other: Self, durations: Floats) -> Self:
         """Beyond `limit`, with the hazard of other samples that were watched for longer, in proportion.
@@ -77,7 +73,6 @@ class KaplanMeier:
             other.limit,
             float(surviving[-1]),
             min(other.tail_mean / ratio, _LONGEST_TAIL * other.limit),
-            other.falling,
         )
 
     def survival(self, times: Floats) -> Floats:
@@ -101,15 +96,15 @@ class KaplanMeier:
         return ended + (1 - lasting).clip(min=0) * np.minimum(horizon, self.limit) + self.tail * beyond
 
 
-def _tail(durations: Floats, ended: Bools, entries: Floats) -> tuple[float, bool]:
-    """The mean time left in the tail, and whether the hazard is still falling there.
+def _tail(durations: Floats, ended: Bools, entries: Floats) -> float:
+    """The mean time left in the tail.
 
     It is the time at risk for each ending, since the last quarter of the endings began or, if the hazard is
     changing, since the last few did.
     """
     ends, longest = np.sort(durations[ended]), _LONGEST_TAIL * float(durations.max())
     if len(ends) < 2:
-        return longest, True
+        return longest
 
     def exposure(events: int) -> tuple[float, int]:
         start = ends[-events - 1] if events < len(ends) else 0.0
@@ -132,4 +127,4 @@ def _tail(durations: Floats, ended: Bools, entries: Floats) -> tuple[float, bool
     late, count = exposure(quarter := max(_LEAST_EVENTS, len(ends) // 4))
     change = differs(quarter) or differs(len(ends))
     late, count = exposure(max(_LEAST_EVENTS, len(ends) // 30)) if change else (late, count)
-    return min(late / count, longest), change < 0
+    return min(late / count, longest)

@@ -23,7 +23,7 @@ def observed(
     unseen = ~watch.finished[now.episodes] & (watched < (payoff.horizon or np.inf))
     discount = unseen * payoff.decay(within) * payoff.row_discount**rows_left
     if payoff.earned == "time":
-        return payoff.accrued(within), discount
+        return payoff.accrued(within) * now.rates, discount
     assert line.rewards is not None
     if at_end:
         ended = watch.finished[now.episodes] & (watched <= (payoff.horizon or np.inf) - grain / 2)
@@ -50,4 +50,5 @@ def observed(
 def completed(now: Moments, watch: Watch, payoff: Payoff, completions: Floats) -> Floats:
     """The return from each moment, given the value of each episode where it was last seen."""
     earned, discount = observed(now, watch, payoff)
-    return np.minimum(earned + discount * completions[now.episodes], payoff.limit)
+    returns = earned + discount * completions[now.episodes]
+    return np.minimum(returns, payoff.limit) if now.timeline.rates is None else returns

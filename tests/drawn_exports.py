@@ -5,6 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+import valuefn as vf
+
 FOR_CASES = (
     "window",
     "office hours",
@@ -17,6 +19,7 @@ FOR_CASES = (
 )
 FOR_CUSTOMERS = ("bills", "wholesalers", "cancelled", "weekends", "season", "drift", "newest first")
 FOR_BOTH = ("whole days", "local time")
+LEVELS = (np.arange(50) + 0.5) / 50
 START = pd.Timestamp("2021-01-04")
 
 
@@ -51,9 +54,9 @@ class Clock:
         self.days = np.arange(len(hours) + 1) / 24
         speed = np.ones(len(hours))
         if "office hours" in features:
-            speed *= ((hours.weekday < 5) & (hours.hour >= 9) & (hours.hour < 17)) * 168 / 40 + 1e-9
+            speed *= ((hours.day_of_week < 5) & (hours.hour >= 9) & (hours.hour < 17)) * 168 / 40 + 1e-9
         if "weekends" in features:
-            speed *= np.where(hours.weekday < 5, 0.6, 2.0)
+            speed *= np.where(hours.day_of_week < 5, 0.6, 2.0)
         if "season" in features:
             speed *= np.exp(rng.normal(0, 0.3, 12))[hours.month - 1]
         if "drift" in features:
@@ -158,3 +161,27 @@ def _exported(log, options, features, span, outcomes):
 def _written(days, features):
     dates = START + pd.to_timedelta(np.round(days * 86400), "s")
     return dates.tz_localize("+10:00") if "local time" in features and "whole days" not in features else dates
+
+
+def judged(drawn: Export) -> dict:
+    """The total, the coverage of the 80% ranges, and the later error over the one that the fit claimed."""
+    fit = vf.fit(drawn.log, **drawn.options)
+    found = vf.predict(fit, drawn.log, as_of=drawn.options["as_of"], quantiles=list(LEVELS))
+    outcomes = drawn.outcomes[found.id].to_numpy()
+    assert len(found) == len(drawn.outcomes)
+    errors = found.value.to_numpy() - outcomes
+    return {
+        "features": drawn.features,
+        "total": found.value.sum() / outcomes.sum(),
+        "held": held(found.filter(regex=r"^q\d").to_numpy(), outcomes),
+        "claim": np.sqrt(np.mean(errors**2)) / fit.open_backtest["rmse"],
+        "chosen": fit.forecast["chosen"],
+    }
+
+
+def held(quantiles: np.ndarray, outcomes: np.ndarray) -> float:
+    """The share of outcomes between the 10% and 90% quantiles. One that ties is spread over its tie."""
+    ties = np.isclose(quantiles, outcomes[:, None])
+    low = np.mean((quantiles < outcomes[:, None]) & ~ties, axis=1) - 0.5 / len(LEVELS)
+    high = low + ties.mean(axis=1) + 1 / len(LEVELS)
+    return float(np.mean((high.clip(0.1, 0.9) - low.clip(0.1, 0.9)) / (high - low)))
