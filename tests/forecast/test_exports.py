@@ -198,3 +198,32 @@ def test_units_that_were_entered_late_get_the_same_values_together_and_alone():
     fleet = pd.DataFrame({"make": "a", "age": [0, 30, 50]})
     assert vf.load("run").predict(fleet) == pytest.approx([44.6, 20.2, 11.6], rel=0.1)
     assert fit.predict(fleet).tolist() == [fit.predict(row)[0] for row in fleet.to_dict("records")]
+
+
+@pytest.mark.parametrize("spread", [0.01, 30])
+def test_a_cohort_that_takes_long_to_end_has_no_window(spread):
+    rng = np.random.default_rng(0)
+    began = rng.uniform(0, spread, 600)
+    times = day(np.append(began, began + rng.normal(100, 15, 600)))
+    fit = vf.fit(
+        pd.DataFrame({"id": [*range(600)] * 2, "at": times, "stage": np.repeat(["open", "closed"], 600)}),
+        **CASES,
+    )
+    assert fit.forecast["window"] is None and fit.start_value == pytest.approx(100, rel=0.03)
+
+
+def test_stages_are_chained_in_a_log_that_is_shorter_than_its_cases():
+    rng = np.random.default_rng(0)
+    times = np.vstack([rng.uniform(0, 200, 3000), rng.exponential(40, (8, 3000))]).cumsum(axis=0)
+    stages = np.repeat([*"abcdefgh", "closed"], 3000)
+    log = until(pd.DataFrame({"id": [*range(3000)] * 9, "at": day(times.ravel()), "stage": stages}), 200)
+    fit = vf.fit(log, **CASES)
+    found = vf.predict(fit, log, as_of=day(200)).groupby("stage").value.mean()
+    assert [fit.start_value, found.a, found.d] == pytest.approx([320, 320, 200], rel=0.2)
+
+
+def test_rows_that_seldom_pay_have_quantiles_of_nothing():
+    log = customers(800, 400, 200, life=1e9)
+    log["paid"] = 100.0 * (np.random.default_rng(0).random(len(log)) < 0.01)
+    found = vf.predict(vf.fit(log, **SHOP, horizon=30), log, as_of=day(400))
+    assert (found.q50 == 0).all() and (found.q90 == 0).mean() > 0.95 and 1 < found.value.mean() < 2.2

@@ -1,9 +1,11 @@
 """Writes one small run folder of each kind into `format-N`, with what each gives.
 
-Run it for each new kind, and with the names of the kinds that a new format version changes. Folders that exist are never changed.
+Run it with the names of new kinds, and of those that a new format version changes.
+Folders that exist are never changed.
 """
 
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -233,13 +235,14 @@ def swept(out):
 
 
 def main():
+    HERE.mkdir(exist_ok=True)
     path = HERE / "expected.json"
     expected = json.loads(path.read_text()) if path.exists() else {}
     jobs = {name: (trained, *each) for name, each in TRAINED.items()}
     jobs |= {name: (fitted, *each) for name, each in FITTED.items()}
     jobs |= {name: (answered, *each) for name, each in ANSWERED.items()}
     for name, (job, *arguments) in (jobs | {"analyze": (analyzed,), "sweep": (swept,)}).items():
-        if name not in expected:
+        if name not in expected and name in sys.argv[1:]:
             expected[name] = job(HERE / name, *arguments)
             rows = (f" {json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items())
             path.write_text("{\n" + ",\n".join(rows) + "\n}\n")

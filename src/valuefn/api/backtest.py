@@ -4,7 +4,6 @@ from dataclasses import dataclass
 from typing import Any
 
 from valuefn.api.fit_request import Request
-from valuefn.api.fit_text import compared
 from valuefn.api.words import number
 from valuefn.core.settings import Count, convert
 from valuefn.errors import InputError
@@ -34,7 +33,15 @@ class Backtest(RollingTest):
         widths = [max(map(len, column)) for column in zip(*table, strict=True)]
         lines = ["  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in table]
         told = "Predicted and Happened are totals over the episodes open on each date."
-        return "\n".join([*lines, "", told, f"The loss is the {compared(self.to_json())}.", *self.notes])
+        return "\n".join(
+            [
+                *lines,
+                "",
+                told,
+                f"Loss is the {self.measure}, and Simple is that of {self.alternative}.",
+                *self.notes,
+            ]
+        )
 
 
 def backtest(

@@ -62,8 +62,8 @@ def _alternative(summary: Summary) -> list[str]:
     if summary["forecast"]["chosen"]["simple"]:
         return [f"The forecast is {test['alternative']}, since a richer model did worse."]
     saved = 1 - test["overall"]["loss"] / test["overall"]["simple_loss"]
-    change = f"{abs(saved):.0%} {'less' if saved >= 0 else 'more'}"
-    return [f"Its {test['measure']} was {change} than that of {test['alternative']}."]
+    change = f"{abs(saved):.0%} {'less' if saved >= 0 else 'more'} than" if abs(saved) >= 0.01 else "about"
+    return [f"Its {test['measure']} was {change} that of {test['alternative']}."]
 
 
 def _accuracy(summary: Summary) -> str:

@@ -106,12 +106,12 @@ def refitted(log: Log, payoff: Payoff, count: int, seed: int) -> RollingTest | N
 
 
 def headline(own: Scored, chance: bool) -> dict[str, Any]:
-    """The errors beside those of a constant, and the quantiles' coverage, under the summary's keys."""
+    """The errors beside those of each date's typical forecast, and the coverage, under the summary's keys."""
     own = own.take(own.caps >= _LONG * own.caps.max())
     mean, median = np.empty((2, len(own.means)))
     for date in np.unique(own.dates):
         rows = own.dates == date
-        mean[rows], median[rows] = own.outcomes[rows].mean(), np.median(own.outcomes[rows])
+        mean[rows], median[rows] = own.means[rows].mean(), np.median(own.deciles[rows, len(DECILES) // 2])
     errors = compare(own.means, own.outcomes, mean, median, own.episodes, chance)
     found = {"open_backtest": errors | {"watched": float(own.caps.max())}}
     if not chance:

@@ -235,9 +235,8 @@ def _warnings(solution: Solution, lost: list[dict[str, Any]], count: int) -> lis
 
 
 def state_name(state: dict[str, Any]) -> str:
-    return ", ".join(
-        f"{name}={'(empty)' if value in (None, '') else value}" for name, value in state.items()
-    ).replace(f"{NO_STATE}=0.0", "all")
+    named = {name: "(empty)" if value in (None, "") else value for name, value in state.items()}
+    return ", ".join(f"{name}={value}" for name, value in named.items() if name != NO_STATE) or "all"
 
 
 def some_states(solution: Solution) -> Floats:

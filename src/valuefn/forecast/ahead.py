@@ -6,12 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from valuefn.compiled import threaded_kernel
-from valuefn.core.arrays import Array, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.forecast.design import Design
 from valuefn.forecast.landmarks import Landmarks
 from valuefn.forecast.member import Member, Paths
 
-_DRAWS = 400
+_DRAWS, _THINNED = 400, 64
 
 
 class Ahead:
@@ -63,8 +63,7 @@ class Ahead:
     def quantiles(self, levels: Floats, means: Floats | None) -> Floats:
         if not self.timed:
             return _weighted_quantiles(self._draws(), self._chosen(means), levels)
-        hazards = -np.log(self.alive.clip(min=1e-300))
-        lags = interpolated(-np.log1p(-levels.clip(max=1 - 1e-12)), hazards, self.design.grid)
+        lags = interpolated(levels, 1 - self.alive, self.design.grid)
         spans = self.design.pace.spans(self.at.times[:, None], lags) * self._stretch(means)[:, None]
         if grain := self.design.grain:
             into = np.nan_to_num(self.at.times % grain)[:, None]
@@ -80,8 +79,7 @@ class Ahead:
         grain = self.design.grain
         span = (span // grain + 1) * grain if grain else span
         lags = self.design.pace.lags(self.at.times, span / self._stretch(means))
-        hazards = -np.log(self.alive.clip(min=1e-300))
-        return -np.expm1(-interpolated(lags[:, None], self.design.grid, hazards)[:, 0])
+        return 1 - interpolated(lags[:, None], self.design.grid, self.alive)[:, 0]
 
     def _chosen(self, means: Floats | None) -> Floats:
         own = self.means.mean(axis=1)
@@ -120,14 +118,24 @@ class Ahead:
                 drawn += atoms * np.take_along_axis(worth, cells.astype(int), axis=1)
             if member.purchases:
                 purchases = member.purchases.draws(self.at.spending.pasts, reach, count, seed)
-                units = purchases / purchases.mean(axis=1, keepdims=True).clip(min=1e-300)
+                which = rng.random((count, _THINNED))
                 for sign, flow in paths.flows.items():
-                    earned = np.cumsum(np.pad(flow * self._counted * self._decay, ((0, 0), (1, 0))), axis=1)
-                    variances = member.amounts[sign].log_variances(self.at.spending.paid[:, None], purchases)
+                    amounts = member.amounts[sign]
+                    paying = _thinned(purchases, (which if sign > 0 else 1 - which) < amounts.paying)
+                    units = paying / paying.mean(axis=1, keepdims=True).clip(min=1e-300)
+                    variances = amounts.log_variances(self.at.spending.paid[:, None], paying)
                     sizes = np.exp(np.sqrt(variances) * rng.normal(size=count) - variances / 2)
+                    earned = np.cumsum(np.pad(flow * self._counted * self._decay, ((0, 0), (1, 0))), axis=1)
                     drawn += units * sizes * interpolated(cells, np.arange(len(design.grid)), earned)
             found.append(drawn)
         return np.hstack(found)
+
+
+def _thinned(purchases: Floats, pays: Bools) -> Floats:
+    """How many of each draw's purchases pay. `pays` says which of a draw's first ones do."""
+    counts = np.cumsum(np.pad(pays, ((0, 0), (1, 0))), axis=1)
+    known = purchases.clip(max=_THINNED).astype(int)
+    return counts[np.arange(len(pays)), known] * (purchases / _THINNED).clip(min=1)
 
 
 def _weighted_quantiles(draws: Floats, means: Floats, levels: Floats) -> Floats:

@@ -28,12 +28,23 @@ class Amounts:
     """The mean first purchase."""
     variance: float = 0.0
     """Of an amount, over the square of the expected one."""
+    paying: float = 1.0
+    """The share of purchases whose amount is above 0."""
 
     @classmethod
     def own_average(cls, amounts: Floats) -> Self:
         mean = float(amounts.mean()) or 1e-300
         variance = float(np.var(amounts / mean))
-        return cls(1e-9, 0.0, float(np.log(mean)), tail=1.0, floor=1e-9 * mean, first=mean, variance=variance)
+        return cls(
+            1e-9,
+            0.0,
+            float(np.log(mean)),
+            tail=1.0,
+            floor=1e-9 * mean,
+            first=mean,
+            variance=variance,
+            paying=float(np.mean(amounts > 0)),
+        )
 
     @classmethod
     def of(cls, totals: Floats, counts: Floats, amounts: Floats) -> Self:
@@ -62,7 +73,12 @@ class Amounts:
         bounds = (-5, 7), (-2, 2), (-3, 3), (-0.5, 3)
         found = model(minimize(loss, np.array([0.0, 0.0, 0.0, 1.0]), bounds=bounds, tol=1e-6).x)
         variance = np.var(found.ratios(totals, counts, amounts))
-        return cls(**{name: float(x) for name, x in (vars(found) | {"variance": variance}).items()})
+        return cls(
+            **{
+                name: float(x)
+                for name, x in (vars(found) | {"variance": variance, "paying": paying.mean()}).items()
+            }
+        )
 
     def __call__(self, totals: Floats, counts: Floats) -> Floats:
         """The expected amount of a repeat purchase."""
@@ -79,6 +95,8 @@ class Amounts:
         return replace(self, own=self.own + shift, common=self.common + shift)
 
     def log_variances(self, counts: Floats, purchases: Floats) -> Floats:
-        """Of the mean amount of some future purchases. Part of it is doubt about the customer's level."""
+        """Of the mean of some future amounts above 0. Part of it is doubt about the customer's level."""
         doubt = 1 / (1 + self.credibility + counts)
-        return np.log1p(self.variance * (doubt + (1 - doubt) / purchases.clip(min=1)))
+        return np.log1p(
+            max((1 + self.variance) * self.paying - 1, 0.0) * (doubt + (1 - doubt) / purchases.clip(min=1))
+        )

@@ -10,6 +10,7 @@ from valuefn.core.arrays import Floats, Ints
 from valuefn.forecast.ahead import Ahead
 from valuefn.forecast.episodes import Episodes
 from valuefn.forecast.model import Forecast
+from valuefn.logs.clock import DAY
 from valuefn.logs.timeline import Moments
 from valuefn.survival.outcomes import observed
 from valuefn.survival.payoff import Payoff
@@ -67,7 +68,8 @@ def dates_of(episodes: Episodes, payoff: Payoff, start: float, count: int) -> li
         lengths = np.sort((episodes.endings - line.began)[finished])
         step = min(step, lengths[np.searchsorted(np.cumsum(lengths), 0.6 * lengths.sum())])
     dates = now - step * np.arange(1, count + 1)
-    dates = np.unique(np.floor(dates / episodes.grain) * episodes.grain if episodes.grain else dates)[::-1]
+    day = DAY / line.seconds if line.seconds else np.inf
+    dates = np.unique(np.floor(dates / day) * day if episodes.grain or step > day else dates)[::-1]
     return [
         date
         for date in dates.tolist()

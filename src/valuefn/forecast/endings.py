@@ -47,9 +47,10 @@ class Endings:
         rows = np.flatnonzero(used[self._owners])
         endings = np.count_nonzero(used & self._episodes.watch.finished)
         rows_an_ending = max(1.0, self._ended[rows].sum() / (endings or 1))
-        return LifeTable.of(
+        table = LifeTable.of(
             self._lives.take(rows), self._knots, self.strata.parents, rows_an_ending, half_life
         )
+        return table if table.cures or np.isfinite(self.window) else table.with_means(self._chained(used))
 
     def mean_marks(self, used: Bools) -> Floats | None:
         """The mean `shares` of the episodes that are `used`, by stratum and cell of the table."""
@@ -61,7 +62,7 @@ class Endings:
         return mean_marks(lives, self.shares[self._owners[rows]], self._knots, self.mark_strata.parents)
 
     def _window(self) -> float:
-        """The sign is a long early stretch with no endings, in which later hazards would have given many."""
+        """The sign is a long early stretch with no endings, in which later episodes would have had many."""
         episodes = self._episodes
         if episodes.watch.moment is None or not self.exist:
             return -np.inf
@@ -70,12 +71,29 @@ class Endings:
             episodes.line.starts[:-1],
         )
         lives = self._lives_of(openings[~episodes.final[openings]], first)
-        ended = lives.ending[np.isfinite(lives.ending)]
-        knots = knots_of(ended, float(lives.age.max(initial=0)), quantiles=16)
-        (endings,), (at_risk,) = tally(lives, knots, 1)
+        later = lives.take(np.flatnonzero(lives.entry == 0))
+        ended = later.ending[np.isfinite(later.ending)]
+        if episodes.late or not len(ended):
+            return -np.inf
+        knots = knots_of(ended, float(later.age.max()), quantiles=16)
+        (endings,), (at_risk,) = tally(later, knots, 1)
         hazards = np.append(0.0, np.cumsum(endings / (at_risk + 2)))
         due = -np.expm1(-np.interp(lives.entry, knots, hazards))
         return first if due.sum() > _MISSING else -np.inf
+
+    def _chained(self, used: Bools) -> Floats:
+        """Each stratum's mean time left in a Markov renewal process. NaN unless it mostly leads to another.
+
+        The stages of a case may each be seen often in a log that is too short to show them all in turn.
+        """
+        count, own, lives = len(self.strata.parents), used[self._owners], self._lives
+        moves = np.append(np.diff(self._owners) == 0, False)
+        waits = np.where(moves, lives.age - np.roll(lives.age, -1), np.minimum(lives.ending, lives.limit))
+        onward, left = own & moves, np.bincount(lives.strata[own], (moves | self._ended)[own], count)
+        cells = lives.strata[onward] * count + np.roll(lives.strata, -1)[onward]
+        chances = np.bincount(cells, minlength=count**2).reshape(count, count) / (left[:, None] + 1e-3)
+        means = np.bincount(lives.strata[own], waits[own], count) / left.clip(min=1)
+        return np.where(chances.sum(axis=1) > 0.5, np.linalg.solve(np.eye(count) - chances, means), np.nan)
 
     def _lives_of(self, rows: Ints, window: float) -> Lives:
         episodes, times, own = (

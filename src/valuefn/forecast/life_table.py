@@ -5,7 +5,7 @@ and that toward a smooth tail, which also says what happens beyond the longest t
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -21,6 +21,7 @@ _QUANTILES, _GROWTH, _FAR = 48, 1.15, 30.0
 """Cells end at this many quantiles, and grow by about this factor, to this many times the longest lag."""
 _WIDTHS = (np.inf, 6.0, 1.5, 0.0)
 """A curve is corrected by the counts within each of these numbers of cells in turn."""
+_OUTLASTING = 0.1
 _PRIOR_ENDINGS, _PRIOR_MARKS = 12.0, 48.0
 """Each correction is shrunk toward none as if by this many endings."""
 
@@ -154,6 +155,22 @@ class LifeTable:
             hazards = _corrected(hazards * change, endings, at_risk)
         return cls(knots, hazards, tail.watched, tail.cures)
 
+    def with_means(self, means: Floats) -> Self:
+        """With the constant hazard beyond the watched lags that gives each stratum its mean.
+
+        A stratum whose mean is NaN, or that has nearly ended by then, stays as it is.
+        """
+        watched, widths = self.knots[1:] <= self.watched, np.diff(self.knots)
+        lasting = np.exp(-np.cumsum(self.hazards[:, watched], axis=1))
+        seen = (lasting + np.exp(-self._cumulative[:, watched])) / 2 @ widths[watched]
+        left = ((means - seen) / lasting[:, -1].clip(min=_OUTLASTING)).clip(
+            self.watched / 10, 5 * self.watched
+        )
+        changed = ~np.isnan(means) & (lasting[:, -1] > _OUTLASTING)
+        return replace(
+            self, hazards=np.where(changed[:, None] & ~watched, widths / left[:, None], self.hazards)
+        )
+
     def ahead(self, strata: Ints, idle: Floats, lags: Floats) -> Floats:
         """The hazard between successive lags after each idle time. `lags` has one row, or one a landmark."""
         lags = np.ascontiguousarray(np.atleast_2d(lags))
@@ -187,17 +204,20 @@ class Ageing:
     """One for each cell between the knots."""
 
     @classmethod
-    def of(cls, ages: Floats, lags: Floats, hazards: Floats, endings: Floats, repeats: float) -> Self:
+    def of(cls, ages: Floats, lags: Floats, hazards: Floats, endings: Floats, episodes: Ints) -> Self:
         """From some landmarks' ages, and their hazards between the lags for as long as they were at risk.
 
-        `endings` are lags, or infinite. Each ending is seen from `repeats` landmarks on average.
+        `endings` are lags, or infinite. An ending counts once, however many landmarks see it.
         """
         ended = np.isfinite(endings)
         reached = ages[ended] + endings[ended]
         knots = knots_of(reached, float(reached.max(initial=0)), quantiles=_QUANTILES // 2)
         rows, cells = np.nonzero(hazards)
         places = np.searchsorted(knots[1:-1], ages[rows] + (lags[cells] + lags[cells + 1]) / 2)
-        seen = np.bincount(np.searchsorted(knots[1:-1], reached), minlength=len(knots) - 1) / repeats
+        where, shares = np.searchsorted(knots[1:-1], reached), 1 / np.bincount(episodes)[episodes[ended]]
+        counts, distinct = (np.bincount(where, each, len(knots) - 1) for each in (None, shares))
+        repeats = (_nearby(counts, _WIDTHS[2]) + 1e-300) / (_nearby(distinct, _WIDTHS[2]) + 1e-300)
+        seen = counts / repeats
         levels, last = np.ones(len(seen)), np.flatnonzero(seen).max(initial=0)
         for width in _WIDTHS[1:]:
             due = np.bincount(places, -np.expm1(-hazards[rows, cells] * levels[places]), len(seen)) / repeats

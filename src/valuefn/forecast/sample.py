@@ -57,12 +57,11 @@ class Sample:
         """What the age adds to a member's table, going by the episodes that are `used`."""
         rows = np.flatnonzero(used[self.owners] & ~np.isnan(at.ages))[:: 1 + len(at) // _FOR_AGEING]
         endings, grid = self.endings[rows], design.grid
-        ended = np.isfinite(endings)
-        if not ended.any():
+        if not np.isfinite(endings).any():
             return None
         at_risk = _shares_before(grid, self._limits[rows]) * (grid[:-1] < endings[:, None])
-        repeats = ended.sum() / len(np.unique(self.owners[rows][ended]))
-        return Ageing.of(at.ages[rows], grid, base.hazards(at.take(rows), grid) * at_risk, endings, repeats)
+        hazards = base.hazards(at.take(rows), grid) * at_risk
+        return Ageing.of(at.ages[rows], grid, hazards, endings, self.owners[rows])
 
     def ending_tasks(self, design: Design, at: Landmarks, base: Member, shares: Floats) -> Iterator[Task]:
         """The hazard in each span that a landmark entered, and its episode's share of the marks' range."""

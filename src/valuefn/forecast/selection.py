@@ -14,6 +14,8 @@ from valuefn.survival.payoff import Payoff
 
 USUAL, SIMPLE = Candidate(), Candidate(simple=True)
 _DATES, _OPENINGS = 4, 2000
+_LEAST_SCORED = 100
+"""With fewer scored episodes, no gain is clear."""
 _HALF_LIVES = (1 / 6, 1 / 30)
 """As shares of the time that the log covers."""
 _MOST_ROWS = 150_000
@@ -76,7 +78,11 @@ def _clear_gain(these: Scored, those: Scored, timed: bool) -> float:
     dates = np.unique(these.dates, return_inverse=True)[1]
     weights = 1 / np.bincount(dates, before + after).clip(min=1e-300)[dates]
     mostly = np.mean(np.bincount(dates, before - after) > 0) >= 0.5
-    clear = mostly and is_clear_gain(weights * before, weights * after, these.episodes)
+    clear = (
+        mostly
+        and len(before) >= _LEAST_SCORED
+        and is_clear_gain(weights * before, weights * after, these.episodes)
+    )
     return float(weights @ (before - after)) if clear else 0.0
 
 

@@ -394,13 +394,13 @@ class LogModel(RowReader):
             raise InputError("This model has no reasons. That takes a new fit, with no --action and no gru.")
         now, count = self._situations(queries), len(self.variables)
         past = now.past and (now.past[0], now.past[1].timeline.at_rows(now.past[1].places))
-        fades = now.idle is not None and self._outlook(now).reads_purchases  # it reads history too
-        idle = np.zeros(len(now.values)) if fades else None
+        found = self.corrected(now)
+        idle = np.zeros(len(now.values)) if now.idle is not None and found.own.any() else None
         at_row = self.corrected(now._replace(idle=idle, past=past)).values
         parts = (
             self.reasons.contributions(self.values, now.states),
             at_row - now.values,
-            self.corrected(now).values - at_row,
+            found.values - at_row,
         )
 
         def subject(row: int, place: int) -> str:
