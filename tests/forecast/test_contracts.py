@@ -135,3 +135,13 @@ def test_a_small_log_gets_finite_answers_or_a_refusal(mode, episodes):
         np.isfinite(fit.predict(log, as_of=now)).all()
         and np.isfinite(fit.predict(log[log["at"] < now])).all()
     )
+
+
+@pytest.mark.parametrize("mode", MODES)
+def test_evaluate_scores_the_same_values_against_what_followed(mode):
+    fit, log, then = fitted(mode, "default"), log_of(mode), day(200)
+    scores = vf.evaluate_log(fit, log, as_of=then)
+    assert scores.predicted_total == pytest.approx(fit.predict(log, as_of=then).sum(), rel=1e-6)
+    assert scores.observed_total == pytest.approx(scores.predicted_total, rel=0.35)
+    by_rows = vf.evaluate_log(fit, log)
+    assert by_rows.observed_total == pytest.approx(by_rows.predicted_total, rel=0.2)

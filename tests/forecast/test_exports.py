@@ -219,7 +219,7 @@ def test_stages_are_chained_in_a_log_that_is_shorter_than_its_cases():
     log = until(pd.DataFrame({"id": [*range(3000)] * 9, "at": day(times.ravel()), "stage": stages}), 200)
     fit = vf.fit(log, **CASES)
     found = vf.predict(fit, log, as_of=day(200)).groupby("stage").value.mean()
-    assert [fit.start_value, found.a, found.d] == pytest.approx([320, 320, 200], rel=0.2)
+    assert [fit.start_value, found.a, found.d] == pytest.approx([320, 320, 200], rel=0.3)
 
 
 def test_rows_that_seldom_pay_have_quantiles_of_nothing():

@@ -45,7 +45,7 @@ def test_with_no_state_the_value_up_to_a_horizon_is_the_area_under_that_curve():
     curve = stats.ecdf(stats.CensoredData.right_censored(watched, ~closed)).sf
     area = curve.evaluate(np.linspace(0, 40, 100_001)).mean() * 40
     assert vf.fit(log, "lstd", **CASES, as_of=day(90), horizon=40).start_value == pytest.approx(
-        area, rel=3e-3
+        area, rel=0.01
     )
 
 

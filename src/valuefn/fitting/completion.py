@@ -5,7 +5,6 @@ from dataclasses import replace
 import numpy as np
 
 from valuefn.core.arrays import Floats, Ints
-from valuefn.core.intervals import jackknife_margin
 from valuefn.core.transitions import Transitions
 from valuefn.forecast.ahead import Ahead, interpolated
 from valuefn.forecast.episodes import Episodes
@@ -31,7 +30,7 @@ def completed(log: Log, selection: Selection) -> tuple[Transitions, float]:
     if log.entered is not None:
         trust[log.entered[data.state] > 0] = 0.0
     if payoff.horizon or forecast.design.till:
-        earned, discount = observed(now, episodes.watch, payoff, episodes.grain, episodes.pays_at_end)
+        earned, discount = observed(now, episodes.watch, payoff, episodes.grain)
         added = discount * _rest(forecast, episodes, now, np.flatnonzero(discount))
         steps = replace(data, reward=earned + added, discount=0 * added, boundary=np.ones(len(data), bool))
         share = np.abs(added).sum() / (np.abs(steps.reward).sum() or 1.0)
@@ -99,5 +98,5 @@ def _of_states(forecast: Forecast, states: Floats) -> Floats:
 
 def _doubt(selection: Selection) -> float:
     """The margin of the forecast's mean for a new episode, as a share of that mean."""
-    means = selection.openings.means.mean(axis=0)
-    return float(np.nan_to_num(jackknife_margin(means)) / (abs(means.mean()) or 1.0))
+    new = selection.openings.pooled()
+    return float(np.nan_to_num(new.margins()[0]) / (abs(new.means.mean()) or 1.0))

@@ -76,9 +76,8 @@ def as_of(model: LogModel, log: Log, moment: float, engine: Engine) -> Scored:
     line = log.timeline
     if not line or model.remembers:
         raise InputError("--as-of needs a log with --time and no --next-state, and a model other than a gru.")
-    known = moment - log.grain / 2 * (
-        log.grain and not moment % log.grain
-    )  # a day's rows come after its start
+    begins_day = bool(log.grain) and not moment % log.grain
+    known = moment - log.grain / 2 if begins_day else moment  # a whole day's rows come after its start
     episodes = np.flatnonzero((line.began <= known) & (log.watch.until > known))
     if not len(episodes):
         raise InputError("No episode is open at --as-of and seen after it, so there is nothing to score.")

@@ -79,10 +79,8 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
         raise InputError(
             "Within a --horizon, time discounts and rows do not. Add --gamma-per, or leave out --gamma."
         )
-    endless, timed = (
-        bool(log.data.discount.all()),
-        (bool(columns.time_to_go) and not columns.counts_rows) or columns.accrues,
-    )
+    endless = bool(log.data.discount.all())
+    timed = (bool(columns.time_to_go) and not columns.counts_rows) or columns.accrues
     if endless and gamma is None and not (horizon or columns.time_to_go or plan.choosing):
         dated = log.timeline and log.timeline.seconds and log.watch.moment is not None
         horizon = log.unit.amount(_USUAL_HORIZON, "--horizon") if dated else None

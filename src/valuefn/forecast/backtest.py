@@ -92,7 +92,7 @@ def scored(forecast: Forecast, episodes: Episodes, date: float, deciles: bool = 
 
     found = forecast.within(cap).read(at, read)
     payoff = replace(forecast.design.payoff, horizon=cap)
-    outcomes = observed(now, episodes.watch, payoff, episodes.grain, episodes.pays_at_end)[0]
+    outcomes = observed(now, episodes.watch, payoff, episodes.grain)[0]
     return Scored(now.times, np.full(len(now), cap), now.episodes, outcomes, found[:, 0], found[:, 1:])
 
 

@@ -22,8 +22,6 @@ class Episodes:
     watch: Watch
     ends_on_row: bool
     """Whether a finished episode's last row is its ending. Otherwise rows are spells, which end later."""
-    pays_at_end: bool
-    """Whether a spell's reward is its outcome."""
     grain: float
     """The length of a day, if the times are whole days. Otherwise 0."""
     late: bool
@@ -45,7 +43,6 @@ class Episodes:
             line=log.timeline,
             watch=log.watch,
             ends_on_row=not log.columns.spells,
-            pays_at_end=bool(log.columns.outcome),
             grain=log.grain,
             late=log.entered is not None,
             folds=generator(seed, "forecast folds").permutation(log.count) % FOLDS,
@@ -100,7 +97,7 @@ class Episodes:
     @property
     def marked(self) -> Bools:
         """The episodes whose last row's reward came with their ending."""
-        return self.watch.finished & (self.ends_on_row or self.pays_at_end)
+        return self.watch.finished & (self.ends_on_row or self.line.pays_at_end)
 
     def last_seen(self, episodes: Ints) -> Moments:
         """The moments at which these open episodes were last watched."""

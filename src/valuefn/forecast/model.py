@@ -8,6 +8,7 @@ import numpy as np
 
 from valuefn.core.arrays import Bools, Floats, chunks
 from valuefn.core.bundle import Bundle
+from valuefn.core.intervals import jackknife_margin
 from valuefn.core.validation import in_threads
 from valuefn.forecast.ahead import Ahead
 from valuefn.forecast.design import Design
@@ -31,6 +32,14 @@ class Summary(NamedTuple):
     """The chance that it lasts beyond the horizon or, if there is none, for ever."""
     extrapolated: Floats
     """The share of the time left that lies beyond any that the log watched."""
+
+    def margins(self) -> Floats:
+        """Half the width of each mean's 95% interval. Its extrapolated part may be off by half besides."""
+        return np.hypot(jackknife_margin(self.means), self.extrapolated * self.means.mean(axis=1) / 2)
+
+    def pooled(self) -> "Summary":
+        """Of the mean over the landmarks."""
+        return Summary(*(each.mean(axis=0, keepdims=True) for each in self))
 
     def determined(self, payoff: Payoff) -> Bools:
         """Whether the log determines each mean time left."""

@@ -7,7 +7,6 @@ import numpy as np
 
 from valuefn.core.arrays import Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.core.intervals import jackknife_margin
 from valuefn.core.returns import Bounds
 from valuefn.forecast.landmarks import Landmarks
 from valuefn.forecast.model import Forecast
@@ -49,7 +48,7 @@ class ForecastOutlook(Outlook):
         if self.forecast.cures and now.idle is not None:
             columns["p_never"] = summary.never[back]
         values = np.where(own, summary.means.mean(axis=1)[back].clip(*bounds), now.values)
-        margins = np.where(own, jackknife_margin(summary.means)[back], 0.0)
+        margins = np.where(own, summary.margins()[back], 0.0)
         return Corrected(values, margins, own, columns, dated=summary.whole(self.payoff)[back])
 
     def quantiles(self, now: Situations, bounds: Bounds, levels: Floats) -> Floats:

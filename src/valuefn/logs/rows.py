@@ -113,6 +113,7 @@ class Rows:
             seconds=self.seconds,
             aged=self.aged,
             rates=rewards if columns.accrues else None,
+            pays_at_end=columns.spells and bool(columns.outcome),
         )
 
     def gaps(self, places: Ints) -> Bools:

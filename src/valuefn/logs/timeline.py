@@ -31,6 +31,8 @@ class Timeline:
     """Whether the times are ages, so that episodes begin at 0 and not at their first rows."""
     rates: Floats | None = None
     """What each row earns in a unit of time, where spells earn as they go."""
+    pays_at_end: bool = False
+    """Whether rows are spells whose reward is their outcome, which comes when they end."""
 
     @cached_property
     def episode(self) -> Ints:

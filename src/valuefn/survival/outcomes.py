@@ -9,14 +9,11 @@ from valuefn.logs.watch import Watch
 from valuefn.survival.payoff import Payoff
 
 
-def observed(
-    now: Moments, watch: Watch, payoff: Payoff, grain: float = 0.0, at_end: bool = False
-) -> tuple[Floats, Floats]:
+def observed(now: Moments, watch: Watch, payoff: Payoff, grain: float = 0.0) -> tuple[Floats, Floats]:
     """What was earned after each moment while it was watched, and the discount on what came later still.
 
     That discount is 0 if the episode finished, or was watched for the whole horizon. Where times are whole
-    days of length `grain`, the horizon's last day is the one before it. `at_end` is for spells whose reward
-    is their outcome.
+    days of length `grain`, the horizon's last day is the one before it.
     """
     line, watched = now.timeline, watch.until[now.episodes] - now.times
     within, rows_left = np.minimum(watched, payoff.horizon or np.inf), line.last[now.episodes] - now.places
@@ -25,7 +22,7 @@ def observed(
     if payoff.earned == "time":
         return payoff.accrued(within) * now.rates, discount
     assert line.rewards is not None
-    if at_end:
+    if line.pays_at_end:
         ended = watch.finished[now.episodes] & (watched <= (payoff.horizon or np.inf) - grain / 2)
         return ended * payoff.decay(within) * line.rewards[line.last[now.episodes]], discount
     fading = payoff.decay(np.diff(line.times, append=line.times[-1]).clip(min=0)) * payoff.row_discount
