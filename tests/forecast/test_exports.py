@@ -227,3 +227,13 @@ def test_rows_that_seldom_pay_have_quantiles_of_nothing():
     log["paid"] = 100.0 * (np.random.default_rng(0).random(len(log)) < 0.01)
     found = vf.predict(vf.fit(log, **SHOP, horizon=30), log, as_of=day(400))
     assert (found.q50 == 0).all() and (found.q90 == 0).mean() > 0.95 and 1 < found.value.mean() < 2.2
+
+
+def test_purchases_that_are_dated_by_their_month():
+    rng = np.random.default_rng(0)
+    ids = np.repeat(np.arange(500), rng.poisson(0.02 * 730, 500))
+    log = pd.DataFrame(
+        {"id": ids, "at": day(rng.uniform(0, 730, len(ids))).to_period("M").start_time, "paid": 10}
+    )
+    fit = vf.fit(log, episode="id", time="at", reward="paid", horizon="1year", as_of=day(730))
+    assert fit.predict(log, as_of=day(730)).mean() == pytest.approx(73, rel=0.08)

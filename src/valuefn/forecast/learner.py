@@ -54,9 +54,7 @@ class Learner:
         pace = replace(_pace(episodes, till), trend=trend)
         self.endings = Endings(episodes, pace, marks)
         self._buying = Buying(episodes, till, pace, flows, generator(seed, "purchases")) if till else None
-        self._sample = Sample(
-            episodes, pace, self.endings.window, 2 if till else 1, generator(seed, "landmarks")
-        )
+        self._sample = Sample(episodes, pace, self.endings.window, till, generator(seed, "landmarks"))
         self.design = self._designed(payoff, pace, till)
         self._landmarks = self._sample.landmarks(self.design)
 
@@ -73,7 +71,8 @@ class Learner:
         """One member for each fold left out, or a single one if the episodes are too few."""
         endings = np.count_nonzero(self.episodes.watch.finished)
         divisible = len(self.episodes) >= 2 * FOLDS and not 0 < endings < 2 * FOLDS
-        folds = range(FOLDS) if divisible else [FOLDS]
+        alike = candidate.simple and not endings  # a customer's own average owes nothing to the others
+        folds = range(FOLDS) if divisible and not alike else [FOLDS]
         return Forecast(self.design, in_threads(lambda fold: self._members(fold, [candidate])[0], folds))
 
     def trials(self, candidates: Sequence[Candidate]) -> dict[Candidate, Forecast]:
@@ -141,6 +140,8 @@ class Learner:
         grid = spans = lags = (
             _purchase_lags(payoff, endings.longest) if till or not endings.exist else np.empty(0)
         )
+        if till:
+            grid = spans = lags = np.unique(till.rounded(lags))
         if endings.exist:
             ahead = self._sample.endings[np.isfinite(self._sample.endings)]
             grid = np.union1d(knots_of(ahead, endings.longest, _CELLS), lags)

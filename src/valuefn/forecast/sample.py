@@ -13,6 +13,7 @@ from valuefn.forecast.landmarks import Landmarks
 from valuefn.forecast.life_table import Ageing
 from valuefn.forecast.member import FLOWS, HAZARD, MARK, Member
 from valuefn.forecast.pace import Pace
+from valuefn.forecast.till import Till
 from valuefn.logs.timeline import Moments
 
 _LANDMARKS, _FOR_AGEING = 24_000, 8000
@@ -34,12 +35,16 @@ class Task(NamedTuple):
 
 class Sample:
     def __init__(
-        self, episodes: Episodes, pace: Pace, start: float, thin: int, rng: np.random.Generator
+        self, episodes: Episodes, pace: Pace, start: float, till: Till | None, rng: np.random.Generator
     ) -> None:
-        """From the time since `start`, with one in `thin` of the usual number of landmarks."""
+        """From the time since `start`, with half as many landmarks where each has purchases to forecast."""
         self._episodes, self._rng = episodes, rng
-        count = min(_LANDMARKS, 3 * len(episodes.line.rows)) // thin
+        count = min(_LANDMARKS, 3 * len(episodes.line.rows)) // (2 if till else 1)
         self._rows, self._between = _drawn(episodes, start, count, rng)
+        if till and till.period:  # such a log shows no moment between its dates
+            dates = np.append(np.unique(episodes.line.times), episodes.now)
+            times = dates[np.searchsorted(dates[:-1], self._between.times)]
+            self._between = episodes.line.between(self._between.places, times)
         self._places = np.append(self._rows.places, self._between.places)
         self.owners = episodes.line.episode[self._places]
         times = np.append(self._rows.times, self._between.times)
@@ -84,11 +89,12 @@ class Sample:
         Poisson's likelihood would scale the best customers by what it learns from the many small ones, so a
         landmark is weighted by the square root of what it is expected to spend.
         """
+        assert design.till
         places, times = self._places, at.times[:, None]
-        edges = times + design.pace.spans(times, design.lags[1:]) - design.grain / 2
+        edges = times + design.pace.spans(times, design.lags[1:]) - max(design.grain, design.till.period) / 2
         reached = np.maximum(self._episodes.line.latest(self.owners[:, None], edges), places[:, None])
         reached = np.column_stack([places - at.unpaid, places, reached])
-        watched = _shares_before(design.lags, np.minimum(self.endings, self._limits))
+        watched = _shares_before(design.lags, design.till.rounded(np.minimum(self.endings, self._limits)))
         watched = np.column_stack([at.unpaid, watched])
         for sign, (means, inputs) in base.flows(design, at).items():
             spent = np.diff(np.append(0.0, np.cumsum(sizes[sign]))[reached + 1], axis=1)

@@ -8,7 +8,11 @@ import numpy as np
 from valuefn.core.arrays import Bools, Floats
 from valuefn.forecast.pace import Pace
 from valuefn.forecast.purchases import Pasts
+from valuefn.logs.clock import DAY
 from valuefn.logs.timeline import Moments, Timeline
+
+_UNEVEN = 0.07
+"""The share by which months differ from their mean length."""
 
 
 class Spending(NamedTuple):
@@ -43,6 +47,8 @@ class Till:
     """Rows that follow each other within this time are one purchase."""
     reverses: bool
     """Whether an amount below 0 cancels an earlier one of its size."""
+    period: float = 0.0
+    """The time between the log's dates, if they are months or more apart."""
 
     @classmethod
     def of(cls, line: Timeline) -> Self:
@@ -50,7 +56,14 @@ class Till:
         gaps = line.at_rows().gap()
         gaps = gaps[gaps > 0]
         rare = np.count_nonzero(line.rewards < 0) < np.count_nonzero(line.rewards > 0) / 4
-        return cls(float(gaps.mean()) / 100 if len(gaps) else 0.0, bool(rare))
+        steps = np.diff(np.unique(line.times))
+        monthly = line.seconds and len(steps) > 2 and steps.min() * line.seconds > 27 * DAY
+        period = float(steps[steps < 1.5 * steps.min()].mean()) if monthly else 0.0
+        return cls(float(gaps.mean()) / 100 if len(gaps) else 0.0, bool(rare), period)
+
+    def rounded(self, spans: Floats) -> Floats:
+        """Spans from one of the log's dates, rounded up to whole periods, if it has any."""
+        return np.ceil(spans / self.period - _UNEVEN).clip(min=0) * self.period if self.period else spans
 
     def cancelled(self, line: Timeline) -> Bools:
         return _cancelled(line) if self.reverses else np.zeros(len(line.rows), bool)
@@ -74,12 +87,16 @@ class Till:
         latest = np.maximum.accumulate(np.where(begins, np.arange(len(begins)), 0))
         clock = pace.forward(line.times[latest] + grain / 2)
         gaps = np.where(repeats, np.diff(clock, prepend=0).clip(min=self.occasion), 0.0)
+        idle = (pace.forward(now.times) - clock[now.places]).clip(min=0)
+        idle = (self.rounded(idle) - self.period / 2).clip(
+            min=0
+        )  # only a date of the log can pass in silence
         arrived = line.between(now.places, now.times)
         return Spending(
             repeats=now.count(repeats),
             span=arrived.decayed(gaps),
             log_gaps=arrived.decayed(np.log(gaps, out=np.zeros(len(gaps)), where=gaps > 0)),
-            idle=(pace.forward(now.times) - clock[now.places]).clip(min=0),
+            idle=idle,
             paid=now.decayed((begins & kept).astype(float)),
             gains=now.decayed(kept * line.rewards.clip(min=0)),
             losses=now.decayed(kept * -line.rewards.clip(max=0)),
