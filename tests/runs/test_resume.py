@@ -70,7 +70,10 @@ def test_ctrl_c_leaves_a_run_that_can_be_resumed():
         until="run/result.json",
     )
     process.send_signal(signal.SIGINT)
-    result = json.loads(process.communicate()[0])
+    try:
+        result = json.loads(process.communicate(timeout=60)[0])
+    finally:
+        process.kill()
     assert process.returncode == 130 and result["status"] == "interrupted"
     vf.resume("run", steps=result["steps"] + 5000)
     vf.train("MountainCar-v0", steps=result["steps"] + 5000, out="whole")

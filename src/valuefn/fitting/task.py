@@ -138,9 +138,11 @@ def _bootstrapped(log: Log, payoff: Payoff, bounds: Bounds, seed: int) -> tuple[
 
 
 def _can_bootstrap(selection: Selection) -> bool:
-    """Whether a named method can complete a silence by its own values: all episodes are there, and end."""
-    design, whole = selection.forecast.design, np.isinf(selection.window) and not selection.forecast.cures
-    return bool(whole) and not (design.payoff.horizon or design.till or design.accrues)
+    """Whether a named method can complete a silence by its own values: the log shows how episodes end."""
+    design = selection.forecast.design
+    if design.payoff.horizon or design.till or design.accrues or selection.forecast.cures:
+        return False
+    return bool(np.isinf(selection.window) and selection.openings.pooled().determined(design.payoff)[0])
 
 
 def has_forecast(log: Log, payoff: Payoff) -> bool:
