@@ -67,7 +67,8 @@ def _states(model: Any) -> Any:
 def _notes(model: Any) -> list[str]:
     if isinstance(model, LogModel):
         alone = "It values a state by itself. What an episode's history and silence add needs predict."
-        return [alone] * bool(model.informed or (model.outlook and model.outlook.reads_silence))
+        reads_more = model.informed or (model.outlook and model.outlook.reads_silence)
+        return [alone] if reads_more else []
     return [f"It is greedy. Act at random {model.epsilon:.0%} of the time, or it gets stuck."] * bool(
         model.epsilon
     )

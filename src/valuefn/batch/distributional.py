@@ -24,7 +24,7 @@ from valuefn.batch.quantiles import (
 )
 from valuefn.batch.trees import Trees
 from valuefn.compiled import threaded_kernel
-from valuefn.core.arrays import Array, Bools, Floats, Ints
+from valuefn.core.arrays import Array, Bools, Floats, Ints, mid_ranks
 from valuefn.core.returns import Bounds
 from valuefn.core.seeds import generator
 from valuefn.core.transitions import Transitions
@@ -96,7 +96,7 @@ class Learner:
         counted = finished | (not calendar or finished.mean() < _SOME_FINISHED)
         values = data.states.columns[-1]
         returns = data.returns(values[data.next_state]).clip(*bounds)
-        rank, surprise = np.pi * _ranks(returns), np.pi * _ranks(returns - values[data.state])
+        rank, surprise = np.pi * mid_ranks(returns), np.pi * mid_ranks(returns - values[data.state])
         shapes = [np.cos(rank), np.cos(2 * rank) / 2, np.cos(3 * rank) / 3, np.cos(2 * surprise) / 2]
         return cls(data, bounds, seed, *Levels.fit(data, rank), np.column_stack(shapes), counted)
 
@@ -204,12 +204,6 @@ def _by_leaf(leaves: Array, y: Floats, levels: Floats) -> tuple[Floats, Floats]:
     counts = np.bincount(leaves)
     places = (np.cumsum(counts) - counts)[:, None] + (counts[:, None] * levels).astype(int)
     return y[np.argsort(leaves, kind="stable")[places]], np.bincount(leaves, y) / counts
-
-
-def _ranks(numbers: Floats) -> Floats:
-    """From 0 to 1. Ties share their middle one."""
-    _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
-    return ((np.cumsum(counts) - counts / 2) / len(numbers))[places]
 
 
 @threaded_kernel

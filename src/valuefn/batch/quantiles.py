@@ -111,10 +111,15 @@ def calibration_of(ranks: Floats, episodes: int) -> Floats:
     return KNOTS + change * (1 - noise / max(np.mean(change**2), noise))
 
 
-def pinball(quantiles: Floats, outcomes: Floats, levels: Floats) -> float:
-    """The mean loss that the true quantiles make least."""
+def pinball_losses(quantiles: Floats, outcomes: Floats, levels: Floats) -> Floats:
+    """The loss that the true quantiles make least, by outcome and level."""
     errors = outcomes[:, None] - quantiles
-    return float(np.mean(errors * (levels - (errors < 0))))
+    return errors * (levels - (errors < 0))
+
+
+def pinball(quantiles: Floats, outcomes: Floats, levels: Floats) -> float:
+    """The mean of `pinball_losses`."""
+    return float(np.mean(pinball_losses(quantiles, outcomes, levels)))
 
 
 def coverage(quantiles: Floats, outcomes: Floats, levels: Floats) -> dict[str, Any]:

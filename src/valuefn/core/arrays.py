@@ -34,3 +34,9 @@ def one_hot(choices: Ints, count: int) -> Floats:
     rows = np.zeros((len(choices), count))
     rows[np.arange(len(choices)), choices] = 1.0
     return rows
+
+
+def mid_ranks(numbers: Floats) -> Floats:
+    """Each number's rank, from 0 to 1. Ties share their middle one."""
+    _, places, counts = np.unique(numbers, return_inverse=True, return_counts=True)
+    return ((np.cumsum(counts) - counts / 2) / len(numbers))[places]

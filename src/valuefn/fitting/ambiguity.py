@@ -12,7 +12,9 @@ _LEAST_EPISODES, _RUNNING = 30, 0.1
 
 def check_watched(log: Log, payoff: Payoff) -> None:
     """Refuse a log whose finished episodes would stand for others that are unlike them."""
-    line, columns, watch = log.timeline, log.columns, log.watch
+    line = log.timeline
+    columns = log.columns
+    watch = log.watch
     if not line or watch.moment is None or columns.spells:
         return
     if columns.outcome and log.unfinished and (np.diff(line.starts)[watch.finished] == 1).all():

@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from valuefn.batch.quantiles import QUANTILES, coverage
+from valuefn.core.arrays import mid_ranks
 from valuefn.core.validation import compare, in_threads
 from valuefn.forecast.backtest import DECILES, Scored, dates_of, scored
 from valuefn.forecast.episodes import Episodes
@@ -72,7 +73,9 @@ class RollingTest:
 
     @classmethod
     def of(cls, log: Log, payoff: Payoff, own: Scored, simple: Scored, purchases: bool) -> Self:
-        timed, seconds, dates = payoff.earned == "time", log.unit.seconds if log.dated else None, {}
+        timed = payoff.earned == "time"
+        seconds = log.unit.seconds if log.dated else None
+        dates = {}
         for date in np.unique(own.dates).tolist():
             shown, rows = show_moment(date, seconds), own.dates == date
             name = shown[:16].replace("T", " ") if isinstance(shown, str) else f"{shown:.6g}"
@@ -127,8 +130,8 @@ def _ranks(own: Scored) -> bool:
     def centred_ranks(values: np.ndarray) -> np.ndarray:
         ranks = np.empty(len(values))
         for date in np.unique(own.dates):
-            _, places, counts = np.unique(values[own.dates == date], return_inverse=True, return_counts=True)
-            ranks[own.dates == date] = ((np.cumsum(counts) - counts / 2) / counts.sum() - 0.5)[places]
+            rows = own.dates == date
+            ranks[rows] = mid_ranks(values[rows]) - 0.5
         return ranks
 
     products = np.bincount(own.episodes, centred_ranks(own.means) * centred_ranks(own.outcomes))

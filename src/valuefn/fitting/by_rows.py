@@ -14,7 +14,9 @@ _SCORED = 8000
 
 def is_better_by_rows(task: FitTask, folds: Folds, function: Predictor, seed: int) -> bool:
     """Whether the forecast is clearly better on held-out episodes. Under drift, only recent rows count."""
-    selection, line, data = task.selection, task.log.timeline, task.data
+    selection = task.selection
+    line = task.log.timeline
+    data = task.data
     assert selection and line
     forecast = selection.forecast
     if len(forecast.members) < FOLDS or not forecast.design.history or forecast.design.accrues:

@@ -23,7 +23,9 @@ def completed(log: Log, selection: Selection) -> tuple[Transitions, float]:
     A silence ends in the forecast's value. Under a horizon and for purchases, a step's reward is its whole
     return. A row that is in the log only because its episode lasted gets the forecast for its state.
     """
-    data, forecast, payoff = log.data, selection.forecast, selection.forecast.design.payoff
+    data = log.data
+    forecast = selection.forecast
+    payoff = forecast.design.payoff
     episodes = selection.episodes
     now = episodes.line.at_states(data.state)
     trust = np.where(now.times < selection.window, 0.0, 1.0)

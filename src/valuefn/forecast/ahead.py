@@ -105,7 +105,9 @@ class Ahead:
 
     def _draws(self) -> Floats:
         """Rewards to come. Every landmark gets the same random numbers, so none depends on another."""
-        count, design, found = _DRAWS // len(self.members), self.design, []
+        count = _DRAWS // len(self.members)
+        design = self.design
+        found = []
         reach = design.pace.lags(self.at.times, np.sum(self._lengths * self._counted * self._decay, axis=1))
         for seed, (member, paths) in enumerate(zip(self.members, self.paths, strict=True)):
             rng = np.random.default_rng(seed)

@@ -6,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from valuefn.batch.quantiles import pinball_losses
 from valuefn.core.arrays import Floats, Ints
 from valuefn.forecast.ahead import Ahead
 from valuefn.forecast.episodes import Episodes
@@ -47,8 +48,7 @@ class Scored:
         """For a time, the pinball loss of the deciles. For a reward, the squared error of the mean."""
         if not timed:
             return (self.means - self.outcomes) ** 2
-        errors = self.outcomes[:, None] - self.deciles
-        return np.mean(errors * (DECILES - (errors < 0)), axis=1)
+        return pinball_losses(self.deciles, self.outcomes, DECILES).mean(axis=1)
 
 
 def dates_of(episodes: Episodes, payoff: Payoff, start: float, count: int) -> list[float]:
@@ -58,7 +58,9 @@ def dates_of(episodes: Episodes, payoff: Payoff, start: float, count: int) -> li
     """
     if episodes.watch.moment is None:
         return []
-    line, finished, now = episodes.line, episodes.watch.finished, episodes.now
+    line = episodes.line
+    finished = episodes.watch.finished
+    now = episodes.now
     known = np.sort(episodes.endings[finished] if finished.any() else line.began)
     if len(known) <= _LEAST_SEEN:
         return []

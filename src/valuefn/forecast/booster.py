@@ -82,7 +82,9 @@ class Booster:
         grown, tested = np.flatnonzero(~held & (stops > 0)), np.flatnonzero(held & (stops > 0))
         busy = np.cumsum(np.sqrt(seen.sum(axis=0)) + 1e-9)
 
-        splits, leaves, gains = list[Ints](), list[Array](), [0.0]
+        splits: list[Ints] = []
+        leaves: list[Array] = []
+        gains = [0.0]
         while len(varied) and len(leaves) < _ROUNDS and len(leaves) - np.argmax(gains) < _PATIENCE:
             cuts = rng.random(_BLOCKS - 1 if rng.random() > _POOLED else 0)
             blocks = np.searchsorted(np.sort(cuts) * busy[-1], busy)
