@@ -11,8 +11,10 @@ import numpy as np
 import simulators as own
 
 import valuefn as vf
+from valuefn.core.arrays import NEVER
 from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.source import Source
+from valuefn.envs.world import TimeLimit
 from valuefn.features.actions import Actions
 
 RULES = {
@@ -31,17 +33,19 @@ def by_rule(rule):
 
 
 def by_model(model):
-    return lambda states: model.acting_values(states).argmax(axis=1)
+    return model.best_actions
 
 
 def score(simulator, policy, steps, seed=0, copies=100):
     """The reward a step or, where episodes end, an episode."""
     twin = Source(simulator).twins(Actions(simulator.action_space))(0)
-    envs = CompiledVectorEnv(twin, simulator.observation_space, np.full(copies, 2**62), None)
+    envs = CompiledVectorEnv(
+        twin, simulator.observation_space, TimeLimit(NEVER, False), np.full(copies, NEVER)
+    )
     envs.start(seed)
     returns, under_way = [], np.zeros(copies)
     for _ in range(steps // copies):
-        outcome = envs.step(policy(envs.current.leaves[0]))
+        outcome = envs.step(policy(envs.current.leaves[0])).result
         under_way += outcome.reward
         returns += [*under_way[outcome.ended]]
         under_way[outcome.ended] = 0

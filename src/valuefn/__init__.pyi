@@ -1,16 +1,15 @@
 from .api.analyze import analyze as analyze
 from .api.backtest import Backtest as Backtest, backtest as backtest
-from .api.callback import Moment as Moment
 from .api.estimator import ValueRegressor as ValueRegressor, returns as returns
 from .api.evaluate import evaluate as evaluate
 from .api.evaluate_log import evaluate_log as evaluate_log
 from .api.export import export as export
 from .api.fit import Fit as Fit, fit as fit
 from .api.learner import Learner as Learner
-from .api.load import load as load
 from .api.predict import predict as predict
 from .api.record import record as record
-from .api.train import Interrupted as Interrupted, Run as Run, resume as resume, train as train
+from .api.run import Interrupted as Interrupted, Run as Run
+from .api.train import resume as resume, train as train
 from .batch.methods import (
     LSPI as LSPI,
     BatchTD as BatchTD,
@@ -50,6 +49,7 @@ from .methods.parts.heads import Head as Head, Mean as Mean, Quantile as Quantil
 from .methods.parts.losses import Absolute as Absolute, Huber as Huber, Loss as Loss, Squared as Squared
 from .methods.parts.samplers import Prioritised as Prioritised, Sampler as Sampler, Uniform as Uniform
 from .methods.plan import Plan as Plan
+from .models.load import load as load
 from .neural.methods import (
     CNN as CNN,
     DQN as DQN,
@@ -84,5 +84,6 @@ from .report.build import write_report as write_report
 from .study.reproduce import reproduce as reproduce
 from .study.results import Study as Study
 from .study.sweep import resume_sweep as resume_sweep, sweep as sweep
+from .training.callback import Moment as Moment
 
 __version__: str

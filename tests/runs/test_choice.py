@@ -8,9 +8,9 @@ from toys import SHOP, random_mdp
 
 import valuefn as vf
 from valuefn.api import choice, race
-from valuefn.api.build import make_plans
 from valuefn.core.intervals import clearly_above
 from valuefn.envs.source import Source
+from valuefn.training.build import make_plans
 
 
 class Toy(gym.Env):

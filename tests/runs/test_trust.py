@@ -8,8 +8,8 @@ import pytest
 from toys import valuefn
 
 import valuefn as vf
-from valuefn.api.build import code_named
 from valuefn.store import files
+from valuefn.training.given import code_named
 
 WALK = "valuefn/RandomWalk5-v0"
 STUDY = {"runs": 1, "steps": 50, "workers": 1, "out": "run"}

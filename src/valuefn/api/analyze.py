@@ -6,8 +6,6 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
-from valuefn.api.build import read_policy
-from valuefn.api.load import model_of
 from valuefn.core.settings import Share, convert
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
@@ -16,12 +14,14 @@ from valuefn.exact.result import Analysis, paragraphs
 from valuefn.exact.truth import feature_matrix
 from valuefn.methods.plan import Plan
 from valuefn.models.env_model import EnvModel
+from valuefn.models.load import model_of
 from valuefn.online import assembly
 from valuefn.online.experience import Experience
 from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
 from valuefn.store.inputs import files_named, files_of_runs
 from valuefn.store.writer import writing
+from valuefn.training.given import read_policy
 
 
 def analyze(

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from valuefn.api.fit_request import Request
-from valuefn.api.words import number
 from valuefn.core.settings import Count, convert
+from valuefn.core.words import number
 from valuefn.errors import InputError
 from valuefn.fitting.ambiguity import check_watched
 from valuefn.fitting.backtest import RollingTest, refitted

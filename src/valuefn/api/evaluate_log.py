@@ -8,9 +8,8 @@ import numpy as np
 
 from valuefn.api.fit_request import pop_settings
 from valuefn.api.fit_text import covered, errors
-from valuefn.api.load import model_of
-from valuefn.api.words import number
 from valuefn.core.validation import compare
+from valuefn.core.words import number
 from valuefn.errors import InputError
 from valuefn.fitting.engine import Engine
 from valuefn.fitting.scoring import as_of, by_rows
@@ -20,6 +19,7 @@ from valuefn.logs.settings import Spelling
 from valuefn.logs.steps import Needs
 from valuefn.logs.watch import LAST_ROW
 from valuefn.methods.fitting import FitPlan
+from valuefn.models.load import model_of
 from valuefn.models.log_model import LogModel
 from valuefn.store.folder import Folder
 from valuefn.survival.payoff import Payoff

@@ -9,15 +9,14 @@ from typing import Any
 import numpy as np
 from scipy.special import pdtrc
 
-from valuefn.api.build import open_policy
 from valuefn.api.fit_request import check_goal, pop_settings
 from valuefn.api.fit_text import laid_out, worth
-from valuefn.api.words import extent
 from valuefn.batch.action_values import ActionValues
 from valuefn.batch.pessimism import Policy
 from valuefn.core.arrays import Floats, Ints
 from valuefn.core.settings import Share, convert
 from valuefn.core.transitions import Transitions, Variable
+from valuefn.core.words import extent
 from valuefn.errors import InputError, no_policy, unknown
 from valuefn.features import spaces
 from valuefn.fitting.task import prepare_actions
@@ -29,6 +28,7 @@ from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
 from valuefn.ope.cross_fitting import evaluate_actions, held_out_actions, upside
 from valuefn.ope.evaluate import LEAST_EPISODES, evaluate
+from valuefn.training.given import open_policy
 
 _SAME_LOG, _BY_CHANCE = 0.9, 1e-3
 

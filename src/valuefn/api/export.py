@@ -3,17 +3,17 @@
 from pathlib import Path
 from typing import Any
 
-from valuefn.api.load import model_of
 from valuefn.api.predict import predict
-from valuefn.api.verdict import MOST_LISTED
 from valuefn.batch.predictors import Tabular
 from valuefn.errors import InputError, require
 from valuefn.features import spaces
 from valuefn.features.inputs import count_states
 from valuefn.features.table import all_states
 from valuefn.logs.write import check_format
+from valuefn.models.load import model_of
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
+from valuefn.training.visits import MOST_LISTED
 
 _RARE = (
     "Where `met` is false, the policy did not reach the state when it was scored, and may have had little "

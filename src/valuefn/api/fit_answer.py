@@ -3,7 +3,7 @@
 from typing import Any
 
 from valuefn.api.fit_text import limits, mattering, watched
-from valuefn.api.words import is_bounded, number
+from valuefn.core.words import is_bounded, number
 
 Summary = dict[str, Any]
 

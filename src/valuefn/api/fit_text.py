@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from valuefn.api.words import counted, extent, number, with_interval
+from valuefn.core.words import counted, extent, number, with_interval
 from valuefn.fitting.summary import state_name
 from valuefn.logs.settings import NO_STATE
 

@@ -5,13 +5,13 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
-from valuefn.api.load import model_of
 from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs.queries import queries_in
 from valuefn.logs.schema import Unfamiliar
 from valuefn.logs.settings import Spelling
 from valuefn.logs.sources import files_of, is_minari, open_source
 from valuefn.logs.write import check_format, with_columns, write_rows
+from valuefn.models.load import model_of
 from valuefn.models.log_model import LogModel
 from valuefn.store import files
 

@@ -12,7 +12,6 @@ import pyarrow as pa
 import pyarrow.csv
 import pyarrow.parquet
 
-from valuefn.api.build import read_policy
 from valuefn.core.seeds import derive
 from valuefn.core.settings import Count, Natural, Share, convert
 from valuefn.envs.acting import Actor, Transition, episode
@@ -23,6 +22,7 @@ from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
 from valuefn.store.files import claim_file, replacing
 from valuefn.store.inputs import files_named, files_of_runs
+from valuefn.training.given import read_policy
 
 _MOST_COLUMNS = 2_000
 _BATCH = 16_384
@@ -111,9 +111,11 @@ class _Layout:
         states = flatten([step.observation for step in steps]).T
         next_states = flatten([step.next_observation for step in steps]).T
         actions = spaces.flatten(self.source.action_space, [step.action for step in steps]).T
-        outcomes = zip(*((step.propensity, step.reward, step.terminated) for step in steps), strict=True)
-        truncated = [step.truncated for step in steps]
-        truncated[-1] |= cut and not steps[-1].terminated
+        outcomes = zip(
+            *((step.propensity, step.result.reward, step.result.terminated) for step in steps), strict=True
+        )
+        truncated = [step.result.truncated for step in steps]
+        truncated[-1] |= cut and not steps[-1].result.terminated
         columns = [numbers, times, *states, *actions, *outcomes, truncated, *next_states]
         arrays = [pa.array(np.asarray(column), from_pandas=True) for column in columns]
         return pa.table(arrays, self.schema.names).cast(self.schema)

@@ -1,124 +1,28 @@
 """`train` and `resume`: learn from an environment."""
 
 import warnings
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cached_property
+from contextlib import closing
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from valuefn.api.build import code_named, make_plans, make_trainer
-from valuefn.api.callback import Callback, followed
-from valuefn.api.driver import Abandoned, Driver, History, Row, uninterrupted
-from valuefn.api.evaluate import Score, stored_source
-from valuefn.api.race import winner
-from valuefn.api.result import Result
-from valuefn.api.verdict import Verdict, answer
+from valuefn.api.evaluate import stored_source
+from valuefn.api.run import Run
+from valuefn.api.train_job import Job, Watcher
 from valuefn.envs.source import Source
 from valuefn.envs.wrappers import WRAPPER, Progress
-from valuefn.errors import InputError, Mismatch, require
+from valuefn.errors import InputError, Mismatch
 from valuefn.features.base import with_own
 from valuefn.methods.parts.base import unimported
-from valuefn.methods.plan import OWN, Plan
-from valuefn.methods.training import Totals
-from valuefn.models.env_model import EnvModel
-from valuefn.store import curve as curves, files, inventory
-from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, PICTURE, REPORT, RESULT, Folder
+from valuefn.methods.plan import GIVEN, OWN, Plan
+from valuefn.store import files
+from valuefn.store.folder import CHECKPOINT, CURVE, MODEL, Folder
 from valuefn.store.inputs import files_named, files_of_runs
-from valuefn.store.writer import Writer, resuming, writing
-
-Watcher = Callable[[Plan, Totals, History], None]
-"""Called several times a second with how the run stands."""
-
-
-@dataclass(frozen=True)
-class Run(Result):
-    """How a training run ended."""
-
-    job: ClassVar[str] = "train"
-    status: str
-    """`finished`, `diverged` or `interrupted`."""
-    steps: int
-    episodes: int
-    seconds: float
-    """Spent learning: not compiling, evaluating or saving."""
-    message: str | None
-    verdict: Verdict | None
-    """For control, how the best policy does on fresh seeds, beside random play."""
-    env_steps: int
-    """Every step of the environment, for probing and scoring too."""
-    best_step: int | None
-    path: Path | None
-    plan: Plan = field(repr=False)
-    rows: tuple[Row, ...] = field(repr=False)
-    model: EnvModel = field(repr=False)
-    source: Source = field(repr=False)
-
-    @cached_property
-    def curve(self) -> curves.Curve:
-        return curves.from_rows(self.rows)
-
-    @property
-    def score(self) -> Score | None:
-        return self.verdict.score if self.verdict else None
-
-    @property
-    def learned(self) -> bool | None:
-        """Whether the best policy clearly beats random play. None if it was not scored."""
-        return self.verdict.learned if self.verdict else None
-
-    def answer(self) -> list[str]:
-        return answer(self.to_json())
-
-    def save(self, out: str | Path, overwrite: bool = False) -> Path:
-        """Write a run folder. It lacks what `resume` needs, which only `out=` keeps."""
-        with writing(out) as writer:
-            assert writer
-            runs = files_of_runs(self.plan.policy, self.plan.behaviour, self.plan.init)
-            writer.claim("train", overwrite, [CURVE], inputs=runs + files_named(self.plan.env))
-            writer.draft(self.plan.to_json())
-            self._write(writer)
-            writer.publish()
-            return writer.path
-
-    def _write(self, writer: Writer) -> None:
-        stored, facts = self.model.bundle(), {"diverged": bool(self.message), "curve": self.rows}
-        result = {k: v for k, v in self.to_json().items() if k not in ("settings", "path")}
-        files.write_bundle(writer / MODEL, replace(stored, data=stored.data | facts))
-        files.write_json(writer / RESULT, result | {"env": self.source.name})
-        for outdated in (PICTURE, REPORT):
-            inventory.withdraw(writer / outdated)
-        inventory.offer(writer / CURVE, curves.to_csv(self.curve))
-
-    def to_json(self) -> dict[str, Any]:
-        names = "status", "steps", "env_steps", "episodes", "seconds", "message", "best_step", "path"
-        score = self.verdict.score.to_json() | self.verdict.to_json() if self.verdict else {}
-        score |= {"evaluation_episodes": score.pop("episodes")} if score else {}
-        errors = {name: column[-1] for name, column in self.curve.items() if name.endswith("error")}
-        own = {name: getattr(self, name) for name in names}
-        return own | score | errors | {"settings": self.plan.to_json()}
-
-    def __str__(self) -> str:
-        counts = f"{self.steps:,} steps and {self.episodes:,} episodes"
-        lines = [f"{self.status.capitalize()}: {counts} in {self.seconds:.2f} s of learning."]
-        if self.score:
-            lines.append(f"The best policy is that of step {self.best_step:,}. {self.score}")
-            stuck = (
-                f"The greedy policy gets stuck, so it acts at random {self.model.epsilon:.0%} of the time."
-            )
-            lines += [*[stuck] * bool(self.model.epsilon), str(self.verdict)]
-        if "true_error" in self.curve:
-            error = self.curve["true_error"][-1]
-            lines.append(f"Root mean squared error against the true values: {error:.4g}.")
-        return "\n".join([*lines, *filter(None, [self.message])])
-
-
-class Interrupted(KeyboardInterrupt):
-    """Ctrl-C stopped a run. `run` holds what was learned, and its folder can be resumed."""
-
-    def __init__(self, run: Run) -> None:
-        self.run = run
+from valuefn.store.writer import resuming, writing
+from valuefn.training.build import contenders, make_plans
+from valuefn.training.callback import Callback
+from valuefn.training.driver import Driver
+from valuefn.training.given import code_named
+from valuefn.training.resuming import Changes, resumed
 
 
 def train(
@@ -138,27 +42,27 @@ def train(
 ) -> Run:
     """Learn from a Gymnasium id, a simulator, an environment or its maker, or an MDP or its file.
 
-    `settings` are the fields of `Plan`, such as `steps`, `gamma` and `seed`, and those of the method, such as
-    `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With `score`
-    false, the final policy is not played on fresh seeds. `wrapper` is put around the environment.
-    `callback` is given a `Moment` at each row of the curve. `progress` is told how many
+    `settings` are the fields of `Plan`, such as `steps`, `seed` and `baseline`, and those of the method,
+    such as `alpha`. What is left out is chosen to suit the problem. `out` is the run folder to write. With
+    `score` false, the final policy is not played on fresh seeds. `wrapper` is put around the
+    environment. `callback` is given a `Moment` at each row of the curve. `progress` is told how many
     steps a Python environment has taken.
     """
     env_args = (env_args or {}) | ({} if wrapper is None else {WRAPPER: wrapper})
     given = {"method": method, "features": features, **settings}
     with writing(out) as writer:
         if writer:
-            runs = files_of_runs(*map(settings.get, ("policy", "behaviour", "init")))
+            runs = files_of_runs(*map(settings.get, GIVEN))
             writer.claim("train", overwrite, [CURVE], inputs=runs + files_named(env, env_args))
 
         def attempt() -> Run:
             source = Source(env, env_args, settings.get("seed"))
             source.calls.progress = progress
             driver, source = _begin(source, given, stored=bool(writer))
-            with closing(driver.trainer):
-                if writer:
-                    writer.start(driver.plan.to_json())
-                return _Job(driver, source, writer).run(callback, watch, score)
+            with closing(driver):
+                job = Job(driver, source, writer)
+                job.start()
+                return job.run(callback, watch, score)
 
         try:
             return attempt()
@@ -177,10 +81,10 @@ def _begin(source: Source, settings: dict[str, Any], stored: bool) -> tuple[Driv
     plans, rest = make_plans(source, settings)
     if plans[0].tensorboard and not stored:
         raise InputError("TensorBoard output goes into the run folder, so it needs `out`.")
-    driver = winner(plans, source, rest)
-    if driver.plan.env_args.keys() - source.args.keys():
-        source = source.with_args(driver.plan.env_args)
-    return driver, source
+    entered = contenders(plans, source, rest)
+    if (options := entered[0].plan.env_args).keys() - source.args.keys():
+        source = source.with_args(options)
+    return Driver(entered, source), source
 
 
 def resume(
@@ -195,6 +99,7 @@ def resume(
     features: Any = None,
     policy: Any = None,
     behaviour: Any = None,
+    baseline: Any = None,
     callback: Callback | None = None,
     watch: Watcher | None = None,
     progress: Progress | None = None,
@@ -202,55 +107,37 @@ def resume(
     trust: bool = False,
     **fixed: Any,
 ) -> Run:
-    """Finish an interrupted run, or extend one to so many `steps` or `episodes` in all.
+    """Finish an interrupted run, or extend one to a total of `steps` or `episodes`.
 
-    `alpha` is a new step size, whose schedule still counts from the run's first step.
-    An environment, features or a policy that were Python objects of your own must be given again. `trust`
-    lets someone else's folder import the modules that it names. Other settings are `fixed`, and refused.
+    Default schedules stretch to the new total. `alpha` is a new step size, whose schedule still counts from
+    the run's first step. An environment, features or a policy that were Python objects of your own must be
+    given again. `trust` lets someone else's folder import the modules that it names. Other settings are
+    `fixed`, and refused.
     """
     for name in fixed:
         raise InputError(f"A run goes on with its stored settings. To change {name}, train a new one.")
-    changes = {"steps": steps, "episodes": episodes, "checkpoint_every": checkpoint_every}
+    changes = Changes(steps=steps, episodes=episodes, checkpoint_every=checkpoint_every, alpha=alpha)
+    policies = {"policy": policy, "behaviour": behaviour, "baseline": baseline}
     with resuming(run, "train") as (writer, folder):
-        folder.check_trusted(code_named(policies=map(folder.settings.get, ("policy", "behaviour"))), trust)
+        folder.check_trusted(code_named(policies=map(folder.settings.get, policies)), trust)
         source = stored_source(folder, env, env_args, trust)
         source.calls.progress = progress
-        plan = _stored_plan(folder, features, policy=policy, behaviour=behaviour)
+        plan = _stored_plan(folder, features, **policies)
         folder.check_trusted(unimported(plan.method), trust)
-        plan = plan.replace(**{name: value for name, value in changes.items() if value is not None})
-        if steps or episodes:
-            plan = plan.replace(steps=steps, episodes=episodes)
-        if alpha is not None:
-            assert plan.method
-            if getattr(plan.method, "tunes_itself", False) or "alpha" not in plan.method.values():
-                raise InputError(f"{plan.method.name} has no step size to change.")
-            plan = plan.replace(method=plan.method.replace(alpha=alpha))
-        checkpoint = _read_checkpoint(folder)
-        plan, trainer = make_trainer(plan, source, stored=checkpoint and checkpoint.part("trainer"))
-        with closing(trainer):
-            driver = Driver(trainer, plan)
-            if checkpoint:
-                driver.restore(checkpoint)
-                source.calls.add(checkpoint.data["env_steps"])
-            del checkpoint
-            if steps and (plan.steps or 0) < (done := trainer.totals().steps):
-                remedy = "--steps is the total, so give more."
-                raise InputError(f"The run has already taken {done:,} steps. {remedy}")
-            writer.reopen(
-                folder,
-                folder.settings
-                | {name: plan.to_json()[name] for name in (*changes, *["method"] * (alpha is not None))},
-            )
-            return _Job(driver, source, writer).run(callback, watch, score)
+        with closing(resumed(plan, changes, source, _read_checkpoint(folder))) as driver:
+            changed = changes.applied(plan).to_json()
+            names = (name for name, value in plan.to_json().items() if changed[name] != value)
+            writer.reopen(folder, folder.settings | {name: changed[name] for name in names})
+            return Job(driver, source, writer).run(callback, watch, score)
 
 
 def _stored_plan(folder: Folder, features: Any, **policies: Any) -> Plan:
     """The run's plan, with the user's own objects put back."""
     plan = Plan(**folder.settings)
     for name, given in policies.items():
-        if folder.settings[name] == OWN and given is None:
+        if folder.settings.get(name) == OWN and given is None:
             raise InputError(f"This run's {name} was a Python object. Give it again, as {name}= in Python.")
-    own = {name: given for name, given in policies.items() if folder.settings[name] == OWN}
+    own = {name: given for name, given in policies.items() if folder.settings.get(name) == OWN}
     return plan.replace(features=plan.features and with_own(plan.features, features), **own)
 
 
@@ -263,104 +150,3 @@ def _read_checkpoint(folder: Folder) -> files.Bundle | None:
     if (folder / MODEL).exists():
         raise InputError(f"{path} is missing, so the run cannot go on. Its model is untouched.")
     return None  # it was stopped before its first checkpoint, and starts again
-
-
-@dataclass(frozen=True)
-class _Job:
-    """A driver's run, with its watchers and the folder to which it is saved."""
-
-    driver: Driver
-    source: Source
-    writer: Writer | None
-
-    def run(self, callback: Callback | None, watch: Watcher | None, scored: bool) -> Run:
-        driver, plan = self.driver, self.driver.plan
-        driver.callback = followed(callback, self.source)
-        with ExitStack() as stack:
-            watchers = [watch] if watch else []
-            if plan.tensorboard and self.writer:
-                watchers.append(stack.enter_context(_tensorboard(self.writer.path, len(driver.history.rows))))
-
-            def tell() -> None:
-                for each in watchers:
-                    each(plan, driver.trainer.totals(), driver.history)
-
-            try:
-                driver.run(self._save_if_free, tell, uninterrupted)
-                self._checkpoint()
-                run = self._finish(scored)
-            except Abandoned:
-                raise
-            except KeyboardInterrupt:
-                raise Interrupted(self._save()) from None
-        if self.writer:
-            self.writer.publish()
-        return run
-
-    def _finish(self, scored: bool) -> Run:
-        driver, control = self.driver, self.driver.control
-        history, totals = driver.noted(evaluate=control), driver.trainer.totals()
-        model, scored = self._model(history), control and scored and not totals.diverged
-        verdict = Verdict.of(model, self.source, driver.plan, history) if scored else None
-        model = replace(model, visited=verdict.visited) if verdict else model
-        return self._write("diverged" if totals.diverged else "finished", history, model, verdict)
-
-    def _model(self, history: History) -> EnvModel:
-        return replace(self.driver.trainer.model(history.best), epsilon=history.best_epsilon)
-
-    def _save(self) -> Run:
-        """Leave the folder as an interrupted run, which it will be if nothing more is written."""
-        self._checkpoint()
-        if self.writer:
-            self.writer.keep()
-        history = self.driver.history
-        return self._write("interrupted", history, self._model(history), None)
-
-    def _save_if_free(self) -> None:
-        try:
-            self._save()
-        except files.InUse as error:
-            warnings.warn(f"{error} The run goes on.", stacklevel=1)
-
-    def _checkpoint(self) -> None:
-        if self.writer:
-            with uninterrupted():
-                saved, counted = self.driver.checkpoint(), {"env_steps": self.source.calls.total}
-                files.write_bundle(self.writer / CHECKPOINT, replace(saved, data=saved.data | counted))
-
-    def _write(self, status: str, history: History, model: EnvModel, verdict: Verdict | None) -> Run:
-        driver, writer, totals = self.driver, self.writer, self.driver.trainer.totals()
-        progress = totals.steps, totals.episodes, driver.seconds, totals.diverged
-        best_step = history.best_step if history.best else None
-        path = writer.path if writer else None
-        run = Run(
-            status,
-            *progress,
-            verdict,
-            self.source.calls.total,
-            best_step,
-            path,
-            driver.plan,
-            history.rows,
-            model,
-            self.source,
-        )
-        if writer:
-            run._write(writer)
-        return run
-
-
-@contextmanager
-def _tensorboard(folder: Path, written: int) -> Iterator[Watcher]:
-    """A watcher that copies the curve's rows to TensorBoard, after those already `written`."""
-
-    def copy(plan: Plan, totals: Totals, history: History) -> None:
-        nonlocal written
-        for row in history.rows[written:]:
-            for name, value in row.items():
-                if name != "step" and value == value:
-                    board.add_scalar(name, value, row["step"])
-        written = len(history.rows)
-
-    with require("tensorboardX", "tensorboard").SummaryWriter(str(folder / "tensorboard")) as board:
-        yield copy

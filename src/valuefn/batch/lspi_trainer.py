@@ -1,6 +1,7 @@
 """LSPI under `train`: play ε-greedily, keep every transition, and now and then solve for all of them."""
 
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -15,12 +16,13 @@ from valuefn.batch.policy_iteration import improve, lspi_rounds
 from valuefn.core.arrays import Array, Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.returns import NEARLY_ONE
-from valuefn.core.schedules import Schedule, as_schedule
+from valuefn.core.schedules import Schedule, as_schedule, following
 from valuefn.core.seeds import derive
 from valuefn.core.transitions import States, Transitions
 from valuefn.envs.acting import Actor, Transition, episode
-from valuefn.envs.scoring import Scoring, affordable, allowance
+from valuefn.envs.budget import affordable
 from valuefn.envs.source import Source
+from valuefn.envs.world import StepResult, discount_of
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.base import FeatureMap
@@ -36,12 +38,14 @@ from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults
-from valuefn.online.predictor import linear_model
+from valuefn.online.design import Design
+from valuefn.online.experience import Experience
+from valuefn.online.predictor import fitted_weights, linear_model
 from valuefn.online.weights import Frozen
 
 _STEPS, _EVALUATIONS = 20_000, 10
 _SCORED = 2000
-"""The least steps in an evaluation, and in the random play that finds the inputs' ranges."""
+"""The steps of random play that find the inputs' ranges."""
 _LONGEST = 1000
 """Where an episode with no time limit is cut."""
 _GROWTH = 1.25
@@ -62,7 +66,7 @@ class _Mapped(Basis):
 
 
 class LSPITrainer:
-    def __init__(self, plan: Plan, source: Source) -> None:
+    def __init__(self, plan: Plan, source: Source, stored: Bundle | None) -> None:
         method = plan.method
         assert isinstance(method, LSPI)
         if plan.memory or plan.twin or plan.policy is not None or plan.behaviour is not None:
@@ -70,18 +74,23 @@ class LSPITrainer:
         self.source, self.actions = source, Actions(source.action_space, plan.candidates)
         self._flatten, self._limit = flattener(source.observation_space), source.limit or _LONGEST
         self._probe_steps = min(_SCORED, affordable(plan.steps))
-        self._env, axes = source.open(), axes_of(source.observation_space)
+        self._env = Experience(plan.replace(twin=False), source, control=True).env()
+        axes = axes_of(source.observation_space)
         if not count_states(axes):
             action_in = plan.form == "action-in" or self.actions.continuous
             inputs = len(axes) + len(self.actions.axes) * action_in
             centres = max(2, min(int(100.1 ** (1 / inputs)), 7))
             plan = plan.fill(features=RBF(centres=(centres,), width=(1.0,)))
-        self.design = design = assembly.make_design(
-            plan, source.observation_space, self.actions, True, source.mdp, self._explore
-        )
+        if stored and "design" in stored.data:
+            design = Design.open(stored.part("design"), plan.features)
+        else:
+            space = source.observation_space
+            design = assembly.make_design(plan, space, self.actions, True, source.mdp, self._explore)
+        self.design = design
         self._tabular = isinstance(design.features, Table) and design.form == "action-out"
         ridge = 0.0 if self._tabular else 0.001
-        self.method = method.fill(ridge=ridge, iterations=20, epsilon=Schedule(1, 0.1, _STEPS))
+        method = method.fill(ridge=ridge, iterations=20, epsilon=following(Schedule(1, 0.1, _STEPS), _STEPS))
+        self.method = method.spanning(plan.steps or _STEPS)
         self.plan = plan.replace(method=self.method, features=design.features).fill(
             form=design.form,
             candidates=self.actions.candidates,
@@ -94,7 +103,8 @@ class LSPITrainer:
         self._most = _MOST_ENTRIES // entries_a_step
         self._check_room(self.plan.steps or 0)
         pair = ("states", float, (2, len(design.axes))), ("masks", bool, (2, len(self.actions)))
-        self._room = np.zeros(1024, [("action", int), ("reward", float), ("terminated", bool), *pair])
+        result = ("reward", float), ("duration", float), ("terminated", bool)
+        self._room = np.zeros(1024, [("action", int), *result, *pair])
         """A record for each step, stored under these names. `states` and `masks` are before and after it."""
         self._count, self._ended, self._solved_at = 0, Totals(), 0
         """`_ended` has the totals at the end of the last whole episode."""
@@ -119,7 +129,10 @@ class LSPITrainer:
     def totals(self) -> Totals:
         ended = self._ended
         earned = ended.total_return + float(self._steps["reward"][ended.steps :].sum())
-        return replace(ended, steps=self._count, diverged=self._diverged, total_reward=earned)
+        time = ended.total_time + float(self._steps["duration"][ended.steps :].sum())
+        return replace(
+            ended, steps=self._count, diverged=self._diverged, total_reward=earned, total_time=time
+        )
 
     def advance(self, steps: int, episodes: int) -> None:
         while self._count < steps and self._ended.episodes < episodes and not self._diverged:
@@ -137,13 +150,14 @@ class LSPITrainer:
             seed = derive(self.plan.seed, "episodes", ended.episodes)
             for step in episode(self._env, actor, seed, self._limit):
                 self._keep(step)
-                earned, steps = earned + step.reward, self._count
-                if step.terminated or step.truncated:
+                earned, steps = earned + step.result.reward, self._count
+                if step.result.ended:
                     self._ended = Totals(
                         steps=steps,
                         episodes=ended.episodes + 1,
                         total_return=ended.total_return + earned,
                         total_length=steps,
+                        total_time=self.totals().total_time,
                     )
                     if steps >= _GROWTH * self._solved_at + 200:
                         self._acting, self._solved_at = self.weights()["weights"], steps
@@ -168,8 +182,9 @@ class LSPITrainer:
             self._room = np.resize(self._room, 2 * self._count + 1)
         states = self._flatten([step.observation, step.next_observation])
         mask = self.actions.allowed(step.mask)
-        masks = mask, np.zeros_like(mask) if step.terminated else self.actions.allowed(step.next_mask)
-        self._room[self._count] = self.actions.index(step.action), step.reward, step.terminated, states, masks
+        reward, duration, _, terminated, _ = step.result
+        masks = mask, np.zeros_like(mask) if terminated else self.actions.allowed(step.next_mask)
+        self._room[self._count] = self.actions.index(step.action), reward, duration, terminated, states, masks
         self._count += 1
 
     def _visits(self) -> tuple[Floats, Bools]:
@@ -184,7 +199,8 @@ class LSPITrainer:
         allowed = np.zeros((len(states), len(self.actions)), bool)
         np.logical_or.at(allowed, numbers.ravel(), masks)
         barred = np.where(allowed | ~allowed.any(axis=1, keepdims=True), 0.0, np.inf)
-        discount = min(self.plan.gamma or 0.0, NEARLY_ONE) * ~kept["terminated"]
+        results = StepResult(kept["reward"], kept["duration"], 1.0, kept["terminated"], False)
+        discount = np.minimum(discount_of(results, self.plan.gamma or 0.0), NEARLY_ONE)
         steps = state, next_state, kept["reward"].copy(), discount, np.ones(count, bool), np.array([0, count])
         data = Transitions(States((), list(states.T)), *steps, kept["action"].copy(), len(self.actions))
         basis = _Mapped(design.map)
@@ -195,26 +211,13 @@ class LSPITrainer:
         weights = basis.matrix(states).T @ fitted if self._tabular else fitted.reshape(design.outputs, -1).T
         return np.ravel(weights)
 
-    def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
-        most = (
-            _SCORED
-            if scoring
-            else min(_SCORED, 40 + allowance(min(self.plan.eval_every or 1, self.totals().steps)))
-        )
-        scoring = scoring or Scoring.of(self.source, self.plan.gamma, _LONGEST).within(most)
-        if self.source.single:
-            self._playing = None
-        weights, returns, steps = self.weights()["weights"], list[float](), 0
-        actor = Actor(
-            linear_model(self.design, Frozen(weights)), self.source.observation_space, self.actions, epsilon
-        )
-        with self.source.opened() as env:
-            while not returns or steps + steps / len(returns) <= most:
-                seed = derive(self.plan.seed, "evaluation", len(returns))
-                rewards = [step.reward for step in episode(env, actor, seed, scoring.limit)]
-                returns.append(float(scoring.of_rewards(np.array(rewards))))
-                steps += len(rewards)
-        return float(np.mean(returns))
+    @contextmanager
+    def lending(self, most: int) -> Iterator[None]:
+        self._playing = None
+        yield
+
+    def fitted(self, states: Floats, values: Floats) -> Arrays:
+        return {"weights": fitted_weights(self.design, states, values)}
 
     def start_from(self, model: Any, examples: Any) -> None:
         raise InputError("lspi solves for its weights afresh each time, so it takes no --init.")
@@ -230,7 +233,7 @@ class LSPITrainer:
     def checkpoint(self) -> Bundle:
         steps = {name: self._steps[name] for name in self._room.dtype.names or ()}
         data = {"ended": self._ended.to_json(), "solved_at": self._solved_at}
-        return Bundle(data, steps | {"acting": self._acting})
+        return Bundle(data, steps | {"acting": self._acting}).joined(design=self.design.bundle())
 
     def restore(self, checkpoint: Bundle) -> None:
         data, arrays = checkpoint.data, checkpoint.arrays

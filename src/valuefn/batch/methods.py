@@ -61,6 +61,7 @@ class LSPI(Method):
     """Least-squares policy iteration: LSTDQ and greedy improvement, in turn."""
 
     name: ClassVar[str] = "lspi"
+    starts_warm: ClassVar[bool] = False
     control: ClassVar[bool] = True
     ridge: NonNegative | None = None
     iterations: Count | None = None

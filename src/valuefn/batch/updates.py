@@ -107,6 +107,6 @@ def _apply(
             encoded.load(x_next, following, best)
         encoded.load(x, steps.state[t], steps.action[t])
         reward, discount, previous = steps.reward[t], steps.discount[t], steps.previous_discount[t]
-        rule.update(w, Step(x, reward, discount, x_next, bootstrap, 1.0, 1.0, 1.0, time + t, previous))
+        rule.update(w, Step(x, reward, discount, x_next, bootstrap, 1.0, 1.0, 1.0, time + t, previous, 1.0))
         if steps.boundary[t]:
             rule.conclude(w)

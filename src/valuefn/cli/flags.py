@@ -65,6 +65,7 @@ FLAGS = {
     "policy": Flag("WHICH", "The policy: uniform, a run folder, a .json table, or module:function."),
     "behaviour": Flag("WHICH", "The policy to follow, if it is another."),
     "init": Flag("DIR", "Start from the model that train or fit stored there."),
+    "baseline": Flag("WHICH", "The rule to beat: module:function, a run folder or a .json table."),
     "on_policy": Flag(None, "Drop the problem's behaviour and weighting.", bool),
     "seed": Flag("N", "The seed that decides everything random.", int),
     "preset": Flag("NAME", "Published settings of dqn: nature, rainbow or data-efficient."),

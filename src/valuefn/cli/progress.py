@@ -1,5 +1,6 @@
 """Live progress on standard error: a bar in a terminal, and a line every few seconds elsewhere."""
 
+import math
 import sys
 import textwrap
 import time
@@ -11,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 from valuefn.cli.output import Output
 
 if TYPE_CHECKING:
-    from valuefn.api.driver import History
-    from valuefn.api.train import Run
+    from valuefn.api.run import Run
     from valuefn.methods.plan import Plan
     from valuefn.methods.training import Totals
     from valuefn.study.results import Study
     from valuefn.study.sweep import Progress
+    from valuefn.training.history import History
 
 
 @contextmanager
@@ -46,9 +47,10 @@ def meter(label: str) -> Iterator[Callable[[int, int, str], None]]:
 def run_training(start: "Callable[..., Run]") -> Output:
     """Run `train` or `resume` with its progress shown, and draw its picture."""
     with meter("Learning") as show:
-        from valuefn.api.train import Interrupted  # the meter shows meanwhile
+        from valuefn.api.run import Interrupted  # the meter shows meanwhile
 
-        announced, latest = False, (0, 0, "")
+        announced: Plan | None = None
+        latest = 0, 0, ""
 
         def progress(env_steps: int) -> None:
             doing = "probing" if not announced else "scoring" if latest[0] >= latest[1] else latest[2]
@@ -57,7 +59,7 @@ def run_training(start: "Callable[..., Run]") -> Output:
         def watch(plan: "Plan", totals: "Totals", history: "History") -> None:
             nonlocal announced, latest
             if not announced:
-                announced = True
+                announced = plan
                 print(_chosen(plan), file=sys.stderr, flush=True)
             done = totals.episodes if plan.episodes else totals.steps
             latest = done, plan.episodes or plan.steps or 1, _remark(history)
@@ -68,6 +70,8 @@ def run_training(start: "Callable[..., Run]") -> Output:
         except Interrupted as stop:
             run = stop.run
     assert run.path
+    if announced and run.plan.choice != announced.choice:  # a race has been decided
+        print(_chosen(run.plan), file=sys.stderr, flush=True)
     if run.status == "interrupted":
         hint = _how_to_resume(run.path)
     else:
@@ -113,7 +117,12 @@ def _chosen(plan: "Plan") -> str:
     shown: dict[str, Any] = {"method": plan.method, "features": plan.features, "form": plan.form}
     kept = [f"{k}={v}" for k, v in plan.memory.to_json().items() if v] if plan.memory else []
     shown |= {"memory": ",".join(kept) or None}
-    shown |= {"gamma": plan.gamma, "seed": plan.seed, "runs in": "its compiled twin" if plan.twin else None}
+    shown |= {
+        "objective": plan.objective,
+        "gamma": plan.gamma,
+        "seed": plan.seed,
+        "runs in": "its compiled twin" if plan.twin else None,
+    }
     texts = {name: str(value)[:600].replace(",", ", ") for name, value in shown.items() if value is not None}
     lines = (f"{name:>9}  {text}" for name, text in texts.items())
     chose = [f"Chose {plan.summary}: {plan.choice}."] if plan.choice else []
@@ -124,11 +133,13 @@ def _remark(history: "History") -> str:
     remarks = []
     for name, label in (
         ("mean_return", "return"),
-        ("reward_rate", "reward a step"),
+        ("reward_rate", "reward rate"),
         ("true_error", "true error"),
     ):
         if name == "mean_return" and "reward_rate" in (history.rows or [{}])[-1]:
             continue
         recent = [row[name] for row in history.rows[-20:] if name in row and row[name] == row[name]]
         remarks += [f"{label} {recent[-1]:.4g}"] if recent else []
-    return ", ".join(remarks + ([f"best {history.best_score:.4g}"] if history.best else []))
+    return ", ".join(
+        remarks + ([f"best {history.best_score:.4g}"] if math.isfinite(history.best_score) else [])
+    )

@@ -14,6 +14,7 @@ from numba.core.compiler_machinery import FunctionPass, register_pass
 from numba.core.ir_utils import build_definitions, get_definition, guard
 from numba.core.untyped_passes import IRProcessing, LiteralPropagationSubPipelinePass
 
+from valuefn.compiled.named_internals import NAMED, rewrite_named
 from valuefn.compiled.rewriting_internals import Rewriter
 from valuefn.compiled.stand_ins import to_float
 
@@ -34,6 +35,7 @@ class _Idioms(FunctionPass):
                 rewrite = _IDIOMS.get(statement.value.op) if isinstance(statement.value, ir.Expr) else None
                 if rewrite:
                     rewrite(functools.partial(guard, get_definition, code), statement)
+        rewrite_named(code, state.func_id.func.__globals__[NAMED])
         code._definitions = build_definitions(code.blocks)
         return True
 

@@ -84,6 +84,8 @@ def _traced(run: Callable[[], Any], codes: Sequence[CodeType]) -> dict[tuple[Sit
 
 def _numbers(value: Any) -> Floats:
     """All the numbers in a value, in order."""
+    if isinstance(value, dict):
+        return _numbers([value[name] for name in sorted(value, key=str)])
     if isinstance(value, tuple | list):
         return np.concatenate([[], *map(_numbers, value)])
     try:

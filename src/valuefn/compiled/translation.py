@@ -12,6 +12,7 @@ import numpy as np
 from valuefn.compiled import diagnosis, pipeline_internals
 from valuefn.compiled.list_internals import FrozenList
 from valuefn.compiled.marks import Site
+from valuefn.compiled.named_internals import NAMED
 from valuefn.compiled.rewriting_internals import PLACE, TRACED
 from valuefn.compiled.rng import GENERATORS
 from valuefn.compiled.stand_ins import STAND_INS
@@ -29,11 +30,15 @@ class _Unseeded:
 class Translation:
     """Copies of functions, which check every index. The originals are left as they are."""
 
-    def __init__(self, traced: bool = False) -> None:
-        """Copies that are `traced` report each value that they assign, as `tracing` needs."""
+    def __init__(self, traced: bool = False, named: tuple[str, ...] = ()) -> None:
+        """Copies that are `traced` report each value that they assign, as `tracing` needs.
+
+        A dictionary that is written out with just the keys in `named` becomes a tuple, in their order.
+        """
+        self._named = named
         self._traced = traced
         self._copies: dict[FunctionType, Any] = {}
-        self._content: list[Any] = [traced]
+        self._content: list[Any] = [traced, named]
 
     @property
     def codes(self) -> list[CodeType]:
@@ -73,7 +78,7 @@ class Translation:
             return self._copies[function]
         code, defaults = _positional(function)
         _refuse_handlers(code)
-        space = {"__name__": __name__, PLACE: len(self._copies), TRACED: self._traced}
+        space = {"__name__": __name__, PLACE: len(self._copies), TRACED: self._traced, NAMED: self._named}
         cells = tuple(CellType() for _ in code.co_freevars)
         copy = FunctionType(code, space, function.__name__, _frozen(defaults), cells)
         self._copies[function] = numba.njit(copy, **pipeline_internals.CHECKED)

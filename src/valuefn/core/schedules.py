@@ -1,12 +1,12 @@
 """Settings that change as learning goes on."""
 
 import re
-from typing import Annotated, Any, Literal, NamedTuple
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import AfterValidator, BeforeValidator
 
 from valuefn.compiled import part
-from valuefn.core.settings import Count, NonNegative, Settings
+from valuefn.core.settings import Count, NonNegative, Positive, Settings
 
 _SPELLING = re.compile(r"(?P<start>.+?)\.\.(?P<end>[^@]+)@(?P<steps>[^@]+)(@(?P<shape>\w+))?")
 
@@ -43,6 +43,8 @@ class Schedule(Settings):
     end: NonNegative
     steps: Count = 1
     shape: Literal["linear", "geometric", "harmonic"] = "linear"
+    share: Positive | None = None
+    """The share of a run that `steps` is, if the schedule is to follow the run's length."""
 
     def __post_init__(self) -> None:
         if self.shape != "linear" and min(self.start, self.end) == 0:
@@ -50,6 +52,13 @@ class Schedule(Settings):
 
     def at(self, step: int) -> float:
         return self.ramp().at(step)
+
+    def spanning(self, steps: int) -> Self:
+        """The schedule for a run of this length."""
+        return self.replace(steps=max(round(self.share * steps), 1)) if self.share else self
+
+    def to_json(self) -> dict[str, Any]:
+        return {name: value for name, value in super().to_json().items() if value is not None}
 
     def ramp(self) -> Ramp:
         return Ramp(self.start, self.end, self.steps, _SHAPES.index(self.shape))
@@ -80,6 +89,12 @@ def as_schedule(given: Any) -> Schedule:
     if not min(start, end) >= 0:
         raise ValueError("it should be at least 0")
     return Schedule(start, end, steps, (match and match["shape"]) or "linear")  # type: ignore[arg-type]
+
+
+def following(given: Any, usual: int) -> Schedule:
+    """A schedule that is written for a run of the `usual` length, as one that follows any run's."""
+    schedule = as_schedule(given)
+    return schedule if schedule.start == schedule.end else schedule.replace(share=schedule.steps / usual)
 
 
 def _at_most_one(schedule: Schedule) -> Schedule:

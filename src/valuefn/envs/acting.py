@@ -13,7 +13,7 @@ from valuefn.core.seeds import derive, generator
 from valuefn.envs.checks import distributions, policy_table
 from valuefn.envs.protocol import as_reward, begin, kept, mask_in
 from valuefn.envs.source import LONGEST_EPISODE
-from valuefn.envs.world import RATIO
+from valuefn.envs.world import DURATION, NUMBERS, RATIO, StepResult
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -102,10 +102,8 @@ class Transition:
     observation: Any
     action: Any
     propensity: float
-    reward: float
+    result: StepResult
     next_observation: Any
-    terminated: bool
-    truncated: bool
     mask: Any
     next_mask: Any
 
@@ -120,9 +118,10 @@ def episode(env: gym.Env[Any, Any], actor: Actor, seed: int, limit: int | None) 
         action, propensity = actor.choose(observation, mask, reward, rng)
         arrived, earned, terminated, truncated, info = env.step(kept(action))
         arrived, reward, next_mask = kept(arrived), as_reward(earned), kept(mask_in(info))
-        ending = bool(terminated), bool(truncated or left == 1)
-        yield Transition(observation, action, propensity, reward, arrived, *ending, mask, next_mask)
-        if any(ending):
+        duration = info.get(NUMBERS, {}).get(DURATION, 1.0)
+        result = StepResult(reward, duration, 1.0, bool(terminated), bool(truncated or left == 1))
+        yield Transition(observation, action, propensity, result, arrived, mask, next_mask)
+        if result.ended:
             return
         observation, mask = arrived, next_mask
 
@@ -158,4 +157,4 @@ class Following(gym.Wrapper[Any, int, Any, Any]):
             action, ratio = self.policy.choose(*self._last, self._rng)[0], 1.0
         observation, reward, terminated, truncated, info = self.env.step(action)
         self._last = observation, mask_in(info), as_reward(reward)
-        return observation, reward, terminated, truncated, {RATIO: ratio}
+        return observation, reward, terminated, truncated, {RATIO: ratio, NUMBERS: info.get(NUMBERS, {})}

@@ -11,7 +11,7 @@ from valuefn.compiled import call_host, constant, host, part
 from valuefn.core.arrays import Bools, Floats
 from valuefn.core.seeds import derive
 from valuefn.envs.seeded import Buffers, SeededEnv
-from valuefn.envs.world import Observation, blank_observation
+from valuefn.envs.world import Observation, StepResult, blank_observation
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -27,15 +27,16 @@ class Hosted(NamedTuple):
     seen: Observation
     handle: int
     ending: Bools
+    duration: Floats
     low: Floats
     high: Floats
 
     def reset(self, episode: int) -> None:
         self.ask(-2 - episode)
 
-    def step(self, action: int) -> tuple[float, bool, bool]:
+    def step(self, action: int) -> StepResult:
         reward = self.ask(action)
-        return reward, self.ending[0], self.ending[1]
+        return StepResult(reward, self.duration[0], 1.0, self.ending[0], self.ending[1])
 
     def ask(self, request: int) -> float:
         reward = call_host(self.handle, request)
@@ -54,7 +55,7 @@ class Adapter(SeededEnv):
     def __init__(self, env: gym.Env[Any, Any], actions: Actions, seed: int) -> None:
         low, high, _ = map(constant, spaces.sound_range(env.observation_space))
         seen = vector, mask, ratio = blank_observation(len(low), len(actions))
-        self.world = Hosted(seen, host(self), np.zeros(2, bool), low, high)
+        self.world = Hosted(seen, host(self), np.zeros(2, bool), np.ones(1), low, high)
         out = Buffers(spaces.writer(env.observation_space, vector), [vector], mask, ratio)
         super().__init__(env, actions, partial(derive, seed), out)
 
@@ -63,6 +64,8 @@ class Adapter(SeededEnv):
             reward, terminated, truncated = self.step(request)
             if terminated or truncated:
                 self.world.ending[:] = bool(terminated), bool(truncated)
+            if self.named:
+                self.world.duration[0] = self.duration
             return reward
         if request == _COMPLAIN:
             raise InputError(

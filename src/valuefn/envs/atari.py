@@ -14,7 +14,7 @@ from valuefn.core.arrays import Array, Bools, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.settings import Count, Natural, Settings, Share
 from valuefn.envs.registry import registered
-from valuefn.envs.vector import Observations, Outcome
+from valuefn.envs.vector import Observations, Outcome, first_of, plain_steps
 from valuefn.errors import InputError, require
 
 _SCREEN = {"img_height": 210, "img_width": 160, "grayscale": False, "stack_num": 1}
@@ -84,7 +84,7 @@ class GameVectorEnv:
 
     def step(self, actions: Ints) -> Outcome:
         self._note(len(actions))
-        screens, reward, terminated, truncated, info = self.emulators.step(np.maximum(actions, 0))
+        screens, reward, terminated, truncated, info = self.emulators.step(actions)
         ended = terminated | truncated
         reached = self.current = Observations([screens], self._allowed)
         if ended.any():
@@ -93,7 +93,7 @@ class GameVectorEnv:
         lost_life = ~ended & (info["lives"] < self._lives)
         self._lives = info["lives"]
         self._rounds += 1
-        return Outcome(reached, reward.astype(float), terminated, ended, lost_life)
+        return Outcome(reached, plain_steps(reward.astype(float), terminated, truncated), lost_life)
 
     def save(self) -> Bundle:
         return Bundle({}, {"rounds": np.array(self._rounds)})
@@ -130,8 +130,7 @@ class Game(gymnasium.Env[Array, Any]):
     def step(self, action: Any) -> tuple[Array, float, bool, bool, dict[str, Any]]:
         steps = [view.step(np.array([action], dtype=np.int64)) for view in self._views]
         step, self._shown = steps[0], steps[-1].reached
-        terminated, truncated = bool(step.terminated[0]), bool(step.ended[0] and not step.terminated[0])
-        return step.reached.leaves[0][0], float(step.reward[0]), terminated, truncated, {}
+        return step.reached.leaves[0][0], *first_of(step.result), {}
 
     def render(self) -> Any:
         return self._shown.leaves[0][0, -1] if self.render_mode else None

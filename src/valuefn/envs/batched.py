@@ -12,7 +12,9 @@ from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
 from valuefn.envs.envpool_internals import following_seeds
 from valuefn.envs.protocol import mask_in
-from valuefn.envs.vector import Observations, Outcome
+from valuefn.envs.simulator import as_limit
+from valuefn.envs.vector import Observations, Outcome, first_of, plain_steps
+from valuefn.envs.world import NUMBERS
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -35,7 +37,10 @@ class FirstCopy(gym.Env[Any, Any]):
             vector.single_action_space,
         )
         self.spec = vector.spec if isinstance(vector.spec, gym.envs.registration.EnvSpec) else None
-        self.max_episode_steps = self.spec.max_episode_steps if self.spec else None
+        self.max_episode_steps = None
+        if self.spec:  # `make_vec` keeps a limit of the caller's among the options
+            stated = self.spec.kwargs.get("max_episode_steps") or self.spec.max_episode_steps
+            self.max_episode_steps = as_limit(stated)
         self._copies: _Copies | None = None
 
     def reset(self, *, seed: int | None = None, options: Any = None) -> tuple[Any, dict[str, Any]]:
@@ -50,13 +55,7 @@ class FirstCopy(gym.Env[Any, Any]):
         flat[0] = spaces.flatten(self.action_space, [action])[0]
         outcome = copies.take(flat)
         observation, info = self._first(outcome.reached)
-        return (
-            observation,
-            outcome.reward[0],
-            outcome.terminated[0],
-            outcome.ended[0] > outcome.terminated[0],
-            info,
-        )
+        return observation, *first_of(outcome.result), info
 
     def close(self) -> None:
         self.vector.close()
@@ -93,6 +92,9 @@ class _Copies:
         space = self.actions.space
         batch = spaces.assemble(space, iter(spaces.split_typed(space, flat)))
         observation, reward, terminated, truncated, info = self._vector.step(batch)
+        info = _by_key(info)
+        if NUMBERS in info:
+            raise InputError("This step returns numbers by name. Give the Simulator, and no vector of it.")
         reward, terminated, void = np.array(reward, float), np.array(terminated, bool), self._resetting
         if reward.shape != (self._count,) or not np.isfinite(reward).all():
             raise InputError(f"A reward must be one finite number for each copy, not {reward!r}.")
@@ -107,7 +109,7 @@ class _Copies:
             own = (
                 info["final_obs"][k][self._mask_key]
                 if self._mask_key
-                else self._mask_of(info.get("final_info", {}), k)
+                else self._mask_of(_by_key(info.get("final_info", {})), k)
             )
             reached.allowed[k] = self.actions.allowed(own)
         for leaf, now, earlier in zip(reached.leaves, self.current.leaves, before.leaves, strict=True):
@@ -120,9 +122,10 @@ class _Copies:
                 (*self.current.leaves, self.current.allowed), (*begun.leaves, begun.allowed), strict=True
             ):
                 now[ended] = new[ended]
-        return Outcome(reached, reward * ~void, terminated, ended | void, np.zeros_like(ended), void=void)
+        return Outcome(reached, plain_steps(reward * ~void, terminated, ended | void), void=void)
 
-    def _observed(self, observation: Any, info: dict[str, Any]) -> Observations:
+    def _observed(self, observation: Any, info: Any) -> Observations:
+        info = _by_key(info)
         try:
             pieces = ((spaces.pick(observation, key), leaf) for key, leaf in spaces.leaves(self._space))
             leaves = [np.array(x, leaf.dtype).reshape(self._count, *leaf.shape or ()) for x, leaf in pieces]
@@ -140,6 +143,14 @@ class _Copies:
     def _mask_of(self, info: dict[str, Any], k: int) -> Any:
         masks = mask_in(info)
         return None if masks is None else masks[k]
+
+
+def _by_key(info: Any) -> dict[str, Any]:
+    """A vector environment's `info`, with a sequence under each key. It may come as a list."""
+    if isinstance(info, dict):
+        return info
+    infos = [each or {} for each in info]
+    return {key: [each.get(key) for each in infos] for key in set().union(*infos)}
 
 
 class BatchedEnv(_Copies):
@@ -160,9 +171,7 @@ class BatchedEnv(_Copies):
     def step(self, actions: Ints) -> Outcome:
         self._steps += 1
         self._note(self._count)
-        return self.take(
-            self.actions.coordinates[np.where(actions < 0, self.current.allowed.argmax(axis=1), actions)]
-        )
+        return self.take(self.actions.coordinates[actions])
 
     def save(self) -> Bundle:
         return Bundle({"steps": self._steps})

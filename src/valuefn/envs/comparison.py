@@ -125,7 +125,12 @@ def _step_differences(simulator: Simulator, played: list[list[Transition]]) -> I
             observation, reward, terminated, _, info = simulator.step(step.action)
             drawn.append(_numbers(simulator, actions, observation, reward, terminated, mask_in(info)))
         real = _numbers(
-            simulator, actions, step.next_observation, step.reward, step.terminated, step.next_mask
+            simulator,
+            actions,
+            step.next_observation,
+            step.result.reward,
+            step.result.terminated,
+            step.next_mask,
         )
         return real, np.where(np.isclose(drawn, real, rtol=1e-4, atol=1e-6), 0, drawn - real)
 
@@ -154,7 +159,7 @@ def _episode_differences(simulator: Simulator, *played: list[list[Transition]]) 
     space, tables = simulator.observation_space, []
     for episodes in played:
         first, last = (spaces.flatten(space, [each[t].observation for each in episodes]) for t in (0, -1))
-        totals = [(sum(step.reward for step in each), len(each)) for each in episodes]
+        totals = [(sum(step.result.reward for step in each), len(each)) for each in episodes]
         means = [spaces.flatten(space, [step.observation for step in each]).mean(axis=0) for each in episodes]
         tables.append(np.column_stack([totals, first, means, last]).astype(np.float32))
     inputs = [axis.name for axis in spaces.axes_of(space)]

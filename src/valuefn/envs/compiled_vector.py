@@ -7,15 +7,48 @@ from gymnasium import Space
 
 from valuefn.compiled import call_host, copy_into, host, inline, part, stepping_kernel
 from valuefn.compiled.rng import Rng, make_rng
-from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.core.arrays import Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
+from valuefn.envs.snapshots import PRACTICE_STEPS, Snapshots, blank_snapshots
 from valuefn.envs.vector import Observations, Outcome, VectorEnv
-from valuefn.envs.world import Twin
+from valuefn.envs.world import StepResult, TimeLimit, Twin
 from valuefn.features import spaces
 
-REWARD, TERMINATED, ENDED, RATIO, INTEREST, VOID, RESULTS = range(7)
+REWARD, DURATION, SIGN, TERMINATED, TRUNCATED, RATIO, INTEREST, VOID, PRACTICE, RESULTS = range(10)
 """The rows of `Flat.results`, and their number."""
+
+
+def results_of(results: Floats) -> StepResult:
+    """The steps that rows such as `Flat.results` describe."""
+    reward, duration, sign, terminated, truncated = results[: TRUNCATED + 1]
+    return StepResult(reward, duration, sign, terminated > 0, truncated > 0)
+
+
+def outcome_of(reached: Observations, results: Floats) -> Outcome:
+    return Outcome(
+        reached,
+        results_of(results),
+        ratio=results[RATIO],
+        interest=results[INTEREST],
+        void=results[VOID] > 0,
+        practice=results[PRACTICE] > 0,
+    )
+
+
+@inline
+def write_result(results: Floats, column: int, step: StepResult) -> None:
+    results[REWARD, column] = step.reward
+    results[DURATION, column] = step.duration
+    results[SIGN, column] = step.sign
+    results[TERMINATED, column] = step.terminated
+    results[TRUNCATED, column] = step.truncated
+
+
+@inline
+def read_result(results: Floats, column: int) -> StepResult:
+    own = results[:, column]
+    return StepResult(own[REWARD], own[DURATION], own[SIGN], own[TERMINATED] > 0, own[TRUNCATED] > 0)
 
 
 class Flat(NamedTuple):
@@ -35,7 +68,7 @@ def _flat(count: int, inputs: int, actions: int) -> Flat:
         np.ones((2, count, actions), bool),
         np.zeros((RESULTS, count)),
     )
-    results[[RATIO, INTEREST]] = 1
+    results[[DURATION, SIGN, RATIO, INTEREST]] = 1
     return Flat(seen[0], masks[0], np.zeros(count, np.int64), seen[1], masks[1], results)
 
 
@@ -49,47 +82,41 @@ class Copies(Protocol):
 
 @part
 class _Twins(NamedTuple):
-    """A row of state for each copy. One twin serves them all, in turn. With a `policy`, they follow it."""
+    """A snapshot for each copy. One twin serves them all, in turn. With a `policy`, they follow it."""
 
     now: Flat
     twin: Twin
     policy: Any
     rng: Rng
-    limits: Ints
-    states: Array
-    rngs: Array
-    masks: Bools
-    """The twin's own, which with a policy are not the agent's."""
+    limit: TimeLimit
+    cuts: Ints
+    """The length at which each copy's episodes are cut."""
+    snapshots: Snapshots
+    """Their masks are the twin's own, which with a policy are not the agent's."""
     episodes: Ints
-    lengths: Ints
+    starts: Snapshots
+    practising: int
+    """How many of the copies begin at one of the `starts`."""
 
     def advance(self) -> None:
-        """Step each copy whose action is not negative, and then begin an episode in each that has none."""
-        now, twin, seen = self.now, self.twin, self.twin.seen
+        """Step each copy that has an episode, and then begin one in each that has none."""
+        now, twin, lengths = self.now, self.twin, self.snapshots.lengths
         for k in range(len(now.actions)):
-            copy_into(twin.state, self.states[k])
-            copy_into(seen.observation, now.observations[k])
-            copy_into(seen.mask, self.masks[k])
-            twin.rng.state[0] = self.rngs[k]
-            now.results[REWARD, k] = now.results[TERMINATED, k] = now.results[ENDED, k] = 0
-            if now.actions[k] >= 0:
-                reward, terminated, truncated = twin.step(_follow(self.policy, self, k))
-                ended = terminated or truncated or self.lengths[k] + 1 >= self.limits[k]
-                now.results[REWARD, k], now.results[TERMINATED, k], now.results[ENDED, k] = (
-                    reward,
-                    terminated,
-                    ended,
-                )
-                self.lengths[k] = -1 if ended else self.lengths[k] + 1
-            copy_into(now.reached[k], seen.observation)
-            _show_mask(self.policy, now.reached_masks[k], seen.mask)
-            if self.lengths[k] < 0:
+            self.snapshots.restore(k, twin)
+            if lengths[k] >= 0:
+                lengths[k] += 1
+                step = self.limit.applied(twin.step(_follow(self.policy, self, k)), lengths[k])
+                cut = lengths[k] % PRACTICE_STEPS == 0 if k < self.practising else lengths[k] >= self.cuts[k]
+                write_result(now.results, k, step)
+                if step.terminated or step.truncated or cut:
+                    now.results[TRUNCATED, k], lengths[k] = True, -1
+            copy_into(now.reached[k], twin.seen.observation)
+            _show_mask(self.policy, now.reached_masks[k], twin.seen.mask)
+            if lengths[k] < 0:
                 twin.reset(self.episodes[k] * len(now.actions) + k)
-                self.episodes[k], self.lengths[k] = self.episodes[k] + 1, 0
-            copy_into(self.states[k], twin.state)
-            copy_into(now.observations[k], seen.observation)
-            copy_into(self.masks[k], seen.mask)
-            self.rngs[k] = twin.rng.state[0]
+                self.episodes[k] += 1
+                lengths[k] = self.starts.place_any(twin) if k < self.practising else 0
+            self.snapshots.save(k, twin)
 
 
 @inline
@@ -121,16 +148,33 @@ class CompiledVectorEnv:
     With a compiled `policy`, the copies follow it, and the agent has one action: carry on.
     """
 
-    def __init__(self, twin: Any, space: Space[Any], limits: Ints, policy: Any) -> None:
-        """There is a copy for each of the time `limits`."""
-        self._space, actions, count = space, len(twin.seen.mask), len(limits)
-        now = _flat(count, len(twin.seen.observation), actions if policy is None else 1)
-        states, rngs = np.zeros((count, len(twin.state)), twin.state.dtype), np.zeros(count, np.uint64)
-        masks, counts = (
-            now.masks if policy is None else np.ones((count, actions), bool),
-            np.zeros((2, count), np.int64),
+    def __init__(
+        self,
+        twin: Any,
+        space: Space[Any],
+        limit: TimeLimit,
+        cuts: Ints,
+        policy: Any = None,
+        starts: Snapshots | None = None,
+        practising: int = 0,
+    ) -> None:
+        """There is a copy for each of the `cuts`."""
+        self._space, count = space, len(cuts)
+        now = _flat(count, len(twin.seen.observation), len(twin.seen.mask) if policy is None else 1)
+        now.results[PRACTICE, :practising] = 1
+        snapshots = blank_snapshots(twin, count)._replace(observations=now.observations)
+        self.copies = _Twins(
+            now=now,
+            twin=twin,
+            policy=policy,
+            rng=make_rng(0),
+            limit=limit,
+            cuts=cuts,
+            snapshots=snapshots._replace(masks=now.masks) if policy is None else snapshots,
+            episodes=np.zeros(count, np.int64),
+            starts=starts or blank_snapshots(twin, 0),
+            practising=practising,
         )
-        self.copies = _Twins(now, twin, policy, make_rng(0), limits, states, rngs, masks, *counts)
 
     @property
     def current(self) -> Observations:
@@ -139,16 +183,15 @@ class CompiledVectorEnv:
     def start(self, seed: int) -> None:
         twin = self.copies.twin._replace(seed=derive(seed, "episodes"))  # type: ignore[attr-defined]
         self.copies = copies = self.copies._replace(twin=twin, rng=make_rng(seed, "actions"))
-        copies.episodes[:], copies.lengths[:], copies.now.actions[:] = 0, -1, -1
+        copies.episodes[:] = 0
+        copies.snapshots.lengths[:] = -1
         _advance(copies)
 
     def step(self, actions: Ints) -> Outcome:
         now = self.copies.now
         now.actions[:] = actions
         _advance(self.copies)
-        reward, terminated, ended, ratio, interest, _ = now.results.copy()
-        endings = terminated > 0, ended > 0, np.zeros(len(ended), bool)
-        return Outcome(self._observed(now.reached, now.reached_masks), reward, *endings, ratio, interest)
+        return outcome_of(self._observed(now.reached, now.reached_masks), now.results.copy())
 
     def refresh(self) -> None:
         """`copies` is always up to date."""
@@ -160,16 +203,15 @@ class CompiledVectorEnv:
         self.start(seed)
         for name, array in self._state().items():
             array[...] = saved.arrays[name]
-        return np.zeros(len(self.copies.masks), dtype=bool)
+        return np.zeros(len(self.copies.cuts), dtype=bool)
 
     def close(self) -> None:
         """A twin holds nothing to release."""
 
     def _state(self) -> Arrays:
-        own = {
-            name: getattr(self.copies, name) for name in ("states", "rngs", "masks", "episodes", "lengths")
-        }
-        return own | {"observations": self.copies.now.observations, "policy_rng": self.copies.rng.state}
+        own = self.copies.snapshots._asdict()
+        own["rngs"] = own.pop("bits")
+        return own | {"episodes": self.copies.episodes, "policy_rng": self.copies.rng.state}
 
     def _observed(self, flat: Floats, masks: Bools) -> Observations:
         return Observations(spaces.split_typed(self._space, flat), masks.copy())
@@ -198,7 +240,7 @@ class HostedCopies:
             ]
             for flat in (now.observations, now.reached)
         )
-        self._results = [*now.results]
+        self._results = [*now.results[:PRACTICE]]
 
     def refresh(self) -> None:
         """Show what the copies must act on, after they have been started or restored."""
@@ -206,11 +248,11 @@ class HostedCopies:
 
     def __call__(self, _: int) -> float:
         now = self.copies.now
-        reached, *results = self._envs.step(now.actions)
-        del results[3]  # only games lose lives
-        for row, result in zip(self._results, results, strict=True):
-            row[...] = result
-        _show(reached, self._reached, now.reached_masks)
+        outcome = self._envs.step(now.actions)
+        columns = *outcome.result, outcome.ratio, outcome.interest, outcome.void
+        for row, column in zip(self._results, columns, strict=True):
+            row[...] = column
+        _show(outcome.reached, self._reached, now.reached_masks)
         self.refresh()
         return 0.0
 

@@ -9,7 +9,7 @@ from valuefn.compiled import constant, part
 from valuefn.compiled.rng import Rng, draw_position, make_rng
 from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.world import Observation, blank_observation
+from valuefn.envs.world import Observation, StepResult, blank_observation, plain_step
 from valuefn.errors import InputError
 from valuefn.features.masks import MASK_KEYS
 
@@ -57,17 +57,18 @@ class Finite(NamedTuple):
     allowed: Bools
     first_state: int
     calls: Ints
+    named: Floats
 
     def reset(self, episode: int) -> None:
         self.rng.reseed(self.seed, episode)
         self.arrive(self.rng.among(self.start, 0, len(self.start)))
 
-    def step(self, action: int) -> tuple[float, bool, bool]:
+    def step(self, action: int) -> StepResult:
         self.calls[0] += 1
         pair = self.state[0] * self.allowed.shape[1] + action
         k = self.rng.among(self.outcome, self.first[pair], self.first[pair + 1])
         self.arrive(self.successor[k])
-        return self.reward[k], self.terminal[k], False
+        return plain_step(self.reward[k], self.terminal[k], False)
 
     def arrive(self, state: int) -> None:
         self.state[0] = state
@@ -81,5 +82,5 @@ def finite_twin(mdp: FiniteMDP, calls: Ints, seed: int) -> Finite:
     steps = mdp.probability.copy()
     steps[1:] -= np.diff(mdp.pair) > 0
     tables = mdp.start.cumsum(), mdp.first, steps.cumsum(), mdp.successor, mdp.reward, mdp.terminal
-    fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state, calls]
+    fields: list[Any] = [*map(constant, tables), constant(mdp.allowed), mdp.first_state, calls, np.zeros(0)]
     return Finite(blank_observation(1, mdp.actions), np.zeros(1, np.int64), make_rng(seed), seed, *fields)

@@ -4,9 +4,7 @@ So the loops are compiled once for all simulators, and an edit compiles only the
 """
 
 import math
-import warnings
 from collections.abc import Callable
-from types import FunctionType
 from typing import Any, NamedTuple
 
 import numba
@@ -14,24 +12,27 @@ import numpy as np
 from numba import types
 from numba.extending import overload, register_jitable
 
-from valuefn.compiled import callback, copy_into, inline
+from valuefn.compiled import copy_into, inline
 from valuefn.compiled.draws import generator_at
 from valuefn.compiled.pointers import on_stack
+from valuefn.compiled.templates import c_function, shaped, store_all
 from valuefn.compiled.translation import Translation
 from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.envs.novelty import is_due, tally_size
+from valuefn.envs.replaying import RESET
 from valuefn.envs.simulator import Simulator
+from valuefn.envs.world import DURATION
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
 
-RESET = -1
-"""The request that begins an episode. Any other is an action's position."""
 DONE, FAILED, DUE = range(3)
 """What came of a request. One that is `DUE` was done, and Python is to check it."""
 REWARD, TERMINATED, COUNTDOWN, BEFORE = range(4)
-"""Places in the work space. From `BEFORE` on lies the state from which a request that is due began."""
+"""Places in the work space. From `BEFORE` on lies the state from which a request that is due began.
+
+After that come the numbers that the step returned by name.
+"""
 SIGNATURE = types.int64(types.int64, *[types.voidptr] * 6, types.intp)
-_entries: dict[str, Any] = {}
 
 
 class _Form(NamedTuple):
@@ -52,7 +53,8 @@ class _Form(NamedTuple):
 # `Program` gives each simulator its own copy of `_run` and `_entry`, with these names bound.
 FORM: Any = None
 KIND: Any = None
-SIZE = INPUTS = TALLY = 0
+NAMES: Any = ()
+SIZE = INPUTS = TALLY = TIMED = 0
 OBSERVES = MASKS = False
 reset = step = observe = mask = params_of = run = FORM
 
@@ -69,20 +71,25 @@ def _run(
 ) -> int:
     """Begin an episode or take a step. The state changes only if all goes well."""
     state, seen = numba.carray(state_at, SIZE, np.float64), numba.carray(seen_at, INPUTS, np.float64)
-    work = numba.carray(work_at, BEFORE + SIZE, np.float64)
+    work = numba.carray(work_at, BEFORE + SIZE + len(NAMES), np.float64)
+    named = work[BEFORE + SIZE :]
     given, reached = numba.carray(on_stack(SIZE), SIZE, KIND), numba.carray(on_stack(SIZE), SIZE, KIND)
     rng, params = generator_at(bits), params_of(numba.carray(numbers_at, FORM.numbers, np.float64))
     if request == RESET:
         work[REWARD] = work[TERMINATED] = 0.0
-        _store(reached, reset(rng, *params))
+        named[:] = 0.0
+        store_all(reached, reset(rng, *params))
     else:
-        _store(given, state)
-        new, reward, terminated = step(_shaped(given, FORM.shape), _own(FORM.actions[request]), rng, *params)
-        _store(work[:1], reward)
-        work[TERMINATED] = 1.0 if terminated else 0.0
-        _store(reached, new)
-    _store(seen, observe(_shaped(_kept(reached, given, OBSERVES), FORM.shape), *params))
+        store_all(given, state)
+        result = step(shaped(given, FORM.shape), _own(FORM.actions[request]), rng, *params)
+        store_all(reached, result[0])
+        store_all(work[:1], result[1])
+        work[TERMINATED] = 1.0 if result[2] else 0.0
+        _store_named(named, result, NAMES)
+    store_all(seen, observe(shaped(_kept(reached, given, OBSERVES), FORM.shape), *params))
     sound = math.isfinite(work[REWARD])
+    for j in range(len(NAMES)):
+        sound &= math.isfinite(named[j]) and (j != TIMED or named[j] >= 0)
     for j in range(INPUTS):
         seen[j] = np.float32(seen[j]) if FORM.single[j] else seen[j]
         fits = FORM.low[j] <= seen[j] <= FORM.high[j] and not (FORM.whole[j] and seen[j] % 1)
@@ -91,13 +98,13 @@ def _run(
     if not sound:
         raise ValueError
     if not work[TERMINATED]:
-        _allow(mask_at, FORM.counts, mask(_shaped(_kept(reached, given, MASKS), FORM.shape), *params))
+        _allow(mask_at, FORM.counts, mask(shaped(_kept(reached, given, MASKS), FORM.shape), *params))
     work[COUNTDOWN] -= 1
     tally = numba.carray(tally_at, TALLY, np.float64)
     due = is_due(tally, work[REWARD], work[TERMINATED], reached) | (work[COUNTDOWN] < 0)
     if due:
-        _store(work[BEFORE:], state)
-    _store(state, reached)
+        store_all(work[BEFORE : BEFORE + SIZE], state)
+    store_all(state, reached)
     return DUE if due else DONE
 
 
@@ -119,40 +126,24 @@ def _kept(state: Array, room: Array, exposed: bool) -> Array:
     return room
 
 
-def _store(target: Any, values: Any) -> None:
-    """Copy a number, a tuple, a list or an array into a flat array that holds just as many, and no NaN."""
+def _store_named(target: Any, result: Any, names: Any) -> None:
+    """Copy the numbers that a step returned by name, if any. A translation makes most dictionaries tuples."""
 
 
-@overload(_store, strict=False, jit_options={"forceinline": True})
-def _(target: Any, values: Any) -> Any:
-    if isinstance(values, types.Number | types.Boolean):
-        return lambda target, values: _store(target, (values,))
-    if isinstance(values, types.Array) and values.ndim != 1:
-        return lambda target, values: _store(target, values.ravel())
-    if not isinstance(values, types.Array | types.UniTuple | types.List):
-        return lambda target, values: _store(target, np.asarray(values))
+@overload(_store_named, strict=False, jit_options={"forceinline": True})
+def _(target: Any, result: Any, names: Any) -> Any:
+    if len(result) == 3 or not len(names):
+        return (lambda target, result, names: None) if len(result) <= 4 and not len(names) else None
+    if not isinstance(result[3], types.DictType):
+        return lambda target, result, names: store_all(target, result[3])
 
-    def store(target: Any, values: Any) -> None:
-        if len(values) != len(target):
+    def store(target: Any, result: Any, names: Any) -> None:
+        if len(result[3]) != len(names):
             raise ValueError
-        exact = True
-        for j in range(len(target)):
-            target[j] = values[j]
-            exact &= target[j] == values[j]
-        if not exact:
-            raise ValueError
+        for j in range(len(names)):
+            target[j] = result[3][names[j]]
 
     return store
-
-
-def _shaped(flat: Any, shape: Any) -> Any:
-    """The state as its functions take it."""
-
-
-@overload(_shaped, strict=False, jit_options={"forceinline": True})
-def _(flat: Any, shape: Any) -> Any:
-    plain = {0: lambda flat, shape: flat[0], 1: lambda flat, shape: flat}
-    return plain.get(len(shape), lambda flat, shape: flat.reshape(shape))
 
 
 def _own(action: Any) -> Any:
@@ -202,8 +193,16 @@ class Program:
     Parameters that are single numbers are read at each call, so that varying them compiles nothing.
     """
 
-    def __init__(self, simulator: Simulator, actions: Actions, state: Array, traced: bool = False) -> None:
-        self.translation = translation = Translation(traced)
+    def __init__(
+        self,
+        simulator: Simulator,
+        actions: Actions,
+        state: Array,
+        names: tuple[str, ...],
+        traced: bool = False,
+    ) -> None:
+        """`state` is any that it has, and `names` are those of the numbers that its step returns."""
+        self.translation = translation = Translation(traced, names)
         params = simulator.params
         functions = {"observe": _the_state, "mask": _no_mask} | simulator.functions
         self._names = {name: translation(function) for name, function in functions.items()}
@@ -216,6 +215,8 @@ class Program:
         self._names |= {
             "FORM": form,
             "KIND": state.dtype.type,
+            "NAMES": names,
+            "TIMED": names.index(DURATION) if DURATION in names else -1,
             "SIZE": state.size,
             "INPUTS": len(single),
             "TALLY": tally_size(state.size),
@@ -231,17 +232,7 @@ class Program:
 
     def compile(self) -> Any:
         """The C function, from the disk if it is there. It returns `DONE`, `FAILED` or `DUE`."""
-        if self.key not in _entries:
-            space = globals() | self._names
-            space["run"] = numba.njit(self._bound(_run, space), forceinline=True)
-            with warnings.catch_warnings(action="ignore"):
-                _entries[self.key] = callback(self._bound(_entry, space), SIGNATURE)
-        return _entries[self.key]
-
-    def _bound(self, template: Callable[..., Any], space: dict[str, Any]) -> FunctionType:
-        function = FunctionType(template.__code__, space)
-        function.__qualname__ += f"_{self.key}"
-        return function
+        return c_function(_entry, _run, self._names, SIGNATURE, self.key)
 
 
 def _is_number(value: Any) -> bool:

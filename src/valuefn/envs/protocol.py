@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 import numpy as np
 
+from valuefn.core.settings import NonNegative, convert
 from valuefn.errors import InputError
 from valuefn.features.masks import MASK_KEYS, mask_key
 
@@ -56,6 +57,13 @@ def as_reward(given: Any) -> float:
     if not math.isfinite(reward):
         raise InputError(f"A reward must be a finite number, and {given!r} is not finite.")
     return reward
+
+
+def as_duration(given: Any) -> float:
+    """A step's length, which must be one finite number, and not negative."""
+    return (
+        given if type(given) is float and 0 <= given < math.inf else convert("duration", given, NonNegative)
+    )
 
 
 def kept(value: Any) -> Any:

@@ -7,12 +7,15 @@ import numpy as np
 from valuefn.compiled.numpy_internals import as_generator, split_mix
 from valuefn.compiled.rng import make_rng
 from valuefn.core.arrays import Array, Bools, Floats
-from valuefn.envs.program import RESET
 from valuefn.envs.protocol import mask_in
 from valuefn.envs.simulator import Simulator
+from valuefn.envs.world import NUMBERS
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
+
+RESET = -1
+"""The request that begins an episode. Any other is an action's position."""
 
 
 class Request(NamedTuple):
@@ -27,6 +30,7 @@ class Answer(NamedTuple):
     reward: float
     terminated: bool
     state: Floats
+    named: Floats
     observation: Floats
     mask: Bools
     """Nothing reads this or the observation once the episode has terminated."""
@@ -40,7 +44,7 @@ class Answer(NamedTuple):
 
     def _numbers(self) -> Floats:
         seen = [] if self.terminated else [self.observation, self.mask]
-        return np.concatenate([[self.reward], self.state, *seen])
+        return np.concatenate([[self.reward], self.state, self.named, *seen])
 
 
 class Replayer:
@@ -50,7 +54,9 @@ class Replayer:
         self.simulator, self.actions = simulator, actions
         self._python = python = simulator.replace()
         allowed = actions.allowed(mask_in(python.reset(seed=0)[1]))
-        python.step(actions.fresh(int(allowed.argmax())))  # a plain mistake is reported as one
+        info = python.step(actions.fresh(int(allowed.argmax())))[-1]  # a plain mistake is reported as one
+        self.names = tuple(info.get(NUMBERS, ()))
+        """Of the numbers that a step returns."""
         assert python.state is not None
         self.start: Array = python.state
         """A state, for its shape and its kind of number."""
@@ -87,4 +93,6 @@ class Replayer:
             observation, reward, terminated, _, info = python.step(self.actions.fresh(request.action))
         assert python.state is not None
         seen = np.empty(0) if terminated else spaces.flatten(python.observation_space, [observation])[0]
-        return Answer(reward, terminated, python.state.ravel(), seen, self.actions.allowed(mask_in(info)))
+        named = np.array([info.get(NUMBERS, {}).get(name, 0.0) for name in self.names])
+        mask = self.actions.allowed(mask_in(info))
+        return Answer(reward, terminated, python.state.ravel(), named, seen, mask)

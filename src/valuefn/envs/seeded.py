@@ -9,7 +9,7 @@ import numpy as np
 
 from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.envs.protocol import as_reward, begin, mask_in
-from valuefn.envs.world import RATIO
+from valuefn.envs.world import DURATION, NUMBERS, RATIO
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 
@@ -31,6 +31,15 @@ class SeededEnv:
         self.episode, self.history = 0, array("i")
         self._choices = actions.choices if isinstance(actions.space, gym.spaces.Discrete) else None
         self._masked = False
+        self.named: dict[str, float] = {}
+        """The numbers that a simulator's latest step returned by name."""
+        self.shown: tuple[Any, Any] = None, None
+        """The latest observation and mask, as the environment gave them."""
+
+    @property
+    def duration(self) -> float:
+        """Of the latest step."""
+        return self.named.get(DURATION, 1.0)
 
     def reset(self, episode: int) -> None:
         self.episode, self.history = episode, array("i")
@@ -39,12 +48,17 @@ class SeededEnv:
     def step(self, position: int) -> tuple[float, bool, bool]:
         """The reward of the action at this position, and whether the episode terminated or was truncated."""
         self.history.append(position)
-        action = self._choices[position] if self._choices else self._actions.fresh(position)
+        return self.take(self._choices[position] if self._choices else self._actions.fresh(position))
+
+    def take(self, action: Any) -> tuple[float, bool, bool]:
+        """`step`, with an action as the environment takes it. It is not kept."""
         observation, reward, terminated, truncated, info = self.env.step(action)
         if not terminated:  # nothing reads the observation that terminates an episode
             self._observe(observation, info)
         if RATIO in info:
             self._out.ratio[0] = info[RATIO]
+        if NUMBERS in info:
+            self.named = info[NUMBERS]
         return reward if type(reward) is float else as_reward(reward), terminated, truncated
 
     def replay(self, episode: int, history: Sequence[int], *observation: Array) -> bool:
@@ -60,5 +74,6 @@ class SeededEnv:
             fault = f"{observation!r}, which is not in its space, {self.env.observation_space}"
             raise InputError(f"The environment gave {fault}.") from error
         mask = mask_in(info) if info else None
+        self.shown = observation, mask
         if mask is not None or self._masked:
             self._out.mask[:], self._masked = self._actions.allowed(mask), mask is not None

@@ -15,10 +15,10 @@ from valuefn.compiled.pointers import call_at
 from valuefn.compiled.rng import Rng, make_rng
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.envs import novelty
-from valuefn.envs.program import BEFORE, COUNTDOWN, DONE, DUE, FAILED, RESET, REWARD, TERMINATED, Program
-from valuefn.envs.replaying import Answer, Replayer, Request
+from valuefn.envs.program import BEFORE, COUNTDOWN, DONE, DUE, FAILED, REWARD, TERMINATED, Program
+from valuefn.envs.replaying import RESET, Answer, Replayer, Request
 from valuefn.envs.simulator import Simulator
-from valuefn.envs.world import Observation, blank_observation
+from valuefn.envs.world import DURATION, Observation, StepResult, blank_observation
 from valuefn.errors import Mismatch, NotCompiled
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -45,6 +45,10 @@ class Simulated(NamedTuple):
     seed: int
     entry: int
     work: Floats
+    named: Floats
+    """The end of `work`."""
+    duration: int
+    """Its place among those, or −1."""
     numbers: Floats
     tally: Floats
     bit_generator: Array
@@ -59,10 +63,11 @@ class Simulated(NamedTuple):
         self.rng.reseed(self.seed, episode)
         self.ask(RESET)
 
-    def step(self, action: int) -> tuple[float, bool, bool]:
+    def step(self, action: int) -> StepResult:
         self.calls[0] += 1
         self.ask(action)
-        return self.work[REWARD], self.work[TERMINATED] > 0, False
+        duration = 1.0 if self.duration < 0 else self.named[self.duration]
+        return StepResult(self.work[REWARD], duration, 1.0, self.work[TERMINATED] > 0, False)
 
     def ask(self, action: int) -> None:
         bits, seen, ticket = self.rng.state[0], self.seen, self.ticket
@@ -87,13 +92,23 @@ class _Results(NamedTuple):
     def of(cls, twin: Simulated) -> "_Results":
         return cls(twin.state, twin.seen.observation, twin.seen.mask, twin.work, twin.rng.state)
 
+    @property
+    def before(self) -> Floats:
+        """The state from which a request that is due began."""
+        return self.work[BEFORE:][: len(self.state)]
+
+    @property
+    def named(self) -> Floats:
+        return self.work[BEFORE + len(self.state) :]
+
     def answer(self) -> Answer:
-        work = self.work
-        return Answer(work[REWARD], bool(work[TERMINATED]), self.state, self.observation, self.mask)
+        reward, terminated = self.work[REWARD], bool(self.work[TERMINATED])
+        return Answer(reward, terminated, self.state, self.named, self.observation, self.mask)
 
     def write(self, answer: Answer, bits: int) -> None:
         self.work[REWARD], self.work[TERMINATED] = answer.reward, answer.terminated
         self.state[:], self.bits[0] = answer.state, bits
+        self.named[:] = answer.named
         if not answer.terminated:
             self.observation[:], self.mask[:] = answer.observation, answer.mask
 
@@ -114,13 +129,16 @@ class CompiledSimulator:
 
     def twin(self, calls: Ints, seed: int) -> Simulated:
         python, rng = self.python, make_rng(seed)
+        work = np.zeros(BEFORE + python.start.size + len(python.names))
         twin = Simulated(
             seen=blank_observation(spaces.size_of(python.simulator.observation_space), len(python.actions)),
             state=np.zeros(python.start.size),
             rng=rng,
             seed=seed,
             entry=self._entry.address,
-            work=np.zeros(BEFORE + python.start.size),
+            work=work,
+            named=work[BEFORE + python.start.size :],
+            duration=python.names.index(DURATION) if DURATION in python.names else -1,
             numbers=constant(self._program.numbers),
             tally=self._tally,
             bit_generator=split_mix(rng),
@@ -149,7 +167,7 @@ class CompiledSimulator:
     def follow_changes(self) -> bool:
         """Whether a constant has changed since it was compiled. If so, Python takes every further step."""
         python = self.python
-        now = Program(python.simulator, python.actions, python.start)
+        now = Program(python.simulator, python.actions, python.start, python.names)
         changed = now.key != self._program.key or not np.array_equal(now.numbers, self._program.numbers)
         if changed:
             self._bypass("a global value that it reads has changed.\nKeep what changes in the state.")
@@ -164,7 +182,7 @@ class CompiledSimulator:
 
     def _settle(self, results: _Results, status: int, action: int, bits: int) -> None:
         """Make a request again in Python: to check it if it is due, and otherwise to answer it."""
-        request = Request((results.work[BEFORE:] if status == DUE else results.state).copy(), action, bits)
+        request = Request((results.before if status == DUE else results.state).copy(), action, bits)
         answer = self.python.answer(request)
         if status == FAILED:
             if not self.bypassed[0]:
@@ -199,7 +217,7 @@ class CompiledSimulator:
     def _mismatch(self, request: Request) -> str:
         """Name the line at which compiled code departs from Python, by running a copy that reports."""
         python, twin = self.python, self._spare
-        traced = Program(python.simulator, python.actions, python.start, traced=True)
+        traced = Program(python.simulator, python.actions, python.start, python.names, traced=True)
         twin.state[:], twin.rng.state[0] = request.state, request.bits
         site = tracing.departure(
             compiled=lambda: _call(traced.compile().address, twin, request.action),
@@ -241,7 +259,7 @@ def compile_simulator(simulator: Simulator, actions: Actions) -> CompiledSimulat
         raise NotCompiled(f"its state has {python.start.size:,} numbers, and the limit is {_MOST_NUMBERS:,}.")
     if isinstance(actions.space, gym.spaces.Dict | gym.spaces.Tuple):
         raise NotCompiled("its actions are a Dict or a Tuple.\nUse Discrete, MultiDiscrete or Box.")
-    program = Program(simulator, actions, python.start)
+    program = Program(simulator, actions, python.start, python.names)
     if (key := (program.key, program.numbers.tobytes())) not in _known:
         try:
             compiled = CompiledSimulator(python, program)

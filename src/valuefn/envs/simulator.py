@@ -1,8 +1,10 @@
 """A simulator that is written as plain functions, as a Gymnasium environment."""
 
 import copy
-from collections.abc import Callable
+import math
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import dataclass
 from typing import Any, Self
 
 import gymnasium as gym
@@ -12,6 +14,7 @@ from valuefn.compiled import diagnosis
 from valuefn.core.arrays import Array
 from valuefn.core.settings import convert
 from valuefn.envs.protocol import as_reward
+from valuefn.envs.world import DURATION, NUMBERS
 from valuefn.errors import InputError, unknown
 from valuefn.features import spaces
 from valuefn.features.masks import MASK_KEYS
@@ -19,13 +22,23 @@ from valuefn.features.masks import MASK_KEYS
 Function = Callable[..., Any]
 
 
+@dataclass(frozen=True)
+class Snapshot:
+    """A simulator in the middle of an episode."""
+
+    state: Array | None
+    length: int
+    draws: Mapping[str, Any]
+
+
 class Simulator(gym.Env[Any, Any]):
     """An environment that valuefn compiles, and that also runs in Python as any other does.
 
     `reset(rng)` returns a state, which is an array of numbers. `step(state, action, rng)` returns the next
-    state, the reward, and whether the episode has terminated. `observe(state)` is what the agent sees, if not
-    the state, and `mask(state)` has a flag for each action that says whether it is allowed. `params` is a
-    named tuple, which each of them then gets as its last argument.
+    state, the reward, and whether the episode has terminated. It may add a dictionary of numbers: the step's
+    `duration`, and any measures to report. `observe(state)` is what the agent sees, if not the state, and
+    `mask(state)` has a flag for each action that says whether it is allowed. `params` is a named tuple, which
+    each of them then gets as its last argument. `names` are those of the observation's numbers.
     """
 
     def __init__(
@@ -39,6 +52,7 @@ class Simulator(gym.Env[Any, Any]):
         observe: Function | None = None,
         mask: Function | None = None,
         params: Any = None,
+        names: Sequence[str] | None = None,
     ) -> None:
         given: dict[str, Any] = {"reset": reset, "step": step, "observe": observe, "mask": mask}
         self.functions = {name: each for name, each in given.items() if each or name in ("reset", "step")}
@@ -52,13 +66,16 @@ class Simulator(gym.Env[Any, Any]):
             raise InputError("params must be a named tuple, such as an instance of a typing.NamedTuple.")
         self.observation_space, self.action_space, self.params = observation_space, action_space, params
         self.max_episode_steps = as_limit(max_episode_steps)
+        self.names = None if names is None else _as_names(names, spaces.size_of(observation_space))
         self.state: Array | None = None
+        self._returned: list[str] | None = None
+        """The names of the numbers that the first step returned."""
         self._length, self._bounds = 0, spaces.sound_range(observation_space)
 
     def replace(self, **changes: Any) -> Self:
         """A fresh copy, with other values for some `params` or for `max_episode_steps`."""
         new, names = copy.copy(self), getattr(self.params, "_fields", ())
-        new.state = new._np_random = None
+        new.state = new._np_random = new._returned = None
         if "max_episode_steps" not in names:
             new.max_episode_steps = as_limit(changes.pop("max_episode_steps", self.max_episode_steps))
         for name, value in changes.items():
@@ -79,15 +96,51 @@ class Simulator(gym.Env[Any, Any]):
             space = self.action_space
             action = np.array(action, space.dtype).reshape(space.shape) if space.shape else int(action)
         result = self._call("step", self.state.copy()[()], action, self.np_random)
-        if not (isinstance(result, tuple) and len(result) == 3 and np.ndim(result[2]) == 0):
+        if not (isinstance(result, tuple) and len(result) in (3, 4) and np.ndim(result[2]) == 0):
             raise self._fault("step", f"must return state, reward, terminated. It returned {result!r}")
         try:
             reward, terminated = as_reward(result[1]), bool(result[2])
         except InputError:
             raise self._fault("step", f"gave the reward {result[1]}, which is not a finite number") from None
+        numbers = self._checked_numbers(*result[3:])
         observation, info = self._arrive("step", result[0], terminated)
+        if numbers:
+            info = numbers | info | {NUMBERS: numbers}
         self._length += 1
         return observation, reward, terminated, self._length == self.max_episode_steps, info
+
+    def snapshot(self) -> Snapshot:
+        """The episode as it stands, with its random draws."""
+        return Snapshot(copy.copy(self.state), self._length, self.np_random.bit_generator.state)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        """Go back to a snapshot. The same actions then lead to the same steps as they did after it."""
+        self.state = copy.copy(snapshot.state)
+        self._length = snapshot.length
+        self.np_random.bit_generator.state = snapshot.draws
+
+    def _checked_numbers(self, given: Any = None) -> dict[str, float]:
+        """The fourth item of a step's result, in the order of its names."""
+        if given is None and self._returned == []:
+            return {}
+        try:
+            numbers = {name: as_reward(value) for name, value in sorted((given or {}).items())}
+            if not all(isinstance(name, str) for name in numbers):
+                raise TypeError
+        except (AttributeError, TypeError, ValueError):
+            example = '{"duration": 2.5, "lost": 0}'
+            what = f"must return finite numbers by name as its fourth item, such as {example}, not {given!r}"
+            raise self._fault("step", what) from None
+        if numbers.get(DURATION, math.inf) < 0:
+            raise self._fault("step", f"gave the duration {numbers[DURATION]:g}, which is negative")
+        if self._returned is None:
+            self._returned = [*numbers]
+        if self._returned != [*numbers]:
+            what = (
+                f"returned the numbers {[*numbers]}, and earlier {self._returned}. Return the same each time"
+            )
+            raise self._fault("step", what)
+        return numbers
 
     def _arrive(self, name: str, given: Any, terminated: bool) -> tuple[Any, dict[str, Any]]:
         state = self._checked_state(name, given)
@@ -141,6 +194,13 @@ class Simulator(gym.Env[Any, Any]):
     def _fault(self, name: str, what: str, action: str = "") -> InputError:
         where = "" if self.state is None else f" That was on leaving the state {self.state}{action}."
         return InputError(f"The simulator's {name} {what}.{where}")
+
+
+def _as_names(given: Any, count: int) -> tuple[str, ...]:
+    names = tuple(convert("names", [given] if isinstance(given, str) else given, list[str]))
+    if not len(names) == len(set(names)) == count:
+        raise InputError(f"names needs {count} different names, one for each number of the observation.")
+    return names
 
 
 def as_limit(given: Any) -> int | None:

@@ -20,6 +20,7 @@ from valuefn.envs.mdp import FiniteMDP
 from valuefn.envs.mdp_files import is_data_file, read_mdp
 from valuefn.envs.protocol import with_masks
 from valuefn.envs.registry import ATARI, is_atari, make, named_object, registered
+from valuefn.envs.replaying import Replayer
 from valuefn.envs.simulator import Simulator, as_limit
 from valuefn.envs.world import Twin
 from valuefn.envs.wrappers import WRAPPER, Calls, Counted, wrapped
@@ -71,6 +72,13 @@ class Source:
         self.left_out: list[str] = probe.left_out  # type: ignore[attr-defined]
         """The parts of the observation that cannot be learned from."""
         self.simulated = isinstance(probe.unwrapped, Simulator)
+        self.names: tuple[str, ...] | None = None
+        """Of the observation's numbers, if a simulator gives them."""
+        if (
+            isinstance(inner := probe.unwrapped, Simulator)
+            and inner.observation_space == self.observation_space
+        ):
+            self.names = inner.names
         self.copies = probe.unwrapped.count if isinstance(probe.unwrapped, FirstCopy) else 0
         """The number of copies in a vector environment, and otherwise 0."""
         self.release(probe)
@@ -150,9 +158,20 @@ class Source:
             return inner.mdp.gamma
         return inner.gamma if isinstance(inner, textbook.Pendulum) else None
 
+    @property
+    def is_own_twin(self) -> bool:
+        """Whether a twin runs the user's own functions or tables, and is no copy of a library's code."""
+        return self.simulated or isinstance(self._probe.unwrapped, FiniteEnv)
+
     @cached_property
     def simulator(self) -> Simulator | None:
         return twins.known_simulator(self._probe)
+
+    @cached_property
+    def named(self) -> tuple[str, ...]:
+        """The names of the numbers that a simulator's step returns."""
+        inner = self._probe.unwrapped
+        return Replayer(inner, Actions(inner.action_space)).names if isinstance(inner, Simulator) else ()
 
     def twins(self, actions: Actions, needed: bool = False) -> Callable[[int], Twin] | None:
         """What makes a compiled copy from a seed, if there is an exact one.

@@ -10,11 +10,9 @@ from valuefn.core import seeds
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.envs.seeded import Buffers, SeededEnv
+from valuefn.envs.world import StepResult
 from valuefn.features.actions import Actions
 from valuefn.features.spaces import leaves, pick
-
-IDLE = -1
-"""The action of a copy whose results are no longer wanted."""
 
 
 class Observations(NamedTuple):
@@ -38,16 +36,26 @@ class Outcome(NamedTuple):
 
     reached: Observations
     """After truncation, the episode's last observation, not the next one's first. After termination, any."""
-    reward: Floats
-    terminated: Bools
-    ended: Bools
-    """Terminated or truncated."""
-    lost_life: Bools
+    result: StepResult
+    lost_life: Bools | bool = False
     ratio: Floats | float = 1.0
     """Where the copies choose their own actions, the importance ratio of each."""
     interest: Floats | float = 1.0
     void: Bools | bool = False
-    """Whether the step only began an episode, and is no transition. It counts as ended."""
+    """Whether the step only began an episode, and is no transition. It counts as truncated."""
+    practice: Bools | bool = False
+    """Whether its episode began at an exploring start."""
+
+
+def plain_steps(reward: Floats, terminated: Bools, truncated: Bools) -> StepResult:
+    """Steps of one player that each take one unit of time."""
+    return StepResult(reward, np.ones(len(reward)), np.ones(len(reward)), terminated, truncated)
+
+
+def first_of(steps: StepResult) -> tuple[float, bool, bool]:
+    """The first copy's reward, `terminated` and `truncated`, as a single environment gives them."""
+    terminated = bool(steps.terminated[0])
+    return float(steps.reward[0]), terminated, bool(steps.truncated[0]) and not terminated
 
 
 class VectorEnv(Protocol):
@@ -102,14 +110,16 @@ class GymVectorEnv:
         self.current = self._latest.copy()
 
     def step(self, actions: Ints) -> Outcome:
-        reward, (terminated, truncated, lost_life) = np.zeros(len(actions)), np.zeros((3, len(actions)), bool)
-        for k, action in enumerate(actions.tolist()):
-            if action != IDLE:
-                reward[k], terminated[k], truncated[k] = self._envs[k].step(action)
+        result = plain_steps(np.zeros(len(actions)), *np.zeros((2, len(actions)), bool))
+        reward, duration, _, terminated, truncated = result
+        for k, (env, action) in enumerate(zip(self._envs, actions.tolist(), strict=True)):
+            reward[k], terminated[k], truncated[k] = env.step(action)
+            if env.named:
+                duration[k] = env.duration
         reached = self.current = self._latest.copy()
-        if (ended := terminated | truncated).any():
+        if (ended := result.ended).any():
             self._next_episodes(ended)
-        return Outcome(reached, reward, terminated, ended, lost_life, self._ratio.copy())
+        return Outcome(reached, result, ratio=self._ratio.copy())
 
     def save(self) -> Bundle:
         histories = {f"actions{k}": np.array(env.history, np.int32) for k, env in enumerate(self._envs)}

@@ -88,3 +88,11 @@ def wrapped(env: gym.Env[Any, Any], wrappers: Any) -> gym.Env[Any, Any]:
         except (ImportError, AttributeError, TypeError, ValueError, AssertionError) as error:
             raise InputError(f"Cannot apply the wrapper {given}: {error}. Give it as module:Name.") from error
     return env
+
+
+class FinalLimit(gym.Wrapper[Any, Any, Any, Any]):
+    """An environment whose time limit terminates an episode, since no reward counts after it."""
+
+    def step(self, action: Any) -> Any:
+        observation, reward, terminated, truncated, info = self.env.step(action)
+        return observation, reward, terminated or truncated, truncated, info

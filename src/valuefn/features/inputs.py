@@ -13,6 +13,8 @@ _STORED = ("name", "low", "high", "levels", "category", "open")
 _HUGE = 1e30
 """A bound this large stands for infinity, as the largest float32 does in Gymnasium."""
 _LEAST_COVERAGE = 0.05
+_OVERSTEP = 0.05
+"""The share of its declared range by which a number may pass it, and the range still stand."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +45,15 @@ class Axis:
     @property
     def bounded(self) -> bool:
         return max(abs(self.low), abs(self.high)) < _HUGE
+
+    def widened(self, seen: Floats) -> Self:
+        """The axis with a range that holds the values seen, if they leave the one that is declared."""
+        least, most = float(seen.min()), float(seen.max())
+        leeway = 0.0 if self.levels else _OVERSTEP * (self.high - self.low)
+        if self.category or (self.low - leeway <= least and most <= self.high + leeway):
+            return self
+        low, high = min(self.low, least), max(self.high, most)
+        return replace(self, low=low, high=high, levels=int(high - low) + 1 if self.levels else 0, open=True)
 
     def measured(self, seen: Floats) -> Self:
         """The axis with a range that suits the values seen.

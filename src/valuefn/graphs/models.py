@@ -40,21 +40,36 @@ def as_onnx(model: EnvModel | LogModel, mask: bool) -> bytes:
 def _trained(graph: Graph, model: EnvModel, mask: bool) -> Outputs:
     space, actions = model.observation_space, model.actions
     x = graph.input("observation", np.float32, spaces.size_of(space)).astype(float)
-    q = values(model.last, x).astype(np.float32)
     if not model.control:
-        return {"values": (q.rows(), ())}
-    ranked, held = preferences(model.best or model.last, x), mask_inputs(space, model.action_space)
+        return {"values": (values(model.last, x).astype(np.float32).rows(), ())}
+    allowed = _allowed(graph, model, x, mask)
+
+    def masked(q: Tensor) -> Tensor:
+        return q if allowed is None else q.where(allowed, -np.inf)
+
+    q, ranked = masked(values(model.acting, x)), masked(preferences(model.acting, x))
+    if model.best:
+        last, last_ranked = masked(values(model.last, x)), masked(preferences(model.last, x))
+        q = (q - q.pick(ranked.argmax())) + last.pick(last_ranked.argmax())
+    q = q - model.level
+    table = actions.coordinates[:, 0] if isinstance(model.action_space, Discrete) else actions.coordinates
+    action = ranked.argmax().rows().look_up(table.astype(np.float32 if actions.continuous else np.int64))
+    return {"values": (q.astype(np.float32), (len(actions),)), "action": (action, table.shape[1:])}
+
+
+def _allowed(graph: Graph, model: EnvModel, x: Tensor, mask: bool) -> Tensor | None:
+    """Each row's mask: from an input of its own, from the observation, or as it was in training."""
+    space, actions = model.observation_space, model.actions
+    held = mask_inputs(space, model.action_space)
     if held and not mask and (len(actions.counts) > 1 or len(held) != len(actions)):
         raise InputError("This observation holds a mask for several axes. Export it with --mask.")
     if mask or held:
         flags = graph.input("mask", bool, len(actions)) if mask else x.columns(held) > 0
-        ranked = ranked.where(flags | flags.astype(float).reduce("Max").equals(0), -np.inf)
-    elif model.allowed is not None:
-        seen = model.allowed | ~model.allowed.any(axis=1, keepdims=True)
-        ranked = ranked.where(number(numbering(spaces.axes_of(space)), x).rows().look_up(seen), -np.inf)
-    table = actions.coordinates[:, 0] if isinstance(model.action_space, Discrete) else actions.coordinates
-    action = ranked.argmax().rows().look_up(table.astype(np.float32 if actions.continuous else np.int64))
-    return {"values": (q, (len(actions),)), "action": (action, table.shape[1:])}
+        return flags | flags.astype(float).reduce("Max").equals(0)
+    if model.allowed is None:
+        return None
+    seen = model.allowed | ~model.allowed.any(axis=1, keepdims=True)
+    return number(numbering(spaces.axes_of(space)), x).rows().look_up(seen)
 
 
 def _fitted(graph: Graph, model: LogModel, mask: bool) -> Outputs:

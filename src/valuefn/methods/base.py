@@ -1,8 +1,9 @@
 """A way to learn values, as users name and set it."""
 
 from collections.abc import Mapping
-from typing import ClassVar, Protocol, TypeVar
+from typing import ClassVar, Protocol, Self, TypeVar
 
+from valuefn.core.schedules import Schedule
 from valuefn.core.settings import Choice
 from valuefn.errors import InputError
 from valuefn.methods.fitting import BatchEngine
@@ -60,6 +61,15 @@ class Method(Choice):
     """Whether it has no discount, and learns the reward a step."""
     neural: ClassVar[bool] = False
     """Whether it always uses a network."""
+    starts_warm: ClassVar[bool] = True
+    """Whether it can start from given values."""
+
+    def spanning(self, steps: int) -> Self:
+        """The method, with its default schedules stretched over a run of this length."""
+        values = self.values().items()
+        return self.replace(
+            **{name: each.spanning(steps) for name, each in values if isinstance(each, Schedule)}
+        )
 
     def trainer(self, trainers: Trainers[S], network: bool) -> S:
         """What trains this method in an environment, with a `network` or else with linear features."""

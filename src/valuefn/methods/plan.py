@@ -14,6 +14,8 @@ from valuefn.methods.base import Method
 Total = Annotated[int, Field(ge=1, le=10**15)]
 OWN = "<your own>"
 """Stands, in a stored plan, for a Python object that cannot be stored."""
+GIVEN = ("policy", "behaviour", "init", "baseline")
+"""The settings that name a run, a file or a function, or are such an object."""
 
 
 class Plan(Settings):
@@ -28,12 +30,21 @@ class Plan(Settings):
     candidates: Annotated[int, Field(ge=2)] | None = None
     """How many values of each continuous action are compared."""
     gamma: Share | None = None
+    """The discount of the values that are wanted, for a unit of time."""
+    objective: Literal["total", "rate", "discounted"] | None = None
+    """For a simulator, what is learned: an episode's total reward, the steady rate, or the return at γ."""
+    discount: Share | None = None
+    """What the method learns with in place of `gamma`, for stability. The values are then fitted afresh."""
+    exploring_starts: Annotated[float, Field(ge=0, lt=1)] | None = None
+    """The share of the steps that are played from any state that can be reached."""
     policy: Any = None
     """What a prediction method evaluates."""
     behaviour: Any = None
     """What it follows meanwhile, if not the policy."""
     init: Any = None
     """The stored model to start from."""
+    baseline: Any = None
+    """The rule or the model to beat."""
     on_policy: bool = False
     """Whether to drop the behaviour and the weighting that the problem states."""
     steps: Total | None = None
@@ -46,9 +57,11 @@ class Plan(Settings):
     """Whether a compiled twin stands in for the environment."""
     tensorboard: bool = False
     endless: bool | None = None
-    """Whether the task never ends, and so is scored by its reward a step."""
+    """Whether the task never ends, and so is scored by its steady rate."""
     choice: str | None = None
     """Why the method and the function were chosen, where the user named neither."""
+    profile: dict[str, Any] | None = None
+    """What was known of the problem when they were chosen."""
 
     @property
     def neural(self) -> bool:
@@ -62,16 +75,22 @@ class Plan(Settings):
         )
 
     @property
+    def warm(self) -> bool:
+        """Whether the weights start from a model or a rule."""
+        return self.init is not None
+
+    @property
     def summary(self) -> str:
         """The method and the function, in a few words."""
         kinds = "+".join(kind.name for kind in self.features.parts) if self.features else "features"
         words = [f"{self.method.name if self.method else 'a method'} on {kinds}"]
         words += ["a head for each axis of the action"] * (self.form == "per-axis")
+        words += ["a discount of its own"] * (self.objective == "total" and self.discount is not None)
         return ", with ".join(words + ["memory"] * bool(self.memory))
 
     def to_json(self) -> dict[str, Any]:
         stored = super().to_json()
-        for name in ("policy", "behaviour", "init"):
+        for name in GIVEN:
             if not isinstance(getattr(self, name), str | Path | list | tuple | np.ndarray | None):
                 stored[name] = OWN
         stored["env_args"] = {key: value if _is_plain(value) else OWN for key, value in self.env_args.items()}

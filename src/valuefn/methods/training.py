@@ -1,17 +1,15 @@
 """What `train` asks of a learner, whether it is linear or neural."""
 
 from collections.abc import Callable
-from dataclasses import astuple, dataclass
+from contextlib import AbstractContextManager
+from dataclasses import asdict, dataclass
 from typing import TYPE_CHECKING, Any, Protocol, Self
 
 from valuefn.core.arrays import Arrays, Floats
 from valuefn.core.bundle import Bundle
 
 if TYPE_CHECKING:
-    from valuefn.envs.scoring import Scoring
     from valuefn.models.env_model import EnvModel
-
-_STORED = ("steps", "episodes", "total_return", "total_length", "diverged", "total_reward")
 
 
 @dataclass(frozen=True)
@@ -26,14 +24,15 @@ class Totals:
     diverged: str | None = None
     """If the weights blew up, what to change."""
     total_reward: float = 0.0
-    """Over every step."""
+    total_time: float = 0.0
+    """These two are over every step, but for those from exploring starts."""
 
     def to_json(self) -> dict[str, Any]:
-        return dict(zip(_STORED, astuple(self), strict=True))
+        return asdict(self)
 
     @classmethod
     def from_json(cls, data: dict[str, Any]) -> Self:
-        return cls(*(data[key] for key in _STORED if key in data))
+        return cls(**data)
 
 
 class Trainer(Protocol):
@@ -50,11 +49,11 @@ class Trainer(Protocol):
     def weights(self) -> Arrays:
         """A copy of the present weights."""
 
-    def score(self, scoring: "Scoring | None" = None, epsilon: float = 0.0) -> float:
-        """The greedy policy's score, on the same seeds each time. It must not disturb learning.
+    def lending(self, most: int) -> AbstractContextManager[None]:
+        """Let the scorer play in the only environment, and then go back to it in `most` steps or fewer."""
 
-        `scoring` is the run's own unless given. With `epsilon`, it takes random actions that often.
-        """
+    def fitted(self, states: Floats, values: Floats) -> Arrays:
+        """Weights that give flat states these values, which have a column for each action."""
 
     def measures(self) -> dict[str, float]:
         """Further columns for the learning curve, such as the true error."""
@@ -63,7 +62,7 @@ class Trainer(Protocol):
         """The present model, acting with `best` if given."""
 
     def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
-        """Take a model's weights or, if its function is another, fit to `examples` of its values."""
+        """Take a model's weights or, if it has no such function, be `fitted` to `examples`."""
 
     def checkpoint(self) -> Bundle:
         """Everything that `restore` needs."""

@@ -1,7 +1,7 @@
 """What `train` learned: values for an environment's observations and, for control, a greedy policy."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from operator import length_hint
 from typing import Annotated, Any, Self
@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from pydantic import Field
 
-from valuefn.core.arrays import Bools, Floats, Ints, chunks
+from valuefn.core.arrays import Array, Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.seeds import generator
@@ -26,6 +26,8 @@ from valuefn.features.table import numbering
 
 _MOST_NUMBERS = 2**23
 """How many numbers of observations are flattened at once: 64 MB, or about 300 Atari states."""
+_ONLY = np.zeros(1, np.int64)
+_OPTIONAL = ("allowed", "true_values", "visited", "visits", "baseline_choices")
 
 
 def setting_to_json(space: Space[Any], actions: Actions, memory: Memory) -> dict[str, Any]:
@@ -46,9 +48,14 @@ class EnvPredictor(Predictor):
     def ranks_by_value(self) -> bool:
         return True
 
-    def stepper(self) -> Callable[[Floats], Floats]:
-        """`preferences` for one new episode's states, one at a time. A recurrent function overrides it."""
-        return self.preferences
+    @property
+    def is_compiled(self) -> bool:
+        """Whether compiled code values a state in about a microsecond."""
+        return True
+
+    def stepper(self, count: int = 1) -> Callable[[Floats, Ints], Floats]:
+        """`preferences` for the next state of some of `count` new episodes, which it may remember."""
+        return lambda states, episodes: self.preferences(states)
 
     def preferences(self, states: Floats, first: Bools | None = None) -> Floats:
         """What actions are ranked by: their `values`, unless the function avoids risk."""
@@ -76,7 +83,7 @@ class EnvPredictor(Predictor):
 
 @dataclass(eq=False, repr=False)
 class EnvModel:
-    """A trained agent. It acts with the `best` function seen in training, and predicts with the `last`."""
+    """A trained agent. The `best` function of its training ranks actions, and the `last` values states."""
 
     observation_space: Space[Any]
     actions: Actions
@@ -94,15 +101,25 @@ class EnvModel:
     """How often `act` does, because the greedy policy was found to get stuck."""
     visited: Floats | None = None
     """Some flat states that the policy met when it was scored."""
+    visits: Floats | None = None
+    """How often it met each."""
+    baseline_choices: Ints | None = None
+    """The position of the baseline's action in each."""
+    level: float = 0.0
+    """What is taken from every value. Those of a task that never ends are relative to their steady mean."""
+    names: tuple[str, ...] | None = None
+    """Of the observation's numbers."""
 
     def __post_init__(self) -> None:
-        self.action_space, self._has_memory = self.actions.space, self.memory != Memory()
-        self.remembers = self._has_memory or self.last.remembers
+        self.action_space = self.actions.space
+        self.acting = self.best or self.last
+        self.has_memory = self.memory != Memory()
+        self.remembers = self.has_memory or self.last.remembers
         self._flatten = spaces.flattener(self.observation_space)
         self._chunk = max(_MOST_NUMBERS // spaces.size_of(self.observation_space), 1)
         self._mask_key = mask_key(self.observation_space, self.action_space) if self.control else None
         self._seen = None if self.allowed is None else SeenMasks(numbering(self._observed), self.allowed)
-        self._recent = self._new_memory() if self._has_memory else None
+        self._recent = self.new_memory() if self.has_memory else None
         self._rng = generator(0, "act")
         self.reset()
 
@@ -113,7 +130,7 @@ class EnvModel:
 
     def reset(self) -> None:
         """A new episode begins: clear any memory."""
-        self._previous, self._step = -1, (self.best or self.last).stepper()
+        self._previous, self._step = -1, self.acting.stepper()
 
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Any:
         """The greedy action, as the environment takes it. `reward` is what the previous action earned."""
@@ -121,10 +138,18 @@ class EnvModel:
         state, masks = self._flatten([observation]), masks_for(self._mask_key, [observation], [mask])
         if self._recent:
             state = agent_states(self._recent, state, np.array([self._previous]), np.array([float(reward)]))
-        q = self._masked(self._step(state), state, masks)[0]
-        exploring = self.epsilon and self._rng.random() < self.epsilon
-        self._previous = int(self._rng.choice(np.flatnonzero(q > -np.inf)) if exploring else q.argmax())
+        self._previous = int(self._chosen(self._masked(self._step(state, _ONLY), state, masks))[0])
         return self.actions.fresh(self._previous)
+
+    def best_actions(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Array:
+        """What `act` gives, for many observations at once: an entry or a row for each."""
+        self._need_control("choose actions")
+        positions = self._read(
+            lambda *each: self._chosen(self._ranked(*each)), observations, masks, **history
+        )
+        if isinstance(self.action_space, spaces.LEAVES):
+            return np.array(self.actions.choices)[positions]
+        return np.fromiter(map(self.actions.fresh, positions), object, len(positions))
 
     def predict(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
         """One value a state: for control, that of the best allowed action.
@@ -152,20 +177,21 @@ class EnvModel:
 
         return self._read(read, observations, masks, **history)
 
-    def action_values(self, observations: Any, **history: Sequence[Any]) -> Floats:
-        """One row a state and one column an action."""
+    def action_values(self, observations: Any, masks: Any = None, **history: Sequence[Any]) -> Floats:
+        """One row a state and one column an action, with −∞ for an action that is forbidden.
+
+        The action that `act` takes has the value that `predict` gives.
+        """
         self._need_control("value actions")
-        return self._read(
-            lambda states, _: self.last.values(states, _first(states)), observations, None, **history
-        )
+        return self._read(self._action_values, observations, masks, **history)
 
     def greedy(self, observations: Any) -> Ints:
         """The position of each greedy action among `actions`, for a model with no memory."""
         return self._read(self._greedy, observations, None).astype(np.int64)
 
     def acting_values(self, observations: Any) -> Floats:
-        """`action_values` of the function that acts, for a model with no memory."""
-        return (self.best or self.last).preferences(self._flatten(observations))
+        """What the function that acts ranks the actions by, for a model with no memory."""
+        return self.acting.preferences(self._flatten(observations))
 
     def survey(self, states: Floats) -> tuple[Floats, Ints | None]:
         """The values of the agent's own flat states and, for control, their greedy actions' positions."""
@@ -174,17 +200,21 @@ class EnvModel:
 
     def typical(self) -> tuple[Axes, Floats] | None:
         """The axes of the agent's state and a sample of states, or None if they cannot be drawn."""
-        return self.last.typical()
+        if not (typical := self.last.typical()) or not self.names or self.has_memory:
+            return typical
+        axes, sample = typical
+        return tuple(replace(axis, name=name) for axis, name in zip(axes, self.names, strict=True)), sample
 
     def bundle(self) -> Bundle:
         """Of the best function, it holds only the arrays that differ from the last's."""
         setting = setting_to_json(self.observation_space, self.actions, self.memory)
         data = {"kind": "env", **setting, "control": self.control, "eval_epsilon": self.eval_epsilon}
         data |= {"epsilon": self.epsilon} if self.epsilon else {}
+        data |= {"level": self.level} if self.level else {}
+        data |= {"names": self.names} if self.names else {}
         last, best = self.last.stored(), self.best.bundle().arrays if self.best else {}
         changed = {name: own for name, own in best.items() if not np.array_equal(own, last.arrays[name])}
-        optional = {"allowed": self.allowed, "true_values": self.true_values, "visited": self.visited}
-        arrays = {name: array for name, array in optional.items() if array is not None}
+        arrays = {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None}
         return Bundle(data, arrays | nest(best=changed)).joined(last=last)
 
     @classmethod
@@ -198,28 +228,29 @@ class EnvModel:
 
         setting = setting_from_json(data)
         best = function(Bundle(last.data, last.arrays | changed)) if changed else None
-        optional = bundle.arrays.get("allowed"), bundle.arrays.get("true_values")
+        optional: dict[str, Any] = {name: bundle.arrays.get(name) for name in _OPTIONAL}
         return cls(
             *setting,
-            data["control"],
-            function(last),
-            best,
-            *optional,
-            data["eval_epsilon"],
-            data.get("epsilon", 0.0),
-            bundle.arrays.get("visited"),
+            control=data["control"],
+            last=function(last),
+            best=best,
+            eval_epsilon=data["eval_epsilon"],
+            epsilon=data.get("epsilon", 0.0),
+            level=data.get("level", 0.0),
+            names=tuple(data.get("names", ())) or None,
+            **optional,
         )
 
     @cached_property
     def _observed(self) -> Axes:
         return spaces.axes_of(self.observation_space)
 
-    def _new_memory(self) -> Recent:
+    def new_memory(self) -> Recent:
         return self.memory.build(self._observed, len(self.actions))
 
     def _read(
-        self, read: Callable[[Floats, list[Any]], Floats], observations: Any, masks: Any, **history: Any
-    ) -> Floats:
+        self, read: Callable[[Floats, list[Any]], Array], observations: Any, masks: Any, **history: Any
+    ) -> Array:
         """What `read` makes of the agent's states and their masks, a bounded number at a time."""
         if not self.remembers and length_hint(observations) > self._chunk:
             masks, parts = masks_for(None, observations, masks), chunks(len(observations), self._chunk)
@@ -227,16 +258,34 @@ class EnvModel:
         states = self._states(self._flatten(observations), **history)
         return read(states, masks_for(self._mask_key, observations, masks))
 
-    def _greedy(self, states: Floats, masks: list[Any]) -> Any:
-        """The actions of the function that acts."""
-        return self._masked((self.best or self.last).preferences(states), states, masks).argmax(axis=1)
+    def _ranked(self, states: Floats, masks: list[Any]) -> Floats:
+        """What the function that acts makes of each allowed action."""
+        return self._masked(self.acting.preferences(states, _first(states)), states, masks)
+
+    def _greedy(self, states: Floats, masks: list[Any]) -> Ints:
+        return self._ranked(states, masks).argmax(axis=1)
+
+    def _chosen(self, ranked: Floats) -> Ints:
+        """The best of each row's actions or, with the chance `epsilon`, any that is allowed."""
+        chosen = ranked.argmax(axis=1)
+        for row in np.flatnonzero(self._rng.random(len(ranked)) < self.epsilon) if self.epsilon else ():
+            chosen[row] = self._rng.choice(np.flatnonzero(ranked[row] > -np.inf))
+        return chosen
+
+    def _action_values(self, states: Floats, masks: list[Any]) -> Floats:
+        """The state's value, plus each action's advantage under the function that acts."""
+        q = self._masked(self.acting.values(states, _first(states)), states, masks)
+        if not self.best:
+            return q - self.level
+        own = q.max(axis=1) if self.best.ranks_by_value else q[np.arange(len(q)), self._greedy(states, masks)]
+        return (q - own[:, None]) + self._best_values(states, masks)[:, None]
 
     def _best(self, states: Floats, masks: list[Any]) -> Ints:
         """The actions of the function that predicts."""
         return self._masked(self.last.preferences(states, _first(states)), states, masks).argmax(axis=1)
 
     def _best_values(self, states: Floats, masks: list[Any]) -> Floats:
-        q = self.last.values(states, _first(states))
+        q = self.last.values(states, _first(states)) - self.level
         if self.last.ranks_by_value:
             return self._masked(q, states, masks).max(axis=1)
         return q[np.arange(len(q)), self._best(states, masks)]
@@ -254,14 +303,14 @@ class EnvModel:
 
     def _states(self, rows: Floats, actions: Sequence[Any] = (), rewards: Sequence[float] = ()) -> Floats:
         """The agent's states along one episode's flat observations."""
-        if not self._has_memory or not len(rows):
+        if not self.has_memory or not len(rows):
             return rows
         memory, steps = self.memory, len(rows) - 1
         if (memory.actions and len(actions) < steps) or (memory.rewards and len(rewards) < steps):
             raise InputError("This model remembers actions or rewards. Give them as actions= and rewards=.")
         taken = [self.actions.index(a) for a in actions[:steps]] if memory.actions else [0] * steps
         earned = rewards[:steps] if memory.rewards else [0.0] * steps
-        return agent_states(self._new_memory(), rows, np.array([-1, *taken]), np.array([0.0, *earned], float))
+        return agent_states(self.new_memory(), rows, np.array([-1, *taken]), np.array([0.0, *earned], float))
 
     def _need_control(self, purpose: str) -> None:
         if not self.control:

@@ -1,12 +1,12 @@
 """Default settings of the plan, the method and the network, each of which takes the names that it has.
 
-No schedule depends on a run's length, so a run can be extended. They were tuned on the problems in
-`docs/figures.md`.
+Each schedule is written for its recipe's `steps`, and is stretched to follow the run's. They were tuned on
+the problems in `docs/figures.md`.
 """
 
 from typing import Any
 
-from valuefn.core.schedules import as_schedule
+from valuefn.core.schedules import as_schedule, following
 from valuefn.errors import InputError
 from valuefn.features.base import Features
 from valuefn.methods.base import Method
@@ -32,9 +32,9 @@ VECTORS, IMAGES, ATARI = _columns(
     | {"loss": "squared", "optimiser": "adam", "standardise": True, "layer_norm": True},
     steps=(100_000, 200_000, 500_000),
     eval_every=(5_000, 10_000, 20_000),
-    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "5e-4..1e-4@1e5@geometric"),
-    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.003@10000"),
-    n=(5, 3, "10..3@30000@geometric"),
+    alpha=("1e-3..1e-4@1e5@geometric", "5e-4..1e-4@2e5@geometric", "5e-4..1e-4@5e5@geometric"),
+    epsilon=("1..0.02@10000", "1..0.02@10000", "1..0.003@50000"),
+    n=(5, 3, "10..3@150000@geometric"),
     greedy_returns=(True, True, False),
     double=(True, True, False),
     target=(256, 500, 8),
@@ -143,6 +143,12 @@ def adjustments(plan: Plan, method: Method, inputs: NetworkInputs, cheap: bool) 
     return changes | (
         {"eval_every": 50_000} if not cheap and not isinstance(method, DQN) and not inputs.images else {}
     )
+
+
+def stretchable(recipe: Recipe) -> Recipe:
+    """The recipe, with schedules that follow the run's length."""
+    names = [name for name in ("alpha", "epsilon", "n", "lam") if recipe.get(name) is not None]
+    return recipe | {name: following(recipe[name], recipe["steps"]) for name in names}
 
 
 def warmed(recipe: Recipe) -> Recipe:

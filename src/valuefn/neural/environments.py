@@ -64,21 +64,27 @@ class VectorEnvFactory:
     def make(self, count: int, env_args: dict[str, Any], restart: int = 0) -> VectorEnv:
         source = self._source
         cuts = restart * np.geomspace(1, 16, count) if restart else np.inf
-        limits = np.minimum(np.full(count, source.limit or NEVER), cuts).astype(np.int64)
+        limits = np.minimum(np.full(count, NEVER), cuts).astype(np.int64)
         if self.game:
             return atari.GameVectorEnv(str(source.id), env_args, count, source.calls.add)
         if self.batched:
             return BatchedEnv(source.open(), self.actions, source.release, source.calls.add)
         if twins := self.experience.twins:
             policy = None if self._control else self.experience.given
-            return CompiledVectorEnv(twins(0), source.observation_space, limits, policy)
+            starts, _ = self.experience.starts
+            space, limit = source.observation_space, self.experience.limit
+            return CompiledVectorEnv(twins(0), space, limit, limits, policy, starts, self.practising(count))
         envs = [self._env() for _ in range(1 if self.single else count)]
         envs = (
             [TimeLimit(env, int(most)) for env, most in zip(envs, limits, strict=False)] if restart else envs
         )
         return GymVectorEnv(envs, self.actions, source.release)
 
+    def practising(self, count: int) -> int:
+        """How many of this many copies begin at exploring starts."""
+        return int(self.experience.starts[1] * count)
+
     def _env(self) -> Env[Any, Any]:
-        env = self._source.open()
+        env = self.experience.env()
         env = env if self._control else self.experience.following(env, *self._policies)
         return Recalling(env, self.recall.fresh(), self.actions) if self.recall else env

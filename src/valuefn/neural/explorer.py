@@ -26,6 +26,12 @@ class Holding(NamedTuple):
     """Each copy's ε, as a share of the first's."""
     persist: int
     bit_generator: int
+    practising: int
+    """How many copies begin at exploring starts, where the first action is random."""
+
+    def release(self, copy: int) -> None:
+        """The copy begins a new episode."""
+        self.left[copy] = -1 if copy < self.practising else 0
 
     def draw(self, allowed: Bools, epsilon: float) -> bool:
         """Go on to the next step. True if any copy is greedy in it."""
@@ -33,7 +39,7 @@ class Holding(NamedTuple):
         for k in range(len(self.left)):
             if self.left[k] > 1 and allowed[k, self.held[k]]:
                 self.left[k] -= 1
-            elif _uniform(self.bit_generator) < epsilon * self.share[k]:
+            elif self.left[k] < 0 or _uniform(self.bit_generator) < epsilon * self.share[k]:
                 self.held[k], self.left[k] = self.any_of(allowed[k]), self.persist + 1
                 while self.left[k] > self.persist:
                     self.left[k] = _zipf(self.bit_generator, 2.0)
@@ -68,11 +74,14 @@ class Explorer:
         rng: np.random.Generator,
         spread: float = 1.0,
         rule: Exploration = Greedy(),
+        practising: int = 0,
     ) -> None:
         self._rng, self.rule, (held, left) = rng, rule, np.zeros((2, envs), np.int64)
         self.explored = np.zeros(envs, bool)
         """Which of the latest actions were random, or the rule's and not greedy."""
-        self.holding = Holding(held, left, np.geomspace(1, 1 / spread, envs), persist, address_of(rng))
+        self.holding = Holding(
+            held, left, np.geomspace(1, 1 / spread, envs), persist, address_of(rng), practising
+        )
 
     def choose(self, values: Callable[[], Array], allowed: Bools, epsilon: float, step: int = 0) -> Ints:
         """The actions. `values` is called only if needed."""
@@ -88,7 +97,8 @@ class Explorer:
 
     def release(self, copies: Bools) -> None:
         """Stop holding actions in these copies, which begin new episodes."""
-        self.holding.left[copies] = 0
+        for copy in np.flatnonzero(copies).tolist():
+            self.holding.release(copy)
 
     def save(self) -> Bundle:
         held, left = self.holding.held.tolist(), self.holding.left.tolist()

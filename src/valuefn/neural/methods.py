@@ -80,6 +80,7 @@ class StreamQ(_Deep):
     """Q(λ) with a network that learns from each step as it comes, with no replay and no batches."""
 
     name: ClassVar[str] = "stream-q"
+    starts_warm: ClassVar[bool] = False
 
     lam: ScheduledShare | None = None
     kappa: Positive | None = None

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 from gymnasium import Space
 
-from valuefn.core.arrays import Arrays, Bools, Floats, chunks
+from valuefn.core.arrays import Arrays, Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle, nest
 from valuefn.core.predictor import Context
 from valuefn.envs.recall import Recall
@@ -50,21 +50,28 @@ class TrainedNetwork(EnvPredictor):
         values, step = np.empty((len(states), self.network.actions)), self.stepper()
         for rows in chunks(len(states), 1 if self.remembers else _CHUNK):
             step = self.stepper() if first is None or first[rows.start] else step
-            values[rows] = step(states[rows])
+            values[rows] = step(states[rows], np.zeros(1, np.int64))
         return values[..., None]
 
-    def stepper(self) -> Callable[[Floats], Floats]:
-        memory, offset = self.network.initial_memory(1), self.offset or 0.0
+    def stepper(self, count: int = 1) -> Callable[[Floats, Ints], Floats]:
+        network, offset = self.network, self.offset or 0.0
+        memory = network.initial_memory(count)
 
-        def step(states: Floats) -> Floats:
+        def step(states: Floats, episodes: Ints) -> Floats:
             state = self._state(states)
-            if len(states) > 1 and not self.network.small:
-                return self.unit * (self.network.in_bulk(self.params, state).astype(float) + offset)
-            values, hidden = self._bound(state | memory)
-            memory.update({HIDDEN: hidden} if memory else {})
+            if memory:
+                values, memory[HIDDEN][episodes] = self._bound(state | {HIDDEN: memory[HIDDEN][episodes]})
+            elif len(states) > 1 and (network.layout or not network.small):
+                values = network.in_bulk(self.params, state)
+            else:
+                values = self._bound(state)[0]
             return self.unit * (values.astype(float) + offset)
 
         return step
+
+    @property
+    def is_compiled(self) -> bool:
+        return bool(self.network.layout)
 
     @property
     def ranks_by_value(self) -> bool:
@@ -170,7 +177,7 @@ class TrainedNetwork(EnvPredictor):
 
 def same_network(model: Any, spec: Any, actions: int) -> TrainedNetwork | None:
     """The function with which a model acts, if it is such a network."""
-    function = isinstance(model, EnvModel) and (model.best or model.last)
+    function = isinstance(model, EnvModel) and model.acting
     if not isinstance(function, TrainedNetwork):
         return None
     return function if (function.network.spec, function.network.actions) == (spec, actions) else None

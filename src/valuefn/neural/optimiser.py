@@ -67,7 +67,7 @@ def imitation(q: QNetwork, states: Arrays, values: Floats) -> Params:
             centre * (bias < q.head.size) if q.dueling else centre / (len(q.axes) or 1)
         )
         optimiser.begin(start)
-    for alpha in np.geomspace(5e-3, 5e-5, 40):
+    for alpha in np.geomspace(5e-3, 1e-5, 40):
         rows, actions = (rng.integers(count, size=(200, 128)) for count in values.shape)
         batches = Batch({name: x[rows] for name, x in states.items()}, actions, values[rows, actions])
         optimiser.descend(None, batches, float(alpha))

@@ -2,38 +2,19 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints
+from valuefn.core.arrays import Arrays, Bools, Ints
 from valuefn.core.schedules import Schedule
-from valuefn.envs.vector import IDLE, Observations, VectorEnv
+from valuefn.envs.vector import Observations, Outcome, VectorEnv
 from valuefn.features.masks import SeenMasks
+from valuefn.neural.batches import Batch
 from valuefn.neural.explorer import Explorer
 from valuefn.neural.inputs import HIDDEN
-from valuefn.neural.layers import Params
 from valuefn.neural.network import QNetwork
 from valuefn.neural.optimiser import Optimiser
-
-
-class Played(NamedTuple):
-    """Steps, in which the copies take turns. All but the first four are as in an `Outcome`."""
-
-    state: Arrays
-    action: Ints
-    explored: Bools
-    next_state: Arrays
-    allowed: Bools
-    reward: Floats
-    terminated: Bools
-    ended: Bools
-    lost_life: Bools
-    ratio: Floats
-    interest: Floats
-    void: Bools
-    allowed_now: Bools | None = None
-    """The masks in `state`, which only a backup other than the plain one needs."""
 
 
 @dataclass
@@ -46,21 +27,15 @@ class Player:
     explorer: Explorer
     epsilon: Schedule | None
     masks: SeenMasks
-    once: bool = False
-    """Whether a copy stays idle after its first episode."""
-    fixed: Params | None = None
-    """Weights to play with in place of the optimiser's."""
 
     def __post_init__(self) -> None:
         self.count = len(self.envs.current.allowed)
         self.memory = self.network.initial_memory(self.count)
-        self.playing = np.ones(self.count, bool)
         self._bound: Callable[[Arrays], Any] | None = None
 
     def start(self, seed: int) -> None:
         self.envs.start(seed)
-        self.playing[:] = True
-        self.begin(self.playing)
+        self.begin(np.ones(self.count, bool))
 
     def begin(self, copies: Bools) -> None:
         """These copies have begun new episodes."""
@@ -84,25 +59,23 @@ class Player:
             self.masks.note_each(self.network.inputs.vector(now.leaves), now.allowed)
         return self.explorer.choose(values, now.allowed, self.epsilon.at(time), time)
 
-    def play(self, actions: Ints, time: int, steps: int, episodes: int) -> Played:
-        """Take these actions, and perhaps go on choosing, for at most so many `steps` of each copy.
+    def play(self, actions: Ints, time: int, steps: int, episodes: int) -> tuple[Batch, Outcome]:
+        """Take these actions, and perhaps go on choosing, for at most `steps` steps of each copy.
 
-        It stops once so many `episodes` have ended.
+        It stops once `episodes` have ended. The copies take turns in the batch, which has no rewards yet.
         """
         allowed = self.envs.current.allowed
-        outcome, explored = self.envs.step(np.where(self.playing, actions, IDLE)), self.explorer.explored
+        outcome = self.envs.step(actions)
         state, self._state = self._state, self._state_of(outcome.reached)
-        columns = (np.broadcast_to(column, self.count) for column in outcome[2:])
-        reward: Array = outcome.reward * self.playing
-        played = Played(state, actions, explored, self._state, outcome.reached.allowed, reward, *columns)
-        played = played._replace(allowed_now=allowed)
-        if outcome.ended.any():
-            self.playing &= ~(outcome.ended & self.once)
-            self.begin(outcome.ended)
-        return played
+        moves = Batch(
+            state, actions, None, explored=self.explorer.explored, allowed_now=allowed, next_state=self._state
+        )
+        if (ended := outcome.result.ended).any():
+            self.begin(ended)
+        return moves, outcome
 
     def _forward(self) -> Any:
-        self._bound = self._bound or self.network.bound(self.fixed or self.optimiser.weights)
+        self._bound = self._bound or self.network.bound(self.optimiser.weights)
         return self._bound(self._state)
 
     def _state_of(self, observations: Observations) -> Arrays:

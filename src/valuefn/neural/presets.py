@@ -34,6 +34,7 @@ _EFFICIENT: Recipe = {
 """After BBF (Schwarzer et al., 2023). The target network moves 0.005 of the way for each update."""
 _EFFICIENT_GAME: Recipe = {
     "steps": 100_000, "eval_every": 20_000, "warmup": 2_000, "shift": 4, "game": _AS_PUBLISHED["game"],
+    "alpha": "5e-4..1e-4@1e5@geometric", "epsilon": "1..0.003@10000",
 }  # fmt: skip
 
 

@@ -8,6 +8,7 @@ from valuefn.core import seeds
 from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.core.returns import lambda_returns
 from valuefn.envs.vector import Observations, Outcome, VectorEnv
+from valuefn.envs.world import discount_of
 
 _MOST_BYTES = 50e6
 _EPSILONS = (0.3, 0.003)
@@ -36,8 +37,10 @@ def sample_of(
 
 def reward_unit(steps: list[Outcome], clip: float, gamma: float) -> float:
     """The size of a typical reward or, if that is larger, of a return with this discount. To two digits."""
-    rewards = np.array([step.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf).T.ravel()
-    discount = gamma * ~np.array([step.ended for step in steps])
+    rewards = (
+        np.array([step.result.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf).T.ravel()
+    )
+    discount = np.array([discount_of(step.result, gamma) * ~step.result.ended for step in steps])
     discount[-1] = 0
     returns = lambda_returns(rewards, discount.T.ravel(), np.zeros(len(rewards)), np.ones(len(rewards)))
     return float(f"{max(_typical(rewards), _typical(returns)):.2g}")

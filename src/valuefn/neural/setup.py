@@ -9,9 +9,9 @@ import numpy as np
 import psutil
 
 from valuefn.core.arrays import NEVER, Arrays, Floats
+from valuefn.envs.budget import spaced
 from valuefn.envs.mdp import FiniteMDP
-from valuefn.envs.scoring import Scoring, allowance, spaced
-from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.features.masks import seen_masks
 from valuefn.methods.base import Method
@@ -30,16 +30,15 @@ from valuefn.neural.network import QNetwork
 from valuefn.neural.replay import bytes_a_transition
 from valuefn.neural.rollouts import RolloutLearner
 from valuefn.neural.scales import Sample, reward_unit, sample_of
-from valuefn.neural.trainer import Evaluator, NeuralTrainer
+from valuefn.neural.trainer import NeuralTrainer
 
 _PROBE_STEPS, _PROBE_ENVS = 2_000, 4
-_PILOT_STEPS = 200
-"""The least that each copy plays after a pilot run. It plays a whole episode, if that is longer."""
-_SIMULATED_STEPS = 250_000
+_PILOT_STEPS, _LONGEST_PILOT = 200, 2_000
+"""The least and the most that each copy plays after a pilot run. Between them, it plays a whole episode."""
+_PILOTS = 13
+"""A pilot has the step sizes of a run that is this many times as long."""
 _MOST_ENVS = 100_000
 _DEFAULT_REPLAY_BYTES = 2e9
-_LONGEST_EVALUATION = 2_000
-"""Steps in a scoring episode, where the environment sets no limit."""
 
 
 def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, Trainer]:
@@ -72,7 +71,7 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
                 length = np.clip(
                     (factory.simulated.length if factory.simulated else 0) or 0,
                     _PILOT_STEPS,
-                    _LONGEST_EVALUATION,
+                    _LONGEST_PILOT,
                 )
                 sample = sample_of(pilot.envs, plan.seed, int(length) * hp.envs, pilot.act)
     return _assemble(plan, factory, sample, default_replay)
@@ -80,7 +79,7 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
 
 def _shortened(method: Method, hp: Hyperparameters) -> Method:
     """The method, with an exploration that is over within its pilot run."""
-    return method.replace(epsilon=hp.epsilon.replace(steps=hp.pilot // 2 or 1))
+    return method.spanning(_PILOTS * hp.pilot).replace(epsilon=hp.epsilon.replace(steps=hp.pilot // 2 or 1))
 
 
 def _assemble(
@@ -119,7 +118,7 @@ def _assemble(
     else:
         method = method.replace(**_rollout_sizes(hp, network, states))
         learner = RolloutLearner(Hyperparameters.of(method), network, gamma, seed)
-    hp, evaluator = Hyperparameters.of(method), None
+    hp = Hyperparameters.of(method)
     masks = seen_masks(tuple(inputs.axes) if hp.control and not inputs.images else (), network.actions)
     mdp = None if factory.recall or network.width else factory.experience.mdp
     true_values, error = _truth(mdp, network, hp.reward_unit, gamma) if mdp else (None, None)
@@ -128,30 +127,11 @@ def _assemble(
     whole = (factory.experience.source.limit or NEVER) if hp.restart and not plan.endless else 0
     with ExitStack() as opened:
         envs = opened.enter_context(closing(factory.make(hp.envs, plan.env_args, hp.restart)))
-        if hp.control:
-            evaluator = _evaluator(plan, factory)
-            opened.callback(evaluator.envs.close)
         trainer = NeuralTrainer(
-            hp, gamma, seed, network, learner, envs, masks, model, evaluator, error, whole
+            hp, gamma, seed, network, learner, envs, masks, model, error, whole, factory.practising(hp.envs)
         )
         opened.pop_all()
     return plan.replace(method=method), trainer
-
-
-def _evaluator(plan: Plan, factory: VectorEnvFactory) -> Evaluator:
-    """A simulator's policies differ by little beside its noise, so they are played for far longer."""
-    late = factory.simulated and factory.simulated.late_end
-    scoring = Scoring.of(
-        factory.experience.source, plan.gamma, LONGEST_EPISODE if late else _LONGEST_EVALUATION
-    )
-    count = episodes = 4 if factory.game else 16
-    period = None if factory.cheap else min(plan.eval_every or 1, plan.steps or NEVER)
-    if factory.simulated:
-        count = int(np.clip(_SIMULATED_STEPS // scoring.limit, 16, 128))
-        episodes = int(np.clip(_SIMULATED_STEPS // (factory.simulated.length or scoring.limit), count, 4096))
-    elif period:
-        count = int(np.clip(allowance(period) // scoring.limit, 1, count))
-    return Evaluator(factory.make(count, plan.env_args), episodes, scoring, factory.single, period)
 
 
 def _check_copies(method: Method, source: Source, factory: VectorEnvFactory) -> None:
@@ -175,7 +155,8 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     recipe = recipe | defaults.adjustments(plan, method, inputs, factory.cheap)
     if method.control and not (factory.cheap or plan.preset == "nature"):
         recipe = recipe | {"eval_every": spaced(recipe["eval_every"], source)}
-    recipe = recipe if plan.init is None else defaults.warmed(recipe)
+    recipe = defaults.warmed(recipe) if plan.warm else recipe
+    recipe = recipe if plan.preset else defaults.stretchable(recipe)
     if same_network(plan.init, plan.features, len(factory.actions)):
         recipe = recipe | {"conv_norm": None}
     spec = defaults.network_for(plan.features, recipe, inputs)
@@ -190,6 +171,7 @@ def _filled(plan: Plan, method: Method, source: Source, factory: VectorEnvFactor
     ).fill(**defaults.for_parts(method, recipe))
     if factory.game:
         plan = plan.replace(env_args={**recipe.get("game", {}), **source.args})
+    method = method.spanning(plan.steps or recipe["steps"])
     plan = plan.replace(method=method, features=spec, candidates=factory.experience.actions.candidates)
     plan = plan.fill(gamma=source.gamma, twin=factory.experience.twin)
     return plan.fill(**recipe | ({"steps": None} if plan.episodes else {}))

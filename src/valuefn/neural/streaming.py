@@ -9,7 +9,8 @@ from valuefn.compiled import stepping_kernel
 from valuefn.core.arrays import Array, Bools, Floats
 from valuefn.core.seeds import generator
 from valuefn.core.settings import Share, convert
-from valuefn.envs.protocol import as_reward
+from valuefn.envs.protocol import as_duration, as_reward
+from valuefn.envs.world import StepResult, discount_of
 from valuefn.errors import Diverged
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -78,11 +79,11 @@ class NetworkLearner:
         *,
         next_mask: Any = None,
         discount: float | None = None,
+        duration: float = 1.0,
     ) -> None:
         reward, taken, acted = as_reward(reward), self._actions.index(action), self._acted
-        discount = (
-            0.0 if terminated else self._gamma if discount is None else convert("discount", discount, Share)
-        )
+        gamma = self._gamma if discount is None else convert("discount", discount, Share)
+        result = StepResult(reward, as_duration(duration), 1.0, bool(terminated), bool(truncated))
         known = (
             acted[1:]
             if acted and acted[0] is observation
@@ -98,7 +99,14 @@ class NetworkLearner:
             if terminated
             else (self._state(next_observation), self._allowed(next_observation, next_mask))
         )
-        _learn(self._learner.stream, np.vstack([state, reached[0]]), taken, reward, discount, reached[1])
+        _learn(
+            self._learner.stream,
+            np.vstack([state, reached[0]]),
+            taken,
+            reward,
+            discount_of(result, gamma),
+            reached[1],
+        )
         self._acted, self._reached = None, None if terminated or truncated else reached
         if not np.isfinite(self._learner.latest()).all():
             raise Diverged(self._hp.divergence)

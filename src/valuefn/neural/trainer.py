@@ -1,8 +1,9 @@
 """The one loop in which a network plays a vector environment, and a learner improves it."""
 
 import math
-from collections.abc import Callable
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,11 +11,9 @@ import numpy as np
 from valuefn.core import seeds
 from valuefn.core.arrays import NEVER, Arrays, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
-from valuefn.core.schedules import Schedule, as_schedule
-from valuefn.envs.scoring import Scoring, allowance
-from valuefn.envs.vector import Observations, VectorEnv
-from valuefn.errors import InputError
-from valuefn.features.masks import SeenMasks, seen_masks
+from valuefn.envs.vector import Observations, Outcome, VectorEnv
+from valuefn.envs.world import discount_of
+from valuefn.features.masks import SeenMasks
 from valuefn.methods.parts.exploration import Greedy
 from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
@@ -28,7 +27,7 @@ from valuefn.neural.layers import Params
 from valuefn.neural.model import OFFSET, same_network
 from valuefn.neural.network import QNetwork, to_host
 from valuefn.neural.optimiser import Optimiser, imitation
-from valuefn.neural.player import Played, Player
+from valuefn.neural.player import Player
 from valuefn.neural.tally import Tally
 
 _BLOWN_UP = 1000
@@ -70,20 +69,8 @@ class NeuralLearner(Protocol):
 
 
 @dataclass
-class Evaluator:
-    """Where and how a policy is scored. If `shared`, it borrows the environment that is being learned in."""
-
-    envs: VectorEnv
-    episodes: int
-    scoring: Scoring
-    shared: bool
-    period: int | None
-    """The steps between evaluations, where steps are dear enough to limit them."""
-
-
-@dataclass
 class NeuralTrainer:
-    """A `Trainer`. Control has an `evaluator`, and prediction may have the `true_error` of some weights."""
+    """A `Trainer`. Prediction may have the `true_error` of some weights."""
 
     hp: Hyperparameters
     gamma: float
@@ -93,10 +80,11 @@ class NeuralTrainer:
     envs: VectorEnv
     masks: SeenMasks
     make_model: Callable[[Arrays, Arrays | None], EnvModel]
-    evaluator: Evaluator | None
     true_error: Callable[[Params], float] | None
     whole: int = 0
     """Where restarts cut episodes that have an end of their own, the time limit."""
+    practising: int = 0
+    """How many copies begin at exploring starts."""
 
     def __post_init__(self) -> None:
         hp, self._tally, self._largest_reward = self.hp, Tally(self.hp.envs, self.whole), 1.0
@@ -104,9 +92,18 @@ class NeuralTrainer:
         self._offset = 0.0
         """With reward centring, what the network's outputs lack of the values."""
         explorer = Explorer(
-            hp.envs, hp.persist, seeds.generator(self.seed, "explore"), hp.spread, hp.exploration
+            hp.envs,
+            hp.persist,
+            seeds.generator(self.seed, "explore"),
+            hp.spread,
+            hp.exploration,
+            self.practising,
         )
-        self._player = self._player_of(self.envs, explorer, hp.epsilon if hp.control else None, self.masks)
+        optimiser = self.learner.optimiser
+        compiled = isinstance(optimiser, DenseOptimiser | StreamLearner) and explorer.rule == Greedy()
+        epsilon = hp.epsilon if hp.control else None
+        kind = DensePlayer if compiled else Player
+        self._player = kind(self.network, optimiser, self.envs, explorer, epsilon, self.masks)
         self._envs_seed = seeds.derive(self.seed, "lanes") if hp.control else self.seed
         self._player.start(self._envs_seed)
 
@@ -123,7 +120,7 @@ class NeuralTrainer:
                 self._learn(due, actions)
                 most = min(learner.wait(now.steps), -((now.steps - steps) // self.hp.envs))
                 self._observe(
-                    player.play(actions, now.steps, 1 if self._diverged else most, episodes - now.episodes)
+                    *player.play(actions, now.steps, 1 if self._diverged else most, episodes - now.episodes)
                 )
                 if not self.hp.control:
                     self._learn(learner.prepare(self._tally.steps), actions)
@@ -142,39 +139,28 @@ class NeuralTrainer:
     def model(self, best: Arrays | None) -> EnvModel:
         return self.make_model(self.weights(), best)
 
-    def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
-        if not (evaluator := self.evaluator):
-            raise InputError(
-                "This method evaluates a given policy, so there is none to score. Leave out eval_every."
-            )
-        count, place = len(evaluator.envs.current.allowed), self.envs.save() if evaluator.shared else None
-        explorer = Explorer(count, 1, seeds.generator(self.seed, "score", "explore"))
-        noise, masks = as_schedule(epsilon or self.hp.eval_epsilon), seen_masks((), self.network.actions)
-        player, returns = self._player_of(evaluator.envs, explorer, noise, masks, once=True), list[float]()
-        period = None if scoring else evaluator.period
-        left = allowed = allowance(min(period, self._tally.steps or period)) if period else NEVER
-        scoring = (scoring or evaluator.scoring).within(left // count)
-        while len(returns) < evaluator.episodes and (left >= count or not returns):
-            player.start(seeds.derive(seeds.derive(self.seed, "score"), len(returns) // count))
-            rewards, taken = _episodes(player, min(scoring.limit, max(left // count, 1)))
-            if len(rewards) < scoring.limit and player.playing.any():
-                break
-            returns, left = [*returns, *scoring.of_rewards(rewards)], left - taken
-        if place:
-            self._return_to(place, allowed)
-        return float(np.mean(returns))
+    @contextmanager
+    def lending(self, most: int) -> Iterator[None]:
+        place = self.envs.save()
+        try:
+            yield
+        finally:
+            self._return_to(place, most)
+
+    def fitted(self, states: Floats, values: Floats) -> Arrays:
+        values = values / self.hp.reward_unit
+        offset = {OFFSET: np.array(values.mean())} if self.hp.centring else {}
+        inputs = self.network.inputs.state_of_flat(states)
+        return {**imitation(self.network, inputs, values - offset.get(OFFSET, 0.0)), **offset}
 
     def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
-        optimiser, inputs = self.learner.optimiser, self.network.inputs
         if function := same_network(model, self.network.spec, self.network.actions):
             weights, self._offset = function.params, function.offset or 0.0
         else:
-            states, values = examples()
-            self._offset = float(values.mean()) / self.hp.reward_unit if self.hp.centring else 0.0
-            weights = imitation(
-                self.network, inputs.state_of_flat(states), values / self.hp.reward_unit - self._offset
-            )
-        optimiser.begin(weights)
+            fitted = self.fitted(*examples())
+            self._offset = float(fitted.pop(OFFSET, 0.0))
+            weights = fitted
+        self.learner.optimiser.begin(weights)
         self.learner.restart_target()
         self._player.forget_weights()
 
@@ -186,7 +172,6 @@ class NeuralTrainer:
     def checkpoint(self) -> Bundle:
         tally, player = self._tally.save(self._diverged), self._player
         data = {"largest_reward": self._largest_reward, "offset": self._offset}
-        data |= {"score_gamma": self.evaluator.scoring.gamma} if self.evaluator else {}
         return Bundle(tally.data | data, tally.arrays | {"allowed": self.masks.allowed.copy()}).joined(
             learner=self.learner.save(),
             envs=self.envs.save(),
@@ -205,29 +190,12 @@ class NeuralTrainer:
         player.forget_weights()
         player.memory, self._diverged = checkpoint.part("memory").arrays, self._tally.restore(checkpoint)
         self._largest_reward, self._offset = data["largest_reward"], data["offset"]
-        if self.evaluator:  # new scores must compare with the best so far
-            self.evaluator.scoring = replace(self.evaluator.scoring, gamma=data["score_gamma"])
+        if self.hp.control:
             player.explorer.restore(checkpoint.part("explorer"))
         self._return_to(checkpoint.part("envs"))
 
     def close(self) -> None:
         self.envs.close()
-        if self.evaluator:
-            self.evaluator.envs.close()
-
-    def _player_of(
-        self,
-        envs: VectorEnv,
-        explorer: Explorer,
-        epsilon: Schedule | None,
-        masks: SeenMasks,
-        once: bool = False,
-    ) -> Player:
-        optimiser = self.learner.optimiser
-        compiled = isinstance(optimiser, DenseOptimiser | StreamLearner) and explorer.rule == Greedy()
-        kind = DensePlayer if compiled else Player
-        fixed = self.learner.averaged if once else None
-        return kind(self.network, optimiser, envs, explorer, epsilon, masks, once, fixed)
 
     def _learn(self, due: Batch | None, actions: Ints) -> None:
         if due is not None:
@@ -240,24 +208,32 @@ class NeuralTrainer:
 
         Taking (1 − γ') times that from each reward is exact for any offset, at a termination too.
         """
-        self._offset = float(self._in_units(np.array(self._tally.mean_reward))) / (1 - self.gamma)
+        typical = self._tally.typical
+        self._offset = float(self._in_units(np.array(typical.reward))) / (
+            1 - discount_of(typical, self.gamma)
+        )
         return steps._replace(reward=steps.reward + (steps.discount - 1) * self._offset)
 
     def _in_units(self, reward: Floats) -> Floats:
         hp = self.hp
         return (reward.clip(-hp.clip_reward, hp.clip_reward) if hp.clip_reward else reward) / hp.reward_unit
 
-    def _observe(self, played: Played) -> None:
-        reward, stopped = (
-            self._in_units(played.reward),
-            played.terminated | (played.lost_life & self.hp.life_ends),
+    def _observe(self, moves: Batch, outcome: Outcome) -> None:
+        result, ones = outcome.result, np.ones(len(moves.action))
+        reward = self._in_units(result.reward)
+        stopped = result.terminated | (outcome.lost_life & self.hp.life_ends)
+        self.learner.observe(
+            moves._replace(
+                reward=reward,
+                discount=discount_of(result._replace(terminated=stopped), self.gamma),
+                allowed=outcome.reached.allowed,
+                ended=result.ended,
+                carry=ones * outcome.ratio,
+                weight=ones * outcome.ratio * outcome.interest * np.logical_not(outcome.void),
+            )
         )
-        steps = played.state, played.action, reward, self.gamma * ~stopped, played.allowed, played.ended
-        weight = played.ratio * played.interest * ~played.void
-        batch = Batch(*steps, played.explored, None, played.ratio, weight)
-        self.learner.observe(batch._replace(allowed_now=played.allowed_now, next_state=played.next_state))
         self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
-        self._tally.add(played.reward, played.terminated, played.ended, played.void)
+        self._tally.add(outcome)
 
     def _return_to(self, place: Bundle, most: int = NEVER) -> None:
         lost = self.envs.restore(place, self._envs_seed, most)
@@ -267,17 +243,6 @@ class NeuralTrainer:
 
     def _check_values(self) -> None:
         loss, largest = self.learner.optimiser.latest()
-        horizon = 1 / max(1 - self.gamma, 1 / _LONGEST_HORIZON)
+        horizon = 1 / max(1 - discount_of(self._tally.typical, self.gamma), 1 / _LONGEST_HORIZON)
         if not (math.isfinite(loss) and largest < _BLOWN_UP * horizon * self._largest_reward):
             self._diverged = self.hp.divergence
-
-
-def _episodes(player: Player, limit: int) -> tuple[Floats, int]:
-    """The rewards of an episode in each copy, by time and copy, and how many steps they took."""
-    rewards, taken = list[Floats](), 0
-    while len(rewards) < limit and (playing := int(player.playing.sum())):
-        played = player.play(player.choose(0), 0, limit - len(rewards), playing)
-        ended = played.ended.reshape(-1, player.count)
-        rewards += [*played.reward.reshape(ended.shape)]
-        taken += int(np.sum(playing - ended.cumsum()[player.count - 1 :: player.count] + ended.sum(axis=1)))
-    return np.array(rewards), taken

@@ -29,7 +29,7 @@ from valuefn.methods.plan import Plan
 from valuefn.online import defaults, methods
 from valuefn.online.agent import Agent, clock
 from valuefn.online.design import Design
-from valuefn.online.differential import Centred
+from valuefn.online.differential import Centred, centred
 from valuefn.online.policies import EpsilonGreedy, FixedPolicy
 from valuefn.online.rule import AgentContext, Task
 from valuefn.online.weights import weights
@@ -64,9 +64,11 @@ def make_design(
     form = plan.form or ("action-in" if actions.continuous else "action-out") if control else None
     memory = plan.memory or Memory()
     axes = memory.axes(axes_of(space), len(actions))
-    small = all(axis.category for axis in axes) or 0 < count_states(axes) <= _SAMPLE
-    seen = None if small or (count_states(axes) and isinstance(plan.features, Table)) else explore(memory)
-    if seen is None:
+    seen = None if all(axis.category for axis in axes) else explore(memory)
+    if seen is not None:
+        axes = tuple(map(Axis.widened, axes, seen.T))
+    small = 0 < count_states(axes) <= _SAMPLE
+    if seen is None or small or (count_states(axes) and isinstance(plan.features, Table)):
         sample = _even_sample(axes)
     else:
         axes = tuple(map(Axis.measured, axes, seen.T))
@@ -123,10 +125,10 @@ def make_agent(
     if largest:
         largest *= task.most_active * np.abs(design.map.rows(design.inputs.sample)[0]).max(initial=1)
     rule, room = method.rule(replace(task, context=context)), task.most_active
+    if task.rate and not isinstance(rule, Centred):
+        rule = centred(rule, task)
     scratch = padded(design.values), sparse(room), sparse(room), clock(largest)
-    return Agent(
-        context, design.recent(), rule, weights(task.initial), masks, task.gamma, True, 0.0, *scratch
-    )
+    return Agent(context, design.recent(), rule, weights(task.initial), masks, float(task.gamma), *scratch)
 
 
 def weights_of(agent: Agent, design: Design) -> Floats:

@@ -1,7 +1,7 @@
 """What is chosen for the user.
 
-No choice depends on the run's length, so a longer run extends a shorter one. The numbers are tuned, not
-derived: `benchmarks/control.py` measures the scores that they reach.
+The schedules of control follow the run's length. The numbers are tuned, not derived:
+ `benchmarks/control.py` measures the scores that they reach.
 """
 
 from collections.abc import Callable, Collection
@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from valuefn.core.schedules import Schedule, as_schedule
+from valuefn.core.schedules import Schedule, as_schedule, following
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.features.base import Features, Inputs
 from valuefn.features.custom import Matrix
@@ -105,7 +105,8 @@ def method(
     if warm and isinstance(chosen, Incremental):
         gentle = _by_steps(chosen, design, task, budget)
         alpha = None if chosen.tunes_itself else gentle.replace(start=gentle.start / 3)
-        chosen = chosen.fill(alpha=alpha, epsilon=Schedule(0.1, 0.1 * design.tabular, budget * 4 // 5))
+        epsilon = following(Schedule(0.1, 0.1 * design.tabular, budget * 4 // 5), budget)
+        chosen = chosen.fill(alpha=alpha, epsilon=epsilon)
     table, lam = design.tabular, _lam(chosen, design, task)
     if isinstance(chosen, Incremental) and chosen.alpha is None and not chosen.tunes_itself:
         averages = chosen.control or isinstance(chosen, methods.MC | methods.TD | methods.LambdaReturn)
@@ -114,7 +115,8 @@ def method(
         else:
             chosen = chosen.replace(alpha=_by_steps(chosen, design, task, budget))
     trace = "accumulating" if task.corrected else "true-online"
-    return chosen.fill(lam=lam, trace=trace, epsilon=_epsilon(chosen, table, budget), ridge=0.01)
+    epsilon = following(_epsilon(chosen, table, budget), budget)
+    return chosen.fill(lam=lam, trace=trace, epsilon=epsilon, ridge=0.01)
 
 
 def accumulates(chosen: Method) -> bool:
@@ -153,7 +155,7 @@ def _by_visits(chosen: Method, task: Task, pace: Pace) -> str:
     A value that bootstraps through H others is H times as slow to settle, so α stays at 1 for H visits.
     """
     ending = 0 if _is_optimistic(chosen) else pace.ending  # optimism soon avoids the endings of random play
-    horizon = 1 / max(1 - task.gamma * (1 - ending), 1 / _LONGEST_HORIZON)
+    horizon = 1 / max(1 - task.discount * (1 - ending), 1 / _LONGEST_HORIZON)
     if isinstance(chosen, methods.MC | methods.MCControl):
         horizon = max(horizon / pace.length, 1)
     power = 0.7 if chosen.control else 0.85
@@ -169,10 +171,10 @@ def _by_steps(chosen: Method, design: Design, task: Task, budget: int) -> Schedu
     if accumulates(chosen) or isinstance(chosen, methods.MC | methods.MCControl):
         start /= 5
     if isinstance(chosen, methods.Emphatic):
-        start *= max(1 - task.gamma, 0.03)
+        start *= max(1 - task.discount, 0.03)
     start = float(f"{start:.2g}")
     if chosen.control:
-        return Schedule(start, start / 10, budget, "geometric")
+        return following(Schedule(start, start / 10, budget, "geometric"), budget)
     patience = 30 * max(design.map.size // design.map.most_active, 100)
     return Schedule(start, start / 10_000, 10_000 * patience, "harmonic")
 

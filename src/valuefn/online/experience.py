@@ -7,13 +7,15 @@ import numpy as np
 from gymnasium import Env
 
 from valuefn.compiled import constant
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import NEVER, Floats
 from valuefn.envs.acting import Actor, Following, as_table, runs_in_python
 from valuefn.envs.adapter import Adapter
+from valuefn.envs.budget import affordable
 from valuefn.envs.mdp import FiniteMDP, importance_ratios
-from valuefn.envs.scoring import affordable
+from valuefn.envs.snapshots import Snapshots
 from valuefn.envs.source import Source
-from valuefn.envs.world import Twin, World
+from valuefn.envs.world import TimeLimit, Twin, World
+from valuefn.envs.wrappers import FinalLimit
 from valuefn.errors import InputError
 from valuefn.features.actions import Actions
 from valuefn.features.inputs import Axes
@@ -21,6 +23,7 @@ from valuefn.features.spaces import axes_of
 from valuefn.features.table import numbering
 from valuefn.methods.plan import Plan
 from valuefn.online.policies import FixedPolicy
+from valuefn.online.starts import reachable
 
 
 @dataclass(frozen=True)
@@ -56,6 +59,8 @@ class Experience:
         self.mdp: FiniteMDP | None = None
         """For prediction on a known MDP: that MDP, with this plan's policy and behaviour."""
         self.given = UNIFORM
+        self.limit = TimeLimit(source.limit or NEVER, final=plan.objective == "total" and plan.gamma == 1)
+        self._exploring_starts = plan.exploring_starts or 0.0
         if control and (plan.policy is not None or plan.behaviour is not None):
             raise InputError("A control method finds its own policy. To evaluate one, use td or mc.")
         if self.actions.continuous and plan.behaviour is not None:
@@ -107,11 +112,27 @@ class Experience:
         """How many of these steps a probe may take: all in a twin, and in Python a share of the run's."""
         return steps if self.twin else min(steps, affordable(self._steps))
 
-    def open(self, seed: int) -> Stage:
+    @property
+    def starts(self) -> tuple[Snapshots | None, float]:
+        """Any exploring starts, and the share of the steps that are played from them."""
+        if not (self._exploring_starts and self.twins):
+            return None, 0.0
+        key = "starts", self.actions.candidates
+        if key not in self.source.probes:
+            self.source.probes[key] = reachable(self.twins(0), self.source)
+        starts = self.source.probes[key]
+        return starts, self._exploring_starts if starts else 0.0
+
+    def env(self) -> Env[Any, Any]:
+        """The environment to learn in."""
+        env = self.source.open()
+        return FinalLimit(env) if self.limit.final and self.source.limit else env
+
+    def open(self, seed: int, learning: bool = True) -> Stage:
         if self.twins:
             twin = self.twins(seed)
             return Stage(twin, twin)
-        env, actions = self.source.open(), self.actions
+        env, actions = self.env() if learning else self.source.open(), self.actions
         if self.in_python:
             env = self.following(env, self.policy, self.behaviour)
             actions = Actions(env.action_space)

@@ -5,7 +5,7 @@ from typing import NamedTuple
 from valuefn.compiled import part
 from valuefn.compiled.rng import Rng
 from valuefn.core.arrays import Floats
-from valuefn.envs.world import Twin
+from valuefn.envs.world import Twin, discount_of
 from valuefn.features.sparse import Sparse
 from valuefn.online.function import QFunction
 from valuefn.online.policies import FixedPolicy
@@ -45,11 +45,11 @@ class Resampled(NamedTuple):
         change = self.alpha.at(step.time) * step.ratio * step.interest * td_error(w, step)
         w.add(step.x, change)
         spare, function = self.spare, self.function
-        _, terminated, _ = spare.step(self.policy.target_action(spare.seen, self.rng))
-        if not terminated:
+        result = spare.step(self.policy.target_action(spare.seen, self.rng))
+        if not result.terminated:
             function.encode(spare.seen.observation)
             function.select(0, self.other)
-            w.add(self.other, -change * self.gamma)
+            w.add(self.other, -change * discount_of(result, self.gamma))
 
     def conclude(self, w: Weights) -> None:
         pass

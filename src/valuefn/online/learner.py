@@ -11,8 +11,8 @@ from valuefn.compiled import copy_into, stepping_kernel
 from valuefn.core.arrays import Floats
 from valuefn.core.settings import Count, convert
 from valuefn.envs.checks import numbers
-from valuefn.envs.protocol import as_reward
-from valuefn.envs.world import Observation, blank_observation
+from valuefn.envs.protocol import as_duration, as_reward
+from valuefn.envs.world import Observation, StepResult, blank_observation, discount_of
 from valuefn.errors import Diverged, InputError
 from valuefn.features.actions import Actions
 from valuefn.features.base import check_size
@@ -43,18 +43,16 @@ def _begin(agent: Agent) -> None:
 def _learn(
     agent: Agent,
     action: int,
-    reward: float,
-    discounts: tuple[float, float],
+    result: StepResult,
+    gamma: float,
     seen: Observation,
-    terminated: bool,
-    cut: bool,
     following: int,
 ) -> None:
     if action != agent.clock[0]["action"]:
         agent.take(action, agent.x)
     copy_into(agent.context.seen.observation, seen.observation)
     copy_into(agent.context.seen.mask, seen.mask)
-    agent.advance_by(reward, discounts[0], discounts[1], terminated, cut, following)
+    agent.advance(result, gamma, following)
 
 
 class LinearLearner:
@@ -112,7 +110,6 @@ class LinearLearner:
         self._seen = blank_observation(size_of(observation_space), len(actions))
         self._arrived = blank_observation(size_of(observation_space), len(actions))
         self._agent = assembly.make_agent(self.method, design, self._task, self._seen, UNIFORM, seed)
-        self._previous = task.gamma
         if count:
             check_size(count * design.size, MOST_WEIGHTS, "Use fewer predictions, or fewer features")
             self._agent = self._agent._replace(rule=many(self._agent.rule, self._agent.w, count), gamma=1.0)
@@ -141,15 +138,18 @@ class LinearLearner:
         next_action: Any = None,
         ratio: Any = 1.0,
         discount: Any = None,
+        duration: float = 1.0,
     ) -> None:
         """Learn from one transition. One that does not start where the last one ended begins a new episode.
 
         Sarsa learns from `next_action`. Without it, the learner picks one, which `act` then gives. For
         prediction, `action` may be None. The environment may have overwritten `observation` since `act`.
         `discount` replaces γ for this step. It, `reward` and `ratio` may have a number for each prediction.
+        With a `duration`, γ is for a unit of time.
         """
+        duration = as_duration(duration)
         if isinstance(rule := self._agent.rule, Many):
-            self._hand_out(rule, reward, ratio, discount)
+            self._hand_out(rule, reward, ratio, discount, duration)
             reward, ratio, discount = np.abs(rule.reward).max(), 1.0, 1.0
         reward = as_reward(reward)
         if discount is not None and not (np.ndim(discount) == 0 and 0 <= discount <= 1):
@@ -168,11 +168,9 @@ class LinearLearner:
             self._stand_at(observation, None)
         self._seen.ratio[0], self._acted_on = ratio, _NOTHING
         self._arrived_at = _NOTHING if terminated or truncated else next_observation
-        discounts = float(self._task.gamma if discount is None else discount), float(self._previous)
-        self._previous = discounts[0]
-        _learn(
-            self._agent, taken, reward, discounts, self._arrived, bool(terminated), bool(truncated), following
-        )
+        result = StepResult(reward, duration, 1.0, bool(terminated), bool(truncated))
+        gamma = float(self._task.gamma if discount is None else discount)
+        _learn(self._agent, taken, result, gamma, self._arrived, following)
         now = self._agent.clock[0]
         if now["diverged"] or (isinstance(rule, Many) and not np.abs(rule.bootstrap).max() <= 1e100):
             raise Diverged(assembly.divergence(self.method, self._task, now["steps"]))
@@ -184,10 +182,11 @@ class LinearLearner:
             raise InputError(f"{name} must lie between {low:g} and {high:g}.")
         return values
 
-    def _hand_out(self, rule: Many, reward: Any, ratio: Any, discount: Any) -> None:
+    def _hand_out(self, rule: Many, reward: Any, ratio: Any, discount: Any, duration: float) -> None:
         usual = self._task.gamma if self._gammas is None else self._gammas
         rewards, ratios = self._each("reward", reward), self._each("ratio", ratio, 0)
-        discounts = usual if discount is None else self._each("discount", discount, 0, 1)
+        gammas: Any = usual if discount is None else self._each("discount", discount, 0, 1)
+        discounts = discount_of(StepResult(0.0, duration, 1.0, False, False), gammas)
         if not self._task.off_policy and (ratios != 1).any():
             raise InputError("A ratio needs off_policy=True.")
         for own, given in ((rule.reward, rewards), (rule.ratio, ratios), (rule.discount, discounts)):

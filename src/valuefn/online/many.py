@@ -48,6 +48,7 @@ class Many(NamedTuple):
                 1.0,
                 step.time,
                 previous,
+                step.duration,
             )
             _row(self.rules, k).update(w, Step(step.x, *own))
             w.write(self.bootstrap, k, bootstrap)

@@ -15,7 +15,7 @@ from valuefn.methods.fitting import BatchEngine, LeastSquares, PolicyIteration
 from valuefn.methods.networks import NetworkControl, NetworkMethod
 from valuefn.methods.online import Alpha, Bootstrap, Control, Incremental, OnlineMethod
 from valuefn.online import gradient, returns, traces
-from valuefn.online.differential import Centred
+from valuefn.online.differential import BETA, centred
 from valuefn.online.double import Double
 from valuefn.online.policies import FixedPolicy
 from valuefn.online.recursive import Recursive
@@ -23,7 +23,6 @@ from valuefn.online.rule import Rule, Task, step_size
 from valuefn.online.swift import swift
 
 MOST_RECURSIVE = 4096
-_BETA = Schedule(0.01, 1e-4, 1_000_000, "geometric")
 _SWIFT_ALPHA, _SWIFT_THETA, _SWIFT_ANNEAL = 0.3, 1e-3, 0.3
 """Tuned on `benchmarks/step_sizes.py`, with seeds from 100. The first two are divided by ‖x‖²."""
 _ONE = as_schedule(1).ramp()
@@ -311,7 +310,7 @@ class TDControl(NetworkControl):
         rule = _td_rule(self.replace(centring=None), task)
         if self.centring and task.gamma == 1:
             raise InputError("Reward centring needs a discount below 1. With none, use differential-q.")
-        return Centred(rule, _BETA.ramp(), np.zeros(2)) if self.centring else rule
+        return centred(rule, task) if self.centring else rule
 
 
 class Sarsa(TDControl):
@@ -344,7 +343,7 @@ class Differential(TDControl):
     """Learns the reward a step, and values relative to it, with no discount. `beta` moves that rate."""
 
     differential: ClassVar[bool] = True
-    beta: ScheduledShare = _BETA
+    beta: ScheduledShare = BETA
 
     def check_network(self) -> None:
         raise InputError(
@@ -358,7 +357,7 @@ class Differential(TDControl):
             )
         if not min(self.beta.start, self.beta.end):
             raise InputError("beta must be above 0.")
-        return Centred(_td_rule(self, task), self.beta.ramp(), np.zeros(2))
+        return centred(_td_rule(self, task), task, self.beta)
 
 
 class DifferentialSarsa(Differential):

@@ -78,8 +78,11 @@ def fitted_weights(design: Design, states: Floats, values: Floats) -> Floats:
     start = np.zeros(design.map.size)
     with suppress(InputError):
         start = design.map.constant_weights(float(values.mean()), states)
-    moves = (sparse.linalg.lsqr(x, column - x @ start, damp=0.01, iter_lim=200)[0] for column in values.T)
-    return (start[:, None] + np.column_stack([*moves])).ravel()
+    columns = values.T[:1] if (values == values[:, :1]).all() else values.T
+    moves = (sparse.linalg.lsqr(x, column - x @ start, damp=0.01, iter_lim=200)[0] for column in columns)
+    return np.broadcast_to(
+        start[:, None] + np.column_stack([*moves]), (len(start), values.shape[1])
+    ).flatten()
 
 
 def linear_model(

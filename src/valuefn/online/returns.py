@@ -172,7 +172,7 @@ def episodic(
     alpha: StepSize, task: Task, lam: Ramp, mixture: dict[int, float], first_visit: bool
 ) -> Episodic:
     """The rule that updates at an episode's end, or once it has lasted 100 times the reach of a return."""
-    reach = max(mixture, default=1 / max(1 - task.gamma * max(lam.start, lam.end), 1 / _MOST_STEPS))
+    reach = max(mixture, default=1 / max(1 - task.discount * max(lam.start, lam.end), 1 / _MOST_STEPS))
     buffer = n_step_buffer(alpha, task, min(max(round(100 * reach), 1000), _MOST_STEPS))
     room = 2 * len(buffer.steps) * first_visit
     visited = Visited(np.zeros(room, np.uint64), np.zeros(room, np.int64), np.zeros(1, np.int64))

@@ -39,6 +39,7 @@ class Step(NamedTuple):
     """How many steps came before it, for schedules."""
     previous_discount: float
     """The discount of the step before, by which traces decay. Any number will do at an episode's start."""
+    duration: float = 1.0
 
 
 class Rule(Protocol):
@@ -65,7 +66,7 @@ class Task:
     """The starting weights."""
     most_active: int
     gamma: float
-    """The typical discount, for sizing buffers. Updates use each step's own."""
+    """The discount for a unit of time. Updates use each step's own."""
     norm: float = 1.0
     """The typical ‖x‖², by which step sizes are divided."""
     longest: int | None = None
@@ -80,6 +81,15 @@ class Task:
     """A second simulator, in the state that the last step left from."""
     largest_ratio: float | None = None
     """The largest importance ratio, if the policies are tables."""
+    duration: float = 1.0
+    """Of a typical step."""
+    rate: bool = False
+    """Whether the aim is the steady rate, so that rewards are centred and values are relative."""
+
+    @property
+    def discount(self) -> float:
+        """Of a typical step."""
+        return float(self.gamma**self.duration)
 
     @property
     def corrected(self) -> bool:

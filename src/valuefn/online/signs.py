@@ -1,4 +1,4 @@
-"""Signs in random play: of hidden state, of observations that recur, and of a reward yet to be found."""
+"""Signs in random play: of hidden state, of states that recur or cannot, and of a rare reward."""
 
 import numpy as np
 
@@ -30,14 +30,20 @@ def reward_is_rare(probe: Probe) -> bool:
     return bool(np.mean(probe.rewards > 0) < 0.01 and np.mean(probe.rewards == 0) > 0.2)
 
 
+def is_acyclic(probe: Probe) -> bool:
+    """Whether some input moves the same way at every step, as a clock does, so that no state comes twice."""
+    changes = np.diff(probe.observations, axis=0)[~probe.first[1:]]
+    return bool(((changes > 0).all(axis=0) | (changes < 0).all(axis=0)).any())
+
+
 def memory_needed(probe: Probe) -> Memory | None:
     """The least memory with which rewards and changes can be foreseen. None if nothing is hidden."""
-    steps, seen = probe.steps[1:], _columns(probe, probe.observations)
+    seen = _columns(probe, probe.observations)
     if seen.shape[1] > _MOST_COLUMNS:
         return None
-    changes = np.diff(probe.observations, axis=0) * ~steps["first"][:, None]
+    changes = np.diff(probe.observations, axis=0) * ~probe.first[1:, None]
     smooth = [not axis.category for axis in axes_of(probe.experience.source.observation_space)]
-    outcomes = np.column_stack([steps["reward"], changes[:, smooth]])
+    outcomes = np.column_stack([probe.rewards, changes[:, smooth]])
     outcomes = outcomes[:, (outcomes != np.median(outcomes, axis=0)).sum(axis=0) >= _FEW]
     if not outcomes.size:
         return None
@@ -49,7 +55,7 @@ def memory_needed(probe: Probe) -> Memory | None:
     options = {
         Memory(stack=depth): lags[:depth] for depth in _DEPTHS if depth * seen.shape[1] <= 8 * _MOST_COLUMNS
     }
-    first = probe.steps["first"][:-1]
+    first = probe.first[:-1]
     options[FIRST] = [lags[0], lags[0][first][first.cumsum() - 1]]
     left = {}
     for memory, own in options.items():
@@ -83,7 +89,7 @@ def _with_units(linear: Floats, inputs: Floats) -> Floats:
 
 def _errors(probe: Probe, design: Floats, outcomes: Floats) -> Floats:
     """Each outcome's cross-validated squared error under ridge regression, with a fit for each action."""
-    action, actions = probe.steps["action"][1:], probe.experience.actions
+    action, actions = probe.actions[1:], probe.experience.actions
     if len(actions) > _MOST_SEPARATE:
         design, action = np.hstack([design, actions.coordinates[action]]), 0 * action
     errors, half = np.zeros_like(outcomes), np.arange(len(design)) // 50 % 2

@@ -1,40 +1,40 @@
 """A linear agent in its environment, as `train` drives it."""
 
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from valuefn.compiled.rng import make_rng
-from valuefn.compiled.simd import padded
 from valuefn.core.arrays import NEVER, Array, Arrays, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.seeds import derive
-from valuefn.envs.scoring import Scoring, allowance, spaced
-from valuefn.envs.source import Source
-from valuefn.envs.world import Twin
+from valuefn.envs.budget import spaced
+from valuefn.envs.snapshots import blank_snapshots
+from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.envs.world import DURATION, TimeLimit, Twin
 from valuefn.errors import InputError
 from valuefn.features.memory import Memory
-from valuefn.features.sparse import sparse
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Totals
 from valuefn.models.env_model import EnvModel
 from valuefn.online import assembly, defaults, methods
-from valuefn.online.agent import clock
 from valuefn.online.checkpoint import state_of
 from valuefn.online.design import Design
 from valuefn.online.differential import Centred
-from valuefn.online.experience import Experience, Stage
-from valuefn.online.loop import Rewinding, cut, play
+from valuefn.online.experience import Experience
+from valuefn.online.loop import Practice, Rewinding, cut, play
 from valuefn.online.predictor import LinearPredictor, fitted_weights, linear_model
 from valuefn.online.probe import Probe
-from valuefn.online.rule import AgentContext
 from valuefn.online.weights import Frozen
 
 if TYPE_CHECKING:
     from valuefn.exact.truth import Truth
+
+_GLANCE = 1000
+"""Steps of random play, which show how long steps and episodes are."""
 
 
 class LinearTrainer:
@@ -47,7 +47,6 @@ class LinearTrainer:
         self.experience = experience = Experience(plan, source, control)
         if experience.in_python and plan.memory and plan.memory.actions:
             raise InputError("Memory of actions needs a policy that is uniform or a table.")
-        self._explored = stored.arrays.get("explored") if stored else None
         space, actions = source.observation_space, experience.actions
         self.design = design = self._inherited(plan, control, stored) or assembly.make_design(
             plan, space, actions, control, mdp, self._typical
@@ -56,11 +55,13 @@ class LinearTrainer:
         task = assembly.make_task(plan.replace(method=method), design, mdp, experience.given)
         ratio = None if experience.in_python else experience.given.ratio.max(initial=1)
         task = replace(task, longest=source.limit, off_policy=experience.off_policy, largest_ratio=ratio)
+        task = replace(task, rate=plan.objective == "rate")
+        if DURATION in source.named:
+            task = replace(task, duration=Probe.of(experience, _GLANCE).duration)
         budget = defaults.steps(design, method, experience.twin)
-        self.task, self.method = (
-            task,
-            defaults.method(method, design, task, budget, self._pace, plan.init is not None),
-        )
+        self.task = task
+        method = defaults.method(method, design, task, budget, self._pace, plan.warm)
+        self.method = method.spanning(plan.steps or budget)
         steps = None if plan.episodes else budget
         eval_every = (
             budget // defaults.evaluations(design, experience.twin, source.simulated) if control else None
@@ -81,18 +82,23 @@ class LinearTrainer:
         """Begin from nothing with this seed. Doing so again, after `close`, costs little."""
         experience, self.seed = self.experience, seed
         self.stage = experience.open(derive(seed, "episodes"))
-        self._evaluation: Stage | None = None
         self.world = self.stage.world
         self._spare: Twin | None = None
         if isinstance(self.method, methods.BellmanError) and self.stage.twin and not self.plan.memory:
             self._spare = spare = experience.open(derive(seed, "spare")).twin
             assert spare
             self.world = Rewinding(self.world.seen, self.stage.twin, spare)
+        self._limit, self._practice = experience.limit, None
+        if self.stage.twin and not self._spare:
+            starts, share = experience.starts
+            self._practice = Practice(starts or blank_snapshots(self.stage.twin, 0), share)
+            if share and self.plan.endless:  # exploring starts come between episodes
+                self._limit = TimeLimit(LONGEST_EPISODE, final=False)
         task, seen = replace(self.task, spare=self._spare), self.world.seen
         self.agent = assembly.make_agent(self.method, self.design, task, seen, experience.given, seed)
 
     def _inherited(self, plan: Plan, control: bool, stored: Bundle | None) -> Design | None:
-        """The design of the model that the run starts from, if it has the same features."""
+        """The checkpoint's design, or that of the model to start from if it has the same features."""
         if stored and "design" in stored.data:
             return Design.open(stored.part("design"), plan.features)
         last = getattr(plan.init, "last", None)
@@ -111,66 +117,54 @@ class LinearTrainer:
 
     def start_from(self, model: Any, examples: Callable[[], tuple[Floats, Floats]]) -> None:
         own = isinstance(model, EnvModel) and getattr(model.last, "design", None) is self.design
-        weights = (
-            (model.best or model.last).weights.ravel() if own else fitted_weights(self.design, *examples())
-        )
+        weights = model.acting.weights.ravel() if own else self.fitted(*examples())["weights"]
         self.task = replace(self.task, initial=weights.copy())
         self.close()
         self.start(self.seed)
 
+    def fitted(self, states: Floats, values: Floats) -> Arrays:
+        return {"weights": fitted_weights(self.design, states, values)}
+
     def _typical(self, memory: Memory) -> Floats:
-        if self._explored is None:
-            self._explored = Probe.of(self.experience).states(memory)
-        return self._explored
+        return Probe.of(self.experience).states(memory)
 
     def _pace(self) -> defaults.Pace:
-        steps = Probe.of(self.experience, 1000).steps
-        return defaults.Pace(1 / steps["first"].mean(), steps["terminated"].mean())
+        probe = Probe.of(self.experience, _GLANCE)
+        return defaults.Pace(1 / probe.first.mean(), probe.steps.terminated.mean())
 
     def totals(self) -> Totals:
         now = self.agent.clock[0]
-        steps, episodes, total = int(now["steps"]), int(now["episodes"]), float(now["total_return"])
-        message = assembly.divergence(self.method, self.task, steps) if now["diverged"] else None
+        steps, total = int(now["steps"]), float(now["total_return"])
         return Totals(
-            steps, episodes, total, int(now["total_length"]), message, total + now["earned"] * now["playing"]
+            steps=steps,
+            episodes=int(now["episodes"]),
+            total_return=total,
+            total_length=int(now["total_length"]),
+            diverged=assembly.divergence(self.method, self.task, steps) if now["diverged"] else None,
+            total_reward=total + float(now["earned"] * now["playing"]),
+            total_time=float(now["time"]),
         )
 
     def advance(self, steps: int, episodes: int) -> None:
-        play(self.world, self.agent, self.source.limit or NEVER, steps, episodes)
+        play(self.world, self.agent, self._limit, self._practice, steps, episodes)
 
     def weights(self) -> Arrays:
-        return {"weights": assembly.weights_of(self.agent, self.design)}
+        agent = self.agent
+        return {"weights": agent.w.dense() if self.task.rate else assembly.weights_of(agent, self.design)}
 
-    def score(self, scoring: Scoring | None = None, epsilon: float = 0.0) -> float:
-        """The greedy policy's mean score over whole episodes. In a twin, they fill half of `eval_every`.
-
-        In Python the steps are limited, and an episode that overruns them counts only if it is the first.
-        """
-        self._evaluation = stage = self._evaluation or self.experience.open(derive(self.seed, "evaluation"))
-        period = min(self.plan.eval_every or 1, self.totals().steps or self.plan.steps or NEVER)
-        limited = not (scoring or self.experience.twin)
-        scoring, steps = scoring or Scoring.of(self.source, self.task.gamma), allowance(period)
-        scoring = scoring.within(steps) if limited else scoring
-        agent, design, room, now = self.agent, self.design, self.task.most_active, clock()
-        context = AgentContext(
-            stage.world.seen, design.function(), agent.context.policy, make_rng(self.seed, "score")
-        )
-        player = agent._replace(context=context, memory=design.recent(), gamma=scoring.gamma, learning=False)
-        player = player._replace(
-            noise=float(epsilon), q=padded(design.values), x=sparse(room), x_next=sparse(room), clock=now
-        )
-        play(stage.world, player, scoring.limit, period // 2 + 1 if self.experience.twin else steps, NEVER)
-        if not limited:
-            play(stage.world, player, scoring.limit, NEVER, int(now[0]["episodes"] + now[0]["playing"]))
-        if self.source.single and (adapter := self.stage.adapter):
-            self._return_to(adapter.episode, adapter.history, steps)
-        return scoring.of_return(float(now[0]["total_return"] / now[0]["episodes"]))
+    @contextmanager
+    def lending(self, most: int) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if adapter := self.stage.adapter:
+                self._return_to(adapter.episode, adapter.history, most)
 
     def measures(self) -> dict[str, float]:
         rule = self.agent.rule
         rate = (
             {"estimated_rate": float(rule.rate[0])}
-            if isinstance(rule, Centred) and self.method.differential
+            if isinstance(rule, Centred) and self.task.gamma == 1
             else {}
         )
         return self.truth.errors(self.agent.w.dense()) if self.truth else rate
@@ -184,10 +178,7 @@ class LinearTrainer:
         arrays = state_of(self.agent, self.stage.twin, self._spare)
         if self.stage.adapter:
             arrays["history"] = np.array(self.stage.adapter.history, np.int32)
-        if self._explored is not None:
-            arrays["explored"] = self._explored
-        design = None if self.plan.init is None else self.design.bundle()
-        return Bundle({"problem": self._fingerprint()}, arrays).joined(design=design)
+        return Bundle({"problem": self._fingerprint()}, arrays).joined(design=self.design.bundle())
 
     def restore(self, checkpoint: Bundle) -> None:
         state = state_of(self.agent, self.stage.twin, self._spare)
@@ -220,5 +211,4 @@ class LinearTrainer:
         return zlib.crc32(b"".join(table.astype(np.float32).tobytes() for table in tables))
 
     def close(self) -> None:
-        for stage in filter(None, (self.stage, self._evaluation)):
-            self.experience.release(stage)
+        self.experience.release(self.stage)

@@ -9,7 +9,7 @@ from typing import Any
 import jinja2
 from matplotlib.figure import Figure
 
-from valuefn.api.words import number
+from valuefn.core.words import number
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from matplotlib.figure import Figure
 
 from valuefn.api.fit_answer import quantity
 from valuefn.api.fit_text import ESTIMATORS, modifiers, told_effects
-from valuefn.api.words import is_bounded, with_interval
+from valuefn.core.words import is_bounded, with_interval
 from valuefn.fitting.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panel
 from valuefn.report.page import Section

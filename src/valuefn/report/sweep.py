@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from valuefn.api.words import with_parameters
+from valuefn.core.words import with_parameters
 from valuefn.report.figures import literal, panel
 from valuefn.report.page import Page, Section
 from valuefn.store import files

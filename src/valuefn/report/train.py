@@ -6,13 +6,13 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
-from valuefn.api.load import model_of
-from valuefn.api.train import Run
-from valuefn.api.verdict import answer
+from valuefn.api.run import Run
+from valuefn.api.train_text import answer
 from valuefn.core.arrays import Bools, Floats
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.methods.base import Method
 from valuefn.models.env_model import EnvModel
+from valuefn.models.load import model_of
 from valuefn.report.figures import BLUE, GREEN, GREY, ORANGE, panel
 from valuefn.report.page import Page, Section, png
 from valuefn.report.values import ValuePlot

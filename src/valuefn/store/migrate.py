@@ -1,7 +1,9 @@
 """Converting the models and checkpoints of earlier formats to the present one, as they are read."""
 
+import math
 import re
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +11,7 @@ import numpy as np
 
 from valuefn.core.arrays import Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle, nest, under
+from valuefn.errors import InputError
 
 FORMAT = 3
 _OWN = "<your own>"
@@ -67,7 +70,41 @@ def migrated(old: Bundle, version: int, model: Callable[[], Bundle]) -> Bundle:
     `model` reads the model beside it, which some checkpoints need.
     """
     new = _completed(_from_first(old, model) if version == 1 else old)
-    return _from_second(new) if version <= 2 else new
+    if version > 2:
+        return new
+    return _second_checkpoint(new, model) if "trainer" in new.data else _from_second(new)
+
+
+def _second_checkpoint(old: Bundle, model: Callable[[], Bundle]) -> Bundle:
+    """Every step took one unit of time, none was from an exploring start, and scores had other seeds."""
+    trainer, history = old.part("trainer"), old.data["history"]
+    data, arrays = dict(trainer.data), dict(trainer.arrays)
+    if "tally" in data:
+        count, mean, total = data.pop("rewards")
+        data |= {"tally": _timed(data["tally"]) | {"total_reward": total}, "recent": [count, mean, 1.0]}
+    elif "acting" in arrays:  # LSPI keeps each step
+        data["ended"] = _timed(data["ended"])
+        arrays["duration"] = np.ones(len(arrays["action"]))
+    else:
+        steps = arrays["clock/steps"]
+        blank = {
+            "starts": steps * 0,
+            "practised": steps * 0,
+            "practising": steps < 0,
+            "departure": steps * 0.0,
+        }
+        arrays |= nest(clock=blank | {"time": steps.astype(float)})
+    trainer = Bundle(data, arrays)
+    if "tally" not in data and "design" not in data:
+        with suppress(InputError):  # a run that was killed before its first model finds its ranges again
+            trainer = trainer.joined(design=model().part("last"))
+    best = under("best", old.arrays)
+    history = history | {"noted": _timed(history["noted"])} | ({"best_score": math.nan} if best else {})
+    return Bundle(old.data | {"history": history}, nest(best=best)).joined(trainer=trainer)
+
+
+def _timed(totals: dict[str, Any]) -> dict[str, Any]:
+    return totals | {"total_time": float(totals["steps"])}
 
 
 def _from_second(old: Bundle) -> Bundle:
@@ -190,7 +227,7 @@ def _lspi(old: Arrays, model: Bundle) -> Arrays:
 def _neural_checkpoint(old: Bundle) -> Bundle:
     others = {name: array for name, array in old.arrays.items() if not name.startswith("trainer/")}
     data, arrays = (
-        {"score_gamma": 1.0} | old.data["trainer"],
+        dict(old.data["trainer"]),
         old.part("trainer").arrays,
     )
     data["learner"] = {"rng": data["learner"]}

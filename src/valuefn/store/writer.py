@@ -7,7 +7,7 @@ short, readers still find them, and the next writer finishes it.
 import functools
 import shutil
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from importlib import metadata
 from pathlib import Path
@@ -53,9 +53,11 @@ class Writer:
         stored = {"job": self.job, "settings": settings, "versions": versions, **more}
         files.write_json(self / SETTINGS, stored | {"signature": trust.signature(settings)})
 
-    def start(self, settings: dict[str, Any], **more: Any) -> None:
-        """Begin a long job. With no results to lose, it is written in plain sight."""
+    def start(self, settings: dict[str, Any], first: Callable[[], None] | None = None, **more: Any) -> None:
+        """Begin a long job. With no results to lose, it is written in plain sight, once `first` is done."""
         self.draft(settings, **more)
+        if first:
+            first()
         self._started = True
         if not inventory.records(self.path):
             self.publish()
@@ -68,6 +70,11 @@ class Writer:
         text = files.json_text(files.read_json(self / SETTINGS) | more)
         if text != (self / SETTINGS).read_text(encoding="utf-8"):
             files.write_text(self / SETTINGS, text)
+
+    def amend(self, changes: dict[str, Any]) -> None:
+        """Change some of the stored settings."""
+        folder = Folder.open(self.place)
+        self.reopen(folder, folder.settings | changes)
 
     def keep(self) -> None:
         """Work has been saved: if the job stops now, its draft stays, and `resume` goes on with it."""

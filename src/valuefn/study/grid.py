@@ -24,7 +24,7 @@ Grid = list[dict[str, Any]]
 MOST_RUNS = 2_000_000
 TASK = "env"
 """Varied, it gives a study several environments."""
-POLICIES = ("policy", "behaviour")
+POLICIES = ("policy", "behaviour", "baseline")
 """The settings that may name a policy's file, folder or function."""
 _RANGE = re.compile(r"(?P<low>[-+.\deE]+?)\.\.(?P<high>[-+.\deE]+):(?P<count>\d+)(?P<log>:log)?")
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from valuefn.api.build import code_named, open_policy
 from valuefn.api.result import Result
 from valuefn.core.fingerprint import fingerprint, is_users
 from valuefn.envs.gymnasium_internals import layers
@@ -30,6 +29,7 @@ from valuefn.store.folder import MODEL
 from valuefn.store.inputs import files_of_runs
 from valuefn.study.grid import POLICIES, TASK, Grid, apply, kind_of, plain
 from valuefn.study.trials import Workload
+from valuefn.training.given import code_named, open_policy
 
 _FILE_NAME = re.compile(r"[^:]*\.[a-z]\w*", re.IGNORECASE)
 _PARTS: dict[str, type[Part]] = {each.family: each for each in (Backup, Exploration, Head, Loss, Sampler)}

@@ -13,9 +13,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from valuefn.api.result import Result
-from valuefn.api.words import with_parameters
 from valuefn.core.arrays import Floats
 from valuefn.core.intervals import iqm, resampled
+from valuefn.core.words import with_parameters
 from valuefn.errors import InputError
 from valuefn.store.files import FORMULA
 from valuefn.study.grid import TASK, plain

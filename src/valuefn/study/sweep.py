@@ -8,7 +8,6 @@ from typing import Any
 
 import gymnasium as gym
 
-from valuefn.api.build import code_named
 from valuefn.core.seeds import derive
 from valuefn.core.settings import Count, Natural, convert
 from valuefn.envs.wrappers import WRAPPER, listed
@@ -23,6 +22,7 @@ from valuefn.study.journal import Journal, Key
 from valuefn.study.problem import content_fingerprint, files_read, is_log, parts_in, stored_runs
 from valuefn.study.results import Setting, Study, as_csv
 from valuefn.study.trials import Measure, Workload, dry_run, failed, run_batch
+from valuefn.training.given import code_named
 
 Progress = Callable[[int, int], None]
 """Told how many runs are done, out of how many."""

@@ -2,21 +2,19 @@
 
 import math
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import gymnasium as gym
 import numpy as np
 
-from valuefn.api.build import make_plans, trainers
-from valuefn.api.callback import followed
-from valuefn.api.driver import Driver
 from valuefn.core.arrays import Floats
+from valuefn.core.seeds import derive
 from valuefn.envs.registry import registrations
-from valuefn.envs.scoring import Scoring
 from valuefn.envs.source import Source
 from valuefn.errors import InputError
 from valuefn.methods.base import Method
@@ -25,6 +23,11 @@ from valuefn.methods.training import Totals, Trainer
 from valuefn.parallel.pool import share_gpu
 from valuefn.store.curve import from_rows
 from valuefn.study.grid import POLICIES, TASK, Grid, apply, kind_of
+from valuefn.training.build import Contender, make_plans, trainers
+from valuefn.training.callback import followed
+from valuefn.training.driver import Driver
+from valuefn.training.evaluation import Evaluator
+from valuefn.training.interrupts import Interrupts
 
 Measure = Literal["curve", "final", "true-error"]
 Trial = dict[str, Any]
@@ -174,13 +177,24 @@ def _trainings(problem: Any, settings: dict[str, Any], measure: Measure, seeds: 
         if not paced:
             column = _measured(plan, trainer, measure)
             paced = plan.replace(eval_every=None, checkpoint_every=plan.episodes and _LONGEST_WAIT // 10)
-        driver = Driver(trainer, paced.replace(seed=seed) if "callback" in settings else paced)
+        driver = Driver(
+            [Contender(paced.replace(seed=seed) if "callback" in settings else paced, trainer)], source
+        )
         driver.callback = followed(settings.get("callback"), source)
-        yield _trial(driver, column, measure, Scoring.of(source))
+        yield _trial(driver, column, measure, partial(_final_score, plan, trainer, source, seed))
 
 
-def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> Trial:
-    trainer, episodes, moved = driver.trainer, driver.plan.episodes, Totals()
+def _final_score(plan: Plan, trainer: Trainer, source: Source, seed: int) -> float:
+    """Of the last weights, on whole episodes. Every setting is scored alike, whatever its discount."""
+    alike = plan.replace(gamma=source.gamma, objective=None)
+    with closing(Evaluator(source, alike)) as evaluator:
+        budget = replace(evaluator.budget(trainer.totals().steps), strict=False)
+        return evaluator.score(trainer, trainer.model(None), derive(seed, "evaluation"), budget).headline
+
+
+def _trial(driver: Driver, column: str, measure: Measure, score: Callable[[], float]) -> Trial:
+    plan, trainer = driver.leader[0]
+    episodes, moved = plan.episodes, Totals()
 
     def check() -> None:
         """Stop a run that is stuck. It is called at fixed steps, so timing decides nothing."""
@@ -190,15 +204,16 @@ def _trial(driver: Driver, column: str, measure: Measure, scoring: Scoring) -> T
         if episodes and now.steps - moved.steps >= _LONGEST_WAIT:
             raise InputError(_STUCK)
 
-    driver.run(check, lambda: None)
-    totals, curve = trainer.totals(), from_rows(driver.noted(evaluate=False).rows)
+    with closing(driver.evaluator):
+        driver.run(check, lambda: None, Interrupts())
+    totals, curve = trainer.totals(), from_rows(driver.result(evaluate=False)[1].rows)
     x, y = curve["episodes" if episodes else "step"], _filled(curve[column])
     if totals.diverged:
         return {"status": "diverged", "message": totals.diverged}
     if totals.episodes < (episodes or 0) and not driver.stopped:
         return failed(f"Only {totals.episodes:,} episodes ended in {totals.steps:,} steps.")
     if measure != "curve":
-        value = trainer.score(scoring) if column != "true_error" else y[-1]
+        value = score() if column != "true_error" else y[-1]
     elif math.isnan(value := np.average(y, weights=np.diff(x, prepend=0))):
         return failed("No episode ended. Use --measure final, or a time limit.")
     found = {"value": float(value), "measures": column, "x": x.tolist(), "y": y.tolist()}

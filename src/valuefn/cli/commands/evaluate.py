@@ -10,9 +10,9 @@ _FOR_LOGS = f"{COLUMNS} goal gamma as_of {FILE_FORMAT}"
 
 
 @takes(
-    f"run episodes seed env env_arg video overwrite log {_FOR_LOGS} trust",
-    run=Positional("DIR", "A run folder. With --log, also uniform, a .json table or module:function.", Path),
-    episodes=Flag("N", "How many to play. [default: 100]", int),
+    f"run baseline episodes seed env env_arg video overwrite log {_FOR_LOGS} trust",
+    run=Positional("DIR", "A run folder, uniform or module:function. With --log, also a .json table.", Path),
+    episodes=Flag("N", "How many to play. [default: 100, or in a simulator enough to settle 1%]", int),
     env=Flag("ENV", "Play in this environment."),
     video=Flag("FILE", "Also save an episode: .gif or .mp4.", Path),
     overwrite=Flag(None, "Replace the video's file.", bool),

@@ -14,7 +14,7 @@ from valuefn.errors import InputError
 def command(given: Given) -> Output:
     """Finish an interrupted run or study, or extend a run.
 
-    It ends exactly as if it had never stopped.
+    An interrupted one ends exactly as if it had never stopped.
     """
     from valuefn.store.folder import Folder
 

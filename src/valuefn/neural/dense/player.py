@@ -9,16 +9,18 @@ from valuefn.compiled import constant, copy_into, inline, part, stepping_kernel
 from valuefn.compiled.simd import LANES
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.schedules import Ramp, as_schedule
-from valuefn.envs.compiled_vector import ENDED, RESULTS, REWARD, TERMINATED, Copies, copies_of
-from valuefn.envs.vector import IDLE
+from valuefn.envs.compiled_vector import RESULTS, Copies, copies_of, outcome_of, read_result
+from valuefn.envs.vector import Observations, Outcome
+from valuefn.envs.world import discount_of
 from valuefn.errors import InputError
 from valuefn.features.masks import SeenMasks
+from valuefn.neural.batches import Batch
 from valuefn.neural.dense.descent import DenseOptimiser, greedy
 from valuefn.neural.dense.perceptron import ROWS, Perceptron, forward
 from valuefn.neural.dense.stream import Stream, StreamLearner
 from valuefn.neural.explorer import Holding
 from valuefn.neural.inputs import LINEAR_RANGE, VECTOR
-from valuefn.neural.player import Played, Player
+from valuefn.neural.player import Player
 
 _MOST_NUMBERS = 2**20
 """How many numbers of states and masks one call records, unless a single step has more."""
@@ -89,8 +91,6 @@ def _play(
     scales: _Scales,
     copies: Copies,
     record: _Record,
-    playing: Bools,
-    once: bool,
     time: int,
     steps: int,
     episodes: int,
@@ -99,7 +99,7 @@ def _play(
 
     It returns how many steps were taken, or −1 at an observation that is not sound.
     """
-    now, count, sound = copies.now, len(playing), True
+    now, count, sound = copies.now, len(copies.now.actions), True
     for k in range(count):
         sound &= scales.scale(now.observations[k], record.state[0, k])
     for t in range(steps or 1):
@@ -109,21 +109,22 @@ def _play(
             actor.choose(record.state[t], now.observations, now.masks, time + t * count, record.action[t])
         if not steps:
             return 0
-        for k in range(count):
-            now.actions[k] = record.action[t, k] if playing[k] else IDLE
+        copy_into(now.actions, record.action[t])
         copies.advance()
         for k in range(count):
             for j in range(RESULTS):
-                record.results[j, t, k] = now.results[j, k] * playing[k]
+                record.results[j, t, k] = now.results[j, k]
             record.explored[t, k] = actor.holding.left[k] > 0
             copy_into(record.allowed[t, k], now.reached_masks[k])
             sound &= scales.scale(now.reached[k], record.next_state[t, k])
             copy_into(record.state[t + 1, k], record.next_state[t, k])
             if stream is not None and sound:
                 _stream(stream, record, t)
-            if record.results[ENDED, t, k]:
+            step = read_result(now.results, k)
+            if step.terminated or step.truncated:
                 sound &= scales.scale(now.observations[k], record.state[t + 1, k])
-                actor.holding.left[k], playing[k], episodes = 0, not once, episodes - 1
+                actor.holding.release(k)
+                episodes -= 1
         if episodes <= 0 and sound:
             return t + 1
     return max(steps, 0) if sound else -1
@@ -132,19 +133,18 @@ def _play(
 @inline
 def _stream(stream: Stream, record: _Record, t: int) -> None:
     """Learn from the only copy's step. As in Watkins's Q(λ), a random action cuts the trace."""
-    results = record.results[:, t, 0]
+    step = read_result(record.results[:, t], 0)
     if record.explored[t, 0]:
         stream.cut(False)
-    discount = 0.0 if results[TERMINATED] else stream.gamma
     stream.learn(
         record.state[t, 0],
         record.action[t, 0],
-        results[REWARD],
-        discount,
+        step.reward,
+        discount_of(step, stream.gamma),
         record.next_state[t, 0],
         record.allowed[t, 0],
     )
-    if results[ENDED]:
+    if step.terminated or step.truncated:
         stream.cut(True)
 
 
@@ -155,10 +155,9 @@ class DensePlayer(Player):
         super().__post_init__()
         network, optimiser = self.network, self.optimiser
         assert network.layout and isinstance(optimiser, DenseOptimiser | StreamLearner)
-        self._stream = optimiser.stream if isinstance(optimiser, StreamLearner) and not self.once else None
+        self._stream = optimiser.stream if isinstance(optimiser, StreamLearner) else None
         exploring = self.explorer.holding, (self.epsilon or as_schedule(0)).ramp(), self.masks
-        flat = network.layout.flat_of(self.fixed) if self.fixed else optimiser.flat
-        self._actor = _Actor(network.layout.network(), flat, *exploring, bool(self.epsilon))
+        self._actor = _Actor(network.layout.network(), optimiser.flat, *exploring, bool(self.epsilon))
         self._host = copies_of(self.envs)
         self._most = max(
             _MOST_NUMBERS // (self.count * (len(network.inputs.axes) + network.actions + LANES)), 1
@@ -181,23 +180,14 @@ class DensePlayer(Player):
         self._run(record, time, 0, 1)
         return record.action[0]
 
-    def play(self, actions: Ints, time: int, steps: int, episodes: int) -> Played:
+    def play(self, actions: Ints, time: int, steps: int, episodes: int) -> tuple[Batch, Outcome]:
         record = self._record(steps := min(steps, self._most))
         record.action[0] = actions
         taken = self._run(record, time, steps, episodes)
-        state, action, explored, next_state, allowed = (
-            x[:taken].reshape(-1, *x.shape[2:]) for x in record[:-1]
-        )
-        reward, terminated, ended, ratio, interest, void = record.results[:, :taken].reshape(RESULTS, -1)
-        endings = terminated > 0, ended > 0, np.zeros(len(ended), bool)
-        moves: tuple[Any, Any, Any, Any, Any] = (
-            {VECTOR: state},
-            action,
-            explored,
-            {VECTOR: next_state},
-            allowed,
-        )
-        return Played(*moves, reward, *endings, ratio, interest, void > 0)
+        columns: list[Any] = [x[:taken].reshape(-1, *x.shape[2:]) for x in record[:-1]]
+        state, action, explored, next_state, allowed = columns
+        moves = Batch({VECTOR: state}, action, None, explored=explored, next_state={VECTOR: next_state})
+        return moves, outcome_of(Observations([], allowed), record.results[:, :taken].reshape(RESULTS, -1))
 
     def _record(self, steps: int) -> _Record:
         shape, inputs = (steps, self.count), len(self._scales.unit)
@@ -215,8 +205,6 @@ class DensePlayer(Player):
             self._scales,
             copies,
             record,
-            self.playing,
-            self.once,
             time,
             steps,
             episodes,

@@ -1,15 +1,17 @@
-"""`--init`: starting from a stored model, by taking its weights or else by fitting to its values."""
+"""Starting from a stored model, by taking its weights or fitting to its values, or from a baseline rule."""
 
+from contextlib import closing
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from valuefn.api.load import model_of
 from valuefn.core.arrays import Floats, Ints
+from valuefn.core.returns import lambda_returns, pooled
 from valuefn.core.seeds import derive
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.source import Source
+from valuefn.envs.world import StepResult, discount_of
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -18,8 +20,13 @@ from valuefn.features.memory import Memory
 from valuefn.features.table import all_states
 from valuefn.methods.plan import OWN, Plan
 from valuefn.models.env_model import EnvModel
+from valuefn.models.load import model_of
 from valuefn.online.defaults import LARGEST_TABLE
+from valuefn.online.probe import LONG
+from valuefn.scoring.scorer import Scorer
 from valuefn.store.folder import Folder
+from valuefn.training import values
+from valuefn.training.given import code_named, playable
 
 _STEPS = 20_000
 _LEAD = 0.1
@@ -32,13 +39,20 @@ def stored_model(plan: Plan) -> Any:
     """The model that a plan starts from."""
     if isinstance(plan.init, str) and plan.init == OWN:
         raise InputError("This run was to start from a Python object, and has no checkpoint. Train it again.")
+    if callable(plan.init) or code_named(policies=[plan.init]):
+        raise InputError("--init takes a stored model. To start from a rule, give it as --baseline.")
     return model_of(plan.init, plan.features if plan.features and plan.features.holds else None)
 
 
 def inherited(plan: Plan, model: Any) -> Plan:
     """The plan, with the function and the kind of method that its model has, where it names no other."""
     settings = Folder.open(plan.init).settings if isinstance(plan.init, str | Path) else {}
-    plan = plan.fill(gamma=getattr(getattr(plan.init, "plan", None), "gamma", settings.get("gamma")))
+    settings = plan.init.plan.values() if hasattr(plan.init, "plan") else settings
+    if settings.get("objective") in ("total", "rate") and plan.gamma is None:
+        kept = plan.method is None and plan.features is None  # other methods may need another discount
+        plan = plan.fill(**{name: settings[name] for name in ("objective", "gamma", "discount") if kept})
+    else:
+        plan = plan.fill(gamma=settings.get("gamma"))
     plan = plan if model.control else plan.fill(method="td")
     if not isinstance(model, EnvModel):
         return plan
@@ -71,6 +85,31 @@ def examples(model: Any, plan: Plan, source: Source) -> tuple[Floats, Floats]:
     q = np.full((len(states), len(actions)), np.nan)
     q[:, [actions.index(each) for each in model.actions]] = model.action_values(states)
     return states, _with_clear_best(q, np.array([*map(actions.index, model.best_actions(states).tolist())]))
+
+
+def imitates(plan: Plan) -> bool:
+    """Whether a plan starts from its baseline's actions."""
+    recurrent = plan.features is not None and plan.features.name == "gru"
+    able = plan.method is not None and plan.method.starts_warm and not (plan.memory or recurrent)
+    return plan.baseline is not None and plan.init is None and able
+
+
+def examples_of_rule(plan: Plan, source: Source) -> tuple[Floats, Floats]:
+    """States that the baseline meets, and values under which its action is the best in each."""
+    with closing(
+        Scorer(source, Actions(source.action_space, plan.candidates), twin=bool(plan.twin))
+    ) as scorer:
+        policy = scorer.policy(playable(plan.baseline, source))
+        own, elsewhere = values.played(scorer, policy, plan, 2 * _STEPS, plan.steps)
+    play = own + elsewhere if elsewhere else own
+    relative = plan.objective == "rate" or (bool(plan.endless) and plan.gamma == 1)
+    gamma = (1 - 1 / LONG) ** (1 / (play.durations.mean() or 1)) if relative else plan.gamma or 0.0
+    steps = StepResult(play.rewards, play.durations, 1.0, play.last & (not plan.endless), play.last)
+    discount, count = discount_of(steps, gamma), len(own.rewards)
+    usual = pooled(own.rewards.sum(), (1 - discount[:count]).sum())
+    returns = lambda_returns(play.rewards, discount, np.full(len(discount), usual), play.going_on)
+    q = np.repeat(returns[:, None] - usual * relative, len(scorer.actions), axis=1)
+    return play.observations, _with_clear_best(q, play.actions)
 
 
 def _visited(policy: Any, source: Source, actions: Actions, most: int) -> Floats:

@@ -1,0 +1,60 @@
+"""A training run's result in plain words, from its JSON."""
+
+from typing import Any
+
+from valuefn.core.words import is_bounded, number
+from valuefn.scoring.score import DRIFTING, gain_text
+
+_RETURNS = "mean_return", "interval"
+_RATES = "reward_rate", "reward_rate_interval"
+
+
+def answer(result: dict[str, Any]) -> list[str]:
+    """What a run found and how far to trust it."""
+    steps, rated = f"{result['steps']:,} steps", "reward_rate" in result
+    if result["status"] == "diverged":
+        return [f"Learning broke down after {steps}, so there is no usable model.", result["message"]]
+    if "true_error" in result:
+        return [f"After {steps}, the values are typically {result['true_error']:.3g} from the true ones."]
+    if "mean_return" not in result:
+        return [f"The run is {result['status']}, after {steps}. It was not scored."]
+    score, interval = (result[name] for name in (_RATES if rated else _RETURNS))
+    found = [f"The policy earns {number(score)} {result.get('unit', 'a step' if rated else 'an episode')}"]
+    found[0] += (
+        f" (95% interval {number(interval[0])} to {number(interval[1])})." if is_bounded(interval) else "."
+    )
+    if not result.get("steady", True):
+        found.append(DRIFTING)
+    found.append(gain_text(result) if "verdict" in result else beside_simple_policies(result))
+    trust = (
+        f"It learned from {steps}, and was scored on seeds that played no part in learning or choosing it."
+    )
+    return [" ".join(found).strip(), f"{trust} {outlook(result)}".strip()]
+
+
+def beside_simple_policies(result: dict[str, Any]) -> str:
+    """The comparison with random play and with the best constant action."""
+    random = result.get("random_reward_rate" if "reward_rate" in result else "random_return")
+    if random is None:
+        return ""
+    constant = result.get("constant_verdict")
+    always = (
+        constant
+        and f"always taking action {result['constant_action']}, at {number(result['constant_return'])}"
+    )
+    if constant == "worse":
+        return f"It is worse than {always}. Random play gets {number(random)}."
+    if not result["learned"]:
+        return f"It does not clearly beat random play, at {number(random)}."
+    beyond = {"better": f", and {always}", "cannot tell": f", but not {always}", None: ""}[constant]
+    return f"It has learned to beat random play, at {number(random)}{beyond}."
+
+
+def outlook(result: dict[str, Any]) -> str:
+    """What the learning curve shows, and any advice."""
+    curve = None
+    if result.get("rising"):
+        curve = "The learning curve was still rising."
+    elif result.get("learned"):
+        curve = "The learning curve has levelled off, which does not show that no policy is better."
+    return " ".join(filter(None, [curve, result.get("advice")]))

@@ -1,0 +1,57 @@
+"""Which policy a run keeps: each contender's best and last play the same fresh episodes."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from valuefn.core.seeds import derive
+from valuefn.features.table import Table
+from valuefn.methods.plan import Plan
+from valuefn.scoring.score import Gain, Score
+from valuefn.training.build import Contender
+from valuefn.training.evaluation import Evaluator
+from valuefn.training.history import History
+
+Entry = tuple[Contender, History]
+STEPS = 4_000_000
+"""The most for which all the contenders learn. It is the whole of a default run."""
+_PLAYED = 3
+"""A deciding score takes this many times the steps of an evaluation."""
+
+
+def winner(entries: Sequence[Entry], evaluator: Evaluator) -> Entry:
+    """The plainest contender that is not clearly beaten, with the reason in its plan."""
+    if len(entries) == 1 and not evaluator.is_noisy:
+        return entries[0]
+    histories, scores = zip(*(_best_or_last(entry, evaluator) for entry in entries), strict=True)
+    plans = [each.plan for each, _ in entries]
+    ranked = sorted(range(len(plans)), key=lambda k: -scores[k].headline)
+    unbeaten = [k for k in ranked if Gain.of(scores[k], scores[ranked[0]]).verdict != "worse"]
+    chosen = min(unbeaten, key=lambda k: _plainness(plans[k]))
+    plan = plans[chosen]
+    for other in [k for k in ranked if k != chosen][:1]:
+        lead = f"{scores[chosen].headline:.4g} to {scores[other].headline:.4g}"
+        won = f"it won a race with {plans[other].summary}, by {lead}"
+        plan = plan.replace(
+            choice=won if unbeaten == [chosen] else f"{plans[other].summary} did no better in a race"
+        )
+    return Contender(plan, entries[chosen][0].trainer), histories[chosen]
+
+
+def _best_or_last(entry: Entry, evaluator: Evaluator) -> tuple[History, Score]:
+    """The best of many evaluations is partly luck, so the last weights are kept unless they then do worse."""
+    (plan, trainer), history = entry
+    budget, seed = evaluator.budget(history.noted.steps), derive(plan.seed, "race")
+    budget = replace(budget, steps=_PLAYED * budget.steps)
+    best = evaluator.score(trainer, history.model(trainer), seed, budget)
+    if history.best_step == history.noted.steps:
+        return history, best
+    last = evaluator.score(trainer, trainer.model(None), seed, budget)
+    gain = Gain.of(last, best)
+    if gain.mean + (gain.interval[1] - gain.mean) / 2 < 0:  # by about a standard error
+        return history, best
+    return replace(history, best=trainer.weights(), best_step=history.noted.steps, best_epsilon=0.0), last
+
+
+def _plainness(plan: Plan) -> tuple[bool, bool]:
+    """A table comes first, since what it says of one state is never a guess from others."""
+    return not isinstance(plan.features, Table), plan.objective == "total" and plan.discount is not None
