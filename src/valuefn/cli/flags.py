@@ -53,7 +53,7 @@ FLAGS = {
     "method": Flag("NAME[:KEY=VALUE,...]", "How to learn, such as sarsa or td."),
     "features": Flag("KIND[:KEY=VALUE,...]", "Such as tiles:tilings=8,tiles=8. Join kinds with +."),
     "alpha": Flag("X", f"The step size: a number, 1/N, {_SCHEDULE}."),
-    "gamma": Flag("X", "The discount, from 0 to 1.", float),
+    "gamma": Flag("X", "The discount, from 0 to 1, for a step or a simulator's unit of time.", float),
     "lam": Flag("X", "λ: 0 bootstraps after one step, and 1 is Monte Carlo."),
     "n": Flag("N", "Use n-step returns."),
     "epsilon": Flag("X", f"The chance of a random action, {_SCHEDULE}."),

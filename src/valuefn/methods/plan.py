@@ -76,7 +76,7 @@ class Plan(Settings):
 
     @property
     def warm(self) -> bool:
-        """Whether the weights start from a model or a rule."""
+        """Whether the weights start from a stored model."""
         return self.init is not None
 
     @property

@@ -51,7 +51,7 @@ def inherited(plan: Plan, model: Any) -> Plan:
     if settings.get("objective") in ("total", "rate") and plan.gamma is None:
         kept = plan.method is None and plan.features is None  # other methods may need another discount
         plan = plan.fill(**{name: settings[name] for name in ("objective", "gamma", "discount") if kept})
-    else:
+    elif plan.init is not plan.baseline:  # a baseline has no say in what is learned
         plan = plan.fill(gamma=settings.get("gamma"))
     plan = plan if model.control else plan.fill(method="td")
     if not isinstance(model, EnvModel):

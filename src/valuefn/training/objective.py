@@ -22,7 +22,8 @@ def with_objective(plan: Plan, profile: Profile, rest: dict[str, Any]) -> list[P
     control = not plan.method or plan.method.control
     if control and profile.compiled and profile.observes_state and not plan.memory:
         plan = plan.fill(exploring_starts=_EXPLORING_STARTS)
-    if plan.objective or plan.preset or (plan.method and plan.method.differential and not profile.endless):
+    inherited = plan.gamma == 1 and plan.objective == ("rate" if profile.endless else "total")
+    if inherited or plan.preset or (plan.method and plan.method.differential and not profile.endless):
         return [plan]
     if plan.gamma is not None and plan.gamma < 1:
         return [plan.replace(objective="discounted")]
