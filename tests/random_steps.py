@@ -178,7 +178,7 @@ def outcomes(cases, rng, states=60):
     python = replayer_of(cases)
     try:
         compiled = simulated.CompiledSimulator(
-            python, simulated.Program(python.simulator, python.actions, python.start)
+            python, simulated.Program(python.simulator, python.actions, python.start, python.names)
         )
     except Exception:
         if len(cases) == 1:

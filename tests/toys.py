@@ -210,3 +210,13 @@ SHOP = vf.Simulator(
     mask=shop_mask,
     params=Shop(),
 )
+
+
+def stop_at(step):
+    """A callback that stops a run on its way, as Ctrl-C would."""
+
+    def callback(now):
+        if now.steps >= step:
+            now.stop()
+
+    return callback

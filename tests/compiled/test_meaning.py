@@ -41,7 +41,7 @@ KNOWN = {
 def test_each_known_difference_has_the_value_that_python_gives():
     python = random_steps.replayer_of([[*case.split("|"), "n[:] = 0"] for case in KNOWN])
     compiled = simulated.CompiledSimulator(
-        python, simulated.Program(python.simulator, python.actions, python.start)
+        python, simulated.Program(python.simulator, python.actions, python.start, python.names)
     )
     twin, state = compiled.twin(np.zeros(1, np.int64), 0), np.array([1.0, 1, 2, 3])
     for action, (case, value) in enumerate(KNOWN.items(), 1):

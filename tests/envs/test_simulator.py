@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from gymnasium.utils.env_checker import check_env
-from toys import ENVIRONMENT, SHOP, twin_of
+from toys import ENVIRONMENT, SHOP, stop_at, twin_of
 
 import valuefn as vf
 from valuefn.compiled import stepping_kernel
@@ -84,7 +84,7 @@ def test_observations_masks_and_parameters_reach_the_learner(twin):
 @pytest.mark.parametrize("method", ["sarsa", "pqn:envs=4,every=32,pilot=64", "dqn:warmup=50"])
 def test_resuming_is_exact(method):
     whole = vf.train(SHOP, method, steps=1600, score=False)
-    vf.train(SHOP, method, steps=700, score=False, out="run")
+    vf.train(SHOP, method, steps=1600, score=False, out="run", callback=stop_at(700))
     resumed = vf.resume("run", steps=1600, env=SHOP, score=False)
     np.testing.assert_array_equal(*(run.model.action_values(range(4)) for run in (whole, resumed)))
 

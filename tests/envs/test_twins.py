@@ -29,7 +29,7 @@ def test_a_classic_twin_matches_step_for_step(name):
         action = int(rng.integers(env.action_space.n)) if rng.random() < 0.1 else action
         twin.state[:] = env.unwrapped.state
         observation, reward, terminated, truncated, _ = env.step(action)
-        assert step(twin, action) == (reward, terminated, False)
+        assert step(twin, action) == (reward, 1, 1, terminated, False)
         np.testing.assert_allclose(twin.state, env.unwrapped.state, rtol=1e-11, atol=1e-12)
         np.testing.assert_allclose(twin.seen.observation, observation, rtol=2e-7, atol=1e-12)
         endings += terminated
@@ -79,7 +79,7 @@ def test_a_finite_twin_matches_step_for_step(name, args):
             env.np_random = Replayed(twin)
         action = int(rng.integers(env.action_space.n))
         observation, reward, terminated, _, info = env.step(action)
-        assert step(twin, action) == (reward, terminated, False)
+        assert step(twin, action) == (reward, 1, 1, terminated, False)
         assert twin.seen.observation[0] == observation
         assert (twin.seen.mask == info.get("action_mask", 1)).all()
 

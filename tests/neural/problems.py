@@ -10,6 +10,7 @@ from valuefn.methods.plan import Plan
 from valuefn.neural.methods import DQN
 from valuefn.neural.setup import prepare
 from valuefn.store import files
+from valuefn.training.evaluation import Evaluator
 
 FOR_EVER = 10**15
 QUICK_DQN = DQN(warmup=64, batch=32, target=32)
@@ -17,7 +18,15 @@ QUICK_DQN = DQN(warmup=64, batch=32, target=32)
 
 def trainer(env, settings=None, features="mlp:hidden=32", method=QUICK_DQN, **plan):
     method = Method.parse(method).replace(**settings or {})
-    return prepare(Plan(method=method, features=features, **plan), Source(env, plan.get("env_args")))[1]
+    source = Source(env, plan.get("env_args"))
+    resolved, learner = prepare(Plan(method=method, features=features, **plan), source)
+    learner.evaluator = Evaluator(source, resolved)
+    return learner
+
+
+def score(learner):
+    """Of the present weights, as a run's evaluation would find it."""
+    return learner.evaluator.score(learner, learner.model(None), seed=0).headline
 
 
 def trained(env, steps, method=None, **options):

@@ -42,10 +42,10 @@ def test_a_cut_game_gives_its_last_screen_and_not_the_next_games_first():
         atari.GameVectorEnv("ALE/Pong-v5", {"max_num_frames_per_episode": n}, 2) for n in (400, 4000)
     )
     short.start(0), long.start(0)
-    while not (step := short.step(np.zeros(2, int))).ended.any():
+    while not (step := short.step(np.zeros(2, int))).result.ended.any():
         previous = long.step(np.zeros(2, int))
-    k = step.ended.argmax()
-    assert not step.terminated.any()
+    k = step.result.ended.argmax()
+    assert not step.result.terminated.any()
     assert np.array_equal(step.reached.leaves[0][k, :-1], previous.reached.leaves[0][k, 1:])
     assert not short.current.leaves[0][k, :-1].any()
 

@@ -7,6 +7,7 @@ import sys
 import equinox as eqx
 import numpy as np
 from neural.problems import Cue
+from toys import stop_at
 
 import valuefn as vf
 from valuefn.neural.methods import OwnNetwork
@@ -14,12 +15,12 @@ from valuefn.neural.methods import OwnNetwork
 QUICK = {"warmup": 64, "eval_every": 200, "envs": 2}
 
 
-def test_an_extended_run_equals_a_longer_one(tmp_path):
+def test_a_resumed_run_equals_a_whole_one(tmp_path):
     def make(key, shape, outputs):
         return eqx.nn.Linear(shape[0], outputs, key=key)
 
     whole = vf.train("CartPole-v1", "dqn", OwnNetwork(make), steps=600, **QUICK)
-    vf.train("CartPole-v1", "dqn", OwnNetwork(make), steps=250, out=tmp_path, **QUICK)
+    vf.train("CartPole-v1", "dqn", OwnNetwork(make), steps=600, out=tmp_path, callback=stop_at(200), **QUICK)
     assert "Pass it again" in vf.write_report(tmp_path).read_text()
     assert vf.resume(tmp_path, steps=600, features=OwnNetwork(make)).steps == 600
     np.testing.assert_equal(vf.load(tmp_path, features=make).bundle().arrays, whole.model.bundle().arrays)

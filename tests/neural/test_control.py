@@ -4,12 +4,14 @@ import jax
 import numpy as np
 import pytest
 from gymnasium import Env, spaces
-from neural.problems import FOR_EVER, Cue, Cut, Masked, Spot, trainer
+from neural.problems import FOR_EVER, Cue, Cut, Masked, Spot, score, trainer
 from toys import twin_of
 
 import valuefn as vf
+from valuefn.core.arrays import NEVER
 from valuefn.envs.compiled_vector import CompiledVectorEnv
 from valuefn.envs.source import Source
+from valuefn.envs.world import TimeLimit
 from valuefn.models.env_model import EnvModel
 from valuefn.neural.inputs import NetworkInputs
 from valuefn.neural.network import QNetwork
@@ -34,7 +36,7 @@ def test_rollouts_learn_from_an_image_and_a_vector():
         lambda: Spot((12, 16, 3)), QUICK | {"epsilon": 0.5, "alpha": 3e-3}, "cnn:hidden=32", "pqn"
     )
     learner.advance(3000, FOR_EVER)
-    assert learner.score() == 1
+    assert score(learner) == 1
 
 
 class Aim(Env):
@@ -91,22 +93,25 @@ def test_a_sequence_equals_its_steps_and_its_gradient_stops_where_an_episode_beg
 
 def test_each_copy_of_a_twin_follows_the_real_environment():
     source = Source("CartPole-v1", {"max_episode_steps": 12})
-    envs = CompiledVectorEnv(twin_of(source), source.observation_space, np.full(3, 12), None)
+    envs = CompiledVectorEnv(
+        twin_of(source), source.observation_space, TimeLimit(12, False), np.full(3, NEVER)
+    )
     envs.start(0)
     env, lengths, starts, endings = source.open().unwrapped, np.zeros(3), [], set()
     for time in range(40):
         before, actions = envs.current.leaves[0], np.array([0, 1, time % 2])
         starts += map(tuple, before[lengths == 0])
         step, lengths = envs.step(actions), lengths + 1
+        result = step.result
         for k, action in enumerate(actions):
             env.reset()
             env.state = before[k].astype(float)
             observation, reward, terminated, _, _ = env.step(action)
             np.testing.assert_allclose(step.reached.leaves[0][k], observation, atol=1e-5)
-            assert (step.reward[k], step.terminated[k]) == (reward, terminated)
-            assert step.ended[k] == (terminated or lengths[k] == 12)
-        endings |= set(step.terminated[step.ended])
-        lengths[step.ended] = 0
+            assert (result.reward[k], result.terminated[k]) == (reward, terminated)
+            assert result.ended[k] == (terminated or lengths[k] == 12)
+        endings |= set(result.terminated[result.ended])
+        lengths[result.ended] = 0
     assert endings == {True, False} and len(set(starts)) == len(starts) > 9 and np.abs(starts).max() <= 0.05
 
 

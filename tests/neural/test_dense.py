@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 from gymnasium import spaces
 from hypothesis import given, strategies as st
-from neural.problems import FOR_EVER, Masked, trainer
+from neural.problems import FOR_EVER, Masked, score, trainer
 from toys import ENVIRONMENT
 
 import valuefn as vf
@@ -109,7 +109,7 @@ def test_a_run_is_the_same_on_either_engine(env, method, plan, monkeypatch):
     on_jax = run()
     assert type(compiled.learner.optimiser) is not type(on_jax.learner.optimiser)
     assert compiled.totals() == on_jax.totals() and (
-        not compiled.evaluator or compiled.score() == on_jax.score()
+        not compiled.hp.control or score(compiled) == score(on_jax)
     )
     for name, weights in compiled.weights().items():
         np.testing.assert_allclose(weights, on_jax.weights()[name], atol=2e-4)

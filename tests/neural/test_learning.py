@@ -4,7 +4,7 @@ import equinox as eqx
 import gymnasium as gym
 import numpy as np
 import pytest
-from neural.problems import FOR_EVER, Casino, Cue, Cut, Masked, Signs, Spot, trained, trainer
+from neural.problems import FOR_EVER, Casino, Cue, Cut, Masked, Signs, Spot, score, trained, trainer
 from toys import Beacon
 
 from valuefn.errors import InputError
@@ -50,7 +50,8 @@ def test_masks_limit_both_the_action_and_the_target():
     model = learner.model(None)
     np.testing.assert_allclose(model.action_values([Masked.seen(5)]), 0.5, atol=0.03)
     np.testing.assert_allclose(model.predict([Masked.seen(6)]), 1, atol=0.03)
-    assert model.action_values([Masked.seen(6)]).argmax() == 2
+    assert model.action_values([Masked.seen(6)], [[1, 1, 1]]).argmax() == 2
+    assert model.action_values([Masked.seen(6)])[0, 2] == -np.inf
     assert model.act(Masked.seen(6)) == 0
     assert model.act(Masked.seen(6), mask=[1, 0, 0]) == -1
 
@@ -91,7 +92,7 @@ def test_inputs_and_rewards_of_any_scale(prize):
 def test_an_image_and_a_vector_together(shape, network):
     learner = trainer(lambda: Spot(shape), {"alpha": 2e-3}, network)
     learner.advance(1200, FOR_EVER)
-    assert learner.score() == 1
+    assert score(learner) == 1
     model, env = EnvModel.open(learner.model(None).bundle()), Spot(shape)
     for seed in range(8):
         assert model.act(env.reset(seed=seed)[0]) == env.answer

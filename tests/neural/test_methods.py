@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from neural.problems import FOR_EVER, Cut, assert_same, through_a_file, trainer
+from neural.problems import FOR_EVER, Cut, assert_same, score, through_a_file, trainer
 
 from valuefn.models.env_model import EnvModel
 
@@ -43,7 +43,7 @@ def test_pausing_scoring_and_resuming_change_nothing(method, features, tmp_path)
     for steps in (7, 333, 610):
         paused.advance(steps, FOR_EVER)
         paused.measures()
-        assert "epsilon" not in settings or paused.score() == paused.score()
+        assert "epsilon" not in settings or score(paused) == score(paused)
     resumed.restore(through_a_file(paused.checkpoint(), tmp_path))
     resumed.advance(1000, FOR_EVER)
     assert_same(straight.checkpoint(), resumed.checkpoint())

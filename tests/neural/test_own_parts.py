@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from neural.problems import FOR_EVER, Cut, trained, trainer
+from neural.problems import FOR_EVER, Cut, score, trained, trainer
 
 import valuefn as vf
 
@@ -62,7 +62,7 @@ def test_own_exploration_acts_while_learning_and_not_in_evaluation():
     learner = trainer("CartPole-v1", {"exploration": Last})
     learner.advance(100, FOR_EVER)
     assert learner.checkpoint().arrays["learner/replay/ring/action"].all()
-    assert learner.score() > 0
+    assert score(learner) > 0
 
 
 def test_a_part_that_breaks_its_contract_is_named():

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from neural.problems import FOR_EVER, assert_same, through_a_file, trainer
+from neural.problems import FOR_EVER, assert_same, score, through_a_file, trainer
 
 from valuefn.core.bundle import under
 from valuefn.store import files
@@ -19,7 +19,7 @@ def test_pausing_scoring_and_resuming_change_nothing(env, tmp_path):
     straight.advance(1000, FOR_EVER)
     for steps in (7, 333, 610):
         paused.advance(steps, FOR_EVER)
-        assert paused.score() == paused.score()
+        assert score(paused) == score(paused)
     resumed.restore(through_a_file(paused.checkpoint(), tmp_path))
     resumed.advance(1000, FOR_EVER)
     assert_same(straight.checkpoint(), resumed.checkpoint())

@@ -3,7 +3,7 @@
 import gymnasium as gym
 import numpy as np
 import pytest
-from neural.problems import FOR_EVER, assert_same, through_a_file, trainer
+from neural.problems import FOR_EVER, assert_same, score, through_a_file, trainer
 
 import valuefn as vf
 
@@ -33,11 +33,11 @@ def test_it_learns_under_train_and_resumes_exactly(tmp_path):
     straight, paused, resumed = (trainer("CartPole-v1", features=None, method="stream-q") for _ in range(3))
     straight.advance(80_000, FOR_EVER)
     paused.advance(12_345, FOR_EVER)
-    paused.score()
+    score(paused)
     resumed.restore(through_a_file(paused.checkpoint(), tmp_path))
     resumed.advance(80_000, FOR_EVER)
     assert_same(straight.checkpoint(), resumed.checkpoint())
-    assert straight.score() > 100
+    assert score(straight) > 100
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from toys import Masked, Steady, random_mdp
+from toys import Masked, Steady, random_mdp, stop_at
 
 import valuefn as vf
 from valuefn.features.base import Features
@@ -20,9 +20,9 @@ def run(method, **options):
 
 
 @pytest.mark.parametrize("method", METHODS)
-def test_an_extended_run_equals_a_longer_one(method):
+def test_a_resumed_run_equals_a_whole_one(method):
     whole = run(method)
-    run(method, steps=1234, out="run", checkpoint_every=500)
+    run(method, out="run", checkpoint_every=500, callback=stop_at(1200))
     extended = vf.resume("run", steps=2000, env=random_mdp(0))
     values = whole.model.predict(STATES)
     assert whole.status == "finished" and whole.steps == 2000 and np.isfinite(values).all()
@@ -66,7 +66,7 @@ def test_control_finds_the_best_policy(method):
 
 def test_double_q_resumes_with_its_visit_counts():
     whole = run("double-q", alpha="1/N")
-    run("double-q", alpha="1/N", steps=1000, out="run")
+    run("double-q", alpha="1/N", out="run", callback=stop_at(1000))
     resumed = vf.resume("run", steps=2000, env=random_mdp(0))
     np.testing.assert_array_equal(resumed.model.weights, whole.model.weights)
 

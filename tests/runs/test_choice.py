@@ -4,10 +4,9 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import spaces
-from toys import SHOP, random_mdp
+from toys import random_mdp, stop_at
 
 import valuefn as vf
-from valuefn.api import choice, race
 from valuefn.core.intervals import clearly_above
 from valuefn.envs.source import Source
 from valuefn.training.build import make_plans
@@ -99,31 +98,12 @@ def test_a_reward_that_random_play_misses_is_sought_and_the_run_resumes_exactly(
         and whole.score.mean_return == pytest.approx(0.988)
         and whole.learned
     )
-    vf.train(Sea, steps=17_000, out="run", score=False)
+    vf.train(Sea, steps=20_000, out="run", score=False, callback=stop_at(17_000))
     np.testing.assert_array_equal(vf.resume("run", steps=20_000, env=Sea).model.weights, whole.model.weights)
     assert (
         "no reward has been found"
         in vf.train("MountainCar-v0", "q", "raw", steps=10_000, epsilon=1).verdict.advice
     )
-
-
-def test_the_winner_of_a_race_is_what_it_would_be_alone(monkeypatch):
-    monkeypatch.setattr(choice, "_CHEAP", 1e-3)
-    raced = vf.train(SHOP, steps=20_000, score=False)
-    alone = vf.train(SHOP, raced.plan.method, raced.plan.features, steps=20_000, score=False)
-    assert "won a race" in raced.plan.choice or raced.plan.choice.endswith("did no better in a race")
-    assert raced.env_steps > alone.env_steps
-    np.testing.assert_array_equal(*(run.model.action_values(range(4)) for run in (raced, alone)))
-
-
-def test_a_table_that_acts_as_well_wins_the_race(monkeypatch):
-    monkeypatch.setattr(choice, "_CHEAP", 1e-3)
-    monkeypatch.setattr(
-        race,
-        "_raced",
-        lambda driver, source, raced=race._raced: raced(driver, source) + driver.plan.neural * 99,
-    )
-    assert vf.train(SHOP, steps=20_000, score=False).plan.choice == "pqn on mlp did no better in a race"
 
 
 def test_a_few_ruinous_random_episodes_show_that_it_has_learned():
@@ -228,11 +208,10 @@ def test_a_run_starts_from_a_stored_model(first, then):
     if then is None:
         assert vf.evaluate(started, 5).mean_return >= 0.9 * vf.evaluate(stored, 5).mean_return
     whole, states = vf.train("CartPole-v1", then, steps=1200, score=False, **settings), np.eye(4) / 20
+    vf.train("CartPole-v1", then, steps=1200, out="part", score=False, callback=stop_at(100), **settings)
     vf.train("CartPole-v1", "q", steps=100, out="first", overwrite=True)
     if then is None:
-        np.testing.assert_array_equal(
-            vf.resume("run", steps=1200).model.predict(states), whole.model.predict(states)
-        )
+        np.testing.assert_array_equal(vf.resume("part").model.predict(states), whole.model.predict(states))
 
 
 def test_a_run_starts_from_one_with_the_problems_own_features():

@@ -1,6 +1,7 @@
 import json
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -110,18 +111,27 @@ def test_a_run_acts_with_its_best_weights_and_predicts_with_its_last():
 
 
 def test_no_two_streams_share_a_seed():
-    seeds, compared = [], 0
+    seeds = []
 
     class Noting(Masked):
         def reset(self, seed=None, options=None):
             seeds.append(seed)
             return super().reset()
 
+    def met(job):
+        seeds.clear()
+        job()
+        return set(seeds)
+
+    streams = []
     for seed in (0, 1):  # `endless` spares the probe, which is meant to be the same for every seed
-        vf.evaluate(run := vf.train(Noting, steps=400, alpha=0.1, endless=False, seed=seed), 50, seed=seed)
-        compared += len(run.verdict.random.returns)
-    # Only random play meets the final score's seeds again.
-    assert len(seeds) - compared == len(set(seeds)) > 500
+        settings = {"steps": 400, "alpha": 0.1, "endless": False, "seed": seed}
+        learning = met(partial(vf.train, Noting, score=False, **settings))
+        run = vf.train(Noting, **settings)
+        scoring = met(partial(vf.train, Noting, **settings)) - learning
+        assert len(scoring) >= len(run.score.returns)
+        streams += [learning, scoring, met(partial(vf.evaluate, run, 50, seed=seed))]
+    assert sum(map(len, streams)) == len(set().union(*streams)) > 500
     assert derive(0, "a") != derive(0, "b")
 
 

@@ -62,6 +62,10 @@ def test_ctrl_c_leaves_a_run_that_can_be_resumed():
         "MountainCar-v0",
         "--steps",
         "1e12",
+        "--alpha",
+        0.1,
+        "--epsilon",
+        0.01,
         "--out",
         "run",
         "--checkpoint-every",
@@ -76,7 +80,7 @@ def test_ctrl_c_leaves_a_run_that_can_be_resumed():
         process.kill()
     assert process.returncode == 130 and result["status"] == "interrupted"
     vf.resume("run", steps=result["steps"] + 5000)
-    vf.train("MountainCar-v0", steps=result["steps"] + 5000, out="whole")
+    vf.train("MountainCar-v0", steps=result["steps"] + 5000, alpha=0.1, epsilon=0.01, out="whole")
     assert_same("whole", "run")
 
 

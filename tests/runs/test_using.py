@@ -109,11 +109,11 @@ def test_the_cases_at_risk_are_those_that_predict_ranks_highest(fitted):
 
 def test_a_run_is_shown_saved_and_reported_afterwards():
     run = vf.train("CliffWalking-v1", "q")
-    assert "earns -13 an episode" in run._repr_html_() and "clearly learned" in run.answer()[0]
+    assert "earns -13 an episode" in run._repr_html_() and "has learned to beat" in run.answer()[0]
     assert np.unique(run.model.visited).tolist() == [*range(24, 37)]
     assert vf.evaluate(run.save("run"), 3).mean_return == -13
     page = run.report("page.html").read_text()
-    assert page.index("Random play earns") < page.index("policy met") < page.index("<summary>Settings")
+    assert page.index("random play, at") < page.index("policy met") < page.index("<summary>Settings")
     assert page == vf.write_report("run").read_text()
 
 

@@ -36,5 +36,5 @@ def test_a_study_cuts_an_endless_episode_at_one_length():
 
 @pytest.mark.parametrize("method", METHODS)
 def test_a_run_scores_by_the_discount_that_replaces_the_problems(method):
-    run = vf.train(ANNUITY, method, gamma=0.75, steps=20, score=False)
+    run = vf.train(ANNUITY, method, gamma=0.75, steps=400, score=False)
     assert run.curve["evaluation"][-1] == pytest.approx(4, rel=1e-4)

@@ -275,10 +275,9 @@ class EnvModel:
     def _action_values(self, states: Floats, masks: list[Any]) -> Floats:
         """The state's value, plus each action's advantage under the function that acts."""
         q = self._masked(self.acting.values(states, _first(states)), states, masks)
-        if not self.best:
-            return q - self.level
-        own = q.max(axis=1) if self.best.ranks_by_value else q[np.arange(len(q)), self._greedy(states, masks)]
-        return (q - own[:, None]) + self._best_values(states, masks)[:, None]
+        chosen = q.argmax(axis=1) if self.acting.ranks_by_value else self._greedy(states, masks)
+        advantages = q - q[np.arange(len(q)), chosen, None]
+        return advantages + self._best_values(states, masks)[:, None]
 
     def _best(self, states: Floats, masks: list[Any]) -> Ints:
         """The actions of the function that predicts."""

@@ -34,6 +34,8 @@ _BLOWN_UP = 1000
 """Values have diverged when they are this many times what the rewards could add up to."""
 _LONGEST_HORIZON = 10_000
 """How many rewards could add up, where γ is 1."""
+_PRACTICE = 0.03
+"""The weight of a step from an exploring start. Its errors are large, and would drown the others."""
 
 
 class NeuralLearner(Protocol):
@@ -222,6 +224,7 @@ class NeuralTrainer:
         result, ones = outcome.result, np.ones(len(moves.action))
         reward = self._in_units(result.reward)
         stopped = result.terminated | (outcome.lost_life & self.hp.life_ends)
+        interest = outcome.interest * np.logical_not(outcome.void)
         self.learner.observe(
             moves._replace(
                 reward=reward,
@@ -229,7 +232,7 @@ class NeuralTrainer:
                 allowed=outcome.reached.allowed,
                 ended=result.ended,
                 carry=ones * outcome.ratio,
-                weight=ones * outcome.ratio * outcome.interest * np.logical_not(outcome.void),
+                weight=np.where(outcome.practice, _PRACTICE, ones) * outcome.ratio * interest,
             )
         )
         self._largest_reward = max(self._largest_reward, float(np.abs(reward).max()))
