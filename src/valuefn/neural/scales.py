@@ -7,20 +7,23 @@ import numpy as np
 from valuefn.core import seeds
 from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.core.returns import lambda_returns
-from valuefn.envs.vector import Observations, Outcome, VectorEnv
-from valuefn.envs.world import discount_of
+from valuefn.envs.vector import Observations, VectorEnv
+from valuefn.envs.world import StepResult, discount_of
 
 _MOST_BYTES = 50e6
 _EPSILONS = (0.3, 0.003)
 """ε of the first copy and of the last, under a policy. With none, a good one holds the state too still."""
-Sample = tuple[list[Array], list[Outcome]]
+Sample = tuple[list[Array], list[StepResult]]
 """Observations, leaf by leaf, and steps."""
 
 
 def sample_of(
     envs: VectorEnv, seed: int, steps: int, policy: Callable[[Observations], Ints] | None = None
 ) -> Sample:
-    """About so many steps in all: at random from the start, or by a policy from where the copies are."""
+    """About so many steps in all: at random from the start, or by a policy from where the copies are.
+
+    Copies that begin at exploring starts are left out, as they would blur the states that matter most.
+    """
     rng = seeds.generator(seed, "probe", "actions")
     if not policy:
         envs.start(seeds.derive(seed, "probe"))
@@ -32,15 +35,15 @@ def sample_of(
             actions = np.where(rng.random(len(actions)) < epsilons, actions, policy(now))
         outcomes.append(envs.step(actions))
     seen = [first, *(outcome.reached.leaves for outcome in outcomes)]
-    return [np.concatenate(leaf) for leaf in zip(*seen, strict=True)], outcomes
+    own = ~(np.zeros(len(allowed), bool) | outcomes[0].practice)
+    steps_taken = [StepResult._make(column[own] for column in each.result) for each in outcomes]
+    return [np.concatenate([rows[own] for rows in leaf]) for leaf in zip(*seen, strict=True)], steps_taken
 
 
-def reward_unit(steps: list[Outcome], clip: float, gamma: float) -> float:
+def reward_unit(steps: list[StepResult], clip: float, gamma: float) -> float:
     """The size of a typical reward or, if that is larger, of a return with this discount. To two digits."""
-    rewards = (
-        np.array([step.result.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf).T.ravel()
-    )
-    discount = np.array([discount_of(step.result, gamma) * ~step.result.ended for step in steps])
+    rewards = np.array([step.reward for step in steps]).clip(-(clip or np.inf), clip or np.inf).T.ravel()
+    discount = np.array([discount_of(step, gamma) * ~step.ended for step in steps])
     discount[-1] = 0
     returns = lambda_returns(rewards, discount.T.ravel(), np.zeros(len(rewards)), np.ones(len(rewards)))
     return float(f"{max(_typical(rewards), _typical(returns)):.2g}")

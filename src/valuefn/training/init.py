@@ -31,6 +31,8 @@ from valuefn.training.given import code_named, playable
 _STEPS = 20_000
 _LEAD = 0.1
 """As a share of the values' spread."""
+_RULE_LEAD = 10.0
+"""A rule's action leads by more, since its values are single returns, and noisy."""
 _EPSILONS = (0.05, 0.3)
 """The episodes that show where a model's values matter take turns with these."""
 
@@ -108,8 +110,29 @@ def examples_of_rule(plan: Plan, source: Source) -> tuple[Floats, Floats]:
     discount, count = discount_of(steps, gamma), len(own.rewards)
     usual = pooled(own.rewards.sum(), (1 - discount[:count]).sum())
     returns = lambda_returns(play.rewards, discount, np.full(len(discount), usual), play.going_on)
-    q = np.repeat(returns[:, None] - usual * relative, len(scorer.actions), axis=1)
-    return play.observations, _with_clear_best(q, play.actions)
+    returns = values.by_observation(play.observations, returns - usual * relative)
+    lead = _RULE_LEAD * (returns[:count].std() or np.abs(returns).mean() or 1.0)
+    rows = _balanced(play.actions)
+    return play.observations[rows], returns[rows, None] - lead * _remoteness(
+        scorer.actions, play.actions[rows]
+    )
+
+
+def _balanced(chosen: Ints) -> Ints:
+    """Every row, and those of a rare action many times: a repair is seldom due, but must not be missed."""
+    counts = np.bincount(chosen)
+    return np.repeat(np.arange(len(chosen)), np.sqrt(counts.max() / counts[chosen]).round().astype(int))
+
+
+def _remoteness(actions: Actions, chosen: Ints) -> Floats:
+    """Of every action from each chosen one: 0 for itself, and from 1 up for the others.
+
+    Actions are often amounts, and a value that falls away smoothly is far easier to fit than a spike.
+    """
+    places, taken = actions.coordinates, np.unique(chosen)
+    steps = np.column_stack([np.unique(column, return_inverse=True)[1] for column in places.T])
+    apart = np.array([np.abs(steps - steps[each]).sum(axis=1) for each in taken])
+    return np.sqrt(apart)[np.searchsorted(taken, chosen)]
 
 
 def _visited(policy: Any, source: Source, actions: Actions, most: int) -> Floats:

@@ -37,7 +37,7 @@ def with_objective(plan: Plan, profile: Profile, rest: dict[str, Any]) -> list[P
     exact = plan.replace(objective="total", gamma=1.0)
     if settings.get("centring") and plan.gamma is None:
         return [_discounted(exact, profile)] if refittable else [plan]
-    if plan.gamma == 1 or not refittable or _is_short(profile):
+    if plan.gamma == 1 or not refittable or _only_harms(profile):
         return [exact]
     both = [exact, _discounted(exact, profile)]
     return both[::-1] if _needs_discount(profile) else both
@@ -68,9 +68,9 @@ def can_be_refitted(plan: Plan) -> bool:
     return not (plan.memory or recurrent) and head in (None, Mean())
 
 
-def _is_short(profile: Profile) -> bool:
-    """Whether episodes have a short and finite horizon, where a discount can only do harm."""
-    return profile.acyclic and (profile.length or LONG + 1) <= LONG
+def _only_harms(profile: Profile) -> bool:
+    """Whether a discount has nothing to offer: the horizon is short, with no stream of noisy rewards."""
+    return profile.acyclic and profile.idle and (profile.length or LONG + 1) <= LONG
 
 
 def _needs_discount(profile: Profile) -> bool:

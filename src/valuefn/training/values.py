@@ -47,7 +47,7 @@ def as_asked(model: EnvModel, trainer: Trainer, plan: Plan, source: Source, step
     both = own + elsewhere if elsewhere else own
     targets = _differential_returns(model, own, both) if plan.endless else _totals(both)
     rows = generator(plan.seed, "values").permutation(len(targets))[:_MOST_FITTED]
-    targets = _pooled(both.observations, targets)[rows]
+    targets = by_observation(both.observations, targets)[rows]
     values = np.broadcast_to(targets[:, None], (len(targets), len(model.actions)))
     fitted = trainer.model(trainer.fitted(both.observations[rows], values)).acting
     return replace(model, last=fitted, best=model.acting)
@@ -71,7 +71,7 @@ def played(
     return own, Trajectories.of(scorer, policy, derive(seed, "starts"), steps // 4, limit, starts)
 
 
-def _pooled(observations: Floats, targets: Floats) -> Floats:
+def by_observation(observations: Floats, targets: Floats) -> Floats:
     """Each target as the mean of those with the same observation. That leaves gradient descent less noise."""
     group = np.unique(fingerprints(observations), return_inverse=True)[1]
     return (np.bincount(group, targets) / np.bincount(group))[group]
