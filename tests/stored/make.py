@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from exports import CASES, SHOP, customers, day, reviews, until, waits
-from toys import SHOP as STOCK, Beacon, own_features
+from toys import SHOP as STOCK, Beacon, own_features, stop_at
 
 import valuefn as vf
 from valuefn.store.migrate import FORMAT
@@ -54,6 +54,7 @@ TRAINED = {
     "simulator-table": (STOCK, "q", "table", [0, 2]),
     "simulator-pqn": (STOCK, "pqn:envs=4,every=32,pilot=64", "mlp:hidden=4", [0, 2]),
     "simulator-dqn": (STOCK, DQN, "mlp:hidden=4", [0, 2]),
+    "simulator-race": (STOCK, None, None, [0, 2]),
     "mc-control": ("valuefn/Chain-v0", "mc-control", None, [2, 19]),
     "lambda-return": ("valuefn/BoyanChain-v0", "lambda-return", None, [12, 4]),
     "swift-td": ("valuefn/BoyanChain-v0", "swift-td", None, [12, 4]),
@@ -191,10 +192,13 @@ def facts(model, states):
 
 
 def trained(out, env, method, features, states, options=None):
-    def model(steps, out=None):
-        return vf.train(env, method, features, steps=steps, out=out, score=False, **options or {}).model
+    """A run that is stopped half way, and what it would have come to."""
 
-    return facts(model(256, out), states) | {"steps": 512, "resumed": model(512).predict(states).tolist()}
+    def model(**more):
+        return vf.train(env, method, features, steps=512, score=False, **more, **options or {}).model
+
+    stopped = model(out=out, callback=stop_at(256))
+    return facts(stopped, states) | {"steps": 512, "resumed": model().predict(states).tolist()}
 
 
 def fitted(out, options, states):
