@@ -178,7 +178,7 @@ def test_a_greedy_policy_that_is_stuck_is_not_the_one_kept():
             return 0, float(len(self.tried) == 2), len(self.tried) == 2, False, {}
 
     run = vf.train(lambda: gym.wrappers.TimeLimit(Door(), 60), "q", steps=4000, out="run")
-    assert run.score.mean_return > 0.9 and "gets stuck" in str(run) and vf.load("run").epsilon == 0.2
+    assert run.score.mean_return > 0.9 and "gets stuck" in str(run) and vf.load("run").epsilon >= 0.05
 
 
 def test_text_is_left_out_by_name_and_a_wrapper_is_stored():

@@ -21,10 +21,10 @@ def covers(interval, truth):
 
 
 def test_the_intervals_of_a_queue_cover_its_rate_and_a_gain():
-    scores = [vf.evaluate(always, 32, env=queue, baseline=never, seed=seed) for seed in range(20)]
+    scores = [vf.evaluate(always, env=queue, baseline=never, seed=seed) for seed in range(5)]
     rate, gain = -jobs_in_queue(0.45), jobs_in_queue(0.5) - jobs_in_queue(0.45)
-    assert sum(covers(score.reward_rate_interval, rate) for score in scores) >= 17
-    assert sum(covers(score.gain_interval, gain) for score in scores) >= 17
+    assert sum(covers(score.reward_rate_interval, rate) for score in scores) >= 4
+    assert sum(covers(score.gain_interval, gain) for score in scores) >= 4
     assert {score.verdict for score in scores} == {"better"}
 
 

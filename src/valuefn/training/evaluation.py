@@ -111,5 +111,7 @@ class Evaluator:
         if not (far_worse and schedule):
             return greedy, 0.0
         epsilon = min(max(schedule.at(history.noted.steps), _LEAST_EPSILON), _MOST_EPSILON)
-        exploring = self.score(trainer, replace(model, epsilon=epsilon), seed).headline
+        budget = self.budget(history.noted.steps)
+        budget = replace(budget, steps=budget.steps // 2 + 1)  # only a large lead counts
+        exploring = self.score(trainer, replace(model, epsilon=epsilon), seed, budget).headline
         return (exploring, epsilon) if exploring > greedy + (training - greedy) / 10 else (greedy, 0.0)
