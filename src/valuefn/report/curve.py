@@ -49,8 +49,8 @@ def _add_yardsticks(axes: Any, curve: Curve, result: dict[str, Any]) -> None:
     others = {label: each for label, each in others.items() if each[0] is not None}
     scores = curve.get("evaluation", np.zeros(0))
     scores, floor = scores[np.isfinite(scores)], -np.inf
-    if len(scores) > 3:
-        chief = [result["baseline_return"]] if "the baseline" in others else []
+    chief = [result["baseline_return"]] if "the baseline" in others else []
+    if len(scores) + len(chief) > 2:
         low, high = min([np.quantile(scores, 0.25), *chief]), max([scores.max(), *chief])
         spread = max(high - low, 0.02 * abs(high))
         floor = low - _FAR * spread if spread else floor
