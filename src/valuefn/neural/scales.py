@@ -9,6 +9,7 @@ from valuefn.core.arrays import Array, Floats, Ints
 from valuefn.core.returns import lambda_returns
 from valuefn.envs.vector import Observations, VectorEnv
 from valuefn.envs.world import StepResult, discount_of
+from valuefn.scoring.policies import any_allowed
 
 _MOST_BYTES = 50e6
 _EPSILONS = (0.3, 0.003)
@@ -30,7 +31,8 @@ def sample_of(
     (first, allowed), outcomes = envs.current, []
     epsilons = np.geomspace(*_EPSILONS, len(allowed))
     for _ in range(max(1, int(min(steps / len(allowed), _MOST_BYTES / sum(x.nbytes for x in first))))):
-        actions = ((now := envs.current).allowed * (1 + rng.random(allowed.shape))).argmax(axis=1)
+        now = envs.current
+        actions = any_allowed(now.allowed, rng)
         if policy:
             actions = np.where(rng.random(len(actions)) < epsilons, actions, policy(now))
         outcomes.append(envs.step(actions))

@@ -98,5 +98,6 @@ def _values(model: EnvModel, gamma: float | None) -> list[Section]:
         figures=[x.figure for x in drawn],
     )
     behaviour = Behaviour.of(model)
-    listed = [Section("Each state", rows=picture.rows(), folded=True)] * bool(picture.rows())
+    rows = picture.rows()
+    listed = [Section("Each state", rows=rows, folded=True)] if rows else []
     return [*(behaviour.sections() if behaviour else []), shown, *listed]

@@ -26,7 +26,7 @@ _CHECKED_ROUNDS = 16
 _refused: set[str] = set()
 """The keys of the rules that do not compile, or that then differ from their Python."""
 
-# `_compiled` gives each rule its own copy of `_run` and `_entry`, with these names bound.
+# `Rule._compile` gives each rule its own copy of `_run` and `_entry`, with these names bound.
 KIND: Any = None
 SHAPE = rule = run = KIND
 INPUTS = AXES = 0

@@ -65,7 +65,9 @@ class Driver:
         self._advance(totals.steps, totals.episodes)  # compiles, while Ctrl-C still acts at once
         if self.control and not totals.steps and (plan.warm or init.imitates(plan)):
             self.entries = self._noted(evaluate=True)  # the start is the one to beat
-        chunk, saved_step, save_time = 16, totals.steps, time.monotonic() + _CHECKPOINT_SECONDS
+        chunk = 16
+        saved_step = totals.steps
+        save_time = time.monotonic() + _CHECKPOINT_SECONDS
         while True:
             row_due = self._next_row()
             if totals.steps >= row_due[0] or totals.episodes >= row_due[1]:

@@ -46,7 +46,9 @@ class Watched(Policy):
         """
         if not self._seen:
             return self._model
-        model, space, seen = self._model, self._model.observation_space, np.vstack(self._seen).astype(float)
+        model = self._model
+        space = model.observation_space
+        seen = np.vstack(self._seen).astype(float)
         if not 0 < count_states(spaces.axes_of(space)) <= MOST_LISTED:
             most = min(_MOST_KEPT, _MOST_NUMBERS // spaces.size_of(space) + 1)
             seen = np.random.default_rng(0).permutation(seen)[:most]
