@@ -35,6 +35,8 @@ from valuefn.neural.trainer import NeuralTrainer
 _PROBE_STEPS, _PROBE_ENVS = 2_000, 4
 _PILOT_STEPS, _LONGEST_PILOT = 200, 2_000
 """The least and the most that each copy plays after a pilot run. Between them, it plays a whole episode."""
+_PILOT_RUNS = 2
+"""Random play can spread a queue or a stock so widely that the first pilot learns little."""
 _PILOTS = 13
 """A pilot has the step sizes of a run that is this many times as long."""
 _MOST_ENVS = 100_000
@@ -64,17 +66,20 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
     with closing(factory.make(_PROBE_ENVS, plan.env_args, hp.restart)) as envs:
         sample = sample_of(envs, plan.seed, affordable if measuring else 1)
     if measuring and hp.pilot and hp.control and not isinstance(plan.features, GRU):
-        trial = plan.replace(method=_shortened(plan.method or given, hp))
-        with closing(_assemble(trial, factory, sample, default_replay)[1]) as pilot:
-            pilot.advance(hp.pilot, hp.pilot)
-            if not pilot.totals().diverged:
-                length = np.clip(
-                    (factory.simulated.length if factory.simulated else 0) or 0,
-                    _PILOT_STEPS,
-                    _LONGEST_PILOT,
-                )
-                sample = sample_of(pilot.envs, plan.seed, int(length) * hp.envs, pilot.act)
+        for _ in range(_PILOT_RUNS):
+            sample = _piloted(plan.replace(method=_shortened(plan.method or given, hp)), factory, sample, default_replay)
     return _assemble(plan, factory, sample, default_replay)
+
+
+def _piloted(plan: Plan, factory: VectorEnvFactory, sample: Sample, default_replay: bool) -> Sample:
+    """A sample of the play of a short run, which takes its own scales from the given sample."""
+    with closing(_assemble(plan, factory, sample, default_replay)[1]) as pilot:
+        pilot.advance(pilot.hp.pilot, pilot.hp.pilot)
+        if pilot.totals().diverged:
+            return sample
+        episode = (factory.simulated and factory.simulated.length) or 0
+        length = int(np.clip(episode, _PILOT_STEPS, _LONGEST_PILOT))
+        return sample_of(pilot.envs, plan.seed, length * pilot.hp.envs, pilot.act)
 
 
 def _shortened(method: Method, hp: Hyperparameters) -> Method:
