@@ -1,5 +1,6 @@
 """Simulators whose best score is known, with scorers in plain NumPy in which valuefn has no part."""
 
+import argparse
 from typing import NamedTuple
 
 import numpy as np
@@ -122,3 +123,54 @@ def cost_of_base_stock(level):
             np.add.at(moves[stock, due], (left + due, level - stock - due), chances)
             costs[stock, due] = chances @ (left + 9 * np.maximum(demands - stock, 0))
     return np.linalg.matrix_power(moves.reshape(size**2, -1), 1024)[0] @ costs.ravel()
+
+
+def covers(interval, truth):
+    return interval[0] <= truth <= interval[1]
+
+
+def coverage(seeds):
+    """How often `evaluate`'s intervals hold the exact rate, and the exact gain over a second rule."""
+    cases = {
+        f"M/M/1 at load {load}": (
+            {"env": queue, "env_args": {"load": load}},
+            (lambda jobs: 0, -jobs_in_queue(load)),
+            (lambda jobs: 1, -jobs_in_queue(0.9 * load)),
+        )
+        for load in (0.5, 0.95)
+    }
+    cases["lost sales"] = (
+        {"env": shelf},
+        *((base_stock(level), -cost_of_base_stock(level)) for level in (19, 17)),
+    )
+    for name, (world, (rule, rate), (other, other_rate)) in cases.items():
+        scores = [vf.evaluate(rule, baseline=other, seed=seed, **world) for seed in seeds]
+        rates = sum(covers(score.reward_rate_interval, rate) for score in scores)
+        gains = sum(covers(score.gain_interval, rate - other_rate) for score in scores)
+        print(f"{name}: of {len(scores)}, {rates} hold the rate and {gains} the gain", flush=True)
+
+
+def american_put(seeds):
+    for seed in seeds:
+        run = vf.train(put, seed=seed)
+        worth, said = worth_of_put(run.model), run.model.predict([[36.0, 0.0]])[0]
+        print(f"put, seed {seed}: worth {worth:.4f} of {BEST_PUT}, predicted {said:.4f}; {run.plan.summary}")
+
+
+def job_offers(seeds):
+    for features in ("table", "tiles", "mlp"):
+        pay = [pay_an_hour(vf.train(jobs, features=features, seed=seed).model) for seed in seeds]
+        print(f"jobs, {features}: {min(pay):.3f} to {max(pay):.3f} an hour, of {BEST_PAY}", flush=True)
+
+
+def main():
+    studies = {"coverage": (coverage, 40), "put": (american_put, 5), "jobs": (job_offers, 3)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("names", nargs="*", help=f"any of {', '.join(studies)}; by default all")
+    for name in parser.parse_args().names or studies:
+        study, count = studies[name]
+        study(range(1, count + 1))
+
+
+if __name__ == "__main__":
+    main()

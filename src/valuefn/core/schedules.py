@@ -45,6 +45,8 @@ class Schedule(Settings):
     shape: Literal["linear", "geometric", "harmonic"] = "linear"
     share: Positive | None = None
     """The share of a run that `steps` is, if the schedule is to follow the run's length."""
+    least: Count | None = None
+    """The fewest `steps` that it then takes."""
 
     def __post_init__(self) -> None:
         if self.shape != "linear" and min(self.start, self.end) == 0:
@@ -55,7 +57,7 @@ class Schedule(Settings):
 
     def spanning(self, steps: int) -> Self:
         """The schedule for a run of this length."""
-        return self.replace(steps=max(round(self.share * steps), 1)) if self.share else self
+        return self.replace(steps=max(round(self.share * steps), self.least or 1)) if self.share else self
 
     def to_json(self) -> dict[str, Any]:
         return {name: value for name, value in super().to_json().items() if value is not None}

@@ -275,6 +275,8 @@ class EnvModel:
     def _action_values(self, states: Floats, masks: list[Any]) -> Floats:
         """The state's value, plus each action's advantage under the function that acts."""
         q = self._masked(self.acting.values(states, _first(states)), states, masks)
+        if self.best is None:
+            return q - self.level
         chosen = q.argmax(axis=1) if self.acting.ranks_by_value else self._greedy(states, masks)
         advantages = q - q[np.arange(len(q)), chosen, None]
         return advantages + self._best_values(states, masks)[:, None]

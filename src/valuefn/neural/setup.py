@@ -66,8 +66,9 @@ def prepare(plan: Plan, source: Source, resuming: bool = False) -> tuple[Plan, T
     with closing(factory.make(_PROBE_ENVS, plan.env_args, hp.restart)) as envs:
         sample = sample_of(envs, plan.seed, affordable if measuring else 1)
     if measuring and hp.pilot and hp.control and not isinstance(plan.features, GRU):
+        trial = plan.replace(method=_shortened(plan.method or given, hp))
         for _ in range(_PILOT_RUNS):
-            sample = _piloted(plan.replace(method=_shortened(plan.method or given, hp)), factory, sample, default_replay)
+            sample = _piloted(trial, factory, sample, default_replay)
     return _assemble(plan, factory, sample, default_replay)
 
 

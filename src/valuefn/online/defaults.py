@@ -1,7 +1,7 @@
 """What is chosen for the user.
 
 The schedules of control follow the run's length. The numbers are tuned, not derived:
- `benchmarks/control.py` measures the scores that they reach.
+`benchmarks/control.py` measures the scores that they reach.
 """
 
 from collections.abc import Callable, Collection
@@ -173,8 +173,8 @@ def _by_steps(chosen: Method, design: Design, task: Task, budget: int) -> Schedu
     if isinstance(chosen, methods.Emphatic):
         start *= max(1 - task.discount, 0.03)
     start = float(f"{start:.2g}")
-    if chosen.control:
-        return following(Schedule(start, start / 10, budget, "geometric"), budget)
+    if chosen.control:  # a short run is still far from its goal, so it keeps the larger steps
+        return following(Schedule(start, start / 10, budget, "geometric", least=budget), budget)
     patience = 30 * max(design.map.size // design.map.most_active, 100)
     return Schedule(start, start / 10_000, 10_000 * patience, "harmonic")
 

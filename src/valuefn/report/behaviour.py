@@ -35,12 +35,12 @@ class Behaviour:
             return None
         shares = np.cumsum(model.visits) / model.visits.sum()
         rows = np.searchsorted(shares, (np.arange(_STEPS) + 0.5) / _STEPS)
-        _, choices = model.survey(model.visited[rows])
+        distinct, places = np.unique(rows, return_inverse=True)
+        _, choices = model.survey(model.visited[distinct])
         assert choices is not None
         others = None if model.baseline_choices is None else model.baseline_choices[rows]
-        return cls(
-            [Variable(axis.name) for axis in typical[0]], model.actions, model.visited[rows], choices, others
-        )
+        variables = [Variable(axis.name) for axis in typical[0]]
+        return cls(variables, model.actions, model.visited[rows], choices[places], others)
 
     def sections(self) -> Iterator[Section]:
         yield self._as_rules()

@@ -38,7 +38,7 @@ class ValuePlot:
         if not (typical := model.typical()):
             return None
         axes, visited = typical[0], model.visited
-        sample = typical[1] if visited is None else np.vstack([typical[1], visited])
+        sample = typical[1] if visited is None else _around(visited, typical[1])
         if len(axes) <= 2:
             ticks = [_ticks(axis, seen, len(axes)) for axis, seen in zip(axes, sample.T, strict=True)]
             states = np.stack(np.meshgrid(*ticks, indexing="ij"), axis=-1).reshape(-1, len(axes))
@@ -134,6 +134,13 @@ class ValuePlot:
                 row["greedy action "] = str(self.actions.choices[self.choices[k]])
             rows.append(row)
         return rows
+
+
+def _around(visited: Floats, sample: Floats) -> Floats:
+    """The states that the policy met, and a sample of others that is held within half their range of them."""
+    low, high = visited.min(axis=0), visited.max(axis=0)
+    margin = np.where(high > low, (high - low) / 2, np.inf)
+    return np.vstack([sample.clip(low - margin, high + margin), visited])
 
 
 def _ticks(axis: Axis, seen: Floats, dimensions: int) -> Floats:

@@ -113,15 +113,14 @@ def examples_of_rule(plan: Plan, source: Source) -> tuple[Floats, Floats]:
     returns = values.by_observation(play.observations, returns - usual * relative)
     lead = _RULE_LEAD * (returns[:count].std() or np.abs(returns).mean() or 1.0)
     rows = _balanced(play.actions)
-    return play.observations[rows], returns[rows, None] - lead * _remoteness(
-        scorer.actions, play.actions[rows]
-    )
+    shortfalls = lead * _remoteness(scorer.actions, play.actions[rows])
+    return play.observations[rows], returns[rows, None] - shortfalls
 
 
 def _balanced(chosen: Ints) -> Ints:
-    """Every row, and those of a rare action many times: a repair is seldom due, but must not be missed."""
-    counts = np.bincount(chosen)
-    return np.repeat(np.arange(len(chosen)), np.sqrt(counts.max() / counts[chosen]).round().astype(int))
+    """As many rows again, in which rare actions count for more: a seldom repair must not be missed."""
+    weights = np.cumsum(np.bincount(chosen)[chosen] ** -0.5)
+    return np.searchsorted(weights, (np.arange(len(chosen)) + 0.5) / len(chosen) * weights[-1])
 
 
 def _remoteness(actions: Actions, chosen: Ints) -> Floats:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 from valuefn.core.seeds import derive
 from valuefn.features.table import Table
-from valuefn.methods.plan import Plan
 from valuefn.scoring.score import Gain, Score
 from valuefn.training.build import Contender
 from valuefn.training.evaluation import Evaluator
@@ -19,21 +18,22 @@ _PLAYED = 3
 
 
 def winner(entries: Sequence[Entry], evaluator: Evaluator) -> Entry:
-    """The plainest contender that is not clearly beaten, with the reason in its plan."""
+    """The contender with the best score, with the reason in its plan.
+
+    A table wins unless it is clearly beaten, since what it says of one state is never a guess from others.
+    """
     if len(entries) == 1 and not evaluator.is_noisy:
         return entries[0]
     histories, scores = zip(*(_best_or_last(entry, evaluator) for entry in entries), strict=True)
     plans = [each.plan for each, _ in entries]
     ranked = sorted(range(len(plans)), key=lambda k: -scores[k].headline)
     unbeaten = [k for k in ranked if Gain.of(scores[k], scores[ranked[0]]).verdict != "worse"]
-    chosen = min(unbeaten, key=lambda k: _plainness(plans[k]))
+    chosen = min(unbeaten, key=lambda k: not isinstance(plans[k].features, Table))
     plan = plans[chosen]
     for other in [k for k in ranked if k != chosen][:1]:
         lead = f"{scores[chosen].headline:.4g} to {scores[other].headline:.4g}"
-        won = f"it won a race with {plans[other].summary}, by {lead}"
-        plan = plan.replace(
-            choice=won if unbeaten == [chosen] else f"{plans[other].summary} did no better in a race"
-        )
+        outcome = "won" if unbeaten == [chosen] else "drew"
+        plan = plan.replace(choice=f"it {outcome} a race, by {lead}, with {plans[other].summary}")
     return Contender(plan, entries[chosen][0].trainer), histories[chosen]
 
 
@@ -50,8 +50,3 @@ def _best_or_last(entry: Entry, evaluator: Evaluator) -> tuple[History, Score]:
     if gain.mean + (gain.interval[1] - gain.mean) / 2 < 0:  # by about a standard error
         return history, best
     return replace(history, best=trainer.weights(), best_step=history.noted.steps, best_epsilon=0.0), last
-
-
-def _plainness(plan: Plan) -> tuple[bool, bool]:
-    """A table comes first, since what it says of one state is never a guess from others."""
-    return not isinstance(plan.features, Table), plan.objective == "total" and plan.discount is not None

@@ -135,7 +135,7 @@ def _is_rising(history: History, score: Score, yardstick: Score, plan: Plan) -> 
     margin = max(_RISE * abs(score.headline - yardstick.headline), (high - low) / 2)
     # The fresh score must agree, since the best of the later evaluations may be luck.
     fresh = np.inf if plan.objective == "discounted" else score.headline
-    return bool(min(max(scores), fresh) > earlier + margin)
+    return history.best_step > 0 and bool(min(max(scores), fresh) > earlier + margin)
 
 
 def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: bool) -> str | None:
