@@ -64,7 +64,7 @@ def test_a_trees_splits_and_steps_are_those_of_plain_numpy():
     scores = rng.normal(size=(3000, 4)) + (codes[:, :1] > 25) * (codes[:, 1:2] < 9) - (codes[:, 2:] > 3) / 3
     sums = np.hstack([scores, rng.uniform(0.5, 1.5, (3000, 4))]).astype(np.float32)
     split, steps = np.zeros((3, 5), np.int64), np.zeros((32, 4), np.float32)
-    gain = booster._grow(codes, np.arange(3), np.arange(3000), 2500, sums, 2.0, split, steps)
+    gain = booster._grow(codes, np.arange(3), np.arange(3000), 2500, sums, 2.0, booster._RATE, split, steps)
 
     def totals(leaves, rows=slice(2500)):
         found = np.array([np.bincount(leaves[rows], each[rows], 32) for each in sums.T]).T

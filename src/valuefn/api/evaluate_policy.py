@@ -1,7 +1,7 @@
 """What a policy would earn, from a log of another's episodes."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from pathlib import Path
 from typing import Any
@@ -14,11 +14,14 @@ from valuefn.api.fit_text import laid_out, worth
 from valuefn.batch.action_values import ActionValues
 from valuefn.batch.pessimism import Policy
 from valuefn.core.arrays import Floats, Ints
+from valuefn.core.seeds import generator
 from valuefn.core.settings import Share, convert
 from valuefn.core.transitions import Transitions, Variable
+from valuefn.core.validation import FOLDS
 from valuefn.core.words import extent
 from valuefn.errors import InputError, no_policy, unknown
 from valuefn.features import spaces
+from valuefn.fitting.judge import Goal, Judge
 from valuefn.fitting.task import prepare_actions
 from valuefn.logs.actions import Action, beginnings
 from valuefn.logs.read import read_log
@@ -26,8 +29,8 @@ from valuefn.logs.settings import Columns, Spelling
 from valuefn.logs.steps import Needs
 from valuefn.methods.fitting import Choosing, FitPlan
 from valuefn.models.log_model import LogModel
-from valuefn.ope.cross_fitting import evaluate_actions, held_out_actions, upside
-from valuefn.ope.evaluate import LEAST_EPISODES, evaluate
+from valuefn.ope.evaluate import LEAST_EPISODES
+from valuefn.survival.payoff import Payoff
 from valuefn.training.given import open_policy
 
 _SAME_LOG, _BY_CHANCE = 0.9, 1e-3
@@ -76,31 +79,43 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
     fitted, rounded = policy.decisions if isinstance(policy, LogModel) else None, _candidates(policy)
     gamma = convert("gamma", options.pop("gamma"), Share | None)
     goal = Choosing(goal=options.pop("goal", fitted.goal if fitted else None)).goal
-    options = (policy.columns.values() if fitted else {"action": "action"}) | options
+    options = (policy.columns.values() | {"cost": None} if fitted else {"action": "action"}) | options
     options |= {"propensity": "none"} if rounded and not options.get("propensity") else {}
     columns = pop_settings(options, Columns)
     for name in options:
         raise unknown("option", name, [*Columns().values(), *Spelling().values(), "gamma", "goal"])
     check_goal(columns, goal)
-    per = policy.outlook.payoff.per if fitted and policy.outlook else None
+    if columns.cost is not None:
+        raise InputError("A policy is judged with the costs of its fit, if it had any. Leave out cost.")
+    payoff = policy.outlook.payoff if fitted and policy.outlook else Payoff("leaving", 1.0)
+    timed = bool(payoff.per or payoff.horizon)
     read = read_log(
         log,
         columns,
         spelling,
         policy.schema if fitted else None,
-        needs=Needs(bool(per), bool(per and columns.reward)),
+        needs=Needs(timed, timed and bool(columns.reward)),
     ).at_fixed_cut(even=True)
     assert read.actions
     logged = (
         read.actions.among(rounded or policy.actions, bool(rounded)) if fitted or rounded else read.actions
     )
     data, notes = read.with_actions(logged)
-    task = prepare_actions(read, data, FitPlan(gamma=gamma, choosing=Choosing(), gamma_per=per))
-    data, gamma, notes = task.data, task.payoff.gamma, task.notes + notes
+    plan = FitPlan(gamma=gamma, choosing=Choosing(), gamma_per=payoff.per, horizon=payoff.horizon)
+    task = prepare_actions(replace(read, actions=logged), data, plan)
+    aim = Goal(-1.0 if goal == "min" else 1.0)
+    if fitted and fitted.costs:
+        if logged.actions != fitted.actions:
+            raise InputError(
+                f"The fit has no cost for the action {logged.actions[-1]!r}. Leave out its rows."
+            )
+        aim = replace(aim, costs=fitted.costs)
+    aim = replace(aim, control=fitted.control if fitted and fitted.control in data.action else None)
+    data, gamma, notes = aim.net(task.data), task.payoff.gamma, task.notes + notes
     if fitted and len(new := logged.actions[len(fitted.actions) :]):
         notes.append(f"The fit never saw actions such as {new[0]!r}, so the policy does not take them.")
     critic, data = ActionValues.default(data), data.discounted(task.payoff.row_discount)
-    folded, sign = bool(fitted and fitted.policy.without), -1.0 if goal == "min" else 1.0
+    folded = bool(fitted and fitted.policy.without)
     fresh = (
         np.flatnonzero(_places(fitted.policy, data) < 0)
         if fitted and not folded
@@ -113,27 +128,39 @@ def evaluate_policy(policy: Any, log: Any, spelling: Spelling, options: dict[str
             f"Judging a policy takes {LEAST_EPISODES} episodes that did not choose it, and the log has "
             f"{len(fresh)}. Give another log."
         )
-    states = (lstdq := critic.regressor(judges := critic.within_memory(data.take(fresh)))).data.states[:]
+    fresh = fresh if data.gamma else generator(0, "folds").permutation(fresh)
+    judges = critic.within_memory(data.take(fresh))
+    if judges.units.max() + 1 < LEAST_EPISODES:
+        raise InputError(f"Judging a policy takes {LEAST_EPISODES} clusters, and the log has fewer.")
+    judge = Judge(critic, judges, data, aim, seed=0)
     if fitted:
         places = _places(fitted.policy, judges) if folded else np.full(judges.episodes, -1)
-        folds = np.where(places < 0, -1, places % max(len(fitted.policy.without), 1))
-        actions, more = held_out_actions(fitted.policy, lstdq.data, folds), 0.0
+        own = places % FOLDS if fitted.policy.folds is None else fitted.policy.folds[places]
+        folds = np.where(places < 0, -1, own)
+        actions, more = judge.held_out_actions(fitted.policy, folds), 0.0
         _check_seen(np.unique(actions), data, logged.actions)
-        found = evaluate_actions(lstdq, actions, data, folds)
+        found = judge.of_actions(actions, folds)
         if chose := np.count_nonzero(folds >= 0):
-            more = upside(lstdq, found, fitted.policy(states)[0], actions, sign)
+            more = judge.upside(found, fitted.policy, actions)
             notes.append(
                 f"{chose:,} of the episodes chose the policy. Each judges the one chosen without its fold."
             )
     else:
         wish = _asker(policy, read.schema.variables, logged.actions)
         read_one = partial(_probabilities, actions=logged.actions, rounded=bool(rounded))
-        known = cache(read_one)
+        known, states = cache(read_one), judge.lstdq.data.states[:]
         pi = np.array([(known if np.isscalar(each) else read_one)(each) for each in map(wish, states)])
-        _check_seen(np.flatnonzero(pi[lstdq.data.state].any(axis=0)), data, logged.actions)
-        found, more = evaluate(lstdq, pi, data), 0.0
+        _check_seen(np.flatnonzero(pi[judge.lstdq.data.state].any(axis=0)), data, logged.actions)
+        found, more = judge.of_chances(pi), 0.0
     notes = read.notes + notes + found.notes
-    return PolicyEvaluation(read.rows, read.count, read.unfinished, gamma, notes, **found.summary(sign, more))
+    return PolicyEvaluation(
+        read.rows,
+        read.count,
+        read.unfinished,
+        gamma,
+        notes,
+        **found.summary(aim.sign, more, task.outlook.doubt),
+    )
 
 
 def _check_seen(taken: Ints, data: Transitions, actions: Sequence[Action]) -> None:

@@ -103,7 +103,8 @@ def fit(
 
     - what its columns mean: `episode`, `time`, `state`, `reward`, `time_to_go` or `outcome`, `terminal`,
       `truncated`, `next_state`, `reward_on`, `reward_per`, `end_at`, `duration` or `until`, `categorical`,
-      `numeric`, `action`, `allowed` and `propensity`;
+      `numeric`, `action`, `allowed`, `propensity` and `cluster`;
+    - whom to treat: the `control` action, and the `cost` of the others;
     - up to which moment it is known: `as_of`;
     - how a policy is chosen: `goal`, `form`, `caution`, `least_support`, `lookahead` and `holdout`;
     - how a file is written, where that cannot be told: `sep`, `decimal`, `dates`, `encoding` and `header`;

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from valuefn.api import targeting_text
 from valuefn.api.fit_text import limits, mattering, watched
 from valuefn.core.words import is_bounded, number
 
@@ -112,7 +113,9 @@ def _policy(summary: Summary) -> list[str]:
     by = by.replace("%", " percentage points", 1) if chance else by
     change = f"The policy changes that by {'+' * (gain > 0)}{by}."
     return [
-        f"{lead} {logged} {change}",
+        f"{lead} {logged} {change}"
+        + " Both count the actions' costs." * (summary["columns"].get("cost") is not None),
+        *filter(None, [targeting_text.verdict(summary)]),
         f"It differs from what was done in {1 - summary['agreement']:.0%} of the rows. No case judged a "
         "policy that it had helped to choose. The gain holds only if the columns given include whatever "
         "guided the logged actions, as they do in a randomised trial.",

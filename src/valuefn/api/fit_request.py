@@ -45,6 +45,7 @@ class Request(NamedTuple):
             open_ended=(timed or limited) and not columns.time_to_go,
             history=plan.automatic and not columns.action,
             summed=summed,
+            choosing=bool(columns.action),
         )
         usual = plan.features.fit_methods if plan.features else Features.fit_methods
         return cls(columns, spelling, plan, needs, _method(method or usual[bool(columns.action)], options))

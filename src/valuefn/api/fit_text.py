@@ -2,9 +2,10 @@
 
 from typing import Any
 
+from valuefn.api import targeting_text
 from valuefn.core.words import counted, extent, number, with_interval
 from valuefn.fitting.summary import state_name
-from valuefn.logs.settings import NO_STATE
+from valuefn.logs.settings import NO_STATE, NONE
 
 _SHOWN_STATES, _SHOWN_COLUMNS, _SHOWN_EFFECTS = 30, 5, 8
 ESTIMATORS = {
@@ -135,7 +136,9 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
         else f"{columns['reward']} to come, earned {earned}",
         "Action": columns["action"]
         and f"{columns['action']} ({len(summary['actions']):,})"
-        + (f", taken with probability {columns['propensity']}" if columns["propensity"] else ""),
+        + (f", taken with probability {columns['propensity']}" if columns["propensity"] else "")
+        + (f", assigned by {columns['cluster']}" if columns.get("cluster") not in (None, NONE) else ""),
+        "Costs": _costs(summary),
         "Method": ", ".join(
             [
                 summary["method"],
@@ -151,8 +154,13 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
             summary["outcome"]
         ]
         told["Value"] += f", to be made {'small' if summary['goal'] == 'min' else 'large'}"
+        told["Value"] += ", after costs" * _has_costs(summary)
         agreement = f"it agrees with {summary['agreement']:.0%} of the logged actions"
         told["Policy"] = f"{ending} after {summary['iterations']} rounds; {agreement}"
+        if summary["method"] == "uplift":
+            told["Policy"] = (
+                f"the action with the best value{', less its cost' * _has_costs(summary)}; {agreement}"
+            )
         if rules := summary.get("rules"):
             kind = f"{len(rules)} rules" if rules[1:] else "one action for all"
             told["Policy"] = f"{kind}, as nothing richer did clearly better; {agreement}"
@@ -179,11 +187,32 @@ def facts(summary: dict[str, Any]) -> dict[str, str]:
     return {label: text for label, text in told.items() if text}
 
 
+def _has_costs(summary: dict[str, Any]) -> bool:
+    return summary["columns"].get("cost") is not None
+
+
+def _costs(summary: dict[str, Any]) -> str:
+    if not _has_costs(summary):
+        return ""
+    means = ", ".join(f"{row['action']} {number(row['cost'])}" for row in summary["actions"][:_SHOWN_EFFECTS])
+    column = summary["columns"]["cost"]
+    return f"by {column}, on average: {means}" if isinstance(column, str) else means
+
+
+def effects_title(summary: dict[str, Any]) -> str:
+    if "control" not in summary:
+        return "What each action adds to its own step's reward"
+    later = ", with later rewards" * (summary["rows"] > summary["episodes"] and bool(summary["targeting"]))
+    return f"What each action adds on average{later}{', before its cost' * _has_costs(summary)}"
+
+
 def told_effects(summary: dict[str, Any]) -> list[dict[str, Any]]:
-    """The two commonest actions' effects mirror each other, so only the higher is told."""
+    """With no control, the two commonest actions' effects mirror each other, so only the higher is told."""
     shares = {str(row["action"]): row["logged"] for row in summary.get("actions", ())}
     known = [row for row in summary.get("effects", ()) if row["estimate"] is not None]
     known.sort(key=lambda row: -shares[str(row["action"])])
+    if "control" in summary:
+        return known[:_SHOWN_EFFECTS]
     return sorted(known[:2], key=lambda row: row["estimate"])[-1:] + known[2:_SHOWN_EFFECTS]
 
 
@@ -223,7 +252,8 @@ def describe(summary: dict[str, Any]) -> str:
                 said = f"{row['action']}, worth {said}, from {row['support']:,} rows"
             listed.append(f"  {name:<{max(map(len, names))}}  {said}")
     if told := _effects(summary):
-        listed += ["", "What each action adds to its own step's reward:", *(f"  {each}" for each in told)]
+        listed += ["", f"{effects_title(summary)}:", *(f"  {each}" for each in told)]
+    listed += targeting_text.lines(summary)
     return laid_out(facts(summary), listed, summary["notes"])
 
 

@@ -7,7 +7,7 @@ from scipy import sparse
 
 from valuefn.batch.lstdq import LSTDQ, expected
 from valuefn.batch.predictors import Tabular
-from valuefn.core.arrays import Bools, Floats
+from valuefn.core.arrays import Bools, Floats, Ints
 from valuefn.core.intervals import Estimate
 from valuefn.core.linalg import solver, undetermined
 from valuefn.core.predictor import Predictor
@@ -17,6 +17,11 @@ from valuefn.features.columns.table import StateTable
 
 MOST_PAIRS = 20_000_000
 _REPEATS, _PRIOR_ROWS = 100, 5
+
+
+def _within_pairs(weights: Floats, pairs: Ints) -> Floats:
+    """Scaled to a mean of 1 for each pair of a state and an action."""
+    return weights * np.bincount(pairs)[pairs] / np.bincount(pairs, weights)[pairs]
 
 
 class EmpiricalMDP(LSTDQ):
@@ -39,8 +44,9 @@ class EmpiricalMDP(LSTDQ):
         self._visits, self._pooled = counts.sum(axis=1), data.pooled_value
         self.behaviour = counts / self._visits.clip(min=1)[:, None]
         self._own = counts / (counts + prior).clip(min=1)
+        self._weights = 1.0 if data.weight is None else _within_pairs(data.weight, self._pairs)
         self._rewards = self._means(data.reward)
-        shares = data.discount / counts.ravel()[self._pairs]
+        shares = data.discount * self._weights / counts.ravel()[self._pairs]
         self._moves = sparse.csr_array((shares, (self._pairs, data.next_state)), shape=(counts.size, states))
 
     @property
@@ -95,7 +101,7 @@ class EmpiricalMDP(LSTDQ):
         values, visits = expected(pi, q), solver(a.T.tocsr())(start)
         residuals, _, pooled = self._residuals(values)
         weights = visits[:, None] * mix / self._counts.clip(min=1)
-        influences = self.data.totals(weights.ravel()[self._pairs] * residuals)
+        influences = self.data.totals(weights.ravel()[self._pairs] * self._weights * residuals)
         unknown = float(self.data.targets(values).std()) or abs(self._pooled)
         hidden, blind = float(pooled * np.sum(weights**2)), abs(float(visits @ missing))
         return Estimate(float(start @ values), influences, hidden, unknown * blind)
@@ -111,7 +117,7 @@ class EmpiricalMDP(LSTDQ):
 
     def _means(self, amounts: Floats) -> Floats:
         """For each pair, the mean over its steps, or 0."""
-        return self.data.by_pair(amounts) / self._counts.clip(min=1)
+        return self.data.by_pair(amounts * self._weights) / self._counts.clip(min=1)
 
     def _shrunk(self, means: Floats) -> Floats:
         logged = np.where(self._visits > 0, expected(self.behaviour, means), self._pooled)

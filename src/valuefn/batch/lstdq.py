@@ -76,9 +76,8 @@ class Ridge(LSTDQ):
         self._taken = [np.flatnonzero(data.action == action) for action in range(data.actions)]
         own = ridge * features.basis.penalty() + _FLOOR * sparse.eye_array(blocks.width)
         self._prior = sparse.block_diag([own] * (blocks.size // blocks.width), format="csr")
-        self._gram = self._prior + self._placed(
-            (a, a, (x := blocks.matrices[a][data.state[rows]]).T @ x) for a, rows in enumerate(self._taken)
-        )
+        self._weights = np.ones(len(data)) if data.weight is None else data.weight
+        self._gram = self._prior + self._placed((a, a, self._squares(a)) for a in range(data.actions))
 
     def on(self, data: Transitions) -> Self:
         blocks = Blocks(self.blocks.matrices[: data.actions], self.blocks.offsets[: data.actions])
@@ -109,15 +108,22 @@ class Ridge(LSTDQ):
     def estimate(self, pi: Floats, q: Floats, start: Floats) -> Estimate:
         data, values = self.data, expected(pi, q)
         dual = solver(self._a(pi).T)(self.blocks.total(start[:, None] * pi))
-        weights = self.q(dual)[data.state, data.action]
+        weights = self.q(dual)[data.state, data.action] * self._weights
         residuals, variance = self._residuals(q, values)
         hidden = variance * (weights**2 @ self._leverages + dual @ (self._prior @ dual))
         influences = data.totals(weights * residuals)
         return Estimate(float(start @ values), influences - influences.mean(), float(hidden))
 
+    def _squares(self, action: int) -> Matrix:
+        """Σ φφᵀ over the steps that took an action."""
+        rows = self._taken[action]
+        x = self.blocks.matrices[action][self.data.state[rows]]
+        x = x if self.data.weight is None else x * np.sqrt(self._weights[rows, None])
+        return x.T @ x
+
     def _a(self, pi: Floats) -> Matrix:
         """Σ φ(φ − γ'φ')ᵀ, where φ' is the next state's features under the policy."""
-        data, matrices, weights = self.data, self.blocks.matrices, self.data.discount
+        data, matrices, weights = self.data, self.blocks.matrices, self.data.discount * self._weights
 
         def product(a: int, b: int, rows: Ints) -> Matrix:
             after = data.next_state[rows]
@@ -132,7 +138,7 @@ class Ridge(LSTDQ):
         return self._gram - self._placed((a, b, product(a, b, rows)) for a, b, rows in terms if len(rows))
 
     def _b(self, targets: Floats) -> Floats:
-        return self.blocks.total(self.data.by_pair(targets))
+        return self.blocks.total(self.data.by_pair(targets * self._weights))
 
     def _placed(self, products: Iterable[tuple[int, int, Matrix]]) -> Matrix:
         """The sum of (action, next action, matrix) terms, each in its own block."""

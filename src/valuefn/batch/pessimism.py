@@ -54,13 +54,22 @@ class Policy:
     masks: Bools | None = None
     """If the state's last column lists the allowed actions, those that each of its labels allows."""
     without: Sequence["Policy"] = ()
-    """Those that were chosen in the same way without each fold. An episode's is its place, mod these."""
+    """Those that were chosen in the same way without each fold."""
+    folds: Ints | None = None
+    """The fold of each episode in `chosen_by`, unless that is its place, mod their number."""
 
     def __call__(self, states: Floats, allowed: Bools | None = None) -> tuple[Ints, Floats]:
         """Each state's action, and the support for all its actions."""
-        found = [self._choose(states[part], allowed) for part in chunks(len(states) or 1)]
+        found = [
+            self._choose(states[part], None if allowed is None else allowed[part])
+            for part in chunks(len(states) or 1)
+        ]
         choices, support = zip(*found, strict=True)
         return np.concatenate(choices), np.concatenate(support)
+
+    def of_fold(self, fold: int) -> "Policy":
+        """The policy that a fold's episodes judge. Fold -1 had no part in choosing."""
+        return self if fold < 0 else self.without[fold]
 
     def scores(self, states: Floats, allowed: Bools | None = None) -> tuple[Floats, Floats]:
         """Each action's pessimistic value, which is -inf if it is not to be taken, and its support."""
@@ -69,12 +78,19 @@ class Policy:
             q, support = np.where(allowed, q, -np.inf), support * allowed
         return q - self.pessimism.costs(variances, support), support
 
+    def all_scores(self, states: Floats, allowed: Bools | None = None) -> Floats:
+        """The scores alone, for any number of states."""
+        parts = chunks(len(states) or 1)
+        return np.concatenate(
+            [self.scores(states[at], None if allowed is None else allowed[at])[0] for at in parts]
+        )
+
     def _allowed(self, states: Floats, given: Bools | None) -> Bools | None:
         if given is not None or self.masks is None:
             return given
         if (states[:, -1] < 0).any():
             raise InputError(
-                "A row lists a set of --allowed actions that the fit never saw. Write it as the log did."
+                "A row lists a set of --allowed actions that the fit never saw, so this log cannot judge it."
             )
         return self.masks[states[:, -1].astype(int)]
 
@@ -83,16 +99,17 @@ class Policy:
         choices = best(scores, support + 1e-6 * self.usual)
         if self.rules:
             ruled, allowed = self.rules(states), self._allowed(states, allowed)
-            may = allowed is None or np.broadcast_to(allowed, scores.shape)[np.arange(len(ruled)), ruled]
+            may = allowed is None or allowed[np.arange(len(ruled)), ruled]
             choices = np.where(may, ruled, choices)
         return choices, support
 
     def bundle(self) -> Bundle:
         data = {"errors": self.pessimism.errors, "least": self.pessimism.least, "folds": len(self.without)}
-        arrays = {"usual": self.usual, "chosen_by": self.chosen_by} | (
-            {} if self.masks is None else {"masks": self.masks}
+        arrays = {"usual": self.usual, "chosen_by": self.chosen_by, "masks": self.masks, "folds": self.folds}
+        own = Bundle(
+            data | {"rules": self.rules and self.rules.to_json()},
+            {k: x for k, x in arrays.items() if x is not None},
         )
-        own = Bundle(data | {"rules": self.rules and self.rules.to_json()}, arrays)
         folds = {f"without{k}": each.bundle() for k, each in enumerate(self.without)}
         return own.joined(q=self.q.stored(), evidence=self.evidence.stored(), **folds)
 
@@ -103,4 +120,4 @@ class Policy:
         rules = Rules.from_json(data["rules"]) if data["rules"] else None
         without = [cls.open(bundle.part(f"without{k}"), context) for k in range(data["folds"])]
         own = Pessimism(data["errors"], data["least"]), arrays["usual"], arrays["chosen_by"]
-        return cls(q, evidence, *own, rules, arrays.get("masks"), without)
+        return cls(q, evidence, *own, rules, arrays.get("masks"), without, arrays.get("folds"))

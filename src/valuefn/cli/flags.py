@@ -29,7 +29,7 @@ _ENDINGS = "terminal end_at truncated"
 TOPICS = {
     "The columns": f"episode time state categorical numeric {_ENDINGS} next_state duration until",
     "What to predict": "reward time_to_go outcome reward_on reward_per horizon gamma gamma_per as_of",
-    "Choosing actions": "action propensity allowed goal caution holdout",
+    "Choosing actions": "action propensity allowed control cost budget cluster goal caution holdout",
     "The environment": "env env_arg wrapper memory",
     "Evaluating a given policy": "policy behaviour on_policy",
     "How to learn (optional)": "method features steps preset form init alpha lam n epsilon trace ridge",
@@ -98,6 +98,10 @@ FLAGS = {
     "action": Flag("COL[,COL]", "The action taken at a row."),
     "allowed": Flag("COL", "The actions that a row allows, with commas, semicolons or bars between them."),
     "propensity": Flag("COL", "The probability with which that action was taken."),
+    "control": Flag("ACTION", "The action that uplifts are measured against."),
+    "cost": Flag("ACTION=X,...", "What actions cost, in the reward's unit. Or one number, or a column."),
+    "budget": Flag("X", "The most that the advised actions may cost over all the rows.", float),
+    "cluster": Flag("COL", "The unit that was randomised, such as the store. Or none."),
     "goal": Flag("max|min", "Whether a policy should earn much or little. [default: max]"),
     # How a log's file is written
     "sep": Flag("CHAR", "The separator, or tab or space, if it is not found."),

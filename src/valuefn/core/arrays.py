@@ -29,6 +29,13 @@ def is_whole(numbers: Array) -> bool:
     return not np.nan_to_num(numbers % 1).any()
 
 
+def is_constant_within(values: Array, groups: Ints) -> bool:
+    """Whether each group has a single value."""
+    some = np.empty(groups.max() + 1, values.dtype)
+    some[groups] = values
+    return np.array_equal(some[groups], values)
+
+
 def one_hot(choices: Ints, count: int) -> Floats:
     """One row a choice, such as the probabilities of a policy that always takes these actions."""
     rows = np.zeros((len(choices), count))

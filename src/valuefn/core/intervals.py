@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import stdtrit
 
-from valuefn.core.arrays import Floats
+from valuefn.core.arrays import Floats, Ints
 from valuefn.core.seeds import generator
 from valuefn.errors import InputError
 
@@ -129,6 +129,10 @@ class Estimate:
     def variance(self) -> float:
         return float(self.influences @ self.influences + self.hidden)
 
+    def pooled(self, units: Ints) -> Self:
+        """With one influence for each unit, given the unit of each episode."""
+        return replace(self, influences=np.bincount(units, self.influences).astype(float))
+
     def widened(self, variance: float = 0.0, bias: float = 0.0) -> Self:
         return replace(self, hidden=self.hidden + variance, bias=self.bias + bias)
 
@@ -141,3 +145,8 @@ class Estimate:
         below, above = np.hypot(resampled(groups * sums), 1.96 * np.sqrt(self.hidden))
         reach = np.nan_to_num([below + self.bias, above + self.bias], nan=np.inf, posinf=np.inf)
         return [self.value - float(reach[0]), self.value + float(reach[1])]
+
+
+def student_margin(estimate: Estimate) -> float:
+    """Half the width of Student's interval, which is quicker to find than the bootstrap's."""
+    return 1.96 * _widening(len(estimate.influences)) * float(np.sqrt(estimate.variance)) + estimate.bias

@@ -17,10 +17,12 @@ W = TypeVar("W")
 _KINDS = {
     "ensemble": "valuefn.core.predictor:Ensemble",
     "blend": "valuefn.core.predictor:Blend",
+    "column": "valuefn.batch.sum:Column",
     "env-linear": "valuefn.online.predictor:LinearPredictor",
     "env-network": "valuefn.neural.model:TrainedNetwork",
     "linear": "valuefn.batch.predictors:Linear",
     "platt": "valuefn.batch.platt:Platt",
+    "sum": "valuefn.batch.sum:Sum",
     "support": "valuefn.batch.predictors:Support",
     "table": "valuefn.batch.predictors:Tabular",
     "trees": "valuefn.batch.trees:BoostedTrees",

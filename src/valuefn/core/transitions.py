@@ -44,6 +44,11 @@ class States:
     def take(self, rows: Array | slice) -> Self:
         return replace(self, columns=[column[rows] for column in self.columns])
 
+    def with_actions(self, codes: Ints, actions: int) -> Self:
+        """With a last column of labels: the action taken at each state, or -1."""
+        variable = Variable("@action", tuple(map(str, range(actions))))
+        return type(self)((*self.variables, variable), [*self.columns, codes])
+
 
 class Path(NamedTuple):
     """The states that some steps visit, in order, with the one at which each censored run stops."""
@@ -87,6 +92,10 @@ class Transitions:
     """A hash of each episode's name."""
     duration: Floats | None = None
     """How long each step took, if the episodes share a clock."""
+    cluster: Ints | None = None
+    """The group that was randomised, if that was not the episode itself."""
+    weight: Floats | None = None
+    """How much each step counts in a regression, if not all the same."""
 
     def __len__(self) -> int:
         return len(self.state)
@@ -103,6 +112,18 @@ class Transitions:
     def episode(self) -> Ints:
         """Each step's."""
         return np.repeat(np.arange(self.episodes), self.lengths)
+
+    @cached_property
+    def units(self) -> Ints:
+        """For each episode, its independent unit: itself, or its cluster. They are numbered from 0.
+
+        Clusters go by their first action, so that folds by these numbers get their shares of each.
+        """
+        if self.cluster is None:
+            return np.arange(self.episodes)
+        firsts = self.starts[:-1]
+        _, leaders, places = np.unique(self.cluster[firsts], return_index=True, return_inverse=True)
+        return np.argsort(np.lexsort([leaders, self.action[firsts[leaders]]]))[places]
 
     @cached_property
     def times(self) -> Ints:
@@ -215,7 +236,7 @@ class Transitions:
 
     def without_actions(self) -> Self:
         """As if there were a single action: to do as the logged policy does."""
-        return replace(self, action=no_actions(len(self)), actions=1, propensity=None)
+        return replace(self, action=no_actions(len(self)), actions=1, propensity=None, weight=None)
 
     def take(self, episodes: Ints, lengths: Ints | None = None) -> Self:
         """These episodes, or their first so many steps."""
@@ -278,8 +299,9 @@ class Transitions:
         boundary[starts[1:] - 1] = True
         own = (self.state[steps], self.next_state[steps], self.reward[steps], self.discount[steps], boundary)
         action = self.action[steps] if self.actions > 1 else no_actions(len(steps))
-        propensity, duration = (None if x is None else x[steps] for x in (self.propensity, self.duration))
-        return type(self)(self.states, *own, starts, action, self.actions, propensity, keys, duration)
+        optional = {name: getattr(self, name) for name in ("propensity", "duration", "cluster", "weight")}
+        kept = {name: values[steps] for name, values in optional.items() if values is not None}
+        return type(self)(self.states, *own, starts, action, self.actions, keys=keys, **kept)
 
 
 def no_actions(steps: int) -> Ints:

@@ -17,11 +17,12 @@ from valuefn.survival.outcomes import observed
 from valuefn.survival.outlook import Situations
 
 
-def completed(log: Log, selection: Selection) -> tuple[Transitions, float]:
+def completed(log: Log, selection: Selection, by_steps: bool = False) -> tuple[Transitions, float]:
     """The discounted steps, and the share of a value by which the forecast's doubt widens its interval.
 
     A silence ends in the forecast's value. Under a horizon and for purchases, a step's reward is its whole
-    return. A row that is in the log only because its episode lasted gets the forecast for its state.
+    return, but purchases stay steps if a policy is to be found `by_steps`. A row that is in the log only
+    because its episode lasted gets the forecast for its state.
     """
     data = log.data
     forecast = selection.forecast
@@ -31,7 +32,7 @@ def completed(log: Log, selection: Selection) -> tuple[Transitions, float]:
     trust = np.where(now.times < selection.window, 0.0, 1.0)
     if log.entered is not None:
         trust[log.entered[data.state] > 0] = 0.0
-    if payoff.horizon or forecast.design.till:
+    if payoff.horizon or (forecast.design.till and not by_steps):
         earned, discount = observed(now, episodes.watch, payoff, episodes.grain)
         added = discount * _rest(forecast, episodes, now, np.flatnonzero(discount))
         steps = replace(data, reward=earned + added, discount=0 * added, boundary=np.ones(len(data), bool))

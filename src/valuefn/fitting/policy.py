@@ -1,36 +1,95 @@
 """From a log with actions to a policy, and its worth by episodes that did not choose it."""
 
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
 
 from valuefn.batch.action_values import ActionValues
+from valuefn.batch.pessimism import Policy
 from valuefn.batch.policy_iteration import Improved
-from valuefn.core.arrays import one_hot
-from valuefn.core.returns import seen_range
+from valuefn.batch.sum import Sum
+from valuefn.core.arrays import Ints, one_hot
+from valuefn.core.predictor import Predictor
+from valuefn.core.returns import Bounds, seen_range
+from valuefn.core.seeds import generator
+from valuefn.core.transitions import Transitions
 from valuefn.core.validation import FOLDS, Folds, in_threads
 from valuefn.errors import InputError
+from valuefn.fitting.judge import LEAST_UNITS, Goal, Judge
 from valuefn.fitting.policy_search import Search
 from valuefn.fitting.simplicity import simplest
 from valuefn.fitting.solution import Solution
+from valuefn.fitting.targeting import caution_of, gain_curve, greedy_policy
 from valuefn.fitting.task import prepare_actions
-from valuefn.logs.actions import beginnings
+from valuefn.logs.actions import LoggedActions, beginnings
 from valuefn.logs.log import Log
 from valuefn.methods.fitting import Choosing, FitPlan, PolicyIteration
-from valuefn.models.log_model import Decisions
+from valuefn.models.decisions import Decisions
 from valuefn.ope import fqe
-from valuefn.ope.cross_fitting import upside
-from valuefn.ope.effects import effects
-from valuefn.ope.evaluate import LEAST_EPISODES
+from valuefn.ope.effects import effects, own_step_scores
+from valuefn.ope.evaluate import LEAST_EPISODES, Evaluation
+from valuefn.ope.propensities import weighted
+from valuefn.uplift.costs import control_and_costs
+from valuefn.uplift.learner import Outcomes
 
 _HOLDOUT = 0.3
 """Methods that learn by steps are too slow to run for each fold, so this share only judges."""
 _NO_ESTIMATE = dict.fromkeys(("estimate", "interval")) | {"verdict": "cannot tell", "judged_episodes": 0}
+_GREEDY = {"method": "uplift", "converged": True, "outcome": "settled", "iterations": 1}
+
+
+@dataclass(frozen=True)
+class _Split:
+    """Which episodes choose the policy, and which judge it."""
+
+    order: Ints
+    share: float | None
+    """That was to be held out."""
+    choosers: Transitions
+    judges: Transitions
+    folds: Ints
+    """Of each judge, or -1 for one that had no part in choosing."""
+    judged: bool
+    """Whether there are enough episodes for an estimate."""
+
+    @classmethod
+    def of(
+        cls, data: Transitions, share: float | None, actor: ActionValues, critic: ActionValues, seed: int
+    ) -> "_Split":
+        order = Folds.of(data, seed).order
+        units = data.take(order).units
+        count = int(units.max()) + 1
+        judged = share != 0 and count >= LEAST_UNITS
+        held = max(round(share * count), LEAST_EPISODES) if share and judged else 0
+        ranks = units if data.cluster is None else generator(seed, "holdout").permutation(count)[units]
+        choosers = actor.within_memory(data.take(order[ranks >= held]))
+        judges = critic.within_memory(data.take(np.sort(order[ranks < held]))) if held else choosers
+        folds = judges.units % FOLDS if judged and not held else np.full(judges.episodes, -1)
+        return cls(order, share, choosers, judges, folds, judged)
+
+    @property
+    def cross_fitted(self) -> bool:
+        return bool(self.folds[0] >= 0)
+
+
+@dataclass(frozen=True)
+class _Choice:
+    """A policy, and how it was come by."""
+
+    policy: Policy
+    gamma: float
+    """The discount for each row, under which it is to be judged."""
+    findings: dict[str, Any]
+    settings: dict[str, Any] = field(default_factory=dict)
+    notes: list[str] = field(default_factory=list)
+    doubts: list[str] = field(default_factory=list)
+    """Notes that lapse if rules take its place."""
+    may_simplify: bool = True
 
 
 def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
-    logged, choosing, features = log.actions, plan.choosing or Choosing(), plan.features
+    logged, choosing = log.actions, plan.choosing or Choosing()
     assert logged
     if len(logged.actions) < 2:
         raise InputError(
@@ -38,92 +97,185 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
             "compare actions. Check --action, or leave it out to learn the values of that one."
         )
     data, notes = log.with_actions(logged)
+    goal = Goal(-1.0 if choosing.goal == "min" else 1.0, *control_and_costs(log, data, plan.seed))
     task = prepare_actions(log, data, plan)
-    data, gamma, notes = task.data, task.payoff.row_discount, task.notes + notes
-    linear = not features or features.linear
-    joint = choosing.form == "action-in" or (not choosing.form and logged.amounts is not None and linear)
-    critic = actor = ActionValues.default(data)
-    if (features and linear) or (joint and not (actor.tabular and not choosing.form)):
-        actor = ActionValues.named(features if linear else None, data, logged.actions if joint else None)
-        critic = actor if actor.tabular else critic
+    data, notes, gamma = goal.net(task.data), task.notes + notes, task.payoff.row_discount
+    actor, critic = _functions(data, plan, logged)
+    noisy = (plan.features and not plan.features.linear) or method.evaluation == "replay"
+    split = _Split.of(
+        data, choosing.fill(holdout=_HOLDOUT if noisy else None).holdout, actor, critic, plan.seed
+    )
 
-    order, sign = Folds.of(data, plan.seed).order, -1.0 if choosing.goal == "min" else 1.0
-    noisy = not linear or method.evaluation == "replay"
-    share = choosing.fill(holdout=_HOLDOUT if noisy else None).holdout
-    enough = share != 0 and data.episodes >= 2 * LEAST_EPISODES
-    held = max(round(share * data.episodes), LEAST_EPISODES) if share and enough else 0
-    choosers = actor.within_memory(data.take(order[held:]))
-    search = Search(actor, replace(choosers, reward=sign * choosers.reward), plan, method, logged.masks)
+    def judge_under(gamma: float) -> Judge:
+        return Judge(critic, split.judges.discounted(gamma), data.discounted(gamma), goal, plan.seed)
+
+    judge, outcomes = judge_under(gamma), None
+    targeted = goal.control is not None
+    by_uplift = plan.automatic and split.cross_fitted and judge.is_large and logged.amounts is None
+    if by_uplift and judge.is_trial:
+        outcomes = judge.trial
+    else:
+        choice = _searched(actor, split, plan, method, logged, goal, gamma)
+        gamma, judge, notes = choice.gamma, judge_under(choice.gamma), notes + choice.notes
+        if by_uplift and targeted:  # one more step of policy improvement, on values that are shrunk
+            outcomes = judge.outcomes(*simplest(choice.policy, judge, split.folds, simplify=False)[1:])
+    if outcomes:
+        greedy = greedy_policy(outcomes, judge, choosing, logged.masks)
+        choice = _Choice(greedy, gamma, _GREEDY, {"caution": caution_of(choosing, judge)})
+
+    policy, judged, findings = choice.policy, None, dict[str, Any](_NO_ESTIMATE)
+    if split.judged:
+        simplify = plan.automatic and choice.may_simplify and not targeted
+        policy, judged, actions = simplest(policy, judge, split.folds, simplify)
+        findings = judged.summary(goal.sign, judge.upside(judged, policy, actions), task.outlook.doubt)
+        notes += judged.notes
+        if not outcomes and judge.is_large and (targeted or judge.is_trial or not critic.tabular):
+            outcomes = judge.outcomes(judged, actions)
+    else:
+        notes.append(_unjudged(split))
+    if (
+        used := split.choosers.episodes + split.judges.episodes * (split.judges is not split.choosers)
+    ) < data.episodes:
+        notes.append(f"There is room for the features of {used:,} episodes, which were drawn at random.")
+
+    findings |= choice.findings | {"folds": len(policy.without)}
+    if outcomes and (targeted or judge.is_trial):
+        scores = outcomes.scores(), np.where(outcomes.unknown(), 0.0, 1.0)
+    else:
+        scores = own_step_scores(judge.lstdq)
+    findings["effects"] = effects(judge.lstdq.data, *scores, logged.actions, goal.control)
+    if goal.control is not None:
+        findings["control"] = logged.actions[goal.control]
+        findings["targeting"] = gain_curve(policy, outcomes, judge, split.folds) if outcomes else None
+    settings: dict[str, Any] = {
+        "lam": None,
+        "ridge": None,
+        "goal": choosing.goal or "max",
+        "form": "action-out",
+    }
+    settings |= {"least_support": policy.pessimism.least, "lookahead": gamma, "holdout": split.share}
+    tabulated = critic.tabular and not (plan.automatic or targeted)
+    function, seen, worth = _values(policy, judge, judged, None if tabulated else outcomes)
+    decisions = Decisions(
+        policy=_with_choosers(policy, split),
+        seen=seen,
+        actions=logged.actions,
+        continuous=logged.amounts is not None,
+        goal=choosing.goal or "max",
+        worth=worth,
+        control=goal.control,
+        costs=goal.costs,
+    )
+    return Solution(
+        log=log,
+        folds=Folds(judge.log, split.order),
+        gamma=task.payoff.gamma if task.payoff.per else gamma,
+        function=function,
+        bounds=task.bounds if task.selection else _bounds(task.data.discounted(gamma), judge.log),
+        settings=settings | choice.settings,
+        findings=findings,
+        notes=([] if policy.rules else choice.doubts) + notes,
+        decisions=decisions,
+        outlook=task.outlook,
+    )
+
+
+def _functions(data: Transitions, plan: FitPlan, logged: LoggedActions) -> tuple[ActionValues, ActionValues]:
+    """The features that choose the actions, and those that judge them."""
+    features, form = plan.features, (plan.choosing or Choosing()).form
+    linear = not features or features.linear
+    joint = form == "action-in" or (not form and logged.amounts is not None and linear)
+    default = ActionValues.default(data)
+    if not (features and linear) and (not joint or (default.tabular and not form)):
+        return default, default
+    actor = ActionValues.named(features if linear else None, data, logged.actions if joint else None)
+    return actor, actor if actor.tabular else default
+
+
+def _searched(
+    actor: ActionValues,
+    split: _Split,
+    plan: FitPlan,
+    method: PolicyIteration,
+    logged: LoggedActions,
+    goal: Goal,
+    gamma: float,
+) -> _Choice:
+    """By policy iteration."""
+    choosers = weighted(replace(split.choosers, reward=goal.sign * split.choosers.reward), actor.tabular)
+    search = Search(actor, choosers, plan, method, logged.masks)
     found, lookahead, outlasts = search.run(gamma)
+    policy, notes = search.policy(found), []
+    if split.cross_fitted:
+        without = in_threads(lambda k: search.without(split.folds == k, lookahead), range(FOLDS))
+        policy = replace(policy, without=without)
     if outlasts:
         gamma = lookahead if plan.gamma is None else gamma
         notes.append(
             "The policy's episodes would far outlast those of the log, so actions are "
             f"chosen{' and judged' if plan.gamma is None else ''} under a discount of {lookahead:g}."
         )
-    assert choosers.keys is not None
-    policy = replace(
-        search.policy(found), chosen_by=np.stack([choosers.keys, beginnings(choosers)[choosers.last]])
-    )
-    judges = critic.within_memory(data.take(np.sort(order[:held]))) if held else choosers
-    folds = np.full(judges.episodes, -1)
-    if enough and not held:
-        folds = np.arange(judges.episodes) % FOLDS
-        policy = replace(
-            policy, without=in_threads(lambda k: search.without(folds == k, lookahead), range(FOLDS))
-        )
-
-    data, lstdq = data.discounted(gamma), critic.regressor(judges.discounted(gamma))
-    bounds, states, judged = seen_range(data.reward, data.discount), lstdq.data.states[:], None
-    if enough:
-        policy, judged, actions = simplest(policy, lstdq, folds, data, sign, plan.automatic and not outlasts)
-        more = upside(lstdq, judged, policy(states)[0], actions, sign)
-        weights, worth = lstdq.regress(judged.critic.values), judged.summary(sign, more)
-        notes += judged.notes
-    else:
-        weights, worth = (
-            fqe.evaluate(lstdq, one_hot(policy(states)[0], data.actions), bounds).weights,
-            _NO_ESTIMATE,
-        )
-        notes.append(
-            f"{'No episodes are held out' if share == 0 else 'There are too few episodes to hold any out'}, "
-            "so the policy has no estimate, and the values that predict gives are too hopeful."
-        )
-    if (used := choosers.episodes + judges.episodes * bool(held)) < data.episodes:
-        notes.append(f"There is room for the features of {used:,} episodes, which were drawn at random.")
-    ridge = actor.ridge if method.ridge is None else method.ridge
-    settings: dict[str, Any] = {
-        "lam": None,
-        "ridge": None if actor.tabular or not linear else ridge,
-        "goal": choosing.goal or "max",
+    penalised = not actor.tabular and (not plan.features or plan.features.linear)
+    settings = {
+        "ridge": (actor.ridge if method.ridge is None else method.ridge) if penalised else None,
         "form": "action-out" if actor.features.coordinates is None else "action-in",
         "caution": policy.pessimism.errors,
-        "least_support": policy.pessimism.least,
         "lookahead": lookahead,
-        "holdout": share,
     }
-    findings = worth | {
+    findings = {
         "method": method.evaluation,
         "converged": found.outcome == "settled",
         "outcome": found.outcome,
         "iterations": found.rounds,
-        "folds": len(policy.without),
-        "effects": effects(lstdq, logged.actions),
     }
-    own = judged.critic.function or lstdq.predictor(judged.critic.values[:, None]) if judged else None
-    about = logged.actions, logged.amounts is not None, settings["goal"], own
-    return Solution(
-        log,
-        Folds(data, order),
-        task.payoff.gamma if task.payoff.per else gamma,
-        lstdq.predictor(weights),
-        bounds,
-        settings,
-        findings,
-        ([] if policy.rules else _unsettled(found)) + notes,
-        Decisions(policy, lstdq.evidence(np.zeros(())), *about),
-        task.outlook,
+    return _Choice(policy, gamma, findings, settings, notes, _unsettled(found), may_simplify=not outlasts)
+
+
+def _values(
+    policy: Policy, judge: Judge, judged: Evaluation | None, outcomes: Outcomes | None
+) -> tuple[Predictor, Predictor, Predictor | None]:
+    """The action values that `predict` gives, the support for them, and any value of the policy itself."""
+    lstdq, data = judge.lstdq, judge.data
+    seen = lstdq.evidence(np.zeros(()))
+    if outcomes:
+        everywhere = Sum(np.bincount(data.action, minlength=data.actions).astype(float))
+        return outcomes.function, everywhere if outcomes.randomised else seen, None
+    if judged and not judge.is_trial:
+        worth = judged.critic.function or lstdq.predictor(judged.critic.values[:, None])
+        function, net = lstdq.predictor(lstdq.regress(judged.critic.values)), worth
+    else:
+        pi = one_hot(policy(lstdq.data.states[:])[0], data.actions)
+        bounds = seen_range(judge.log.reward, judge.log.discount)
+        function, net = lstdq.predictor(fqe.evaluate(lstdq, pi, bounds).weights), None
+    if isinstance(costs := judge.goal.costs, Sum):  # values leave out the step's own cost
+        return Sum.of(function) + costs * judge.goal.sign, seen, None
+    return function, seen, net
+
+
+def _with_choosers(policy: Policy, split: _Split) -> Policy:
+    """With what `evaluate_log` needs to know the episodes that chose it."""
+    choosers = split.choosers
+    assert choosers.keys is not None
+    return replace(
+        policy,
+        chosen_by=np.stack([choosers.keys, beginnings(choosers)[choosers.last]]),
+        folds=split.folds if split.cross_fitted and choosers.cluster is not None else None,
     )
+
+
+def _bounds(gross: Transitions, net: Transitions) -> Bounds:
+    """Of a value, which counts the costs of later steps and not its own."""
+    ends = [
+        *seen_range(gross.reward, gross.discount),
+        *(seen_range(net.reward, net.discount) if net.gamma else ()),
+    ]
+    return min(ends), max(ends)
+
+
+def _unjudged(split: _Split) -> str:
+    units = "episodes" if split.judges.cluster is None else "clusters"
+    cause = "No episodes are held out" if split.share == 0 else f"There are too few {units} to hold any out"
+    return f"{cause}, so the policy has no estimate, and the values that predict gives are too hopeful."
 
 
 def _unsettled(found: Improved) -> list[str]:

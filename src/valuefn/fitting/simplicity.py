@@ -4,13 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from valuefn.batch.lstdq import LSTDQ
 from valuefn.batch.pessimism import Policy
 from valuefn.batch.predictors import Tabular
 from valuefn.batch.rules import Rules
 from valuefn.core.arrays import Bools, Ints
 from valuefn.core.transitions import Transitions
-from valuefn.ope.cross_fitting import evaluate_actions, held_out_actions
+from valuefn.fitting.judge import Judge
 from valuefn.ope.evaluate import Evaluation
 
 _RULES, _RULED_STEPS = (1, 6), 20_000
@@ -18,25 +17,23 @@ _BEARABLE, _UNKNOWN = 0.2, 0.02
 """Rules may lose this share of a clear gain, and take this share more of their steps beyond the log."""
 
 
-def simplest(
-    policy: Policy, lstdq: LSTDQ, folds: Ints, log: Transitions, sign: float, simplify: bool
-) -> tuple[Policy, Evaluation, Ints]:
+def simplest(policy: Policy, judge: Judge, folds: Ints, simplify: bool) -> tuple[Policy, Evaluation, Ints]:
     """One action, or a few rules, unless the whole policy is clearly better. Also gives what was judged.
 
     Clearly means by a standard error (Breiman and others, 1984), or by a good part of its gain. Rules that
     do worse than the log by a standard error are never kept.
     """
-    data = lstdq.data
-    actions = held_out_actions(policy, data, folds)
-    whole = evaluate_actions(lstdq, actions, log, folds)
+    data, sign = judge.data, judge.goal.sign
+    actions = judge.held_out_actions(policy, folds)
+    whole = judge.of_actions(actions, folds)
     gain, tried = whole.estimate - whole.logged, 0
     clear = min(sign * np.array(gain.interval())) > 0
     for most in _RULES if simplify else ():
         others = [_ruled(each, data, folds[data.episode] != k, most) for k, each in enumerate(policy.without)]
         simple = replace(_ruled(policy, data, np.ones(len(data), bool), most), without=others)
         if simple.rules and len(simple.rules.rules) > tried:
-            tried, own = len(simple.rules.rules), held_out_actions(simple, data, folds)
-            found = whole if np.array_equal(own, actions) else evaluate_actions(lstdq, own, log, folds)
+            tried, own = len(simple.rules.rules), judge.held_out_actions(simple, folds)
+            found = whole if np.array_equal(own, actions) else judge.of_actions(own, folds)
             loss = whole.estimate - found.estimate
             bearable = min(
                 float(np.linalg.norm(loss.influences)), _BEARABLE * sign * gain.value if clear else np.inf

@@ -11,7 +11,8 @@ from valuefn.core.seeds import generator
 from valuefn.core.validation import Folds
 from valuefn.forecast.selection import Selection
 from valuefn.logs.log import Log
-from valuefn.models.log_model import Decisions, LogModel
+from valuefn.models.decisions import Decisions
+from valuefn.models.log_model import LogModel
 from valuefn.models.reasons import Reasons
 from valuefn.models.unseen import UnseenEvents
 from valuefn.survival.outlook import Outlook

@@ -17,7 +17,8 @@ from valuefn.fitting.open_cases import open_cases
 from valuefn.fitting.solution import Solution
 from valuefn.logs.settings import NO_STATE
 from valuefn.logs.watch import show_moment
-from valuefn.models.log_model import Decisions, LogModel
+from valuefn.models.decisions import Decisions
+from valuefn.models.log_model import LogModel
 from valuefn.survival.outlook import Situations
 
 _LISTED_STATES = 1000
@@ -136,13 +137,20 @@ def _policy(solution: Solution, decisions: Decisions) -> dict[str, Any]:
         ],
         "agreement": float(np.mean(choices == data.action[steps])),
     }
+    if decisions.costs:
+        means = decisions.prices(data.states[data.state[steps]]).mean(axis=0).tolist()
+        summary["actions"] = [
+            row | {"cost": mean} for row, mean in zip(summary["actions"], means, strict=True)
+        ]
     summary["rules"] = _rules(decisions, data)
     if not summary["rules"]:
         summary["rough_rules"] = _rough_rules(decisions, data.states.take(data.state[steps]), choices)
-    if isinstance(table := solution.function, Tabular):
+    if isinstance(table := decisions.policy.evidence, Tabular) or isinstance(
+        table := solution.function, Tabular
+    ):
         cells, visits = _commonest(table, data)
         states = table.cells.states[cells[visits[cells] > 0]]
-        worth = np.broadcast_to((decisions.worth or table).values(states), (len(states), data.actions))
+        worth = (decisions.worth or solution.function).values(states) - decisions.charges(states)
         summary["policy"] = [
             {
                 "state": solution.log.schema.describe(state),

@@ -81,7 +81,7 @@ def payoff_of(log: Log, plan: FitPlan) -> Payoff:
         )
     endless = bool(log.data.discount.all())
     timed = (bool(columns.time_to_go) and not columns.counts_rows) or columns.accrues
-    if endless and gamma is None and not (horizon or columns.time_to_go or plan.choosing):
+    if endless and gamma is None and not (horizon or columns.time_to_go):
         dated = log.timeline and log.timeline.seconds and log.watch.moment is not None
         horizon = log.unit.amount(_USUAL_HORIZON, "--horizon") if dated else None
     if endless and not horizon and (gamma == 1 or (gamma is None and columns.time_to_go)):
@@ -173,10 +173,6 @@ def _widened(bounds: Bounds, selection: Selection) -> Bounds:
 def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
     """The task of choosing among these steps' actions. They are discounted by time, and not yet by row."""
     payoff = payoff_of(log, plan)
-    if payoff.horizon:
-        raise InputError(
-            "A policy is chosen for all that is to come. With --action, use --gamma-per and not --horizon."
-        )
     unmarked = not (log.columns.episode or log.columns.time or log.unfinished)
     if log.count == 1 and unmarked and plan.gamma is None:
         raise InputError(
@@ -185,6 +181,10 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
         )
     if data.duration is None:
         return FitTask(log, data, data.bounds, WaitingOutlook(payoff), [])
+    if not log.columns.outcome:
+        check_watched(log, payoff)
+    if payoff.horizon or (payoff.per and payoff.earned != "time" and data.silent.any()):
+        return _with_forecast(log, data, payoff, plan.seed)
     sample = _sample(data, plan.seed).without_actions()
     strata = strata_of(sample)
     waits = Waits.of(strata, sample, _pilot(sample, payoff, (-np.inf, np.inf)), payoff)
@@ -193,6 +193,20 @@ def prepare_actions(log: Log, data: Transitions, plan: FitPlan) -> FitTask:
         data = imputed(data, groups, payoff, generator(plan.seed, "silences"))
     data = payoff.by_time().discounted(data)
     return FitTask(log, data, data.bounds, WaitingOutlook(payoff, waits), stuck_notes(log))
+
+
+def _with_forecast(log: Log, data: Transitions, payoff: Payoff, seed: int) -> FitTask:
+    """What was not watched comes from a forecast, which has each row's action among its inputs."""
+    assert log.actions
+    if not has_forecast(log, payoff):
+        raise InputError("A --horizon needs the whole log on one machine. Leave out --ray.")
+    states = data.states.with_actions(log.actions.codes, len(log.actions.actions))
+    acting = replace(log, data=replace(data, states=states))
+    selection = select(Episodes.of(acting, seed), payoff, seed)
+    steps, doubt = completed(acting, selection, by_steps=True)
+    outlook = ForecastOutlook(payoff, selection.forecast, doubt=doubt)
+    bounds = _widened(payoff.bounds(data), selection)
+    return FitTask(log, replace(steps, states=data.states), bounds, outlook, stuck_notes(log), selection)
 
 
 def with_waits(task: FitTask, outlook: WaitingOutlook, function: Predictor, seed: int) -> WaitingOutlook:

@@ -1,8 +1,8 @@
 """Gradient-boosted trees that multiply a baseline, with one factor for each span of the time ahead.
 
 A library's booster needs a row for every landmark and span. Here a landmark is one row, and a leaf holds a
-vector, which is ten times as fast. Each tree is symmetric: all nodes of a level share a split. It pools the
-spans in a few random blocks, so that a block which was seldom watched borrows from its neighbours.
+vector, which is ten times as fast. Each tree is symmetric. It pools the spans in a few random blocks, so
+that a block which was seldom watched borrows from its neighbours.
 """
 
 from dataclasses import dataclass
@@ -12,19 +12,19 @@ from typing import Self
 import numpy as np
 
 from valuefn.batch.levels import Levels
-from valuefn.compiled import inline, threaded_kernel
-from valuefn.compiled.simd import full, load, store, total
+from valuefn.batch.symmetric_trees import BLOCKS, bin_codes, bin_edges, grow
+from valuefn.compiled import threaded_kernel
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.bundle import Bundle
 from valuefn.core.transitions import Variable
 
-_DEPTH, _BLOCKS, _BINS = 5, 4, 32
-_LANES = 2 * _BLOCKS
+_DEPTH = 5
 _ROUNDS, _PATIENCE, _RATE = 110, 12, 0.2
 _POOLED = 0.15
 """The share of the trees that pool all the spans."""
 _PRIOR = 1.0
 """The precision of the prior on a leaf's log factor, in units of an episode's noise."""
+_grow = threaded_kernel(grow)
 
 
 class Loss(IntEnum):
@@ -69,14 +69,14 @@ class Booster:
         y, means = outcomes.astype(np.float32), baseline.astype(np.float32)
         seen = means > 0
         stops = (seen.shape[1] - seen[:, ::-1].argmax(axis=1)) * seen.any(axis=1)
-        spans, sums = np.arange(y.shape[1]), np.empty((len(y), 2 * _BLOCKS), np.float32)
+        spans, sums = np.arange(y.shape[1]), np.empty((len(y), 2 * BLOCKS), np.float32)
         everyone = np.arange(len(y))
         _gradients(y, means, stops, int(loss), 0 * spans, everyone, sums)
-        residuals, information = sums[:, 0].astype(float), float(sums[:, _BLOCKS].sum())
+        residuals, information = sums[:, 0].astype(float), float(sums[:, BLOCKS].sum())
         dispersion = np.sum(np.bincount(episodes, residuals) ** 2) / (information or 1.0)
         levels, x = Levels.of_rows(variables, inputs, episodes, residuals, ~held)
-        edges = [_edges(column) for column in x]
-        codes = np.array([_codes(column, own) for column, own in zip(x, edges, strict=True)], np.uint8)
+        edges = [bin_edges(column) for column in x]
+        codes = np.array([bin_codes(column, own) for column, own in zip(x, edges, strict=True)], np.uint8)
         varied = np.flatnonzero(codes.min(axis=1) < codes.max(axis=1))
         codes = np.ascontiguousarray(codes.T)
         grown, tested = np.flatnonzero(~held & (stops > 0)), np.flatnonzero(held & (stops > 0))
@@ -86,14 +86,14 @@ class Booster:
         leaves: list[Array] = []
         gains = [0.0]
         while len(varied) and len(leaves) < _ROUNDS and len(leaves) - np.argmax(gains) < _PATIENCE:
-            cuts = rng.random(_BLOCKS - 1 if rng.random() > _POOLED else 0)
+            cuts = rng.random(BLOCKS - 1 if rng.random() > _POOLED else 0)
             blocks = np.searchsorted(np.sort(cuts) * busy[-1], busy)
             rows = np.append(grown[rng.random(len(grown)) < 0.5], tested)
             columns = np.sort(rng.permutation(varied)[: max(8, len(varied) // 2)])
             _gradients(y, means, stops, int(loss), blocks, rows, sums)
-            split, steps = np.zeros((3, _DEPTH), np.int64), np.zeros((2**_DEPTH, _BLOCKS), np.float32)
+            split, steps = np.zeros((3, _DEPTH), np.int64), np.zeros((2**_DEPTH, BLOCKS), np.float32)
             prior = _PRIOR * dispersion + 1e-9
-            gain = _grow(codes, columns, rows, len(rows) - len(tested), sums, prior, split, steps)
+            gain = _grow(codes, columns, rows, len(rows) - len(tested), sums, prior, _RATE, split, steps)
             _multiply(codes, split, np.exp(steps[:, blocks], order="C"), stops, means)
             splits.append(split[:2])
             leaves.append(steps[:, blocks])
@@ -114,27 +114,11 @@ class Booster:
         return cls(Levels.open(bundle.part("levels")), **arrays)
 
 
-def _edges(column: Floats) -> Floats:
-    """The greatest number in each bin. The first bin holds the gaps."""
-    known = np.sort(column[~np.isnan(column)])
-    points = np.unique(known)
-    if len(points) >= _BINS:
-        points = np.unique(known[np.arange(1, _BINS) * len(known) // (_BINS - 1) - 1])
-    edges = np.full(_BINS, np.inf)
-    edges[0] = -np.inf
-    edges[1 : len(points)] = points[:-1]
-    return edges
-
-
-def _codes(column: Floats, edges: Floats) -> Ints:
-    return np.where(np.isnan(column), 0, np.searchsorted(edges, column))
-
-
 @threaded_kernel
 def _gradients(y: Array, means: Array, stops: Ints, loss: int, blocks: Ints, rows: Ints, sums: Array) -> None:
     """For each of the rows, the score in each block, and then the Fisher information in each."""
     for place, row in enumerate(rows):
-        for block in range(2 * _BLOCKS):
+        for block in range(2 * BLOCKS):
             sums[place, block] = 0.0
         for span in range(stops[row]):
             mean, outcome = means[row, span], y[row, span]
@@ -151,67 +135,7 @@ def _gradients(y: Array, means: Array, stops: Ints, loss: int, blocks: Ints, row
             else:
                 score, information = outcome - mean, mean
             sums[place, blocks[span]] += score
-            sums[place, _BLOCKS + blocks[span]] += max(information, abs(score) / np.float32(4))
-
-
-@threaded_kernel
-def _grow(
-    codes: Array, columns: Ints, rows: Ints, count: int, sums: Array, prior: float, split: Ints, steps: Array
-) -> float:
-    """Find one tree's splits and Newton steps from the first `count` rows. Returns its gain on the others.
-
-    A level's histograms are counted on the smaller side of the last split, and are the rest on the other.
-    """
-    leaf, width = np.zeros(len(rows), np.uint8), len(columns) * _BINS * _LANES
-    cells, gains = np.zeros(2 ** (_DEPTH - 1) * width, np.float32), np.empty(len(columns) * _BINS)
-    for level in range(_DEPTH):
-        new = 2**level // 2
-        for place in range(count):
-            if leaf[place] >= new:
-                own, first, row = codes[rows[place]], leaf[place] * width, load(sums, place * _LANES, 8)
-                for k in range(len(columns)):
-                    at = first + (k * _BINS + own[columns[k]]) * _LANES
-                    store(cells, at, load(cells, at, 8) + row)
-        for at in range(0, new * width, _LANES):
-            store(cells, at, load(cells, at, 8) - load(cells, at + new * width, 8))
-        gains[:] = 0.0
-        for histogram in range(2**level * len(columns)):
-            first, known = histogram * _BINS * _LANES, histogram % len(columns) * _BINS
-            _add_gains(cells, first, np.float32(prior), gains, known)
-        best = np.argmax(gains)
-        column, code, above = columns[best // _BINS], best % _BINS, 0
-        for place in range(count):
-            above += codes[rows[place], column] > code
-        split[0, level], split[1, level], split[2, level] = column, code, 2 * above > count
-        for place in range(len(rows)):
-            leaf[place] |= ((codes[rows[place], column] > code) ^ split[2, level]) << level
-    flipped = np.sum(split[2] << np.arange(_DEPTH))
-    totals, gain = np.zeros((2, 2**_DEPTH, 2 * _BLOCKS)), 0.0
-    for place in range(len(rows)):
-        for k in range(2 * _BLOCKS):
-            totals[int(place >= count), leaf[place] ^ flipped, k] += sums[place, k]
-    for node in range(2**_DEPTH):
-        for k in range(_BLOCKS):
-            step = _RATE * totals[0, node, k] / (totals[0, node, _BLOCKS + k] + prior)
-            steps[node, k] = step
-            gain += step * totals[1, node, k] - step * step * totals[1, node, _BLOCKS + k] / 2
-    return gain
-
-
-@inline
-def _add_gains(cells: Array, first: int, prior: np.float32, gains: Floats, known: int) -> None:
-    """Add what a split after each bin of one histogram would gain."""
-    scores = information = full(4, np.float32(0))
-    for at in range(first, first + _BINS * _LANES, _LANES):
-        scores, information = scores + load(cells, at, 4), information + load(cells, at + _BLOCKS, 4)
-    left = weight = full(4, np.float32(0))
-    for code in range(_BINS):
-        at = first + code * _LANES
-        left, weight = left + load(cells, at, 4), weight + load(cells, at + _BLOCKS, 4)
-        right = scores - left
-        gains[known + code] += total(
-            left * left / (weight + prior) + right * right / (information - weight + prior)
-        )
+            sums[place, BLOCKS + blocks[span]] += max(information, abs(score) / np.float32(4))
 
 
 @threaded_kernel

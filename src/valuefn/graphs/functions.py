@@ -9,6 +9,7 @@ from onnx import numpy_helper
 
 from valuefn.batch.platt import Platt
 from valuefn.batch.predictors import Linear, Support, Tabular
+from valuefn.batch.sum import Column, Sum
 from valuefn.batch.trees import BoostedTrees
 from valuefn.core.arrays import Floats
 from valuefn.core.predictor import Blend, Ensemble
@@ -155,6 +156,17 @@ def _(function: Ensemble, x: Tensor, output: int = 0) -> Tensor:
 def _(function: Blend, x: Tensor, output: int = 0) -> Tensor:
     base = values(function.base, x, output)
     return base + function.share * (values(function.ensemble, x, output) - base)
+
+
+@values.register
+def _(function: Sum, x: Tensor, output: int = 0) -> Tensor:
+    terms = (values(each, x, output) * weights for each, weights in function.terms)
+    return sum(terms, x.zeros(1) + function.constants)
+
+
+@values.register
+def _(function: Column, x: Tensor, output: int = 0) -> Tensor:
+    return x.columns([function.place])
 
 
 @values.register

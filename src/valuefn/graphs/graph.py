@@ -11,7 +11,8 @@ from onnx import helper, numpy_helper
 from valuefn.core.arrays import Array, Floats
 from valuefn.errors import InputError
 
-_OPSETS, _IR_VERSION = {"": 18, "ai.onnx.ml": 3}, 8
+_OPSETS = {"": 18, "ai.onnx.ml": 3}
+_PATTERNS_OPSET = 20
 _MOST_BYTES = 2**31 - 2**24
 """What one protobuf message can hold."""
 ROWS = "rows"
@@ -66,10 +67,10 @@ class Graph:
                 used.update(node.input)
         constants = [each for each in self._constants.values() if each.name in used]
         graph = helper.make_graph(nodes[::-1], "valuefn", self._inputs, declared, constants)
-        opsets = [helper.make_opsetid(*each) for each in _OPSETS.items()]
-        model = helper.make_model(
-            graph, opset_imports=opsets, ir_version=_IR_VERSION, producer_name="valuefn"
-        )
+        newer = {"": _PATTERNS_OPSET} if any(node.op_type == "RegexFullMatch" for node in nodes) else {}
+        opsets = [helper.make_opsetid(*each) for each in (_OPSETS | newer).items()]
+        version = helper.find_min_ir_version_for(opsets)
+        model = helper.make_model(graph, opset_imports=opsets, ir_version=version, producer_name="valuefn")
         helper.set_model_props(model, dict(about))
         return bytes(model.SerializeToString())
 
@@ -121,6 +122,10 @@ class Tensor:
 
     def __abs__(self) -> "Tensor":
         return self.apply("Abs")
+
+    def matches(self, pattern: str) -> "Tensor":
+        """Whether each text matches a regular expression, in RE2's syntax."""
+        return self.graph.op("RegexFullMatch", bool, self, pattern=pattern)
 
     def is_nan(self) -> "Tensor":
         return ~self.equals(self)

@@ -12,6 +12,7 @@ from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.masks import mask_inputs
 from valuefn.features.table import numbering
+from valuefn.graphs.allowed import code_of, listed
 from valuefn.graphs.features import number
 from valuefn.graphs.functions import preferences, values
 from valuefn.graphs.graph import Graph, Tensor, beside, last_below
@@ -21,6 +22,8 @@ from valuefn.models.env_model import EnvModel
 from valuefn.models.log_model import LogModel
 
 Outputs = dict[str, tuple[Tensor, tuple[int, ...]]]
+_NO_ACTION = -(2**63)
+"""What stands for a numbered action where a row allows none."""
 
 
 def as_onnx(model: EnvModel | LogModel, mask: bool) -> bytes:
@@ -65,7 +68,7 @@ def _allowed(graph: Graph, model: EnvModel, x: Tensor, mask: bool) -> Tensor | N
         raise InputError("This observation holds a mask for several axes. Export it with --mask.")
     if mask or held:
         flags = graph.input("mask", bool, len(actions)) if mask else x.columns(held) > 0
-        return flags | flags.astype(float).reduce("Max").equals(0)
+        return flags | _none(flags)
     if model.allowed is None:
         return None
     seen = model.allowed | ~model.allowed.any(axis=1, keepdims=True)
@@ -74,24 +77,55 @@ def _allowed(graph: Graph, model: EnvModel, x: Tensor, mask: bool) -> Tensor | N
 
 def _fitted(graph: Graph, model: LogModel, mask: bool) -> Outputs:
     schema, decisions = model.schema, model.decisions
-    x = beside([_coded(graph, each, schema.ranges.get(j)) for j, each in enumerate(schema.variables)])
+    given = [graph.input(each.name, float if each.labels is None else object) for each in schema.variables]
+    columns = [
+        _coded(own, each, schema.ranges.get(j))
+        for j, (own, each) in enumerate(zip(given, schema.variables, strict=True))
+    ]
+    allowed = None
+    if decisions and decisions.policy.masks is not None:
+        allowed = listed(given[-1], decisions.actions)
+        columns[-1] = columns[-1].where(columns[-1] >= 0, code_of(allowed, decisions.policy.masks))
+    if mask:
+        flags = graph.input("mask", bool, len(model.actions))
+        flags |= _none(flags) if allowed is None else _none(flags) & allowed
+        allowed = flags
+    x = beside(columns)
     going_on, q = x.zeros(1) + 1, values(model.function, x).clip(*model.bounds)
     for column, mark in schema.ends.marks:
         going_on = going_on.where(~x.columns([column]).equals(mark), 0)
     taken, outputs = {each.name for each in schema.variables}, Outputs()
-    value, action = (name if name not in taken else f"{name}_exported" for name in ("value", "action"))
+    value, action, uplifts = (
+        name if name not in taken else f"{name}_exported" for name in ("value", "action", "uplifts")
+    )
     if decisions:
-        chosen = _choice(decisions.policy, x, graph.input("mask", bool, len(model.actions)) if mask else None)
+        chosen = _choice(decisions.policy, x, allowed)
+        table = (
+            np.array([*model.actions, ""], object)
+            if isinstance(model.actions[0], str)
+            else np.array([*model.actions, _NO_ACTION])
+        )
+        place = chosen if allowed is None else chosen.where(~_none(allowed), len(model.actions))
+        outputs[action] = place.rows().look_up(table), ()
+        if decisions.control is not None:
+            gains = (q - q.columns([decisions.control])).where(going_on > 0, 0)
+            outputs[uplifts] = gains, (len(model.actions),)
+        if decisions.costs:
+            q = q - decisions.sign * values(decisions.costs, x).at_least(0)
         q = values(decisions.worth, x).columns([0]).clip(*model.bounds) if decisions.worth else q.pick(chosen)
-        table = np.array(model.actions, object if isinstance(model.actions[0], str) else None)
-        outputs[action] = chosen.rows().look_up(table), ()
+        q = q if allowed is None else q.where(~_none(allowed), np.nan)
     return {value: (q.where(going_on > 0, 0).rows(), ())} | outputs
 
 
-def _coded(graph: Graph, variable: Variable, seen: Range | None) -> Tensor:
+def _none(flags: Tensor) -> Tensor:
+    """Which rows have no flag set, as a column."""
+    return flags.astype(float).reduce("Max").equals(0)
+
+
+def _coded(given: Tensor, variable: Variable, seen: Range | None) -> Tensor:
     """One state column, as the model codes it."""
     if variable.labels is None:
-        x = graph.input(variable.name, float).rows(1)
+        x = given.rows(1)
         if not (seen and seen.levels):
             return x
         levels = np.array(seen.levels)
@@ -103,10 +137,10 @@ def _coded(graph: Graph, variable: Variable, seen: Range | None) -> Tensor:
     }
     codes: dict[str, Any] = {each: known.code(each) for each in sorted(spellings)}
     return (
-        graph.op(
+        given.graph.op(
             "LabelEncoder",
             np.int64,
-            graph.input(variable.name, object),
+            given,
             domain="ai.onnx.ml",
             keys_strings=[*codes],
             values_int64s=[*codes.values()],
@@ -120,10 +154,8 @@ def _coded(graph: Graph, variable: Variable, seen: Range | None) -> Tensor:
 def _choice(policy: Policy, x: Tensor, allowed: Tensor | None) -> Tensor:
     """The place of each row's action, as a column."""
     q, support, variances = values(policy.q, x), values(policy.evidence, x), values(policy.evidence, x, 1)
-    if allowed is None and policy.masks is not None:
-        allowed = x.columns(-1).astype(np.int64).look_up(np.vstack([policy.masks, policy.masks.all(axis=0)]))
     if allowed is not None:
-        allowed = allowed | allowed.astype(float).reduce("Max").equals(0)
+        allowed = allowed | _none(allowed)
         q, support = q.where(allowed, -np.inf), support * allowed.astype(float)
     enough = (support.reduce("Max") / 2).at_most(policy.pessimism.least)
     errors = policy.pessimism.errors * (variances / support.at_least(1)).apply("Sqrt")

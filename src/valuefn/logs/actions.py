@@ -1,6 +1,5 @@
 """The actions in a log, and the probabilities with which they were taken."""
 
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +10,7 @@ from valuefn.compiled.rng import fingerprints
 from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.transitions import Transitions
 from valuefn.errors import InputError
+from valuefn.logs.allowed import masks_of
 from valuefn.logs.labels import Labels, Vocabulary
 from valuefn.logs.rows import Rows
 from valuefn.logs.settings import Columns
@@ -91,20 +91,17 @@ def read_actions(rows: Rows, columns: Columns, steps: Ints, named: bool) -> Logg
 
 
 def _masks(rows: Rows, actions: Sequence[Action], codes: Ints, steps: Ints) -> Bools:
-    """A cell lists actions with commas, semicolons or bars between them. An empty one allows all."""
-    variable, known = rows.variables[-1], Vocabulary(list(map(str, actions)))
-    masks, cells = np.zeros((len(variable.labels or ()), len(actions) + 1), bool), rows.states[variable.name]
-    for mask, label in zip(masks, variable.labels or (), strict=True):
-        mask[
-            [known.code(each.strip(" []'\"")) for each in re.split("[,;|]", label)] if label else slice(None)
-        ] = True
-    if len(bad := steps[(cells[steps] >= 0) & ~masks[cells[steps], codes[steps]]]):
+    """For each label of the state's last column. One that is met only where no step leaves may allow all."""
+    assert rows.lists
+    variable, listed = rows.variables[-1], masks_of(rows.lists.names.to_pylist(), actions)
+    if len(bad := steps[~listed[rows.lists.codes[steps], codes[steps]]]):
         raise InputError(
             f"The action {actions[codes[bad.min()]]!r} on {rows.table.locate(int(bad.min()))} is not "
             f"among those in column {variable.name!r}. List the --allowed actions with commas, semicolons or "
             "bars between them."
         )
-    return masks[:, :-1] | ~masks[:, :-1].any(axis=1, keepdims=True)
+    masks = masks_of(variable.labels or (), actions)
+    return masks | ~masks.any(axis=1, keepdims=True)
 
 
 def beginnings(data: Transitions) -> Array:

@@ -33,6 +33,9 @@ class Labels:
         distinct, codes = np.unique(values, return_inverse=True)
         return cls(codes.astype(np.int32), pa.array(map(as_label, distinct.tolist()), pa.string()))
 
+    def take(self, rows: Array | slice) -> Self:
+        return type(self)(self.codes[rows], self.names)
+
     def recoded(self, names: Sequence[str]) -> Array:
         """Each row's place among other names, or -1."""
         exact = pc.index_in(self.names, value_set=pa.array(names, pa.string()))

@@ -47,6 +47,8 @@ class Log:
     """When each of the data's episodes began, if the times are dates."""
     entered: Floats | None
     """For each state, the age at which its spell came under watch, if some were entered late."""
+    costs: Floats | None = None
+    """For each row, the cell of `--cost`, if that is a column."""
 
     @property
     def unit(self) -> Unit:

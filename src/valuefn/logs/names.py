@@ -128,11 +128,15 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         ",".join(actions) or None,
         title(columns.allowed, "--allowed") if columns.allowed else None,
     )
+    if allowed and not action:
+        raise InputError("--allowed lists the actions that a row allows, so it needs --action.")
     propensity = usual(*_PROPENSITY) if action and not columns.propensity else None
     if propensity in (*state, *actions, reward):
         propensity = None
     if columns.propensity and (columns.propensity != "none" or has("none", header)):
         propensity = title(columns.propensity, "--propensity")
+    cluster = columns.cluster if not columns.cluster_column else title(columns.cluster_column, "--cluster")
+    cost = title(columns.cost_column, "--cost") if columns.cost_column else columns.cost
     if columns.end_at == "first" and not terminal:
         raise InputError("--end-at first needs --terminal, to say which rows end an episode.")
     if not columns.state:
@@ -179,6 +183,8 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         action=action,
         allowed=allowed,
         propensity=propensity,
+        cluster=cluster,
+        cost=cost,
         duration=duration,
         until=until,
         categorical=titles([*columns.categorical, *filter(None, [allowed])], "--categorical"),

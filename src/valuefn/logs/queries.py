@@ -13,6 +13,7 @@ from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.transitions import States, Variable
 from valuefn.errors import InputError, UnfamiliarRows
 from valuefn.logs import names
+from valuefn.logs.labels import Labels
 from valuefn.logs.rows import Rows, read_rows
 from valuefn.logs.schema import Schema
 from valuefn.logs.settings import ELAPSED, Columns, Spelling
@@ -62,6 +63,8 @@ class Queries:
     as_of: AsOf | None = None
     whole: Bools | None = None
     """Which queries have all their episode's earlier rows in `past`, and are no ending. None if all."""
+    lists: Labels | None = None
+    """The cells of `--allowed`, unless their codes in `states` tell all."""
 
     def __len__(self) -> int:
         return len(self.states)
@@ -108,21 +111,21 @@ class RowReader:
     def _read(self, observations: Any, spelling: Mapping[str, Any]) -> Queries:
         coder = self._coder
         row, plain = coder.lone_row(observations), not (spelling or self.remembers)
-        if plain and (coded := coder.few(observations) if row is None else coder.one(row)):
+        coded = (coder.few(observations) if row is None else coder.one(row)) if plain else None
+        if coded and not (self.columns.allowed and (coded[0][:, -1] < 0).any()):
             return Queries(States(self.variables, self._familiar(coded[0])), coded[1])
         given = observations if row is None else [row]
         queries = read_queries(given, self.schema, Spelling(**spelling), self.remembers, self.informed)
         self._warn_of(queries.states.columns)
         return queries
 
-    def _coded(self, observation: Any) -> Floats:
-        """One state, as a matrix of one row."""
+    def _read_one(self, observation: Any) -> Queries:
         if hasattr(observation, "keys"):
             observation = self._coder.named(observation) or observation
         if len(cells := list(leaves(observation))) != len(self.variables):
             titles = ", ".join(each.name for each in self.variables)
             raise InputError(f"Expected a state that gives {titles}, not {observation!r}.")
-        return self._read([cells], {}).states[:]
+        return self._read([cells], {})
 
     def _familiar(self, states: Floats) -> Sequence[Array]:
         if all(map(self._coder.is_usual, states.tolist())):
@@ -145,9 +148,8 @@ def read_queries(
     """From anything that `fit` reads, or from a sequence of states, which is one episode."""
     if isinstance(given, list | tuple | range | np.ndarray) and not _lists_rows_or_files(given):
         variables = tuple(Variable(each.name.replace("@", "at "), each.labels) for each in schema.variables)
-        schema = replace(
-            schema, columns=Columns(state=tuple(v.name for v in variables)), variables=variables, aged=False
-        )
+        columns = Columns(state=tuple(v.name for v in variables), allowed=schema.columns.allowed)
+        schema = replace(schema, columns=columns, variables=variables, aged=False)
         if not len(given):
             return Queries(States(variables, [np.empty(0)] * len(variables)))
         given = _as_table(given, variables)
@@ -202,7 +204,9 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         outcome=columns.outcome if (as_of or historic) and not marked and present(ended) else None,
         next_state=(),
         action=None,
-        allowed=None,
+        cluster=None,
+        control=None,
+        cost=None,
         propensity=None,
     )
     rows = read_rows(
@@ -230,7 +234,9 @@ def queries_in(source: Source, schema: Schema, ordered: bool = False, informed: 
         None if rows.terminal is None else rows.terminal[each],
         None if entered is None else entered[each],
     )
-    queries = Queries(known.take(each), terminal, rows.table.sizes, idle=idle)
+    queries = Queries(
+        known.take(each), terminal, rows.table.sizes, idle=idle, lists=rows.lists and rows.lists.take(each)
+    )
     if not timeline:
         return queries
     now = timeline.at_states(each)
@@ -270,6 +276,7 @@ def _open_episodes(
         whole=None if whole is None else _unless_all(whole[episodes]),
         idle=now.idle() + (0.0 if entered is None else entered[now.rows]),
         as_of=AsOf(rows.table.origin(now.rows), times, timeline.seconds, rows.same_day),
+        lists=rows.lists and rows.lists.take(now.rows),
     )
 
 

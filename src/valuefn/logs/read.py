@@ -10,6 +10,7 @@ from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.calendar import UNNAMED, unit_in
 from valuefn.logs.clock import DAY, NUMBER, TYPED
+from valuefn.logs.design import suited
 from valuefn.logs.log import Log
 from valuefn.logs.order import joint_key, sort_rows, time_gaps
 from valuefn.logs.outcomes import repeated_outcome
@@ -42,6 +43,10 @@ def read_log(
         inherited = fitted is not None and columns.propensity == fitted.columns.propensity
         if inherited and not names.has(columns.propensity or "", source.header):
             columns = columns.replace(propensity=None)
+        if fitted and columns.cluster == fitted.columns.cluster:
+            columns = (
+                columns if names.has(columns.cluster or "", source.header) else columns.replace(cluster=None)
+            )
         resolved = names.resolve(columns, source.header)
         if resolved.spells and not (resolved.time_to_go or resolved.outcome or resolved.reward):
             resolved = resolved.replace(time_to_go=unit_in(resolved.duration or "") or UNNAMED)
@@ -78,6 +83,10 @@ def read_log(
         read = assemble(rows, resolved, needs, named, notes)
     if whole and not (fitted and columns.terminal == fitted.columns.terminal):
         read.check_terminal()
+    if needs.choosing and (better := suited(read)) != read.columns:
+        return read_log(
+            log, columns.replace(state=better.state, categorical=better.categorical), spelling, needs=needs
+        )
     return read
 
 

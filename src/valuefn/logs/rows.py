@@ -12,6 +12,7 @@ from valuefn.core.arrays import Array, Bools, Floats, Ints
 from valuefn.core.transitions import Variable
 from valuefn.errors import InputError, unknown
 from valuefn.logs import boundaries, calendar, names
+from valuefn.logs.allowed import as_sets
 from valuefn.logs.cells import Wanted
 from valuefn.logs.clock import DAY, Clock, are_whole_days
 from valuefn.logs.flags import check_values, read_flags
@@ -26,6 +27,8 @@ from valuefn.logs.table import Table, read_table
 from valuefn.logs.timeline import Timeline
 from valuefn.logs.watch import LAST_ROW, Unit
 from valuefn.logs.zones import offsets_of
+
+_OF_ACTIONS = ("actions", "propensities", "clusters", "costs", "lists")
 
 
 @dataclass
@@ -61,6 +64,10 @@ class Rows:
     """Whether the times are ages."""
     stand_ins: Ints | None = None
     """If rows have been left out, then for each row that was read, the one that stands for it."""
+    clusters: Labels | None = None
+    costs: Floats | None = None
+    lists: Labels | None = None
+    """The cells of `--allowed`, as they were written."""
 
     @property
     def reading(self) -> Reading:
@@ -136,13 +143,13 @@ class Rows:
 
         def less(column: Any) -> Any:
             if isinstance(column, Labels):
-                return Labels(column.codes[kept], column.names)
+                return column.take(kept)
             return None if column is None else column[kept]
 
         self.states, self.next_states = (
             {name: column[kept] for name, column in each.items()} for each in (self.states, self.next_states)
         )
-        for name in ("rewards", "terminal", "truncated", "actions", "propensities", "ends", "offsets"):
+        for name in ("rewards", "terminal", "truncated", "ends", "offsets", *_OF_ACTIONS):
             setattr(self, name, less(getattr(self, name)))
         self.keys = list(map(less, self.keys))
         if self.clock:
@@ -238,6 +245,8 @@ def _read(
         Wanted(name, "--action", "text" if acted[1:] else "either", source.spelling.case) for name in acted
     ]
     propensity = Wanted(columns.propensity or "", "--propensity", "number")
+    cluster = Wanted(columns.cluster_column or "", "--cluster", "text", source.spelling.case)
+    cost = Wanted(columns.cost_column or "", "--cost", "number")
     length, until = (
         Wanted(columns.duration or "", "--duration", "time"),
         Wanted(columns.until or "", "--until", "time"),
@@ -260,6 +269,8 @@ def _read(
         cut,
         *actions,
         propensity,
+        cluster,
+        cost,
         length,
         until,
     )
@@ -295,6 +306,10 @@ def _read(
             both, notes = merged([states[name], then], name, case)
             states[name], next_states[name] = (Labels(codes, both.names) for codes in np.split(both.codes, 2))
             table.notes += notes
+    lists = states[columns.allowed] if columns.allowed else None
+    if columns.allowed and lists:
+        for coded in (states, next_states) if next_states else (states,):
+            coded[columns.allowed] = as_sets(coded[columns.allowed], known[-1].labels if known else None)
     variables = tuple(known) or tuple(_variable(name, states.get(name)) for name in columns.state)
     for coded in (states, next_states):
         coded |= {v.name: coded[v.name].recoded(v.labels) for v in variables if v.labels and v.name in coded}
@@ -321,6 +336,9 @@ def _read(
         moment / clock.ticks if clock and moment is not None else None,
         same_day,
         offsets_of(table, written, clock) if written.name and clock and clock.dated else None,
+        clusters=table.columns.get(cluster),
+        costs=table.columns.get(cost),
+        lists=lists,
     )
     if wished and not known:
         check_values(wished, table.columns[outcome].names.to_pylist(), "--outcome")

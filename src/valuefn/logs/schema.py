@@ -108,6 +108,8 @@ class Schema:
     def unfamiliar(self, states: Sequence[Array]) -> Unfamiliar:
         found = Unfamiliar()
         for place, (variable, column) in enumerate(zip(self.variables, states, strict=True)):
+            if variable.name == self.columns.allowed:
+                continue
             if variable.labels is not None:
                 found.unseen[variable.name] = int(np.count_nonzero(column < 0))
             elif seen := self.ranges.get(place):

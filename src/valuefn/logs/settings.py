@@ -1,5 +1,7 @@
 """What a log's columns mean, and how its file is written."""
 
+import math
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Annotated, Any, Literal, Self
@@ -9,11 +11,13 @@ from pydantic import BeforeValidator
 from valuefn.core.settings import Settings
 from valuefn.errors import InputError
 from valuefn.logs.history import Derived
+from valuefn.logs.labels import as_label
 
 STEP, ELAPSED = "@step", "@elapsed"
 NO_STATE = "@none"
 """The state of a log that has none but its episodes' history. It is always 0."""
 _COUNTED = ("step", "steps", "row", "rows")
+NONE = "none"
 FILE = "@file"
 """A column that every log has: the file or sheet that a row is in."""
 
@@ -26,6 +30,33 @@ def _as_names(value: Any) -> Any:
 
 def _joined(value: Any) -> str:
     return ",".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
+
+
+def _as_cost(value: Any) -> Any:
+    """Text such as `letter=1,call=4` gives a mapping, and a number gives a number. Other text is a column."""
+    if hasattr(value, "items") or (isinstance(value, str) and "=" in value):
+        pairs = _named_amounts(value) if isinstance(value, str) else list(value.items())
+        costs = {as_label(name): _as_amount(amount) for name, amount in pairs}
+        if len(costs) < len(pairs):
+            raise ValueError("it names an action twice")
+        return costs
+    return value if isinstance(value, str) and not re.fullmatch(r"[-+\d.,\s]+", value) else _as_amount(value)
+
+
+def _named_amounts(text: str) -> list[tuple[str, str]]:
+    """A comma or a semicolon parts them, unless it lies within a number."""
+    parts = re.split(r"[;,](?=[^=]*=)(?!\d+[;,])", text.strip(" ,;"))
+    return [(name, amount) for name, _, amount in (part.rpartition("=") for part in parts)]
+
+
+def _as_amount(value: Any) -> float:
+    try:
+        amount = float(value)
+    except (TypeError, ValueError):
+        amount = math.nan
+    if not 0 <= amount < math.inf:
+        raise ValueError(f"a cost is a number of at least 0, such as 1.5, and {value!r} is not")
+    return amount
 
 
 Name = Annotated[str, BeforeValidator(str)]
@@ -65,6 +96,12 @@ class Columns(Settings):
     """An amount of time. A spell's `reward` is then its rate for each such time, and not its total."""
     allowed: Name | None = None
     """A column that lists the actions which each row allows. It becomes the state's last."""
+    cluster: Name | None = None
+    """The unit that was randomised, if that was not the episode, or `none`."""
+    control: Annotated[str, BeforeValidator(as_label)] | None = None
+    """The action against which effects are measured."""
+    cost: Annotated[dict[str, float] | float | str, BeforeValidator(_as_cost)] | None = None
+    """What each action costs, what all but the control do, or the column that says."""
 
     def __post_init__(self) -> None:
         if self.reward and self.time_to_go:
@@ -81,10 +118,19 @@ class Columns(Settings):
             raise InputError("A spell earns its --reward as it goes, so it takes no --action or --reward-on")
         for name in set(self.categorical) & set(self.numeric):
             raise InputError(f"Column {name!r} cannot be both --categorical and --numeric")
-        if self.allowed and not self.action:
-            raise InputError("--allowed lists the actions that a row allows, so it needs --action")
+        for name in ("cluster", "control", "cost"):
+            if getattr(self, name) is not None and not self.action:
+                raise InputError(f"--{name} is for comparing actions, so it needs --action")
         if self.propensity and not self.action:
             raise InputError("--propensity is the probability of the action taken, so it needs --action")
+
+    @property
+    def cost_column(self) -> str | None:
+        return self.cost if isinstance(self.cost, str) else None
+
+    @property
+    def cluster_column(self) -> str | None:
+        return None if self.cluster == NONE else self.cluster
 
     @property
     def logged_state(self) -> tuple[str, ...]:
@@ -127,6 +173,7 @@ class Columns(Settings):
             *((each or "").partition("=")[0] for each in (self.terminal, self.outcome)),
         )
         singles += (*(self.action or "").split(","), self.propensity, self.duration, self.until)
+        singles += (self.cluster_column, self.cost_column)
         singles += tuple(each.column for each in self.derived.values())
         return [*self.episode, *self.logged_state, *self.next_state, *filter(None, singles)]
 

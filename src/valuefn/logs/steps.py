@@ -10,6 +10,7 @@ from valuefn.core.transitions import States, Transitions, no_actions
 from valuefn.errors import InputError
 from valuefn.logs import names
 from valuefn.logs.actions import read_actions
+from valuefn.logs.design import clusters_of
 from valuefn.logs.ends import Ends, find_ends
 from valuefn.logs.history import Beginnings, Derived
 from valuefn.logs.labels import Labels
@@ -35,6 +36,8 @@ class Needs:
     history: bool = False
     summed: bool = False
     """Whether the reward is known to be earned on each row, however it repeats."""
+    choosing: bool = False
+    """Whether a policy is to be learned."""
 
 
 def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool, notes: list[str]) -> Log:
@@ -105,6 +108,8 @@ def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool,
     own = order[kept], following[kept], rewards[kept], 1.0 - ending[kept], boundary[kept]
     lengths = durations[kept] if calendar and durations is not None else None
     data = Transitions(States(rows.variables, states), *own, edges, no_actions(edges[-1]), duration=lengths)
+    if rows.clusters:
+        data = replace(data, cluster=clusters_of(rows, rows.clusters)[data.state])
     actions = read_actions(rows, columns, data.state, named_propensity) if columns.action else None
     columns = columns.replace(propensity=None) if actions and actions.propensities is None else columns
     historic = needs.history and bool(columns.episode and columns.time) and not rows.next_states
@@ -137,6 +142,7 @@ def assemble(rows: Rows, columns: Columns, needs: Needs, named_propensity: bool,
         timeline if calendar or historic else None,
         rows.times_of(starts[:-1][stepping]) if rows.seconds else None,
         entered,
+        rows.costs,
     )
     return replace(log, data=replace(data, keys=log.hashed_keys()[stepping])) if actions else log
 

@@ -1,13 +1,12 @@
 """What `fit` learned: values for rows like the log's with their intervals, or a policy and its values."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
 from valuefn.batch.counts import Counts
-from valuefn.batch.pessimism import Policy
 from valuefn.batch.predictors import Linear, Tabular
 from valuefn.batch.quantiles import QUANTILES, as_levels
 from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints, chunks
@@ -15,11 +14,14 @@ from valuefn.core.bundle import Bundle
 from valuefn.core.intervals import jackknife_margin
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.returns import Bounds
+from valuefn.core.settings import NonNegative, convert
+from valuefn.core.transitions import States
 from valuefn.errors import InputError
 from valuefn.forecast.outlook import ForecastOutlook
 from valuefn.logs.actions import Action
 from valuefn.logs.queries import AsOf, Queries, RowReader
 from valuefn.logs.schema import Schema
+from valuefn.models.decisions import Decisions
 from valuefn.models.reasons import Reasons, named, worded
 from valuefn.models.unseen import UnseenEvents
 from valuefn.survival.outlook import Corrected, Outlook, Situations
@@ -29,39 +31,21 @@ from valuefn.survival.waiting import WaitingOutlook
 if TYPE_CHECKING:
     from valuefn.envs.mdp import FiniteMDP
 
-_SEEN = 0.01
-"""The least support at which an action's value is given."""
 _UNKNOWN = 5.0
 """What a column adds to a value spans up to so many standard deviations. A straight line's spans 3.5."""
 
 
-@dataclass(frozen=True)
-class Decisions:
-    """What a model with actions has besides its values."""
-
-    policy: Policy
-    seen: Predictor
-    """The support for each action among the episodes that evaluated the policy."""
-    actions: tuple[Action, ...]
-    continuous: bool
-    """Whether `actions` are candidates, to which the logged ones were rounded."""
-    goal: str
-    worth: Predictor | None = None
-    """The policy's own value, as it was judged on episodes that did not choose it."""
-
-
 class _Rated(NamedTuple):
-    """Each row's action, and the value and the support of all its actions."""
+    """Each row's value and action, and the value and the support of all its actions."""
 
+    values: Floats
     choices: Ints
     q: Floats
     support: Floats
+    paid: Floats
+    """What its action costs."""
     corrected: Corrected | None
     """What silence and history made of the values, if the rows came with either."""
-
-    @property
-    def values(self) -> Floats:
-        return self.q[np.arange(len(self.q)), self.choices]
 
 
 @dataclass(frozen=True)
@@ -89,7 +73,9 @@ class LogModel(RowReader):
     @property
     def has_quantiles(self) -> bool:
         return bool(
-            self.outlook and self.outlook.has_quantiles and not (self.schema.chance or self.remembers)
+            self.outlook
+            and self.outlook.has_quantiles
+            and not (self.schema.chance or self.remembers or self.control)
         )
 
     @property
@@ -129,43 +115,52 @@ class LogModel(RowReader):
         """Of taking each of `actions` and then following the policy. NaN where no held-out row shows it."""
         return self._rate(self._read(observations, spelling)).q
 
-    def best_actions(self, observations: Any, **spelling: Any) -> Array:
-        return np.array(self.actions)[self._rate(self._read(observations, spelling)).choices]
+    def uplifts(self, observations: Any, **spelling: Any) -> Floats:
+        """What each of `actions` adds over the control, before its cost."""
+        if (control := self._decisions.control) is None:
+            raise InputError("Uplifts are over a control. Fit with --control.")
+        q = self.action_values(observations, **spelling)
+        return q - q[:, [control]]
+
+    def best_actions(self, observations: Any, budget: float | None = None, **spelling: Any) -> Array:
+        """With a `budget`, they cost at most that over all the rows."""
+        return np.array(self.actions)[self._rate(self._read(observations, spelling), budget).choices]
 
     def support(self, observations: Any, **spelling: Any) -> Floats:
         """How many of the rows that chose the policy bear on each of `actions`."""
-        return self._decisions.policy(self._read(observations, spelling).states[:])[1].round(1)
+        queries, allowed = self._with_sets(self._read(observations, spelling))
+        return self._decisions.policy(queries.states[:], allowed)[1].round(1)
 
     def act(self, observation: Any, mask: Any = None, reward: float = 0.0) -> Action:
         """The action for one state: its columns in order, or a mapping from their names."""
         if mask is not None and np.shape(mask) != (len(self.actions),):
             raise InputError(f"An action mask needs one entry for each of the actions {self.actions}.")
-        allowed = np.asarray(mask, bool) if mask is not None and np.any(mask) else None
-        return self.actions[self._decisions.policy(self._coded(observation), allowed)[0][0]]
+        query, allowed = self._with_sets(self._read_one(observation))
+        allowed = np.array([mask], bool) if mask is not None and np.any(mask) else allowed
+        return self.actions[self._decisions.policy(query.states[:], allowed)[0][0]]
 
     def reset(self) -> None:
         """There is no memory to clear."""
 
     def answer(
-        self, queries: Queries, levels: Any = None, within: str | float | None = None, explain: bool = False
+        self,
+        queries: Queries,
+        levels: Any = None,
+        within: str | float | None = None,
+        explain: bool = False,
+        budget: float | None = None,
     ) -> Arrays:
         """The columns that `predict` adds to a log."""
-        rated = self._rate(queries)
-        choices, q, support, corrected = rated
+        rated = self._rate(queries, budget)
+        values, choices, q, support, paid, corrected = rated
         extra = corrected.columns if corrected else {}
-        rows = np.arange(len(queries))
-        answer = {"value": q[rows, choices]}
+        answer = {"value": values}
         if (now := queries.as_of) and queries.idle is not None:
             answer = {"idle": queries.idle} | answer
             if now.seconds and self.columns.time_to_go and not self.columns.counts_rows:
                 answer["due"] = self._due(now, answer["value"], corrected)
         if self.decisions:
-            names = [str(action) for action in self.actions]
-            if len({name.lower() for name in names}) < len(names):
-                names = [f"{place}_{name}" for place, name in enumerate(names)]
-            answer |= {"best_action": np.array(self.actions)[choices], "support": support[rows, choices]}
-            answer |= {f"value_{name}": column for name, column in zip(names, q.T, strict=True)}
-            answer |= {f"support_{name}": column for name, column in zip(names, support.T, strict=True)}
+            answer |= self.decisions.columns(choices, q, support, paid)
         else:
             answer["value_low"], answer["value_high"] = self._intervals(queries, rated)
         if levels is not None or self.has_quantiles:
@@ -241,28 +236,16 @@ class LogModel(RowReader):
             reasons=self.reasons.bundle() if self.reasons else None,
             **{f"unseen{k}": each.bundle() for k, each in enumerate(self.unseen)},
         )
-        if not (own := self.decisions):
-            return bundle
-        about = {"actions": own.actions, "continuous": own.continuous, "goal": own.goal}
-        return bundle.joined(
-            decisions=Bundle(about).joined(
-                policy=own.policy.bundle(),
-                seen=own.seen.stored(),
-                worth=own.worth.stored() if own.worth else None,
-            )
-        )
+        return bundle.joined(decisions=self.decisions.bundle() if self.decisions else None)
 
     @classmethod
     def open(cls, bundle: Bundle, features: Any = None) -> Self:
-        schema, own, decisions = Schema.from_json(bundle.data["schema"]), bundle.part("decisions"), None
+        schema, own = Schema.from_json(bundle.data["schema"]), bundle.part("decisions")
         actions = tuple(own.data.get("actions", ()))
         context = Context(
             schema.variables, features, actions if actions and isinstance(actions[0], str) else None
         )
-        if actions:
-            policy, seen = Policy.open(own.part("policy"), context), open_predictor(own.part("seen"), context)
-            worth = open_predictor(own.part("worth"), context) if "worth" in own.data else None
-            decisions = Decisions(policy, seen, actions, own.data["continuous"], own.data["goal"], worth)
+        decisions = Decisions.open(own, context) if actions else None
         function, (low, high) = (
             open_predictor(bundle.part("function"), context),
             bundle.arrays["bounds"].tolist(),
@@ -279,30 +262,55 @@ class LogModel(RowReader):
             raise InputError("This model was fitted without actions, so it only predicts. Use predict.")
         return self.decisions
 
-    def _rate(self, queries: Queries) -> "_Rated":
+    def _rate(self, queries: Queries, budget: float | None = None) -> "_Rated":
         if queries.as_of and self.remembers:
             raise InputError("A gru reads rows, and has no value between them. Predict without --as-of.")
+        queries, allowed = self._with_sets(queries)
         shape = len(queries), len(self.actions) if self.decisions else 1
         choices, q, support = np.zeros(len(queries), np.int64), np.empty(shape), np.empty(shape)
+        paid = np.zeros(len(queries))
+        if budget is not None:
+            wanted = self._going_on(queries, slice(None)) > 0
+            budget = convert("budget", budget, NonNegative)
+            choices = self._decisions.within_budget(queries.states[:], allowed, wanted, budget)
         for rows, states, first, going_on in self._batches(queries):
             q[rows] = going_on[:, None] * self.function.values(states, first).clip(*self.bounds) + 0.0
             if self.decisions:
-                choices[rows], support[rows] = self.decisions.policy(states)
-                chosen = np.arange(shape[1]) == choices[rows, None]
-                if worth := self.decisions.worth:  # features keep their gaps between actions, at its level
-                    change = going_on * worth.values(states)[:, 0] - q[rows][chosen]
-                    q[rows] += change[:, None] * (chosen | (not isinstance(worth, Tabular)))
-                    q[rows] = q[rows].clip(*self.bounds)
-                q[rows] = np.where(chosen | (self.decisions.seen.values(states) > _SEEN), q[rows], np.nan)
+                own, support[rows] = self.decisions.policy(states, None if allowed is None else allowed[rows])
+                choices[rows] = own = own if budget is None else choices[rows]
+                q[rows] = self.decisions.shown(q[rows], states, own, going_on, self.bounds)
+                paid[rows] = (going_on > 0) * self.decisions.prices(states)[np.arange(len(own)), own]
         q = q[self._stand_ins(queries)]
         corrected = None
         if queries.idle is not None or queries.past:
-            values = q[np.arange(len(q)), choices]
+            values = self._as_logged(q, choices)
             now = Situations(queries.states[:], values, queries.idle, queries.past, queries.whole)
             corrected = self.corrected(now)
             change = (corrected.values - values) * (self._going_on(queries, slice(None)) > 0)
             q = (q + change[:, None]).clip(*self.bounds)
-        return _Rated(choices, q, support.round(1) if self.decisions else support, corrected)
+        values = q[np.arange(len(q)), choices] - (self.decisions.sign * paid if self.decisions else 0.0)
+        return _Rated(values, choices, q, support.round(1) if self.decisions else support, paid, corrected)
+
+    @property
+    def _forecasts_actions(self) -> bool:
+        """Whether there is a forecast whose last input is the action."""
+        return self.control and isinstance(self.outlook, ForecastOutlook)
+
+    def _as_logged(self, q: Floats, choices: Ints) -> Floats:
+        """What the outlook corrects: the chosen action's value or, for a forecast, the log's usual mix."""
+        chosen = q[np.arange(len(q)), choices]
+        if not self._forecasts_actions:
+            return chosen
+        return np.where(np.isnan(q), chosen[:, None], q) @ self._decisions.policy.usual
+
+    def _with_sets(self, queries: Queries) -> tuple[Queries, Bools | None]:
+        """The actions that each row allows. A set that has no label takes that of an equal one."""
+        if not queries.lists:
+            return queries, None
+        allowed, codes = self._decisions.masks(queries.lists)
+        *others, own = queries.states.columns
+        states = States(self.variables, [*others, np.where(own < 0, codes, own)])
+        return replace(queries, states=states), allowed
 
     def _intervals(self, queries: Queries, rated: _Rated) -> Floats:
         margins = np.empty(len(queries))
@@ -338,7 +346,9 @@ class LogModel(RowReader):
 
     def corrected(self, now: Situations) -> Corrected:
         """Rows' values given their silence and their past."""
-        return self._outlook(now).corrected(now, self.bounds)
+        return self._outlook(now).corrected(
+            now.before_acting() if self._forecasts_actions else now, self.bounds
+        )
 
     def _outlook(self, now: Situations) -> Outlook:
         outlook = self.outlook or WaitingOutlook(

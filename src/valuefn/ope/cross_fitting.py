@@ -21,7 +21,7 @@ def held_out_actions(policy: Policy, data: Transitions, folds: Ints) -> Ints:
     actions = np.empty(len(data), np.int64)
     for fold in np.unique(folds).tolist():
         states, places = np.unique(data.state[own := folds[data.episode] == fold], return_inverse=True)
-        actions[own] = (policy if fold < 0 else policy.without[fold])(data.states[states])[0][places]
+        actions[own] = policy.of_fold(fold)(data.states[states])[0][places]
     return actions
 
 
@@ -29,6 +29,11 @@ def evaluate_actions(lstdq: LSTDQ, actions: Ints, log: Transitions, folds: Ints)
     """The worth of taking these, one for each step. All that matters of a step is whether it took its own."""
     data = replace(lstdq.data, action=(lstdq.data.action == actions).astype(np.int64), actions=2)
     found = evaluate(lstdq.on(data), one_hot(np.ones(len(data.states), np.int64), 2), log)
+    return cross_fitted(found, folds)
+
+
+def cross_fitted(found: Evaluation, folds: Ints) -> Evaluation:
+    """With intervals that allow for the episodes which shaped each other's policies."""
     hidden = shared_training(found.estimate - found.logged) * float(np.mean(folds >= 0))
     return replace(found, estimates={name: each.widened(hidden) for name, each in found.estimates.items()})
 

@@ -15,7 +15,7 @@ def cross_fit(lstdq: LSTDQ, runs: Transitions, pi: Floats, bounds: Bounds) -> tu
     """Each episode's first value and each step's TD error, by values fitted to the other half of them."""
     first, td_errors = np.empty(runs.episodes), np.empty(len(runs))
     for half in (0, 1):
-        own = np.arange(runs.episodes) % 2 == half
+        own = lstdq.data.units % 2 == half
         q = fqe.evaluate(lstdq.on(lstdq.data.take(np.flatnonzero(~own))), pi, bounds).q.clip(*bounds)
         values, steps = expected(pi, q), np.repeat(own, runs.lengths)
         first[own] = values[runs.first[own]]

@@ -1,6 +1,6 @@
-"""What each action adds to its own step's reward, by augmented inverse propensity weighting.
+"""What each action adds on average, by augmented inverse propensity weighting.
 
-The estimator is that of Robins, Rotnitzky and Zhao (1994), with each episode as one observation.
+The estimator is that of Robins, Rotnitzky and Zhao (1994), with each episode or cluster as one observation.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,36 +26,46 @@ _LEAST_EPISODES, _GROUPS = 20, 1000
 """Each side of a split needs so many episodes. They are summed in so many groups, which is faster."""
 
 
-def effects(lstdq: LSTDQ, names: Sequence[object]) -> list[dict[str, Any]]:
-    """Each action beside the commonest other, over the rows in whose states both are taken."""
-    data, span, found = lstdq.data, float(np.ptp(lstdq.data.reward)), list[dict[str, Any]]()
-    usual = estimate_propensities(data, isinstance(lstdq, EmpiricalMDP))
-    chances = usual[data.state, data.action] if data.propensity is None else data.propensity
-    means, counts = lstdq.q(lstdq.fit(data.reward)), np.bincount(data.action, minlength=data.actions)
-    surprises = (data.reward - means[data.state, data.action]) / chances
+def own_step_scores(lstdq: LSTDQ) -> tuple[Floats, Floats]:
+    """By step and action: the doubly robust scores of the step's own reward, and the logged chances."""
+    data = lstdq.data
+    usual = estimate_propensities(data, isinstance(lstdq, EmpiricalMDP))[data.state]
+    steps = np.arange(len(data))
+    chances = usual[steps, data.action] if data.propensity is None else data.propensity
+    scores = lstdq.q(lstdq.fit(data.reward))[data.state]
+    scores[steps, data.action] += (data.reward - scores[steps, data.action]) / chances
+    return scores, usual
+
+
+def effects(
+    data: Transitions, scores: Floats, chances: Floats, names: Sequence[object], control: int | None
+) -> list[dict[str, Any]]:
+    """Each action beside the `control` or else the commonest other, over the steps that might take both."""
+    span, found = float(np.ptp(data.reward)), list[dict[str, Any]]()
+    counts = np.bincount(data.action, minlength=data.actions)
     ranked = largest(counts, min(_MOST_ACTIONS, int(np.count_nonzero(counts)))).tolist()
-    for action in sorted(ranked) if ranked[1:] else ():
-        other = ranked[action == ranked[0]]
-        shared = (usual[:, [action, other]].min(axis=1) >= NEVER)[data.state]
-        own, theirs = (means[data.state, a] + (data.action == a) * surprises for a in (action, other))
+    for action in sorted(set(ranked) - {control}) if ranked[1:] else ():
+        other = ranked[action == ranked[0]] if control is None else control
+        shared = chances[:, [action, other]].min(axis=1) >= NEVER
         entry = {"action": names[action], "over": names[other], "rows": int(shared.sum())}
         if not (taken := int(np.sum(shared & (data.action == action)))):
             found.append(entry | dict.fromkeys(("estimate", "interval", "ratio")) | {"modifiers": []})
             continue
-        effect = _mean(data, own - theirs, shared).widened(unseen_outcome(span, taken))
-        base = float(theirs[shared].mean())
+        gains = scores[:, action] - scores[:, other]
+        effect = _mean(data, gains, shared).widened(unseen_outcome(span, taken))
+        base = float(scores[shared, other].mean())
         entry |= {"estimate": effect.value, "interval": effect.interval()}
         entry["ratio"] = 1 + effect.value / base if base else None
         rarer = max(min(taken, np.sum(shared & (data.action == other))), 1) / shared.sum()
         modified = action in ranked[:_MODIFIED_ACTIONS]
-        entry["modifiers"] = _modifiers(data, own - theirs, shared, span / rarer) if modified else []
+        entry["modifiers"] = _modifiers(data, gains, shared, span / rarer) if modified else []
         found.append(entry)
     return found
 
 
 def _mean(data: Transitions, amounts: Floats, among: Bools) -> Estimate:
     mean = float(amounts[among].mean())
-    return Estimate(mean, data.totals(among * (amounts - mean)) / among.sum())
+    return Estimate(mean, data.totals(among * (amounts - mean)) / among.sum()).pooled(data.units)
 
 
 def _modifiers(data: Transitions, gains: Floats, shared: Bools, span: float) -> list[dict[str, Any]]:
@@ -63,7 +73,7 @@ def _modifiers(data: Transitions, gains: Floats, shared: Bools, span: float) -> 
 
     `span` is how far one unseen reward could move the sum of the gains.
     """
-    states, gains, groups = data.state[shared], gains[shared], data.episode[shared] % _GROUPS
+    states, gains, groups = data.state[shared], gains[shared], data.units[data.episode[shared]] % _GROUPS
     variables, rounding, tried = data.states.variables, 1e-9 * gains.std(), 0
     found: list[tuple[float, dict[str, Any]]] = []
     for place, column in enumerate(data.states.columns):

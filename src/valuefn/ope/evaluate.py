@@ -71,21 +71,24 @@ class Evaluation:
     def estimate(self) -> Estimate:
         return self.estimates[self.estimator]
 
-    def summary(self, sign: float, upside: float = 0.0) -> dict[str, Any]:
-        """`sign` is −1 if less is better. The interval reaches further by `upside` on the better side."""
+    def summary(self, sign: float, upside: float = 0.0, doubt: float = 0.0) -> dict[str, Any]:
+        """`sign` is −1 if less is better. The interval reaches further by `upside` on the better side.
+
+        Any amount may also be off by the share `doubt`, where a forecast completed the returns.
+        """
         reach = np.array([min(sign * upside, 0.0), max(sign * upside, 0.0)])
 
         def shown(estimate: Estimate, reach: Floats) -> dict[str, Any]:
-            value, *interval = np.clip(
-                [estimate.value, *(estimate.interval() + reach)], *self.bounds
-            ).tolist()
+            interval = estimate.widened((doubt * estimate.value / 1.96) ** 2).interval()
+            value, *interval = np.clip([estimate.value, *(interval + reach)], *self.bounds).tolist()
             return {"estimate": value, "interval": interval}
 
         listed, logged = (
             {key: shown(each, reach) for key, each in self.estimates.items()},
             shown(self.logged, 0 * reach),
         )
-        gain = (self.estimate - self.logged).interval() + reach
+        change = self.estimate - self.logged
+        gain = change.widened((doubt * change.value / 1.96) ** 2).interval() + reach
         (worst, utmost), rounding = sorted(sign * gain), 1e-9 * abs(self.logged.value)
         verdict = "better" if worst > rounding else "worse" if utmost < -rounding else "cannot tell"
         return (
@@ -137,7 +140,23 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions) -> Evaluation:
     name = [*found][-1]
     found["importance-sampling"] = weights.estimate(completed(runs, critic.values), span) + censoring
     found["doubly-robust"] = doubly_robust(first, td_errors, weights, span) + censoring
+    found = {name: each.pooled(data.units) for name, each in found.items()}
     name, notes = _believed(found, name, weights)
+    logged = _logged_return(lstdq, runs).pooled(data.units)
+    return evaluation(critic, found, name, logged, weights.effective, data, log, notes)
+
+
+def evaluation(
+    critic: Critic,
+    estimates: dict[str, Estimate],
+    estimator: str,
+    logged: Estimate,
+    effective: float,
+    data: Transitions,
+    log: Transitions,
+    notes: list[str],
+) -> Evaluation:
+    """These findings on the `data`, with what is to be said of their support."""
     beyond, states = _beyond(critic, data)
     if beyond > _TOLD:
         named = "; ".join(
@@ -146,14 +165,15 @@ def evaluate(lstdq: LSTDQ, pi: Floats, log: Transitions) -> Evaluation:
         )
         notes.append(_UNSUPPORTED.format(beyond, named))
     facts = {
-        "effective_sample_size": weights.effective,
+        "effective_sample_size": effective,
         "judged_episodes": data.episodes,
         "propensities": "estimated" if log.propensity is None else "logged",
         "unsupported_share": beyond,
         "unsupported": states,
     }
     notes += [_ESTIMATED] * (log.propensity is None)
-    return Evaluation(critic, found, name, _logged_return(lstdq, runs), _allowed(log, bounds), facts, notes)
+    bounds = _allowed(log, seen_range(log.reward, log.discount))
+    return Evaluation(critic, estimates, estimator, logged, bounds, facts, notes)
 
 
 def _by_forest(lstdq: LSTDQ, pi: Floats, unknown: Floats, bounds: Bounds, span: float) -> Critic:

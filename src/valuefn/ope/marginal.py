@@ -101,7 +101,7 @@ def marginal(data: Transitions, ratios: Floats, smooth: Floats) -> Marginal:
     bases = [np.zeros(len(smooth)), smooth]
     rewards = [data.targets(base) - base[data.state] for base in bases]
     levels, trees, leaves = _grown(data, ratios, bases, rewards)
-    folds = generator(0, "critic").permutation(data.episodes) % _FOLDS
+    folds = generator(0, "critic").permutation(data.units.max() + 1)[data.units] % _FOLDS
     own, starts = data.by_state(folds[data.episode]), data.start_shares
 
     def without(fold: int) -> tuple[LeafMDP, Floats]:

@@ -3,10 +3,13 @@
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
 from matplotlib.figure import Figure
 
+from valuefn.api import targeting_text
 from valuefn.api.fit_answer import quantity
-from valuefn.api.fit_text import ESTIMATORS, modifiers, told_effects
+from valuefn.api.fit_text import ESTIMATORS, effects_title, modifiers, told_effects
+from valuefn.core.arrays import Floats
 from valuefn.core.words import is_bounded, with_interval
 from valuefn.fitting.summary import state_name
 from valuefn.report.figures import BLUE, GREY, ORANGE, literal, panel
@@ -52,8 +55,15 @@ def sections(result: dict[str, Any]) -> Iterator[Section]:
         by_state = []
     found = {"as logged": _logged(result), "the policy": result}
     yield Section("The gain", ["Lines are 95% intervals."], figures=[_worth(result, found), _shares(result)])
+    if result.get("targeting"):
+        said = [
+            targeting_text.verdict(result),
+            f"Gains are over {result['control']} for all, for every {targeting_text.ROWS:,} rows, and before "
+            "costs. Each row was ranked by a model that had not seen it. Bands are 95% intervals.",
+        ]
+        yield Section("What a budget gains", said, figures=[_qini(result)], rows=targeting_text.rows(result))
     if told := told_effects(result):
-        yield Section("What each action adds to its own step's reward", rows=_effects(told))
+        yield Section(effects_title(result), rows=_effects(told))
     if by_state:
         yield Section("The action in each state", rows=by_state, folded=True)
     if estimates := result.get("estimates"):
@@ -85,6 +95,28 @@ def _worth(result: dict[str, Any], found: dict[str, Any]) -> Figure:
         axes.plot(each["estimate"], place, "o", color=colour)
     axes.set_yticks(range(len(found)), list(found))
     axes.set(title="What a case comes to", xlabel=literal(quantity(result)), ylim=(len(found) - 0.5, -0.6))
+    return axes.figure
+
+
+def _qini(result: dict[str, Any]) -> Figure:
+    curve, axes = result["targeting"]["curve"], panel(3.6, 5.4)
+    priced = result["columns"].get("cost") is not None
+
+    def along(name: str) -> Floats:
+        points = targeting_text.ROWS * np.array([point[name] for point in curve])
+        return np.concatenate([0 * points[:1], points])
+
+    spent = along("spent")
+    for name, label, colour in (("gain", "targeted", BLUE), ("random", "at random", GREY)):
+        axes.fill_between(spent, *along(f"{name}_interval").T, color=colour, alpha=0.18, linewidth=0)
+        axes.plot(spent, along(name), color=colour, label=label)
+    if priced:
+        limits, sign = axes.get_ylim(), -1 if result["goal"] == "min" else 1
+        axes.plot(spent, sign * spent, ":", color=ORANGE, label="break-even")
+        axes.set_ylim(limits)
+    gained = literal(f"change in {quantity(result)}")
+    axes.set(title="The gain for what is spent", xlabel="spent" if priced else "rows treated", ylabel=gained)
+    axes.legend(frameon=False)
     return axes.figure
 
 

@@ -4,6 +4,8 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
+
 from valuefn.core.arrays import Arrays, Bools, Floats
 from valuefn.core.bundle import Bundle
 from valuefn.core.returns import Bounds
@@ -24,6 +26,14 @@ class Situations(NamedTuple):
     """All the rows read, and each moment among them, if the rows came in episodes."""
     whole: Bools | None = None
     """Which of the moments have all their episode's earlier rows. None if all do."""
+
+    def before_acting(self) -> "Situations":
+        """With a last state column for the action, which is not known."""
+        states = np.column_stack([self.states, np.full(len(self.states), -1.0)])
+        if not self.past:
+            return self._replace(states=states)
+        rows, moments = self.past
+        return self._replace(states=states, past=(rows.with_actions(np.full(len(rows), -1), 0), moments))
 
 
 class Corrected(NamedTuple):

@@ -6,7 +6,7 @@ from valuefn.cli.flags import COLUMNS, FILE_FORMAT, Flag, Positional
 from valuefn.cli.output import Output
 from valuefn.errors import InputError
 
-_FOR_LOGS = f"{COLUMNS} goal gamma as_of {FILE_FORMAT}"
+_FOR_LOGS = f"{COLUMNS} cluster goal gamma as_of {FILE_FORMAT}"
 
 
 @takes(

@@ -14,7 +14,8 @@ _METHODS = (
 
 @takes(
     f"log out {COLUMNS} end_at duration until as_of horizon gamma_per",
-    "truncated next_state reward_on reward_per categorical numeric allowed goal caution holdout",
+    "truncated next_state reward_on reward_per categorical numeric",
+    "allowed control cost cluster goal caution holdout",
     f"method features form gamma lam ridge alpha n steps seed ray {FILE_FORMAT} {SETTINGS}",
     out=Flag("DIR", "The folder for the model.", Path, ...),
     caution=Flag("X", "Pessimism: standard errors that count against an action. [default: 1]", float),

@@ -7,7 +7,7 @@ from valuefn.cli.output import Output
 
 
 @takes(
-    f"run log out as_of quantiles within explain {FILE_FORMAT} overwrite",
+    f"run log out as_of quantiles within explain budget {FILE_FORMAT} overwrite",
     out=Flag("FILE", "A .csv, .tsv, .parquet or .jsonl file to write.", Path, ...),
     quantiles=Flag("X[,X]", "The levels of the outcome's quantiles. [default: 0.1,0.5,0.9]"),
     within=Flag("AMOUNT", "Add p_within: the chance of finishing within this time, such as 7days."),
