@@ -89,9 +89,41 @@ def clear_and_intricate(rng, n):
     return additive(rng, people, usual(x), np.sin(2 * x[4]) * (x[5] > 0) + np.abs(x[6]) * x[0] / 2, noise=0.3)
 
 
+# Those below were written after the method was fixed.
+
+
+def many_columns(rng, n):
+    """Forty correlated columns, of which two change the effect. The outcome is whether a customer stays."""
+    shared = rng.normal(size=n)
+    x = 0.6 * shared + 0.8 * rng.normal(size=(40, n))
+    odds = 0.5 + 0.6 * x[0] - 0.5 * x[1] + 0.2 * x[2:8].sum(axis=0) / 2
+    chance = expit(np.column_stack([odds, odds + 0.2 + 0.7 * (x[20] > 0.5) - 0.3 * x[30].clip(min=0)]))
+    return trial({f"x{k}": column for k, column in enumerate(x)}, chance, 1.0 * (rng.random((n, 1)) < chance))
+
+
+def segments(rng, n):
+    """Labels and counts, and a small control group. The effect lies in some regions and in new customers."""
+    region, plan, tenure = rng.integers(40, size=n), rng.integers(4, size=n), rng.geometric(0.05, n)
+    names = np.char.add("r", np.arange(40).astype(str))
+    people = {"region": names[region], "plan": np.array(list("wxyz"))[plan], "tenure": tenure}
+    local = np.random.default_rng(7).normal(size=(2, 40))
+    effect = 0.6 * local[0, region].clip(min=0) + (tenure < 6) * (plan > 1) - 0.2
+    base = 8 + local[1, region] + np.log(tenure) + plan / 2
+    return additive(rng, people | numbers(rng, n, 2)[1], base, effect, noise=2.5, chances=(0.15, 0.85))
+
+
+def skewed_spending(rng, n):
+    """Most spend nothing. An offer lifts the middling customers, and puts the best ones off."""
+    x, people = numbers(rng, n, 6)
+    base = np.exp(2 + 0.7 * x[0] + 0.3 * x[1])
+    lift = 1 + 0.6 * np.exp(-((x[0] - 0.3) ** 2) - x[2] ** 2 / 2) - 0.2 * (x[0] > 1.5)
+    means = np.column_stack([base, base * lift])
+    return trial(people, means, means * (rng.random((n, 1)) < 0.3) / 0.3 * rng.gamma(2, 0.5, (n, 1)))
+
+
 TUNED = [none, constant, step, smooth, rare_buyers, heavy_tails, three_actions, unequal_chances]
 TUNED += [clear_and_intricate]
-FAMILIES = {family.__name__: family for family in TUNED}
+FAMILIES = {family.__name__: family for family in [*TUNED, many_columns, segments, skewed_spending]}
 SHARES = (0.1, 0.3)
 """Of the people, for whom a budget pays the dearest action."""
 
@@ -110,11 +142,11 @@ def true_gain(new, actions):
     return float(np.mean(new.means[np.arange(len(actions)), actions] - new.means[:, 0]))
 
 
-def gains(new, uplifts):
+def gains(new, uplifts, shares=SHARES):
     """The true gain at each budget, if it is spent by these uplifts. Bisection finds the price of money."""
     costs, uplifts, found = np.array(new.costs), np.column_stack([np.zeros(len(uplifts)), uplifts]), []
     uplifts[:, 1:] += 1e-9 * np.random.default_rng(0).random((len(uplifts), 1))  # which settles ties
-    for share in SHARES:
+    for share in shares:
         low, high = -1e7, 1e7
         for _ in range(100):
             price = (low + high) / 2

@@ -14,7 +14,7 @@ from valuefn.features.columns.table import StateTable
 from valuefn.logs.read import read_log
 from valuefn.logs.settings import Columns, Spelling
 from valuefn.ope import allowances, fqe
-from valuefn.ope.effects import effects
+from valuefn.ope.effects import effects, own_step_scores
 from valuefn.ope.marginal import LeafMDP
 from valuefn.ope.propensities import estimate_propensities
 
@@ -192,7 +192,8 @@ def test_rare_rewards_do_not_seem_to_change_an_effect():
         action = rng.integers(2, size=3000)
         log = {"episode": range(3000), "state": rng.integers(40, size=3000), "action": action}
         data = steps_of(log | {"reward": 1.0 * (rng.random(3000) < 0.04 * action)})
-        named += len(effects(EmpiricalMDP(StateTable.whole(data).numbered(data)), [0, 1])[1]["modifiers"])
+        table = EmpiricalMDP(StateTable.whole(data).numbered(data))
+        named += len(effects(table.data, *own_step_scores(table), [0, 1], None)[1]["modifiers"])
     assert named <= 1
 
 

@@ -194,7 +194,7 @@ def _has_costs(summary: dict[str, Any]) -> bool:
 def _costs(summary: dict[str, Any]) -> str:
     if not _has_costs(summary):
         return ""
-    means = ", ".join(f"{row['action']} {number(row['cost'])}" for row in summary["actions"][:_SHOWN_EFFECTS])
+    means = ", ".join(f"{row['action']}={number(row['cost'])}" for row in summary["actions"][:_SHOWN_EFFECTS])
     column = summary["columns"]["cost"]
     return f"by {column}, on average: {means}" if isinstance(column, str) else means
 

@@ -1,6 +1,7 @@
 """95% intervals."""
 
 from dataclasses import dataclass, replace
+from functools import lru_cache
 from typing import Self
 
 import numpy as np
@@ -52,10 +53,17 @@ def resampled(values: Floats) -> tuple[Floats, Floats]:
     count = len(values)
     if count < 2:
         return np.full(values.shape[1:], -np.inf), np.full(values.shape[1:], np.inf)
-    weights = generator(0, "bootstrap").multinomial(count, np.full(count, 1 / count), _RESAMPLES) / count
     mean = values.mean(axis=0)
-    low, high = mean + _widening(count) * np.quantile(weights @ (values - mean), [0.025, 0.975], axis=0)
+    low, high = mean + _widening(count) * np.quantile(
+        _resamples(count) @ (values - mean), [0.025, 0.975], axis=0
+    )
     return low, high
+
+
+@lru_cache(maxsize=1)
+def _resamples(count: int) -> Floats:
+    """One row of weights for each."""
+    return generator(0, "bootstrap").multinomial(count, np.full(count, 1 / count), _RESAMPLES) / count
 
 
 def iqm(*tasks: ArrayLike) -> tuple[float, float, float]:

@@ -52,6 +52,8 @@ class Judge:
     log: Transitions
     goal: Goal
     seed: int
+    tabulated: bool = False
+    """Whether each state's values are to rest on its own steps alone."""
 
     @cached_property
     def lstdq(self) -> LSTDQ:
@@ -64,7 +66,7 @@ class Judge:
     @property
     def is_trial(self) -> bool:
         """Whether no step's value rests on that of another."""
-        return self.is_large and not self.data.gamma
+        return self.is_large and not (self.data.gamma or self.tabulated)
 
     @cached_property
     def prices(self) -> Floats:

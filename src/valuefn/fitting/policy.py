@@ -106,11 +106,14 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         data, choosing.fill(holdout=_HOLDOUT if noisy else None).holdout, actor, critic, plan.seed
     )
 
+    targeted = goal.control is not None
+    tabulated = critic.tabular and not (plan.automatic or targeted or data.cluster is not None)
+
     def judge_under(gamma: float) -> Judge:
-        return Judge(critic, split.judges.discounted(gamma), data.discounted(gamma), goal, plan.seed)
+        judges, whole = split.judges.discounted(gamma), data.discounted(gamma)
+        return Judge(critic, judges, whole, goal, plan.seed, tabulated)
 
     judge, outcomes = judge_under(gamma), None
-    targeted = goal.control is not None
     by_uplift = plan.automatic and split.cross_fitted and judge.is_large and logged.amounts is None
     if by_uplift and judge.is_trial:
         outcomes = judge.trial
@@ -140,7 +143,7 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
 
     findings |= choice.findings | {"folds": len(policy.without)}
     if outcomes and (targeted or judge.is_trial):
-        scores = outcomes.scores(), np.where(outcomes.unknown(), 0.0, 1.0)
+        scores = outcomes.scores(), np.where(outcomes.unknown, 0.0, 1.0)
     else:
         scores = own_step_scores(judge.lstdq)
     findings["effects"] = effects(judge.lstdq.data, *scores, logged.actions, goal.control)
@@ -154,8 +157,7 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         "form": "action-out",
     }
     settings |= {"least_support": policy.pessimism.least, "lookahead": gamma, "holdout": split.share}
-    tabulated = critic.tabular and not (plan.automatic or targeted)
-    function, seen, worth = _values(policy, judge, judged, None if tabulated else outcomes)
+    function, seen, worth = _values(policy, judge, judged, outcomes)
     decisions = Decisions(
         policy=_with_choosers(policy, split),
         seen=seen,
@@ -240,7 +242,7 @@ def _values(
     if outcomes:
         everywhere = Sum(np.bincount(data.action, minlength=data.actions).astype(float))
         return outcomes.function, everywhere if outcomes.randomised else seen, None
-    if judged and not judge.is_trial:
+    if judged:
         worth = judged.critic.function or lstdq.predictor(judged.critic.values[:, None])
         function, net = lstdq.predictor(lstdq.regress(judged.critic.values)), worth
     else:

@@ -119,7 +119,7 @@ class LogModel(RowReader):
         """What each of `actions` adds over the control, before its cost."""
         if (control := self._decisions.control) is None:
             raise InputError("Uplifts are over a control. Fit with --control.")
-        q = self.action_values(observations, **spelling)
+        q = self._rate(self._read(observations, spelling)).q
         return q - q[:, [control]]
 
     def best_actions(self, observations: Any, budget: float | None = None, **spelling: Any) -> Array:

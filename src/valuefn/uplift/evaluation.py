@@ -21,7 +21,7 @@ def evaluate_choices(outcomes: Outcomes, pi: Floats, charges: Floats, log: Trans
     earned = outcomes.targets[firsts] - charges[taken]
     values = np.sum(pi * (outcomes.held_out[firsts] - charges), axis=1)
     ratios = pi[taken] / outcomes.propensities[firsts]
-    unknown = np.sum(pi * outcomes.unknown()[firsts], axis=1)
+    unknown = np.sum(pi * outcomes.unknown[firsts], axis=1)
     effective = effective_size(ratios)
     variance = allowances.unseen_outcome(float(np.ptp(np.append(log.reward, 0))), max(effective, 1.0))
     bias = allowances.beyond_the_log(float(unknown.mean()), earned)

@@ -5,6 +5,7 @@ its chance. So an effect is learned by itself, and can be shrunk to a constant w
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -13,7 +14,7 @@ from valuefn.batch.sum import Sum
 from valuefn.core.arrays import Bools, Floats, Ints, largest, one_hot
 from valuefn.core.transitions import Transitions
 from valuefn.core.validation import FOLDS
-from valuefn.ope.propensities import is_randomised
+from valuefn.ope.propensities import NEVER, estimate_propensities, is_randomised
 from valuefn.uplift.problem import CrossFit, Inputs, Problem
 from valuefn.uplift.stacking import regress
 
@@ -81,7 +82,7 @@ class Outcomes:
                 member += effect.members[fold] * np.eye(1, data.actions, action)[0]
                 values[:, action] += effect.values[fold]
             errors, held = targets - values[np.arange(len(data)), taken], inputs.folds == fold
-            shifts = _by_action(errors, taken, ~held / propensities, data.actions)
+            shifts = _shifts(values.mean(axis=0), errors[~held], taken[~held], 1 / propensities[~held])
             members.append(member.shifted(means + shifts))
             held_out[held] = values[held] + shifts
             fitted += (values + shifts) / FOLDS
@@ -96,9 +97,12 @@ class Outcomes:
         """Whether every state had the same chances."""
         return not _varies(self.chances)
 
+    @cached_property
     def unknown(self) -> Bools:
         """Where an action is taken too seldom for the log to show what it brings."""
-        return self.chances <= np.minimum(_LEAST_CHANCE, self.chances.mean(axis=0) / 10)
+        if self.randomised:
+            return self.chances == 0
+        return estimate_propensities(self.data, tabular=False)[self.data.state] < NEVER
 
     def errors(self) -> Floats:
         """The standard error of each action's mean value."""
@@ -138,6 +142,27 @@ def _by_action(amounts: Floats, taken: Ints, weights: Floats, actions: int) -> F
     """Weighted means, or 0 for an action with no weight."""
     totals = np.bincount(taken, weights, actions)
     return np.bincount(taken, weights * amounts, actions) / np.where(totals > 0, totals, 1.0)
+
+
+def _shifts(means: Floats, errors: Floats, taken: Ints, weights: Floats) -> Floats:
+    """What to add to each action's values, whose `means` these are, so that its errors average 0.
+
+    Of more than three actions, the best is partly lucky. So they are then drawn together as far as their
+    spread is noise (Morris, 1983).
+    """
+    actions = len(means)
+    levels = means + _by_action(errors, taken, weights, actions)
+    totals = np.bincount(taken, weights, actions)
+    seen = np.flatnonzero(totals)
+    noise = np.sum((errors - (levels - means)[taken]) ** 2) / max(len(errors) - len(seen), 1)
+    if len(seen) > 3 and noise:
+        precisions = totals[seen] ** 2 / (noise * np.bincount(taken, weights**2)[seen])
+        gaps = levels[seen] - np.average(levels[seen], weights=precisions)
+        excess = max(precisions @ gaps**2 - (len(seen) - 1), 0.0)
+        between = excess / (precisions.sum() - precisions @ precisions / precisions.sum())
+        gaps = levels[seen] - np.average(levels[seen], weights=1 / (1 / precisions + between))
+        levels[seen] -= (len(seen) - 3) / (len(seen) - 1) * gaps / (1 + between * precisions)
+    return levels - means
 
 
 def _partialled_out(
