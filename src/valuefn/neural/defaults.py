@@ -68,7 +68,8 @@ IMAGE_ROLLOUTS["conv_norm"] = ATARI_ROLLOUTS["conv_norm"] = True
 ATARI_ROLLOUTS |= {k: ATARI[k] for k in ("optimiser_epsilon", "clip_reward", "life_ends", "eval_epsilon")}
 
 SIMULATIONS, ENDLESS = _columns(
-    ROLLOUTS | {"envs": 128, "every": 2048, "batch": 256, "epochs": 2, "lam": 0.9, "dueling": True},
+    ROLLOUTS | {"envs": 128, "every": 2048, "batch": 256, "epochs": 2, "dueling": True},
+    lam=(0.7, 0.8),
     steps=(4_000_000,) * 2,
     eval_every=(400_000,) * 2,
     alpha=("2e-3..1e-5@4e6@geometric",) * 2,
