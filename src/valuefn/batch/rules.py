@@ -9,7 +9,7 @@ import numpy as np
 from valuefn.core.arrays import Bools, Floats, Ints, largest
 from valuefn.core.transitions import Variable
 
-_CUTS, _LABELS = 40, 12
+_CUTS, _RULE_CUTS, _LABELS = 40, 400, 12
 _LEAST_GAIN, _LEAST_SHARE = 0.03, 0.02
 """A split must earn this share of the most that could be gained, and part off this share of the rows."""
 
@@ -79,7 +79,7 @@ class Rules:
         )
 
 
-def split_values(seen: Floats, labelled: bool) -> Floats:
+def split_values(seen: Floats, labelled: bool, cuts: int = _CUTS) -> Floats:
     """Where a column is worth splitting: at its commonest labels, or at round numbers near its quantiles."""
     values, counts = np.unique(known := seen[~np.isnan(seen)], return_counts=True)
     if labelled:
@@ -87,7 +87,7 @@ def split_values(seen: Floats, labelled: bool) -> Floats:
     if len(values) <= _CUTS:
         return values
     digits = 2 - int(np.log10(known.std()) // 1)
-    return np.unique(np.quantile(known, np.arange(1, _CUTS) / _CUTS).round(digits))
+    return np.unique(np.quantile(known, np.arange(1, cuts) / cuts).round(digits))
 
 
 def _splits(
@@ -97,9 +97,13 @@ def _splits(
     least, own = _LEAST_SHARE * len(states), rule.covers(states)
     states, scores = states[own], scores[own]
     for column, (variable, seen) in enumerate(zip(variables, states.T, strict=True)):
-        values = split_values(seen, labelled := variable.labels is not None)
-        sides = seen == values[:, None] if labelled else seen <= values[:, None]
-        left, sizes = sides @ scores, sides.sum(axis=1)
+        labelled = variable.labels is not None
+        values = split_values(seen, labelled, _RULE_CUTS)
+        order = np.argsort(seen)
+        sums = np.vstack([np.zeros(scores.shape[1]), scores[order].cumsum(axis=0)])
+        ends = np.searchsorted(seen[order], values, side="right")
+        starts = np.searchsorted(seen[order], values) if labelled else 0
+        left, sizes = sums[ends] - sums[starts], ends - starts
         right = scores.sum(axis=0) - left
         gains = (left.max(axis=1) + right.max(axis=1) - scores[:, rule.action].sum()) * (
             np.minimum(sizes, len(seen) - sizes) >= least

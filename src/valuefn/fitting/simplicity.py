@@ -13,8 +13,10 @@ from valuefn.fitting.judge import Judge
 from valuefn.ope.evaluate import Evaluation
 
 _RULES, _RULED_STEPS = (1, 6), 20_000
-_BEARABLE, _UNKNOWN = 0.2, 0.02
-"""Rules may lose this share of a clear gain, and take this share more of their steps beyond the log."""
+_SLIGHT, _BEARABLE = 0.02, 0.2
+"""The shares of a clear gain that rules may always lose, and that they may lose within a standard error."""
+_UNKNOWN = 0.02
+"""Rules may take this share more of their steps beyond the log."""
 
 
 def simplest(policy: Policy, judge: Judge, folds: Ints, simplify: bool) -> tuple[Policy, Evaluation, Ints]:
@@ -35,9 +37,9 @@ def simplest(policy: Policy, judge: Judge, folds: Ints, simplify: bool) -> tuple
             tried, own = len(simple.rules.rules), judge.held_out_actions(simple, folds)
             found = whole if np.array_equal(own, actions) else judge.of_actions(own, folds)
             loss = whole.estimate - found.estimate
-            bearable = min(
-                float(np.linalg.norm(loss.influences)), _BEARABLE * sign * gain.value if clear else np.inf
-            )
+            bearable = np.linalg.norm(loss.influences)
+            if clear:
+                bearable = bearable.clip(_SLIGHT * abs(gain.value), _BEARABLE * abs(gain.value))
             known = found.facts["unsupported_share"] <= whole.facts["unsupported_share"] + _UNKNOWN
             own_gain = found.estimate - found.logged
             harmless = sign * own_gain.value >= -np.linalg.norm(own_gain.influences)

@@ -214,13 +214,15 @@ def _believed(found: dict[str, Estimate], name: str, weights: ImportanceWeights)
 def _beyond(critic: Critic, data: Transitions) -> tuple[float, list[dict[str, Any]]]:
     """The share of the policy's steps that the log does not show, and the states with most of them."""
     blind = critic.visits * critic.unknown
-    places = largest(blind, _NAMED_STATES)
+    places = np.flatnonzero(blind > 1e-9)
+    distinct, alike = np.unique(data.states[places], axis=0, return_inverse=True)
+    commonest = largest(np.bincount(alike, blind[places]), _NAMED_STATES)
     states = [
         {
             each.name: None if each.labels and x < 0 else each.show(x)
             for each, x in zip(data.states.variables, state, strict=True)
         }
-        for state in data.states[places[blind[places] > 1e-9]].tolist()
+        for state in distinct[commonest].tolist()
     ]
     return float(np.clip(blind.sum() / (critic.visits.sum() or 1.0), 0, 1)), states
 
