@@ -149,6 +149,16 @@ def stores():
     return pd.DataFrame({"id": range(3000), "store": store, "x": x, "reward": reward})
 
 
+def offers(count=600):
+    """A trial by stores, in which a call has a price for each row, and gains most in one corner."""
+    rng = np.random.default_rng(0)
+    (x, y, price, noise), store = rng.random((4, count)), rng.integers(30, size=count)
+    rows = {"id": range(count), "x": x, "y": y, "price": price, "store": store, "may": "call|none"}
+    rows["move"] = np.where(store % 2, "call", "none")
+    return pd.DataFrame(rows | {"reward": y + noise + (store % 2) * 2 * (x > 0.5) * (y > 0.3)})
+
+
+OFFERS = {"episode": "id", "state": "x,y", "action": "move", "control": "none", "cost": "price"}
 DEAL = {"episode": "id", "time": "at", "state": "stage,size", "terminal": "stage=won,lost"}
 YEARLY = {"gamma": 0.5, "gamma_per": "year"}
 NAMED = "stage,@previous:stage,@since,@weekday,@hour,@count:stage=demo"
@@ -172,6 +182,8 @@ ANSWERED = {
         pumps(),
         {"episode": "id", "time": "at", "until": "closed", "state": "make", "reward": "days"},
     ),
+    "fit-uplift": (offers(), OFFERS | {"allowed": "may", "cluster": "store"}),
+    "fit-action-horizon": (deals(150), DEAL | {"reward": "paid", "action": "move", "horizon": 60}),
     "fit-codes": (stores(), {"episode": "id", "state": "store,x"}),
 }
 """Fits whose whole answer is kept, for some episodes' rows and, with dates, for those open on a day."""
@@ -225,7 +237,7 @@ def answered(out, log, options):
 
 
 def _numbers(answers):
-    return json.loads(answers.filter(regex=r"^(value|q\d|idle)").to_json(orient="split"))
+    return json.loads(answers.filter(regex=r"^(value|uplift|q\d|idle)").to_json(orient="split"))
 
 
 def analyzed(out):

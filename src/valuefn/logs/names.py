@@ -143,7 +143,7 @@ def resolve(columns: Columns, header: Sequence[str]) -> Columns:
         state = [name for name in state if name not in actions]
     for name in set(actions) & {*state, *episode, time, reward, outcome}:
         raise InputError(f"Column {name!r} is the --action, so it can play no other part, such as --state.")
-    if not state and time and (episode or columns.spells) and not action:
+    if not state and time and (episode or columns.spells):
         state = [NO_STATE]
     if not state:
         parts = (*episode, time, reward, outcome, terminal, truncated, action, propensity)
