@@ -116,7 +116,7 @@ def _policy(summary: Summary) -> list[str]:
         f"{lead} {logged} {change}"
         + " Both count the actions' costs." * (summary["columns"].get("cost") is not None),
         *filter(None, [targeting_text.verdict(summary)]),
-        f"It differs from what was done in {1 - summary['agreement']:.0%} of the rows. No case judged a "
+        f"The policy differs from what was done in {1 - summary['agreement']:.0%} of the rows. No case judged a "
         "policy that it had helped to choose. The gain holds only if the columns given include whatever "
         "guided the logged actions, as they do in a randomised trial.",
     ]

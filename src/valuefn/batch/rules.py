@@ -31,7 +31,10 @@ class Condition(NamedTuple):
     def words(self, variables: Sequence[Variable]) -> str:
         """The text, without the column's name."""
         if self.labelled:
-            return f"is {'' if self.holds else 'not '}{variables[self.column].show(self.value) or 'empty'}"
+            variable = variables[self.column]
+            if not self.holds and len(variable.labels or ()) == 2:
+                return f"is {variable.show(1 - self.value) or 'empty'}"
+            return f"is {'' if self.holds else 'not '}{variable.show(self.value) or 'empty'}"
         return f"{'≤' if self.holds else '>'} {self.value:.10g}"
 
 
