@@ -180,6 +180,8 @@ def test_each_form_of_a_cost():
         ({"cost": "letter=1,5"}, "such as 1.5"),
         ({"cost": 2}, "--control"),
         ({"cost": "muddled"}, "add it to --state"),
+        ({"cost": "paid", "state": "age,paid"}, "gives the action away"),
+        ({"cost": "letter=1", "reward": None, "outcome": "region=west", "state": "age"}, "can never pay"),
         ({"cost": 2, "action": None}, "needs --action"),
         ({"cluster": "gappy"}, "Every row needs its --cluster"),
     ],
@@ -187,6 +189,7 @@ def test_each_form_of_a_cost():
 def test_bad_settings_are_named(options, message):
     log = trial(constant, 400)
     log = log.assign(muddled=log.age / 80 + 5 * (log.offer == "letter"), gappy=log.region.where(log.age > 20))
+    log["paid"] = log.age * (log.offer == "letter")
     with pytest.raises(vf.InputError, match=message):
         vf.fit(log, **TRIAL | options)
 
@@ -203,6 +206,7 @@ def test_stores_that_were_randomised_are_the_observations():
     error = np.hypot(means[::2].sem(), means[1::2].sem())
     assert 1.7 * error < np.ptp(fit.effects[0]["interval"]) / 2 < 3.5 * error
     assert fit.verdict == "cannot tell" and fit.columns["state"] == ["age"]
+    assert vf.fit(log[store < 6], cluster="store", **options).effects == []
 
 
 def test_allowed_actions_are_sets_in_predict_and_in_a_graph():
@@ -242,3 +246,31 @@ def test_a_horizon_allows_for_customers_who_leave_unannounced():
     worth = {plan: life * (1 - np.exp(-90 / life)) for plan, life in lives.items()}
     assert fit.effects[0]["estimate"] == pytest.approx(worth["member"] - worth["guest"], rel=0.15)
     assert fit.verdict == "better"
+
+
+def test_no_money_goes_to_customers_who_have_left():
+    rng, rows = np.random.default_rng(0), []
+    for customer in range(1000):
+        offer, at = rng.choice(["none", "coupon"]), rng.uniform(0, 300)
+        end = min(at + rng.exponential(150), 400)
+        while at < end:
+            rows.append((customer, day(at), offer, 30.0 if offer == "coupon" else 20.0))
+            at += rng.exponential(15)
+    log = pd.DataFrame(rows, columns=["id", "at", "offer", "paid"])
+    fit = vf.fit(
+        log, episode="id", time="at", reward="paid", action="offer", cost="coupon=5", horizon="90days"
+    )
+    for budget in (None, 250):
+        advice = vf.predict(fit.model, log, as_of=str(day(400)), budget=budget)
+        treated = advice.best_action == "coupon"
+        assert treated.sum() >= 50 and advice.idle[treated].max() < 100
+        assert advice.uplift_coupon[treated].min() >= max(5, advice.uplift_coupon[~treated].max())
+
+
+@pytest.mark.parametrize("options", [{"holdout": 0}, {"holdout": 0.3}, {"method": "lspi"}])
+def test_a_thin_control_is_still_there_for_a_budget_and_effects_are_before_costs(options):
+    log, new = trial(varied, 3000, noise=1), people(300, 9)
+    fit = vf.fit(log[(log.offer != "none") | (log.person % 8 == 0)], cost=COSTS, **TRIAL | options)
+    assert fit.method == options.get("method", "uplift")
+    assert 90 < vf.predict(fit.model, new, budget=100).best_action_cost.sum() <= 100
+    assert fit.effects[0]["action"] == "call" and fit.effects[0]["estimate"] == pytest.approx(3, abs=0.8)

@@ -72,7 +72,7 @@ def test_the_curve_of_uniform_effects_is_a_parabola(ranking, verdict):
     effects, units = rng.random(count), np.arange(count)
     promised = np.outer(ranking * effects if ranking else rng.random(count), [0, 1])
     scores = np.outer(effects + rng.normal(size=count), [0, 1])
-    found = qini(Steps(promised, scores, np.tile([0, 2.0], (count, 1)), units % 5, units), control=0, sign=1)
+    found = qini(Steps(promised, scores, np.tile([0, 2.0], (count, 1)), units % 5, units), cheapest=0, sign=1)
     for point in found["curve"]:
         share = point["share"]
         assert (point["spent"], point["treated"]) == pytest.approx((2 * share, share), abs=1e-3)

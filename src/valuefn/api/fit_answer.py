@@ -107,16 +107,17 @@ def _policy(summary: Summary) -> list[str]:
         "worse": "The policy that was learned does worse than what was done. Do not adopt it.",
         "cannot tell": "The log cannot tell whether the recommended policy does better than what was done.",
     }[summary["verdict"]]
+    costly = summary["columns"].get("cost") is not None
+    summary = summary | {"probability": False} if costly else summary  # a chance less a cost is no chance
     chance, by = summary.get("probability"), amount(summary, gain, interval)
     was = f"the {quantity(summary)} was" if chance else "a case came to"
     logged = f"As logged, {was} {amount(summary, summary['logged_return'])}{_counted(summary)}."
     by = by.replace("%", " percentage points", 1) if chance else by
     change = f"The policy changes that by {'+' * (gain > 0)}{by}."
     return [
-        f"{lead} {logged} {change}"
-        + " Both count the actions' costs." * (summary["columns"].get("cost") is not None),
+        f"{lead} {logged} {change}" + " Both count the actions' costs." * costly,
         *filter(None, [targeting_text.verdict(summary)]),
-        f"The policy differs from what was done in {1 - summary['agreement']:.0%} of the rows. No case judged a "
-        "policy that it had helped to choose. The gain holds only if the columns given include whatever "
-        "guided the logged actions, as they do in a randomised trial.",
+        f"The policy differs from what was done in {1 - summary['agreement']:.0%} of the rows. No case "
+        "judged a policy that it had helped to choose. The gain holds only if the columns given include "
+        "whatever guided the logged actions, as they do in a randomised trial.",
     ]

@@ -202,7 +202,8 @@ def _costs(summary: dict[str, Any]) -> str:
 def effects_title(summary: dict[str, Any]) -> str:
     if "control" not in summary:
         return "What each action adds to its own step's reward"
-    later = ", with later rewards" * (summary["rows"] > summary["episodes"] and bool(summary["targeting"]))
+    later = ", with later rewards" if summary["targeting"] else " to its own step's reward"
+    later *= summary["rows"] > summary["episodes"]
     return f"What each action adds on average{later}{', before its cost' * _has_costs(summary)}"
 
 

@@ -10,15 +10,18 @@ ROWS = 1000
 _SHOWN_SHARES = (0.1, 0.3, 0.5, 1.0)
 
 
-def scaled(point: dict[str, Any], name: str) -> str:
-    return with_interval(ROWS * point[name], [ROWS * end for end in point[f"{name}_interval"]])
+def scaled(summary: Summary, point: dict[str, Any], name: str) -> str:
+    """A change for one row, as a gain for `ROWS`."""
+    factor = -ROWS if summary["goal"] == "min" else ROWS
+    return with_interval(factor * point[name], sorted(factor * end for end in point[f"{name}_interval"]))
 
 
 def verdict(summary: Summary) -> str:
     """Whether it pays to choose whom to treat. Empty if the fit has no curve."""
     if not (found := summary.get("targeting")):
         return ""
-    by = f"Averaged over all budgets, the difference is {scaled(found, 'advantage')} for every {ROWS:,} rows."
+    advantage = scaled(summary, found, "advantage")
+    by = f"Averaged over all budgets, it gains {advantage} more for every {ROWS:,} rows."
     lead = {
         "better": "Choosing whom to treat beats spending the same at random.",
         "worse": "Choosing whom to treat did worse than spending the same at random. Do not rank by it.",
@@ -33,7 +36,10 @@ def rows(summary: Summary) -> list[dict[str, str]]:
     return [
         ({"Spent": number(ROWS * point["spent"])} if priced else {})
         | {"Rows treated": f"{ROWS * point['treated']:,.0f}"}
-        | {"Gain if targeted": scaled(point, "gain"), "Gain at random": scaled(point, "random")}
+        | {
+            "Gain if targeted": scaled(summary, point, "gain"),
+            "Gain at random": scaled(summary, point, "random"),
+        }
         for point in summary["targeting"]["curve"]
         if point["share"] in _SHOWN_SHARES
     ]
@@ -45,5 +51,5 @@ def lines(summary: Summary) -> list[str]:
     table = [[*(found := rows(summary))[0]], *([*row.values()] for row in found)]
     widths = [max(map(len, column)) for column in zip(*table, strict=True)]
     laid = ["  " + "  ".join(map(str.ljust, row, widths)).rstrip() for row in table]
-    title = f"What a budget gains over {summary['control']}, for every {ROWS:,} held-out rows:"
+    title = f"What a budget gains over {summary['targeting']['over']}, for every {ROWS:,} held-out rows:"
     return ["", title, *laid, verdict(summary)]

@@ -78,12 +78,18 @@ class Policy:
             q, support = np.where(allowed, q, -np.inf), support * allowed
         return q - self.pessimism.costs(variances, support), support
 
-    def all_scores(self, states: Floats, allowed: Bools | None = None) -> Floats:
-        """The scores alone, for any number of states."""
-        parts = chunks(len(states) or 1)
-        return np.concatenate(
-            [self.scores(states[at], None if allowed is None else allowed[at])[0] for at in parts]
-        )
+    def gross_scores(self, states: Floats, prices: Floats, allowed: Bools | None = None) -> Floats:
+        """The scores before these costs. A budget can fall back on the cheapest action, however rare."""
+        found = []
+        for at in chunks(len(states) or 1):
+            may = self._allowed(states[at], None if allowed is None else allowed[at])
+            scores = self.scores(states[at], may)[0]
+            offered = prices[at] if may is None else np.where(may, prices[at], np.inf)
+            cheapest = offered == offered.min(axis=1, keepdims=True)
+            barred = np.flatnonzero(~(cheapest & np.isfinite(scores)).any(axis=1))
+            scores[barred] = np.where(cheapest[barred], self.q.values(states[at][barred]), scores[barred])
+            found.append(scores + prices[at])
+        return np.concatenate(found)
 
     def _allowed(self, states: Floats, given: Bools | None) -> Bools | None:
         if given is not None or self.masks is None:

@@ -72,6 +72,11 @@ class _Split:
     def cross_fitted(self) -> bool:
         return bool(self.folds[0] >= 0)
 
+    @property
+    def used(self) -> int:
+        """How many episodes choose or judge."""
+        return self.choosers.episodes + (0 if self.judges is self.choosers else self.judges.episodes)
+
 
 @dataclass(frozen=True)
 class _Choice:
@@ -109,23 +114,27 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
     targeted = goal.control is not None
     tabulated = critic.tabular and not (plan.automatic or targeted or data.cluster is not None)
 
-    def judge_under(gamma: float) -> Judge:
-        judges, whole = split.judges.discounted(gamma), data.discounted(gamma)
-        return Judge(critic, judges, whole, goal, plan.seed, tabulated)
+    def judge_under(gamma: float, episodes: Transitions = split.judges) -> Judge:
+        return Judge(critic, episodes.discounted(gamma), data.discounted(gamma), goal, plan.seed, tabulated)
 
-    judge, outcomes = judge_under(gamma), None
-    by_uplift = plan.automatic and split.cross_fitted and judge.is_large and logged.amounts is None
-    if by_uplift and judge.is_trial:
-        outcomes = judge.trial
+    judge, learned = judge_under(gamma), None
+    teacher = judge if split.choosers is split.judges else judge_under(gamma, split.choosers)
+    by_uplift = plan.automatic and teacher.is_large and logged.amounts is None
+    if by_uplift and teacher.is_trial:
+        learned = teacher.trial
     else:
         choice = _searched(actor, split, plan, method, logged, goal, gamma)
-        gamma, judge, notes = choice.gamma, judge_under(choice.gamma), notes + choice.notes
-        if by_uplift and targeted:  # one more step of policy improvement, on values that are shrunk
-            outcomes = judge.outcomes(*simplest(choice.policy, judge, split.folds, simplify=False)[1:])
-    if outcomes:
-        greedy = greedy_policy(outcomes, judge, choosing, logged.masks)
+        gamma = choice.gamma
+        judge = teacher = judge_under(gamma)
+        notes += choice.notes
+        if by_uplift and targeted and split.cross_fitted:  # one more step of improvement, on shrunk values
+            learned = judge.outcomes(*simplest(choice.policy, judge, split.folds, simplify=False)[1:])
+    if learned:
+        greedy = greedy_policy(learned, teacher, choosing, logged.masks)
+        greedy = greedy if split.cross_fitted else replace(greedy, without=())
         choice = _Choice(greedy, gamma, _GREEDY, {"caution": caution_of(choosing, judge)})
 
+    outcomes = learned if teacher is judge else None
     policy, judged, findings = choice.policy, None, dict[str, Any](_NO_ESTIMATE)
     if split.judged:
         simplify = plan.automatic and choice.may_simplify and not targeted
@@ -136,20 +145,18 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
             outcomes = judge.outcomes(judged, actions)
     else:
         notes.append(_unjudged(split))
-    if (
-        used := split.choosers.episodes + split.judges.episodes * (split.judges is not split.choosers)
-    ) < data.episodes:
-        notes.append(f"There is room for the features of {used:,} episodes, which were drawn at random.")
+    if split.used < data.episodes:
+        notes.append(
+            f"There is room for the features of {split.used:,} episodes, which were drawn at random."
+        )
 
     findings |= choice.findings | {"folds": len(policy.without)}
-    if outcomes and (targeted or judge.is_trial):
-        scores = outcomes.scores(), np.where(outcomes.unknown, 0.0, 1.0)
-    else:
-        scores = own_step_scores(judge.lstdq)
-    findings["effects"] = effects(judge.lstdq.data, *scores, logged.actions, goal.control)
+    findings["effects"] = _effects(judge, outcomes, logged)
     if goal.control is not None:
         findings["control"] = logged.actions[goal.control]
-        findings["targeting"] = gain_curve(policy, outcomes, judge, split.folds) if outcomes else None
+        findings["targeting"] = None
+        if outcomes and judged:
+            findings["targeting"] = gain_curve(policy, outcomes, judge, split.folds, logged.actions)
     settings: dict[str, Any] = {
         "lam": None,
         "ridge": None,
@@ -157,7 +164,7 @@ def fit_policy(log: Log, plan: FitPlan, method: PolicyIteration) -> Solution:
         "form": "action-out",
     }
     settings |= {"least_support": policy.pessimism.least, "lookahead": gamma, "holdout": split.share}
-    function, seen, worth = _values(policy, judge, judged, outcomes)
+    function, seen, worth = _values(policy, judge, judged, learned or outcomes)
     decisions = Decisions(
         policy=_with_choosers(policy, split),
         seen=seen,
@@ -231,6 +238,19 @@ def _searched(
         "iterations": found.rounds,
     }
     return _Choice(policy, gamma, findings, settings, notes, _unsettled(found), may_simplify=not outlasts)
+
+
+def _effects(judge: Judge, outcomes: Outcomes | None, logged: LoggedActions) -> list[dict[str, Any]]:
+    """What each action adds, before its cost. A few clusters cannot tell it from their own differences."""
+    data, goal = judge.lstdq.data, judge.goal
+    if data.cluster is not None and data.units.max() + 1 < LEAST_UNITS:
+        return []
+    if outcomes and (goal.control is not None or judge.is_trial):
+        scores, chances = outcomes.scores(), np.where(outcomes.unknown, 0.0, 1.0)
+    else:
+        scores, chances = own_step_scores(judge.lstdq)
+        scores += goal.sign * judge.prices
+    return effects(data, scores, chances, logged.actions, goal.control)
 
 
 def _values(

@@ -1,5 +1,6 @@
 """The policy that is greedy on learned uplifts, and what it gains for the money spent."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -7,7 +8,7 @@ import numpy as np
 
 from valuefn.batch.pessimism import Pessimism, Policy
 from valuefn.batch.sum import Sum
-from valuefn.core.arrays import Bools, Floats, Ints
+from valuefn.core.arrays import Bools, Ints
 from valuefn.fitting.judge import Judge
 from valuefn.methods.fitting import Choosing
 from valuefn.uplift.learner import Outcomes
@@ -49,17 +50,21 @@ def caution_of(choosing: Choosing, judge: Judge) -> float:
     return float(judge.goal.control is None) if choosing.caution is None else choosing.caution
 
 
-def gain_curve(policy: Policy, outcomes: Outcomes, judge: Judge, folds: Ints) -> dict[str, Any] | None:
+def gain_curve(
+    policy: Policy, outcomes: Outcomes, judge: Judge, folds: Ints, names: Sequence[object]
+) -> dict[str, Any] | None:
     """Without costs, what is spent is the number of rows treated."""
     data, goal, prices = judge.data, judge.goal, judge.prices
     assert goal.control is not None
-    promised: Floats = prices.copy()
-    folds = folds[data.episode]
+    promised, folds = np.empty(prices.shape), folds[data.episode]
     for fold in np.unique(folds).tolist():
-        promised[folds == fold] += policy.of_fold(fold).all_scores(data.states[data.state[folds == fold]])
+        own = folds == fold
+        promised[own] = policy.of_fold(fold).gross_scores(data.states[data.state[own]], prices[own])
     if not goal.costs:
         prices = prices + (np.arange(data.actions) != goal.control)
-    steps = Steps(
-        promised, goal.sign * outcomes.scores(), prices.clip(min=0), folds, data.units[data.episode]
-    )
-    return qini(steps, goal.control, goal.sign)
+    prices = prices.clip(min=0)
+    means = prices.mean(axis=0)
+    cheapest = goal.control if means[goal.control] <= means.min() else int(means.argmin())
+    steps = Steps(promised, goal.sign * outcomes.scores(), prices, folds, data.units[data.episode])
+    found = qini(steps, cheapest, goal.sign)
+    return found and found | {"over": names[cheapest]}

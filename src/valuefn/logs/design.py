@@ -39,8 +39,16 @@ def suited(log: Log) -> Columns:
         _check_unclustered(log, taken)
     if data.cluster is not None and is_constant_within(taken, data.cluster):
         state = [name for name in state if name != columns.cluster]
-    if (name := columns.cost_column) and name not in state and log.costs is not None:
-        state += [name] * _is_price(name, log.costs[data.state], taken)
+    if (name := columns.cost_column) and log.costs is not None:
+        arms = [np.nan_to_num(log.costs[data.state][taken == action]) for action in np.unique(taken)]
+        if name in state and _was_paid(arms) and np.ptp(np.concatenate(arms)):
+            raise InputError(
+                f"Column {name!r} is what the action taken cost, so it gives the action away. "
+                "Leave it out of --state."
+            )
+        if name not in state and not _was_paid(arms):
+            _check_price(name, arms)
+            state.append(name)
     if tuple(state) == columns.state:
         return columns
     if columns.next_state:
@@ -79,11 +87,13 @@ def _groups(values: Array) -> Ints:
     return np.unique(values, return_inverse=True)[1]
 
 
-def _is_price(name: str, costs: Floats, taken: Ints) -> bool:
-    """Whether a column is the price of treating each row. Otherwise it is what the action taken cost."""
-    arms = [np.nan_to_num(costs[taken == action]) for action in np.unique(taken)]
-    if any(len(arm) > 1 and not np.ptp(arm) for arm in arms):
-        return False
+def _was_paid(arms: list[Floats]) -> bool:
+    """Whether a column, with these cells under each action, is what the action taken cost."""
+    return any(len(arm) > 1 and not np.ptp(arm) for arm in arms)
+
+
+def _check_price(name: str, arms: list[Floats]) -> None:
+    """The price of treating each row does not depend on the action taken."""
     whole = np.concatenate(arms)
     if any(abs(arm.mean() - whole.mean()) > _CLEARLY * whole.std() / np.sqrt(len(arm)) for arm in arms):
         raise InputError(
@@ -91,4 +101,3 @@ def _is_price(name: str, costs: Floats, taken: Ints) -> bool:
             "treating a row, known beforehand, add it to --state. If it is what came to be paid, take it off "
             "the reward and leave out --cost."
         )
-    return True

@@ -45,7 +45,7 @@ class Decisions:
         if not self.costs:
             return np.zeros((len(states), len(self.actions)))
         if np.isnan(prices := self.costs.values(states)).any():
-            raise InputError("A row has no number for its --cost. Fill that in, or leave the row out.")
+            raise InputError("The --cost column has an empty cell. Fill that in, or leave its row out.")
         return prices.clip(min=0)
 
     def charges(self, states: Floats) -> Floats:
@@ -65,31 +65,41 @@ class Decisions:
         codes = np.array([known.get(mask.tobytes(), -1) for mask in masks], np.int64)
         return masks[lists.codes], codes[lists.codes]
 
-    def within_budget(self, states: Floats, allowed: Bools | None, wanted: Bools, budget: float) -> Ints:
-        """The actions that gain the most for at most this cost. Rows not `wanted` get the cheapest."""
+    def afforded(self, states: Floats, allowed: Bools | None, shares: Floats, budget: float | None) -> Ints:
+        """The actions that gain the most after their costs, and together cost at most any budget.
+
+        In each row, actions differ by this share of what they usually do in its state.
+        """
         if not self.costs:
             raise InputError(
                 "--budget needs a fit with --cost. Without costs, fit with --control, and sort by the uplift."
             )
-        prices, scores = self.prices(states), self.policy.all_scores(states, allowed)
-        scores[~wanted] = np.where(scores[~wanted] > -np.inf, 0.0, -np.inf)
+        prices = self.prices(states)
+        gross = self.policy.gross_scores(states, prices, allowed)
+        scores = np.multiply(gross, shares[:, None], out=gross, where=np.isfinite(gross)) - prices
+        if budget is None:
+            return scores.argmax(axis=1)
         ladder = Ladder.of(scores, prices)
-        least = float(prices[np.arange(len(states)), ladder.cheapest] @ wanted)
+        least = float(prices[np.arange(len(states)), ladder.cheapest] @ (shares > 0))
         if least > budget * (1 + 1e-12):
             raise InputError(
                 f"The cheapest actions that the rows allow cost {number(least)}, which is over the --budget."
             )
         return ladder.bought(max(budget - least, 0.0))
 
-    def shown(
+    def levelled(
         self, q: Floats, states: Floats, choices: Ints, going_on: Floats, bounds: tuple[float, float]
     ) -> Floats:
-        """These action values at the level of any `worth`, with NaN for those that the log does not show."""
+        """These action values, at the level of any `worth`. Features keep their gaps between actions."""
+        if not self.worth:
+            return q
         chosen = np.arange(q.shape[1]) == choices[:, None]
-        if self.worth:  # features keep their gaps between actions
-            change = going_on * self.worth.values(states)[:, 0] - q[chosen]
-            q = (q + change[:, None] * (chosen | (not isinstance(self.worth, Tabular)))).clip(*bounds)
-        return np.where(chosen | (self.seen.values(states) > _SEEN), q, np.nan)
+        change = going_on * self.worth.values(states)[:, 0] - q[chosen]
+        return (q + change[:, None] * (chosen | (not isinstance(self.worth, Tabular)))).clip(*bounds)
+
+    def are_seen(self, states: Floats) -> Bools:
+        """By state and action, whether the log shows its value."""
+        return self.seen.values(states) > _SEEN
 
     def columns(self, choices: Ints, q: Floats, support: Floats, paid: Floats) -> Arrays:
         """Those that `predict` adds for a policy."""

@@ -266,42 +266,60 @@ class LogModel(RowReader):
         if queries.as_of and self.remembers:
             raise InputError("A gru reads rows, and has no value between them. Predict without --as-of.")
         queries, allowed = self._with_sets(queries)
-        shape = len(queries), len(self.actions) if self.decisions else 1
+        decisions, each = self.decisions, np.arange(len(queries))
+        shape = len(queries), len(self.actions) if decisions else 1
         choices, q, support = np.zeros(len(queries), np.int64), np.empty(shape), np.empty(shape)
-        paid = np.zeros(len(queries))
-        if budget is not None:
-            wanted = self._going_on(queries, slice(None)) > 0
-            budget = convert("budget", budget, NonNegative)
-            choices = self._decisions.within_budget(queries.states[:], allowed, wanted, budget)
+        seen, paid = np.ones(shape, bool), np.zeros(len(queries))
         for rows, states, first, going_on in self._batches(queries):
             q[rows] = going_on[:, None] * self.function.values(states, first).clip(*self.bounds) + 0.0
-            if self.decisions:
-                own, support[rows] = self.decisions.policy(states, None if allowed is None else allowed[rows])
-                choices[rows] = own = own if budget is None else choices[rows]
-                q[rows] = self.decisions.shown(q[rows], states, own, going_on, self.bounds)
-                paid[rows] = (going_on > 0) * self.decisions.prices(states)[np.arange(len(own)), own]
+            if decisions:
+                choices[rows], support[rows] = decisions.policy(
+                    states, None if allowed is None else allowed[rows]
+                )
+                q[rows] = decisions.levelled(q[rows], states, choices[rows], going_on, self.bounds)
+                seen[rows] = decisions.are_seen(states)
         q = q[self._stand_ins(queries)]
-        corrected = None
+        corrected, shares = None, np.ones(len(q))
         if queries.idle is not None or queries.past:
-            values = self._as_logged(q, choices)
-            now = Situations(queries.states[:], values, queries.idle, queries.past, queries.whole)
-            corrected = self.corrected(now)
-            change = (corrected.values - values) * (self._going_on(queries, slice(None)) > 0)
-            q = (q + change[:, None]).clip(*self.bounds)
-        values = q[np.arange(len(q)), choices] - (self.decisions.sign * paid if self.decisions else 0.0)
-        return _Rated(values, choices, q, support.round(1) if self.decisions else support, paid, corrected)
+            q, corrected, shares = self._in_their_moments(queries, q, choices)
+        if budget is not None or (decisions and decisions.costs):
+            states, going_on = queries.states[:], self._going_on(queries, slice(None)) > 0
+            if budget is not None or (shares < 1).any():
+                budget = convert("budget", budget, NonNegative | None)
+                choices = self._decisions.afforded(states, allowed, shares * going_on, budget)
+            paid = going_on * self._decisions.prices(states)[each, choices]
+        if not decisions:
+            return _Rated(q[:, 0], choices, q, support, paid, corrected)
+        seen[each, choices] = True
+        values = q[each, choices] - decisions.sign * paid
+        return _Rated(values, choices, np.where(seen, q, np.nan), support.round(1), paid, corrected)
 
     @property
     def _forecasts_actions(self) -> bool:
         """Whether there is a forecast whose last input is the action."""
         return self.control and isinstance(self.outlook, ForecastOutlook)
 
-    def _as_logged(self, q: Floats, choices: Ints) -> Floats:
-        """What the outlook corrects: the chosen action's value or, for a forecast, the log's usual mix."""
-        chosen = q[np.arange(len(q)), choices]
-        if not self._forecasts_actions:
-            return chosen
-        return np.where(np.isnan(q), chosen[:, None], q) @ self._decisions.policy.usual
+    def _in_their_moments(
+        self, queries: Queries, q: Floats, choices: Ints
+    ) -> tuple[Floats, Corrected, Floats]:
+        """The values after each row's silence and history, and the share that is left of the actions' gaps.
+
+        A forecast values the log's usual mix of actions. Where it expects less than the state alone does, as
+        of a customer who has probably left, an action can change that much less.
+        """
+        forecast = self._forecasts_actions
+        values = q @ self._decisions.policy.usual if forecast else q[np.arange(len(q)), choices]
+        corrected = self.corrected(
+            Situations(queries.states[:], values, queries.idle, queries.past, queries.whole)
+        )
+        now, shares = (
+            np.where(self._going_on(queries, slice(None)) > 0, corrected.values, values),
+            np.ones(len(q)),
+        )
+        if forecast:
+            shares = np.divide(now, values, out=shares, where=values != 0).clip(0, 1)
+        q = now[:, None] + shares[:, None] * (q - values[:, None])
+        return q.clip(*self.bounds), corrected, shares
 
     def _with_sets(self, queries: Queries) -> tuple[Queries, Bools | None]:
         """The actions that each row allows. A set that has no label takes that of an equal one."""
@@ -309,7 +327,8 @@ class LogModel(RowReader):
             return queries, None
         allowed, codes = self._decisions.masks(queries.lists)
         *others, own = queries.states.columns
-        states = States(self.variables, [*others, np.where(own < 0, codes, own)])
+        fits = (own >= 0) & (self._decisions.policy.masks[own] == allowed).all(axis=1)  # type: ignore[index]
+        states = States(self.variables, [*others, np.where(fits, own, codes)])
         return replace(queries, states=states), allowed
 
     def _intervals(self, queries: Queries, rated: _Rated) -> Floats:

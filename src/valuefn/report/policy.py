@@ -41,9 +41,7 @@ def sections(result: dict[str, Any]) -> Iterator[Section]:
         ]
         yield Section("What to do", rows=rows)
     elif (rough := result.get("rough_rules")) and not 0 < len(by_state) <= _FEW_STATES:
-        text = (
-            "The policy is richer than a few rules, which only sketch it. Use predict for each case's action."
-        )
+        text = "These rules only sketch the policy. Use predict for each case's action."
         rows = [
             {"When": r["when"], f"Choose {action}": r["action"], "Share of rows": f"{r['share']:.0%}"}
             | {"The policy agrees": f"{r['agreement']:.0%}"}
@@ -58,8 +56,8 @@ def sections(result: dict[str, Any]) -> Iterator[Section]:
     if result.get("targeting"):
         said = [
             targeting_text.verdict(result),
-            f"Gains are over {result['control']} for all, for every {targeting_text.ROWS:,} rows, and before "
-            "costs. Each row was ranked by a model that had not seen it. Bands are 95% intervals.",
+            f"Gains are over {result['targeting']['over']} for all, for every {targeting_text.ROWS:,} rows, "
+            "and before costs. Each row was ranked by a model that had not seen it. Bands are 95% intervals.",
         ]
         yield Section("What a budget gains", said, figures=[_qini(result)], rows=targeting_text.rows(result))
     if told := told_effects(result):

@@ -41,8 +41,13 @@ def control_and_costs(log: Log, data: Transitions, seed: int) -> tuple[int | Non
         costs = _priced(log, data, columns.cost) * (np.arange(len(actions)) != control)
     else:
         costs = Sum(columns.cost * (np.arange(len(actions)) != control))
+    usual = costs.values(data.states[data.state[:: 1 + len(data) // 1000]]).mean(axis=0)
+    if columns.outcome and np.ptp(usual) >= 1:
+        raise InputError(
+            "With --outcome, a cost is in outcomes, so one of 1 or more can never pay. Divide each cost by "
+            "what an outcome is worth."
+        )
     if control is None:
-        usual = costs.values(data.states[data.state[:: 1 + len(data) // 1000]]).mean(axis=0)
         control = int(np.lexsort([-np.bincount(data.action, minlength=len(actions)), usual])[0])
     return control, costs
 

@@ -30,13 +30,13 @@ class Steps:
     units: Ints
 
 
-def qini(steps: Steps, control: int, sign: float) -> dict[str, Any] | None:
+def qini(steps: Steps, cheapest: int, sign: float) -> dict[str, Any] | None:
     """Amounts are for one step. `sign` is that of a good change. None if nothing can be bought."""
     ladders = [
         (rows, Ladder.of(steps.promised[rows], steps.costs[rows]))
         for rows in (np.flatnonzero(steps.folds == fold) for fold in np.unique(steps.folds))
     ]
-    extra = steps.costs.mean(axis=0) - steps.costs[:, control].mean()
+    extra = steps.costs.mean(axis=0) - steps.costs[:, cheapest].mean()
     if extra.max() <= 0 or not all(len(ladder.rows) for _, ladder in ladders):
         return None
     full = extra[np.where(extra > 0, steps.scores.mean(axis=0), -np.inf).argmax()]
