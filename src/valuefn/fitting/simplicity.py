@@ -37,9 +37,9 @@ def simplest(policy: Policy, judge: Judge, folds: Ints, simplify: bool) -> tuple
             tried, own = len(simple.rules.rules), judge.held_out_actions(simple, folds)
             found = whole if np.array_equal(own, actions) else judge.of_actions(own, folds)
             loss = whole.estimate - found.estimate
-            bearable = np.linalg.norm(loss.influences)
+            bearable = float(np.linalg.norm(loss.influences))
             if clear:
-                bearable = bearable.clip(_SLIGHT * abs(gain.value), _BEARABLE * abs(gain.value))
+                bearable = min(max(bearable, _SLIGHT * abs(gain.value)), _BEARABLE * abs(gain.value))
             known = found.facts["unsupported_share"] <= whole.facts["unsupported_share"] + _UNKNOWN
             own_gain = found.estimate - found.logged
             harmless = sign * own_gain.value >= -np.linalg.norm(own_gain.influences)

@@ -283,11 +283,11 @@ class LogModel(RowReader):
         if queries.idle is not None or queries.past:
             q, corrected, shares = self._in_their_moments(queries, q, choices)
         if budget is not None or (decisions and decisions.costs):
-            states, going_on = queries.states[:], self._going_on(queries, slice(None)) > 0
+            states, is_open = queries.states[:], self._going_on(queries, slice(None)) > 0
             if budget is not None or (shares < 1).any():
                 budget = convert("budget", budget, NonNegative | None)
-                choices = self._decisions.afforded(states, allowed, shares * going_on, budget)
-            paid = going_on * self._decisions.prices(states)[each, choices]
+                choices = self._decisions.afforded(states, allowed, shares * is_open, budget)
+            paid = is_open * self._decisions.prices(states)[each, choices]
         if not decisions:
             return _Rated(q[:, 0], choices, q, support, paid, corrected)
         seen[each, choices] = True
