@@ -87,3 +87,5 @@ from .study.sweep import resume_sweep as resume_sweep, sweep as sweep
 from .training.callback import Moment as Moment
 
 __version__: str
+from .rollout.method import Rollout as Rollout
+from .solver.method import Exact as Exact

@@ -1,7 +1,7 @@
 """`analyze`: know where learning ends up before running it."""
 
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import gymnasium as gym
 import numpy as np
@@ -21,7 +21,11 @@ from valuefn.store import files
 from valuefn.store.folder import MODEL, RESULT
 from valuefn.store.inputs import files_named, files_of_runs
 from valuefn.store.writer import writing
-from valuefn.training.given import read_policy
+from valuefn.training.given import playable, read_policy
+from valuefn.training.profile import profile_of
+
+if TYPE_CHECKING:
+    from valuefn.solver.analysis import SimulatorAnalysis
 
 
 def analyze(
@@ -37,11 +41,12 @@ def analyze(
     env_args: dict[str, Any] | None = None,
     out: str | Path | None = None,
     overwrite: bool = False,
-) -> Analysis:
+) -> "Analysis | SimulatorAnalysis":
     """Exact values, each method's fixed point, and the stability of TD(λ).
 
     `problem` is an MDP or its file, a toy-text or textbook environment, or a certainty-equivalence fit. The
-    other arguments replace what it states, and mean what they do for `train`.
+    other arguments replace what it states, and mean what they do for `train`. For a small simulator,
+    it gives the optimum, and the values of any `policy`.
     """
     with writing(out) as writer:
         if writer:
@@ -49,10 +54,17 @@ def analyze(
             runs = files_of_runs(None if named else problem, policy, behaviour)
             writer.claim("analyze", overwrite, inputs=runs + files_named(weighting, env_args))
         source = Source(_counted(problem), env_args)
+        if source.simulated and source.simulator:
+            if out or features or lam or behaviour is not None or weighting is not None or on_policy:
+                raise InputError(
+                    "For a simulator, analyze takes only --gamma, --policy and --env-arg. "
+                    "To store its best policy, use train."
+                )
+            return _of_simulator(source, gamma, policy)
         if source.mdp is None:
             raise InputError(
-                f"The transitions of {source.name} are not known. Give an MDP file, a toy-text or textbook "
-                "environment, or a certainty-equivalence fit."
+                f"The transitions of {source.name} are not known. Give an MDP file, a vf.Simulator, a "
+                "toy-text or textbook environment, or a certainty-equivalence fit."
             )
         if weighting is not None:
             source = Source(source.mdp.with_(weighting=weighting))
@@ -74,6 +86,15 @@ def analyze(
             files.write_json(writer / RESULT, analysis.to_json() | {"paragraphs": paragraphs(analysis)})
             writer.publish()
     return analysis
+
+
+def _of_simulator(source: Source, gamma: float | None, policy: Any) -> "SimulatorAnalysis":
+    from valuefn.solver import analysis
+
+    plan, followed = Plan(gamma=gamma).fill(gamma=1.0), playable(policy, source)
+    if getattr(followed, "remembers", False):
+        raise InputError("A policy with memory cannot be analysed.")
+    return analysis.analyse(plan.replace(endless=profile_of(plan, source, False).endless), source, followed)
 
 
 def _counted(problem: Any) -> Any:

@@ -3,17 +3,20 @@
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from valuefn.api.predict import predict
 from valuefn.batch.predictors import Tabular
+from valuefn.compiled.rng import fingerprints
 from valuefn.errors import InputError, require
-from valuefn.features import spaces
-from valuefn.features.inputs import count_states
 from valuefn.features.table import all_states
 from valuefn.logs.write import check_format
+from valuefn.models.env_model import EnvModel
 from valuefn.models.load import model_of
 from valuefn.models.log_model import LogModel
+from valuefn.solver.table import StateTable
 from valuefn.store import files
-from valuefn.training.visits import MOST_LISTED
+from valuefn.training.visits import MOST_LISTED, listed_axes
 
 _RARE = (
     "Where `met` is false, the policy did not reach the state when it was scored, and may have had little "
@@ -48,20 +51,28 @@ def export(
 def _states(model: Any) -> Any:
     """Every state of a model, as a table."""
     if not isinstance(model, LogModel):
-        axes = spaces.axes_of(model.observation_space)
-        if not 0 < count_states(axes) <= MOST_LISTED:
-            raise InputError(f"This model's states are continuous, or over {MOST_LISTED:,}. {_REMEDY}")
-        states = all_states(axes).astype(int)
-        columns = {f"state_{j}": column for j, column in enumerate(states.T)}
-        if model.visited is None:
-            return columns
-        met = set(map(tuple, model.visited.tolist()))
-        return columns | {"met": [state in met for state in map(tuple, states.tolist())]}
+        return _observations(model)
     functions = model.function, model.decisions and model.decisions.policy.evidence
     table = next((each for each in functions if isinstance(each, Tabular)), None)
     if not table or model.columns.derived:
         raise InputError(f"This model is no table of the log's own columns. {_REMEDY}")
     return [model.schema.describe(state) for state in table.cells.states]
+
+
+def _observations(model: EnvModel) -> dict[str, Any]:
+    """The states that were solved, or else every whole-number state in the range that is known."""
+    if isinstance(model.acting, StateTable):
+        states = model.acting.states
+    elif axes := listed_axes(model.observation_space, model.visited):
+        states = all_states(axes)
+    else:
+        raise InputError(f"This model's states are continuous, or over {MOST_LISTED:,}. {_REMEDY}")
+    columns = {
+        f"state_{j}": each if (each % 1).any() else each.astype(int) for j, each in enumerate(states.T)
+    }
+    if model.visited is None or isinstance(model.acting, StateTable):
+        return columns
+    return columns | {"met": np.isin(fingerprints(states), fingerprints(model.visited))}
 
 
 def _notes(model: Any) -> list[str]:

@@ -55,6 +55,16 @@ class Run(Result):
         """Whether it clearly beats random play, and no constant action beats it. None if not scored."""
         return self.verdict.learned if self.verdict else None
 
+    @property
+    def optimum(self) -> float | None:
+        """The best possible score, if the simulator is small enough to solve."""
+        return self.verdict.findings.get("optimum") if self.verdict else None
+
+    @property
+    def gap(self) -> float | None:
+        """The policy's distance below the optimum, as a share of it."""
+        return self.verdict.findings.get("gap") if self.verdict else None
+
     def answer(self) -> list[str]:
         return train_text.answer(self.to_json())
 
@@ -90,11 +100,17 @@ class Run(Result):
     def __str__(self) -> str:
         counts = f"{self.steps:,} steps and {self.episodes:,} episodes"
         lines = [f"{self.status.capitalize()}: {counts} in {self.seconds:.2f} s of learning."]
+        if self.plan.method and self.plan.method.name == "exact":
+            lines = [f"Solved by dynamic programming, from {self.steps:,} steps of the simulator."]
         if self.score:
-            lines.append(f"The best policy is that of step {self.best_step:,}. {self.score}")
+            kept = (
+                f"The best policy is that of step {self.best_step:,}. " if self.best_step is not None else ""
+            )
+            lines.append(f"{kept}{self.score}")
             if epsilon := self.model.epsilon:
                 lines.append(f"The greedy policy gets stuck, so it acts at random {epsilon:.0%} of the time.")
             result = self.to_json()
+            lines += train_text.limits(result)
             lines.append(f"{train_text.beside_simple_policies(result)} {train_text.outlook(result)}".strip())
         if "true_error" in self.curve:
             error = self.curve["true_error"][-1]

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from valuefn.core.words import is_bounded, number
+from valuefn.core.words import is_bounded, number, with_interval
 from valuefn.scoring.score import DRIFTING, gain_text
 
 _RETURNS = "mean_return", "interval"
@@ -29,7 +29,17 @@ def answer(result: dict[str, Any]) -> list[str]:
     trust = (
         f"It learned from {steps}, and was scored on seeds that played no part in learning or choosing it."
     )
-    return [" ".join(found).strip(), f"{trust} {outlook(result)}".strip()]
+    return [" ".join([*found, *limits(result)]).strip(), f"{trust} {outlook(result)}".strip()]
+
+
+def limits(result: dict[str, Any]) -> list[str]:
+    """A sentence on each limit of `--require`."""
+    words = {"met": "is met", "broken": "is BROKEN", "cannot tell": "is too close to call"}
+    return [
+        f"The limit {limit} {words[each['verdict']]}: the mean is "
+        f"{with_interval(each['mean'], each['interval'], '95% interval ')}."
+        for limit, each in result.get("requirements", {}).items()
+    ]
 
 
 def beside_simple_policies(result: dict[str, Any]) -> str:
@@ -51,10 +61,27 @@ def beside_simple_policies(result: dict[str, Any]) -> str:
 
 
 def outlook(result: dict[str, Any]) -> str:
-    """What the learning curve shows, and any advice."""
-    curve = None
+    """How much is left to gain, what the learning curve shows, and any advice."""
+    left, curve = _left_to_gain(result), None
     if result.get("rising"):
         curve = "The learning curve was still rising."
-    elif result.get("learned"):
+    elif result.get("learned") and not left:
         curve = "The learning curve has levelled off, which does not show that no policy is better."
-    return " ".join(filter(None, [curve, result.get("advice")]))
+    return " ".join(filter(None, [left, curve, result.get("advice")]))
+
+
+def _left_to_gain(result: dict[str, Any]) -> str | None:
+    if "optimum" in result:
+        gap, within = result["gap"], " within the limits" if "requirements" in result else ""
+        place = f"is {abs(gap):.2%} {'short of' if gap > 0 else 'beyond'} it" if gap else "attains it"
+        how = "every draw enumerated" if result["draws"] == "enumerated" else "their draws sampled"
+        what = "discounted return" if result["settings"]["objective"] == "discounted" else "score"
+        best = f"The best possible {what}{within} is {number(result['optimum'])}"
+        return f"{best}, from all {result['states']:,} states with {how}. The policy {place}."
+    if "lookahead_gain" not in result:
+        return None
+    low, high = result["lookahead_gain_interval"]
+    if low is not None and low > 0:
+        gain = with_interval(result["lookahead_gain"], (low, high), "95% interval ")
+        return f"There is more to gain: one more step of look-ahead would add about {gain}."
+    return "One more step of look-ahead found no clear gain, which does not show that no policy is better."

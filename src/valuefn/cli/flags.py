@@ -66,6 +66,9 @@ FLAGS = {
     "behaviour": Flag("WHICH", "The policy to follow, if it is another."),
     "init": Flag("DIR", "Start from the model that train or fit stored there."),
     "baseline": Flag("WHICH", "The rule to beat: module:function, a run folder or a .json table."),
+    "require": Flag(
+        '"NAME<=X"', "A limit on a simulator's side measure, or >=. Repeat it for more.", list[str]
+    ),
     "on_policy": Flag(None, "Drop the problem's behaviour and weighting.", bool),
     "seed": Flag("N", "The seed that decides everything random.", int),
     "preset": Flag("NAME", "Published settings of dqn: nature, rainbow or data-efficient."),

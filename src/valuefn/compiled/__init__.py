@@ -46,6 +46,11 @@ def vectorised(function: F) -> F:
     return cast(F, register_jitable(**numba_internals.NO_ALLOCATION)(function))
 
 
+def stepping(function: F) -> F:
+    """Like `vectorised`, for a function whose inner loops are all short."""
+    return cast(F, register_jitable(**numba_internals.SHORT_LOOPS)(function))
+
+
 @inline
 def copy_into(target: Array, source: Array) -> None:
     """`target[: len(source)] = source`, which Numba would compile with an allocation."""

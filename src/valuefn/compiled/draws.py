@@ -11,6 +11,7 @@ import numpy as np
 from numba import types
 from numba.extending import intrinsic, models, overload, overload_method, register_jitable, register_model
 
+from valuefn.compiled import scripts
 from valuefn.compiled.numpy_internals import BINOMIAL_NOTES, sampler
 
 # fmt: off
@@ -48,12 +49,14 @@ _METHOD = """
 def one(rng, {names}):
     if not ({valid}):
         raise ValueError
+    {scripted}
     return {draw}
 
 def method(rng, {parameters} size=None):
     return _broadcast(one, rng, size, ({names}))
 """
 """Numba matches a call against a function's written signature, so each method is written out from this."""
+_SCRIPTED = "if script_of(_address(rng)): return scripted(script_of(_address(rng)), {names})"
 
 _SMALL_WEIGHT = 0.1
 """Where NumPy changes its method for a Dirichlet draw."""
@@ -100,7 +103,9 @@ def _declare(name: str, parameters: str, valid: str, draw: str, **samplers: Any)
         "".join(f"{x}, " for x in xs) for xs in ((w.split("=")[0] for w in written), written)
     )
     space: dict[str, Any] = {**globals(), **samplers}
-    exec(_METHOD.format(names=names, parameters=parameters, valid=valid, draw=draw), space)
+    space |= {"script_of": scripts.script_of, "scripted": getattr(scripts, name, None)}
+    scripted = _SCRIPTED.format(names=names) if space["scripted"] else ""
+    exec(_METHOD.format(names=names, parameters=parameters, valid=valid, scripted=scripted, draw=draw), space)
     for function in ("one", "method"):
         space[function].__qualname__ = f"{name}_{function}"
     register_jitable(space["one"])

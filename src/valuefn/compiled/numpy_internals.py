@@ -22,6 +22,8 @@ _LIBRARY = ctypes.CDLL(np.random._generator.__file__)
 _KINDS = {"f": types.float64, "i": types.int64, "b": types.boolean}
 BINOMIAL_NOTES = 40
 """How many bytes after a SplitMix64 `bitgen_t` there is room for a `binomial_t`."""
+SCRIPT = 28
+"""The word after that room. It holds the address of a script (see `scripts.py`), or 0."""
 
 
 def sampler(name: str, takes: str, gives: str) -> Any:
@@ -54,10 +56,12 @@ def _callbacks() -> list[Any]:
     return [callback(function, result(types.voidptr)) for function, result in results.items()]
 
 
-def split_mix(rng: Rng) -> Array:
-    """Memory that holds a bit generator, which draws from `rng`."""
+def split_mix(rng: Rng, script: Array | None = None) -> Array:
+    """Memory that holds a bit generator. It draws from `rng`, but for the draws that follow a `script`."""
     bits, half, uniform = (each.address for each in _callbacks())
-    return constant([rng.state.ctypes.data, bits, half, uniform, bits, *[0] * 24], np.uint64)
+    words = [rng.state.ctypes.data, bits, half, uniform, bits]
+    words += [0] * (SCRIPT - len(words))
+    return constant([*words, 0 if script is None else script.ctypes.data], np.uint64)
 
 
 def as_generator(memory: Array) -> np.random.Generator:

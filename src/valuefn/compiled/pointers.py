@@ -34,3 +34,14 @@ def on_stack(_: Any, count: Any) -> Any:
         return builder.bitcast(room, context.get_value_type(types.voidptr))
 
     return types.voidptr(count), build
+
+
+@intrinsic
+def pointer_to(_: Any, address: Any, kind: Any) -> Any:
+    """An address as a pointer to numbers of this kind, such as `np.float64`. It can be indexed."""
+    pointer = types.CPointer(kind.instance_type)
+
+    def build(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return pointer(types.intp, kind), build

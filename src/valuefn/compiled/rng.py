@@ -21,6 +21,12 @@ def scramble(bits: np.uint64) -> np.uint64:
     return bits ^ (bits >> np.uint64(31))
 
 
+@inline
+def mixed(key: np.uint64, number: float) -> np.uint64:
+    """A hash with one more number in it."""
+    return scramble((key ^ np.float64(number + 0.0).view(np.uint64)) + np.uint64(0x9E3779B97F4A7C15))
+
+
 @part
 class Rng(NamedTuple):
     """The SplitMix64 generator."""
@@ -74,6 +80,5 @@ def _fingerprints(rows: Floats) -> Array:
     keys = np.zeros(len(rows), np.uint64)
     for i in range(len(rows)):
         for x in rows[i]:
-            bits = np.float64(np.nan if np.isnan(x) else x + 0.0).view(np.uint64)
-            keys[i] = scramble((keys[i] ^ bits) + np.uint64(0x9E3779B97F4A7C15))
+            keys[i] = mixed(keys[i], np.nan if np.isnan(x) else x)
     return keys

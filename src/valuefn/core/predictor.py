@@ -20,6 +20,7 @@ _KINDS = {
     "column": "valuefn.batch.sum:Column",
     "env-linear": "valuefn.online.predictor:LinearPredictor",
     "env-network": "valuefn.neural.model:TrainedNetwork",
+    "env-table": "valuefn.solver.table:StateTable",
     "linear": "valuefn.batch.predictors:Linear",
     "platt": "valuefn.batch.platt:Platt",
     "sum": "valuefn.batch.sum:Sum",

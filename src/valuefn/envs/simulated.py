@@ -26,7 +26,7 @@ from valuefn.features.actions import Actions
 _TRIAL_STEPS = 200
 _MOST_NUMBERS = 30_000
 """In a state. Two copies of it lie on the stack, of which Windows has 1 MB."""
-_GROWTH, _LONGEST_GAP = 1.02, 20_000
+_GROWTH, _LONGEST_GAP = 1.02, 100_000
 """The mean number of steps between two routine checks grows by this factor with each, up to this limit."""
 _MOST_LOST_BYTES = 2**27
 """Numba does not free the arrays of a step that it abandons. Beyond this estimate, Python takes over."""
@@ -66,14 +66,26 @@ class Simulated(NamedTuple):
     def step(self, action: int) -> StepResult:
         self.calls[0] += 1
         self.ask(action)
+        return self.result()
+
+    def result(self) -> StepResult:
+        """Of the latest step."""
         duration = 1.0 if self.duration < 0 else self.named[self.duration]
         return StepResult(self.work[REWARD], duration, 1.0, self.work[TERMINATED] > 0, False)
 
-    def ask(self, action: int) -> None:
-        bits, seen, ticket = self.rng.state[0], self.seen, self.ticket
-        results = self.state, seen.observation, seen.mask, self.work
+    def unchecked(self, action: int) -> bool:
+        """Make a request with no help from Python. False if it fails."""
+        self.calls[0] += 1
+        return self.call(action) != FAILED
+
+    def call(self, action: int) -> int:
+        results = self.state, self.seen.observation, self.seen.mask, self.work
         given = self.numbers, self.tally, self.bit_generator
-        status = FAILED if self.bypassed[0] else call_at(self.entry, action, results + given)
+        return FAILED if self.bypassed[0] else call_at(self.entry, action, results + given)
+
+    def ask(self, action: int) -> None:
+        bits, ticket = self.rng.state[0], self.ticket
+        status = self.call(action)
         if status != DONE:
             ticket[_STATUS], ticket[_ACTION], ticket[_BITS] = status, action, bits
             call_host(self.handle, ticket.ctypes.data)

@@ -3,13 +3,15 @@
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.sparse import csr_array
 
-from valuefn.core.arrays import Bools, Floats, one_hot
+from valuefn.core.arrays import Floats, one_hot
 from valuefn.envs.mdp import FiniteMDP
 from valuefn.errors import InputError
 from valuefn.exact.chains import Chain, NeverEnds
+from valuefn.exact.process import Best, Process, Work
 
-_MOST_SWEEPS, _MOST_WORK = 100_000, 300_000_000
+_MOST_SWEEPS, _MOST_WORK = 100_000, 2e9
 _UNBOUNDED = (
     "With gamma = 1, some policy earns reward for ever, so there is no best one. Use a gamma below 1."
 )
@@ -30,32 +32,20 @@ def _gamma(mdp: FiniteMDP, gamma: float | None) -> float:
     return stated
 
 
-def _uniform_over(actions: Bools) -> Floats:
-    """The policy that takes each of a state's marked actions equally often."""
-    return actions / actions.sum(axis=1, keepdims=True)
-
-
 def policy_values(mdp: FiniteMDP, policy: Floats | None = None, gamma: float | None = None) -> Floats:
     """The value of each state under a policy: the MDP's own, or uniform, unless one is given."""
     target = mdp.with_(policy=policy, behaviour=policy).target
     return Chain(mdp, target).values(_gamma(mdp, gamma))
 
 
-def action_values(mdp: FiniteMDP, values: Floats, gamma: float) -> Floats:
-    """One step of lookahead, with −∞ for the actions that a state does not allow."""
-    worth = mdp.probability * (mdp.reward + gamma * np.where(mdp.terminal, 0, values[mdp.successor]))
-    q = np.bincount(mdp.pair, worth, mdp.states * mdp.actions).reshape(mdp.states, mdp.actions)
-    return np.where(mdp.allowed, q, -np.inf)
-
-
 def policy_iteration(mdp: FiniteMDP, gamma: float | None = None) -> Optimum:
     """With γ = 1, the best among the policies that end."""
     gamma = _gamma(mdp, gamma)
     # The uniform policy ends if any does, and changing it only for a strict gain keeps it so.
-    policy = mdp.uniform
+    policy, process = mdp.uniform, _process(mdp, gamma)
     values = Chain(mdp, policy).values(gamma)
     for iteration in range(1, _MOST_SWEEPS):
-        q = action_values(mdp, values, gamma)
+        q = process.action_values(values, Work(np.inf))
         better = np.flatnonzero(q.max(axis=1) > values + 1e-10 * np.abs(q.max(axis=1)).max())
         if not len(better):
             return Optimum(values, policy, float(mdp.start @ values), iteration)
@@ -69,31 +59,27 @@ def policy_iteration(mdp: FiniteMDP, gamma: float | None = None) -> Optimum:
 
 def value_iteration(mdp: FiniteMDP, gamma: float | None = None, tolerance: float = 1e-10) -> Optimum:
     """Sweeps until no value changes by more than `tolerance` times the largest."""
-    gamma, values = _gamma(mdp, gamma), np.zeros(mdp.states)
-    for sweep in range(1, _MOST_SWEEPS):
-        q = action_values(mdp, values, gamma)
-        before, values = values, q.max(axis=1)
-        slack = tolerance * np.abs(values).max()
-        if np.abs(values - before).max() <= slack:
-            best = q >= values[:, None] - slack
-            return Optimum(values, _uniform_over(best), float(mdp.start @ values), sweep)
-    raise InputError(f"Value iteration did not settle in {_MOST_SWEEPS:,} sweeps. Use a smaller gamma.")
+    best = _process(mdp, _gamma(mdp, gamma)).best_total(Work(np.inf), tolerance, _MOST_SWEEPS)
+    if best.sweeps == _MOST_SWEEPS:
+        raise InputError(f"Value iteration did not settle in {best.sweeps:,} sweeps. Use a smaller gamma.")
+    return _optimum(best)
 
 
 def best_rate(mdp: FiniteMDP, tolerance: float = 1e-9) -> Optimum:
-    """The most reward a step, as `start_value`, of a problem that never ends. Its values are relative.
-
-    It is relative value iteration, with half steps so that a periodic chain settles too.
-    """
+    """The most reward a step, as `start_value`, of a problem that never ends. Its values are relative."""
     if mdp.terminal.any():
         raise InputError("This problem ends, so it has no reward a step. Use policy_iteration.")
-    values, gains, slack = np.zeros(mdp.states), np.zeros(mdp.states), tolerance * np.abs(mdp.reward).max()
-    for sweep in range(1, min(_MOST_SWEEPS, _MOST_WORK // len(mdp.reward) + 2)):
-        q = action_values(mdp, values, 1.0)
-        before, gains = gains, q.max(axis=1) - values
-        values = values + (gains - gains[0]) / 2
-        # The best rate lies among the gains. They stay apart only where some states cannot reach others.
-        if np.ptp(gains) <= slack or (sweep > mdp.states and np.abs(gains - before).max() <= slack / 1000):
-            best = q >= q.max(axis=1, keepdims=True) - slack
-            return Optimum(values, _uniform_over(best), float(mdp.start @ gains), sweep)
-    raise InputError(f"The reward a step did not settle in {sweep:,} sweeps.")
+    return _optimum(_process(mdp, 1.0).best_rate(Work(_MOST_WORK), tolerance))
+
+
+def _process(mdp: FiniteMDP, gamma: float) -> Process:
+    pairs, going_on = mdp.states * mdp.actions, ~mdp.terminal
+    places = mdp.pair[going_on], mdp.successor[going_on]
+    moves = csr_array((mdp.probability[going_on], places), shape=(pairs, mdp.states))
+    rewards = np.bincount(mdp.pair, mdp.probability * mdp.reward, pairs).reshape(mdp.states, mdp.actions)
+    return Process(moves, np.where(mdp.allowed, rewards, -np.inf), mdp.start, gamma)
+
+
+def _optimum(best: Best) -> Optimum:
+    tied = best.q >= best.q.max(axis=1, keepdims=True) - best.slack
+    return Optimum(best.values, tied / tied.sum(axis=1, keepdims=True), best.score, best.sweeps)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
+from itertools import accumulate, pairwise
 from typing import Any
 
 import numpy as np
@@ -139,7 +140,8 @@ def flatten(space: Space[Any], observations: Any) -> Floats:
 
 def pieces_for(parts: Iterable[Space[Any]], flat: Array) -> list[Array]:
     """An array, cut along its last axis into as many numbers as each of these spaces has."""
-    return np.split(flat, np.cumsum([size_of(part) for part in parts])[:-1], axis=-1)
+    *starts, _ = accumulate(map(size_of, parts), initial=0)
+    return [flat[..., start:stop] for start, stop in pairwise([*starts, None])]
 
 
 def split(space: Space[Any], rows: Floats) -> list[Floats]:

@@ -16,10 +16,11 @@ from valuefn.core.predictor import Blend, Ensemble
 from valuefn.errors import InputError
 from valuefn.graphs import networks
 from valuefn.graphs.features import cell, encode, scaled
-from valuefn.graphs.graph import Tensor, beside
+from valuefn.graphs.graph import Tensor, beside, last_below
 from valuefn.neural.model import TrainedNetwork
 from valuefn.neural.predictor import FittedNetwork
 from valuefn.online.predictor import LinearPredictor
+from valuefn.solver.table import StateTable
 
 
 @singledispatch
@@ -29,6 +30,8 @@ def values(function: Any, x: Tensor, output: int = 0) -> Tensor:
 
 def preferences(function: Any, x: Tensor) -> Tensor:
     """What a trained function ranks actions by."""
+    if isinstance(function, StateTable):
+        return values(function, x).at_least(function.floor)
     if function.ranks_by_value:
         return values(function, x)
     shares = function.network.head.preference(np.eye(function.network.head.size))
@@ -42,6 +45,15 @@ def _returns(function: TrainedNetwork, x: Tensor) -> Tensor:
 @values.register
 def _(function: TrainedNetwork, x: Tensor, output: int = 0) -> Tensor:
     return _returns(function, x).reduce("Mean", 1, False)
+
+
+@values.register
+def _(function: StateTable, x: Tensor, output: int = 0) -> Tensor:
+    nodes = x.zeros(1)
+    for j, level in enumerate(function.levels):
+        places = nodes * level.span + (x.columns([j]).clip(level.low, level.high) - level.low)
+        nodes = last_below(level.keys, places).astype(float)
+    return nodes.astype(np.int64).rows().look_up(function.q)
 
 
 @values.register

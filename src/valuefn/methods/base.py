@@ -21,6 +21,10 @@ class Trainers(Protocol[S_co]):
 
     def lspi(self) -> S_co: ...
 
+    def rollout(self) -> S_co: ...
+
+    def exact(self) -> S_co: ...
+
 
 class Method(Choice):
     """A way to learn values. A field left as None is chosen to suit the problem."""
@@ -54,6 +58,8 @@ class Method(Choice):
         "dqn": "valuefn.neural.methods:DQN",
         "pqn": "valuefn.neural.methods:PQN",
         "stream-q": "valuefn.neural.methods:StreamQ",
+        "rollout": "valuefn.rollout.method:Rollout",
+        "exact": "valuefn.solver.method:Exact",
     }
     control: ClassVar[bool] = False
     """Whether it improves a policy, as opposed to evaluating a given one."""
@@ -61,6 +67,8 @@ class Method(Choice):
     """Whether it has no discount, and learns the reward a step."""
     neural: ClassVar[bool] = False
     """Whether it always uses a network."""
+    plans: ClassVar[bool] = False
+    """Whether it rewinds a compiled simulator. Such a method needs no discount, and can keep to limits."""
     starts_warm: ClassVar[bool] = True
     """Whether it can start from given values."""
 

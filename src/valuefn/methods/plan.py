@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Annotated, Any, Literal
 
 import numpy as np
-from pydantic import Field, PlainValidator
+from pydantic import BeforeValidator, Field, PlainValidator
 
 from valuefn.core.settings import Natural, Settings, Share
 from valuefn.features.base import AnyFeatures
 from valuefn.features.memory import AnyMemory
 from valuefn.methods.base import Method
+from valuefn.methods.requirements import Requirement, spellings
 
 Total = Annotated[int, Field(ge=1, le=10**15)]
 OWN = "<your own>"
@@ -45,6 +46,8 @@ class Plan(Settings):
     """The stored model to start from."""
     baseline: Any = None
     """The rule or the model to beat."""
+    require: Annotated[tuple[str, ...] | None, BeforeValidator(spellings)] = None
+    """Limits on a simulator's side measures, such as `lost<=0.25`."""
     on_policy: bool = False
     """Whether to drop the behaviour and the weighting that the problem states."""
     steps: Total | None = None
@@ -75,6 +78,10 @@ class Plan(Settings):
         )
 
     @property
+    def requirements(self) -> list[Requirement]:
+        return [Requirement.parse(text) for text in self.require or ()]
+
+    @property
     def warm(self) -> bool:
         """Whether the weights start from a stored model."""
         return self.init is not None
@@ -82,6 +89,8 @@ class Plan(Settings):
     @property
     def summary(self) -> str:
         """The method and the function, in a few words."""
+        if self.method and self.method.plans:
+            return self.method.name
         kinds = "+".join(kind.name for kind in self.features.parts) if self.features else "features"
         words = [f"{self.method.name if self.method else 'a method'} on {kinds}"]
         words += ["a head for each axis of the action"] * (self.form == "per-axis")

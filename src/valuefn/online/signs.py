@@ -1,4 +1,4 @@
-"""Signs in random play: of hidden state, of states that recur or cannot, and of a rare reward."""
+"""Signs in random play: of hidden state, of states that recur, cannot or linger, and of a rare reward."""
 
 import numpy as np
 
@@ -34,6 +34,16 @@ def is_acyclic(probe: Probe) -> bool:
     """Whether some input moves the same way at every step, as a clock does, so that no state comes twice."""
     changes = np.diff(probe.observations, axis=0)[~probe.first[1:]]
     return bool(((changes > 0).all(axis=0) | (changes < 0).all(axis=0)).any())
+
+
+def persistence(probe: Probe) -> float:
+    """For how many steps the quickest input remembers its value: twice its variance over that of a change."""
+    changes = np.diff(probe.observations, axis=0)[~probe.first[1:]]
+    moving = changes.any(axis=0)
+    if not moving.any():
+        return 1.0
+    times = 2 * probe.observations[:, moving].var(axis=0) / np.square(changes[:, moving]).mean(axis=0)
+    return float(f"{times.min():.2g}")
 
 
 def memory_needed(probe: Probe) -> Memory | None:

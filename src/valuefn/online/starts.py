@@ -58,7 +58,7 @@ def reachable(twin: Twin, source: Source) -> Snapshots | None:
     """
     arena = TwinArena(twin, source.limit)
     try:
-        met = _search(arena)
+        met = explored(arena)
         axes = axes_of(source.observation_space)
         starts = rows_of(
             met, _one_in_each_cell(met.observations, axes, met.observations[met.lengths < _EARLY])
@@ -75,7 +75,7 @@ def reachable(twin: Twin, source: Source) -> Snapshots | None:
     return starts
 
 
-def _search(arena: TwinArena) -> Snapshots:
+def explored(arena: TwinArena) -> Snapshots:
     """The states in which persistent random play took its actions."""
     size = sum(column[0].size for column in arena.copies)
     steps = min(_STEPS, _MOST_NUMBERS // size)

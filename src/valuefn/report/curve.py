@@ -42,6 +42,7 @@ def plot_curve(axes: Any, curve: Curve, result: dict[str, Any]) -> None:
 def _add_yardsticks(axes: Any, curve: Curve, result: dict[str, Any]) -> None:
     """Draw the other policies' scores, and leave out the depths where only poor play lies."""
     others: dict[str, tuple[Any, str, str]] = {
+        "the optimum": (result.get("optimum"), "black", ":"),
         "the baseline": (result.get("baseline_return"), "black", "-"),
         "the best constant action": (result.get("constant_return"), GREEN, "--"),
         "random play": (result.get("random_reward_rate", result.get("random_return")), GREY, "--"),

@@ -75,10 +75,10 @@ class TwinArena:
 
     least = 1
 
-    def __init__(self, twin: Any, limit: int | None) -> None:
+    def __init__(self, twin: Any, limit: int | None, most: int = _MOST_COPIES) -> None:
         self._twin, self._limit = twin, TimeLimit(limit or NEVER, False)
         numbers = len(twin.state) + len(twin.seen.observation) + len(twin.seen.mask)
-        self.width = int(np.clip(_MOST_NUMBERS // numbers, 1, _MOST_COPIES))
+        self.width = int(np.clip(_MOST_NUMBERS // numbers, 1, most))
         self.copies = blank_snapshots(twin, self.width)
         self.observations, self.masks = self.copies.observations, self.copies.masks
 

@@ -1,6 +1,6 @@
 """A policy's score, and its comparison with another on the same draws."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Self
 
@@ -10,11 +10,13 @@ from valuefn.core.arrays import Floats
 from valuefn.core.intervals import of_mean
 from valuefn.core.words import number, with_interval
 from valuefn.envs.source import LONGEST_EPISODE
+from valuefn.methods.requirements import Requirement
 from valuefn.scoring.steady import rates
 
 EPISODE, STEP, TIME = "an episode", "a step", "a unit of time"
 """What a score is for."""
 _ROUNDING = 1e-9
+_PENALTY = 100
 
 
 @dataclass(frozen=True)
@@ -33,8 +35,8 @@ class Score:
     """The steps of each such run that are left out."""
     steady: bool = True
     """Whether the reward had stopped drifting by then."""
-    measures: Mapping[str, float] = field(default_factory=dict)
-    """The mean of each number that a simulator returns by name, in the score's unit."""
+    named: Mapping[str, Floats] = field(default_factory=dict, repr=False)
+    """Like `values`, for each number that a simulator returns by name."""
     steps: int = 0
     """How many were played."""
     baseline: "Score | None" = field(default=None, repr=False)
@@ -49,6 +51,27 @@ class Score:
     def headline(self) -> float:
         """The rate if there is one, and otherwise the mean return."""
         return float(self.values.mean())
+
+    @property
+    def measures(self) -> dict[str, float]:
+        """The mean of each named number, in the score's unit."""
+        return {name: float(values.mean()) for name, values in self.named.items()}
+
+    def requirements(self, limits: Sequence[Requirement]) -> dict[str, dict[str, Any]]:
+        """For each limit: its measure's mean and interval, and whether it is `met` or `broken`."""
+        found = {}
+        for limit in limits:
+            mean, interval = self.measures[limit.name], of_mean(self.named[limit.name])
+            found[str(limit)] = {"mean": mean, "interval": interval, "verdict": limit.verdict(interval)}
+        return found
+
+    def merit(self, limits: Sequence[Requirement]) -> float:
+        """The headline, less a steep penalty for each limit that is not shown to be met."""
+        breach = 0.0
+        for limit in limits:
+            worst = max(map(limit.excess, of_mean(self.named[limit.name])))
+            breach += max(worst, 0.0) / (abs(limit.bound) or 1.0)
+        return self.headline - _PENALTY * breach * (abs(self.headline) or 1.0) if breach else self.headline
 
     @property
     def mean_return(self) -> float:

@@ -158,7 +158,7 @@ class Scorer:
             sticky_actions=atari.is_sticky(str(source.id), source.args) if is_atari(source.id) else None,
             longest=limit,
             unit=EPISODE,
-            measures=self._measures(sums.mean(axis=0)),
+            named=self._named(sums),
             steps=int(lengths.sum()),
         )
 
@@ -193,13 +193,14 @@ class Scorer:
             durations=sums[:, DURATION],
             warm_up=blocks * size,
             steady=is_steady,
-            measures=self._measures(sums.sum(axis=0) / (sums[:, DURATION].sum() or np.nan)),
+            named={name: steady.rates(each, sums[:, DURATION]) for name, each in self._named(sums).items()},
             steps=int(whole.lengths.sum()),
         )
 
-    def _measures(self, means: Floats) -> dict[str, float]:
-        named = dict(zip(self.source.named, means[2:].tolist(), strict=True))
-        return {name: mean for name, mean in named.items() if name != DURATION_NAME}
+    def _named(self, sums: Floats) -> dict[str, Floats]:
+        """The side measures, from a ledger's sums by episode."""
+        named = dict(zip(self.source.named, sums.T[2:], strict=True))
+        return {name: column for name, column in named.items() if name != DURATION_NAME}
 
     def _sample(self, twin: TwinArena) -> Floats:
         """Some observations from random play."""

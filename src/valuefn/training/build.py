@@ -15,7 +15,7 @@ from valuefn.methods.plan import GIVEN, Plan
 from valuefn.methods.training import Trainer
 from valuefn.models.env_model import EnvModel
 from valuefn.online.trainer import LinearTrainer
-from valuefn.training import init
+from valuefn.training import init, planning
 from valuefn.training.choice import choose
 from valuefn.training.given import absolute, check_fits, playable, read_policy
 from valuefn.training.objective import with_objective
@@ -44,12 +44,15 @@ def make_plans(source: Source, settings: dict[str, Any]) -> tuple[list[Plan], di
     plan = plan if choosing else plan.fill(method=_implied_method(plan, source))
     if plan.method:
         plan, rest = plan.replace(method=plan.method.replace(**rest)), {}
+    planning.check(plan, source)
     if not (control or source.simulated):
         return [plan], rest
     profile = profile_of(plan, source, choosing)
     plan = plan.replace(profile=profile.to_json()).fill(endless=profile.endless if control else None)
     if not choosing:
         return with_objective(plan, profile, rest)[:1], rest
+    if planned := planning.chosen(plan, profile, source):
+        return [planned], {}
     return [each for chosen in choose(profile, plan) for each in with_objective(chosen, profile, {})], {}
 
 
@@ -64,7 +67,9 @@ def _asked(source: Source, settings: dict[str, Any]) -> tuple[Plan, dict[str, An
     named = {name: absolute(getattr(plan, name)) for name in GIVEN}
     plan = plan.replace(env=source.id, env_args=source.args, **named)
     baseline = playable(plan.baseline, source)
-    if isinstance(baseline, EnvModel) and not (plan.method or plan.features or baseline.remembers):
+    if isinstance(baseline, EnvModel) and not (
+        plan.method or plan.features or baseline.remembers or source.simulated
+    ):
         plan = plan.fill(init=plan.baseline)
     if plan.init is not None:
         model = init.stored_model(plan)
@@ -103,6 +108,18 @@ class _TrainerBuilder:
         from valuefn.batch.lspi_trainer import LSPITrainer  # SciPy loads slowly, and most runs do not need it
 
         trainer = LSPITrainer(self.plan, self.source, self.stored)
+        return Contender(trainer.plan, trainer)
+
+    def rollout(self) -> Contender:
+        from valuefn.rollout.trainer import RolloutTrainer
+
+        trainer = RolloutTrainer(self.plan, self.source)
+        return Contender(trainer.plan, trainer)
+
+    def exact(self) -> Contender:
+        from valuefn.solver.trainer import ExactTrainer
+
+        trainer = ExactTrainer(self.plan, self.source)
         return Contender(trainer.plan, trainer)
 
 

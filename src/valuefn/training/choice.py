@@ -8,7 +8,7 @@ from valuefn.training.profile import Profile
 
 _MOST_TILED, _MOST_ACTIONS = 6, 32
 """With more inputs, tiles cover only small groups of them. With more actions, they share too little."""
-_MANY_LINES = 5000
+MANY_LINES = 5000
 """A step of more takes about a millisecond in Python, or 5 µs when compiled."""
 _DEFAULT_LINES = 10**9
 """What a default run may spend in a slow environment: about four minutes."""
@@ -19,7 +19,7 @@ def choose(profile: Profile, asked: Plan) -> list[Plan]:
 
     One with no method has linear features, and its trainer chooses the rest.
     """
-    slow = profile.lines > _MANY_LINES and not profile.compiled
+    slow = profile.lines > MANY_LINES and not profile.compiled
     plan = asked
     if slow and not plan.episodes:
         plan = plan.fill(steps=int(float(f"{_DEFAULT_LINES / profile.lines:.0e}")) or 1)
@@ -33,12 +33,12 @@ def choose(profile: Profile, asked: Plan) -> list[Plan]:
     if profile.memory:  # most of a memory does not matter, which a network can learn and a table cannot
         plan, linear = plan.replace(memory=profile.memory), None
         reasons.append("earlier observations tell more than the present one")
-    if profile.action_axes > 1 and profile.actions > _MOST_ACTIONS and not profile.continuous_actions:
+    if has_many_axes(profile):
         plan, linear = plan.replace(form="per-axis"), None
         reasons.append(f"there are {profile.actions:,} actions on {profile.action_axes} axes")
     if profile.endless:
         reasons.append("it never ends")
-    if profile.compiled and profile.lines <= _MANY_LINES and not plan.memory and not profile.images:
+    if profile.compiled and profile.lines <= MANY_LINES and not plan.memory and not profile.images:
         network = plan.replace(
             method="pqn", choice=", and ".join([*reasons, "the simulator's steps are cheap"])
         )
@@ -49,6 +49,11 @@ def choose(profile: Profile, asked: Plan) -> list[Plan]:
         reasons.append("steps are slow")
     why = "the observations are images" if profile.images else f"there are {profile.inputs} inputs"
     return [plan.replace(method="dqn", choice=", and ".join(reasons or [why]))]
+
+
+def has_many_axes(profile: Profile) -> bool:
+    """Whether a head for each axis of the action does better than one for each joint action."""
+    return profile.action_axes > 1 and profile.actions > _MOST_ACTIONS and not profile.continuous_actions
 
 
 def _for_known(profile: Profile, plan: Plan) -> Plan:

@@ -27,6 +27,10 @@ _LONGEST = 2_000
 _EPISODES, _GAMES = 16, 4
 _SIMULATED_STEPS, _ENDLESS_STEPS = 200_000, 32_000
 """The least steps in a twin."""
+_LONGEST_PERIOD = 400_000
+"""In a simulator, evaluations that are further apart than this play no more."""
+_UNDER_LIMITS = 5
+"""It takes this many times the play to tell whether a policy keeps to a limit."""
 _LEAST_EPSILON, _MOST_EPSILON = 0.05, 0.2
 
 
@@ -60,6 +64,8 @@ class Evaluator:
         period = min(self._plan.eval_every or NEVER, steps or self._plan.steps or _SIMULATED_STEPS)
         if self.scorer.twin:
             least = _SIMULATED_STEPS if self.is_noisy else _ENDLESS_STEPS * self.scoring.rate
+            if self.is_noisy:
+                period = min(period, _LONGEST_PERIOD) * (_UNDER_LIMITS if self._plan.require else 1)
             # An episode gives one total, where a run's rate is a mean over all its steps.
             steps = 2 * period if self.is_noisy and not self.scoring.rate else period // 2
             return Budget(max(steps, least), least=_EPISODES, runs=128)
@@ -80,13 +86,13 @@ class Evaluator:
         if math.isnan(history.best_score):
             history = replace(history, best_score=self.score(trainer, history.model(trainer), seed).headline)
         score, epsilon = self._with_epsilon(trainer, plan, history, seed)
-        history = history.with_columns({"evaluation": score}) if history.rows else history
-        if not score >= history.best_score:
+        history = history.with_columns({"evaluation": score.headline}) if history.rows else history
+        if not (merit := score.merit(plan.requirements)) >= history.best_score:
             return history
         return replace(
             history,
             best=trainer.weights(),
-            best_score=score,
+            best_score=merit,
             best_step=history.noted.steps,
             best_epsilon=epsilon,
         )
@@ -95,13 +101,14 @@ class Evaluator:
         if "scorer" in vars(self):
             self.scorer.close()
 
-    def _with_epsilon(self, trainer: Trainer, plan: Plan, history: History, seed: int) -> tuple[float, float]:
+    def _with_epsilon(self, trainer: Trainer, plan: Plan, history: History, seed: int) -> tuple[Score, float]:
         """A score and its ε: the greedy policy's, or that of one that explores if it is far better.
 
         A greedy policy can repeat a useless action for ever, where training gets past it by chance.
         """
         model = trainer.model(None)
-        greedy = self.score(trainer, model, seed).headline
+        score = self.score(trainer, model, seed)
+        greedy = score.headline
         column = "reward_rate" if plan.endless else "mean_return"
         since = itertools.takewhile(lambda row: "evaluation" not in row, reversed(history.rows))
         recent = [row[column] for row in since if not math.isnan(row[column])][:5]
@@ -109,9 +116,11 @@ class Evaluator:
         schedule = plan.method and plan.method.values().get("epsilon")
         far_worse = training - greedy > max(abs(training), abs(greedy)) / 2 and training > history.best_score
         if not (far_worse and schedule):
-            return greedy, 0.0
+            return score, 0.0
         epsilon = min(max(schedule.at(history.noted.steps), _LEAST_EPSILON), _MOST_EPSILON)
         budget = self.budget(history.noted.steps)
         budget = replace(budget, steps=budget.steps // 2 + 1)  # only a large lead counts
-        exploring = self.score(trainer, replace(model, epsilon=epsilon), seed, budget).headline
-        return (exploring, epsilon) if exploring > greedy + (training - greedy) / 10 else (greedy, 0.0)
+        exploring = self.score(trainer, replace(model, epsilon=epsilon), seed, budget)
+        return (
+            (exploring, epsilon) if exploring.headline > greedy + (training - greedy) / 10 else (score, 0.0)
+        )

@@ -7,11 +7,9 @@ from typing import Any
 import numpy as np
 
 from valuefn.core.arrays import Floats, Ints
-from valuefn.core.returns import lambda_returns, pooled
 from valuefn.core.seeds import derive
 from valuefn.envs.acting import Actor, episode
 from valuefn.envs.source import Source
-from valuefn.envs.world import StepResult, discount_of
 from valuefn.errors import InputError
 from valuefn.features import spaces
 from valuefn.features.actions import Actions
@@ -50,6 +48,8 @@ def inherited(plan: Plan, model: Any) -> Plan:
     """The plan, with the function and the kind of method that its model has, where it names no other."""
     settings = Folder.open(plan.init).settings if isinstance(plan.init, str | Path) else {}
     settings = plan.init.plan.values() if hasattr(plan.init, "plan") else settings
+    if _was_planned(model, settings):  # the choice is made afresh, and then imitates the model
+        return plan.fill(gamma=settings.get("gamma") if settings.get("objective") == "discounted" else None)
     if settings.get("objective") in ("total", "rate") and plan.gamma is None:
         kept = plan.method is None and plan.features is None  # other methods may need another discount
         plan = plan.fill(**{name: settings[name] for name in ("objective", "gamma", "discount") if kept})
@@ -65,6 +65,12 @@ def inherited(plan: Plan, model: Any) -> Plan:
     if plan.features is None and (plan.method is None or not plan.method.neural or features.neural):
         plan = plan.replace(features=features).fill(form=form)
     return plan
+
+
+def _was_planned(model: Any, settings: dict[str, Any]) -> bool:
+    """Whether a model came from `rollout` or `exact`, whose functions no other method can take over."""
+    name = getattr(method := settings.get("method"), "name", None) or (method or {}).get("name")
+    return name in ("rollout", "exact") or (isinstance(model, EnvModel) and model.last.kind == "env-table")
 
 
 def examples(model: Any, plan: Plan, source: Source) -> tuple[Floats, Floats]:
@@ -106,10 +112,8 @@ def examples_of_rule(plan: Plan, source: Source) -> tuple[Floats, Floats]:
     play = own + elsewhere if elsewhere else own
     relative = plan.objective == "rate" or (bool(plan.endless) and plan.gamma == 1)
     gamma = (1 - 1 / LONG) ** (1 / (play.durations.mean() or 1)) if relative else plan.gamma or 0.0
-    steps = StepResult(play.rewards, play.durations, 1.0, play.last & (not plan.endless), play.last)
-    discount, count = discount_of(steps, gamma), len(own.rewards)
-    usual = pooled(own.rewards.sum(), (1 - discount[:count]).sum())
-    returns = lambda_returns(play.rewards, discount, np.full(len(discount), usual), play.going_on)
+    count = len(own.rewards)
+    returns, usual = values.discounted_returns(play, count, gamma, bool(plan.endless))
     returns = values.by_observation(play.observations, returns - usual * relative)
     lead = _RULE_LEAD * (returns[:count].std() or np.abs(returns).mean() or 1.0)
     rows = _balanced(play.actions)

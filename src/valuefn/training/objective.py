@@ -22,6 +22,8 @@ def with_objective(plan: Plan, profile: Profile, rest: dict[str, Any]) -> list[P
     control = not plan.method or plan.method.control
     if control and profile.compiled and profile.observes_state and not plan.memory:
         plan = plan.fill(exploring_starts=_EXPLORING_STARTS)
+    if plan.method and plan.method.plans and plan.gamma in (None, 1):
+        return [plan.replace(objective="rate" if profile.endless else "total", gamma=1.0, discount=None)]
     inherited = plan.gamma == 1 and plan.objective == ("rate" if profile.endless else "total")
     if inherited or plan.preset or (plan.method and plan.method.differential and not profile.endless):
         return [plan]

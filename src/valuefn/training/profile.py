@@ -24,6 +24,7 @@ from valuefn.online.experience import Experience
 from valuefn.online.probe import Probe
 
 _GLANCE = 100
+_NEARLY_ALL = 0.99
 _TRACED_STEPS = 9
 LEAST_REPLAYED = 3000
 """In fewer steps, a network has hardly begun."""
@@ -52,6 +53,8 @@ class Profile(Settings):
     """Whether most steps earn nothing."""
     duration: float = 1.0
     """Of a typical step."""
+    persistence: float = 1.0
+    """For how many steps the quickest input remembers its value."""
     lines: int = 0
     """Of Python, that a typical step runs. It stands for a step's cost, and is the same on a busy machine."""
     memory: AnyMemory | None = None
@@ -65,6 +68,8 @@ class Profile(Settings):
     """Whether the next observation is unlikely to be new."""
     rare_reward: float | None = None
     """If hardly any step pays, the most that one did, and at least 1."""
+    flat_reward: bool = False
+    """Whether nearly every step earns the same."""
     actions: int = 0
     action_axes: int = 0
     continuous_actions: bool = False
@@ -124,6 +129,7 @@ def _of_episodes(probe: Probe) -> dict[str, Any]:
         if not steps.terminated[1:].all()
         else False,
         "duration": probe.duration,
+        "persistence": signs.persistence(probe),
     }
 
 
@@ -139,6 +145,7 @@ def _of_states(probe: Probe, plan: Plan) -> dict[str, Any]:
         "labelled": len(axes) == 1 and axes[0].category,
         "recurring": len(axes) <= MOST_INPUTS and signs.recur(probe.states(memory)),
         "rare_reward": max(float(probe.rewards.max()), 1.0) if signs.reward_is_rare(probe) else None,
+        "flat_reward": bool(np.mean(probe.rewards == np.median(probe.rewards)) > _NEARLY_ALL),
         "actions": len(actions),
         "action_axes": len(actions.axes),
         "continuous_actions": actions.continuous,

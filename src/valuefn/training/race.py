@@ -22,7 +22,7 @@ def winner(entries: Sequence[Entry], evaluator: Evaluator) -> Entry:
 
     A table wins unless it is clearly beaten, since what it says of one state is never a guess from others.
     """
-    if len(entries) == 1 and not evaluator.is_noisy:
+    if len(entries) == 1 and (not evaluator.is_noisy or entries[0][1].best_step == entries[0][1].noted.steps):
         return entries[0]
     histories, scores = zip(*(_best_or_last(entry, evaluator) for entry in entries), strict=True)
     plans = [each.plan for each, _ in entries]
@@ -47,6 +47,10 @@ def _best_or_last(entry: Entry, evaluator: Evaluator) -> tuple[History, Score]:
         return history, best
     last = evaluator.score(trainer, trainer.model(None), seed, budget)
     gain = Gain.of(last, best)
-    if gain.mean + (gain.interval[1] - gain.mean) / 2 < 0:  # by about a standard error
+    if plan.require:
+        worse = last.merit(plan.requirements) < best.merit(plan.requirements)
+    else:
+        worse = gain.mean + (gain.interval[1] - gain.mean) / 2 < 0  # by about a standard error
+    if worse:
         return history, best
     return replace(history, best=trainer.weights(), best_step=history.noted.steps, best_epsilon=0.0), last

@@ -1,7 +1,7 @@
 """A finished run's values, as they were asked for.
 
-They are fitted afresh to the policy's own play where the method had a discount of its own, and for a network,
-whose returns count its exploratory actions too.
+They are fitted afresh to the policy's own play where the method had a discount of its own, for a network,
+whose returns count its exploratory actions too, and for `rollout`, which learns only differences.
 """
 
 from contextlib import closing
@@ -11,10 +11,11 @@ import numpy as np
 
 from valuefn.compiled.rng import fingerprints
 from valuefn.core.arrays import Floats
-from valuefn.core.returns import lambda_returns
+from valuefn.core.returns import lambda_returns, pooled
 from valuefn.core.seeds import derive, generator
 from valuefn.envs.budget import affordable
 from valuefn.envs.source import LONGEST_EPISODE, Source
+from valuefn.envs.world import StepResult, discount_of
 from valuefn.methods.plan import Plan
 from valuefn.methods.training import Trainer
 from valuefn.models.env_model import EnvModel, EnvPredictor
@@ -36,7 +37,11 @@ _MEMORIES = 3
 
 def as_asked(model: EnvModel, trainer: Trainer, plan: Plan, source: Source, steps: int) -> EnvModel:
     """The model, with the same policy, and the values of the plan's objective. The run has taken `steps`."""
-    refit = plan.discount is not None or (plan.neural and plan.objective == "total" and can_be_refitted(plan))
+    planned = bool(plan.method and plan.method.plans)
+    if planned and not plan.neural:  # solved exactly
+        return model
+    refit = planned or plan.discount is not None
+    refit |= plan.neural and plan.objective == "total" and can_be_refitted(plan)
     if not model.control or model.remembers or not (refit or plan.objective == "rate"):
         return model
     with closing(Scorer(source, model.actions, twin=bool(plan.twin))) as scorer:
@@ -45,7 +50,11 @@ def as_asked(model: EnvModel, trainer: Trainer, plan: Plan, source: Source, step
     if not refit:
         return replace(model, level=float(_taken(model.last, own).mean()))
     both = own + elsewhere if elsewhere else own
-    targets = _differential_returns(model, own, both) if plan.endless else _totals(both)
+    if plan.objective == "rate":
+        targets = _differential_returns(model.last if planned else model.acting, own, both)
+    else:
+        gamma = 1.0 if plan.gamma is None else plan.gamma
+        targets = discounted_returns(both, len(own.rewards), gamma, bool(plan.endless))[0]
     rows = generator(plan.seed, "values").permutation(len(targets))[:_MOST_FITTED]
     targets = by_observation(both.observations, targets)[rows]
     values = np.broadcast_to(targets[:, None], (len(targets), len(model.actions)))
@@ -67,7 +76,7 @@ def played(
     starts, _ = Experience(plan, source, control=True).starts if in_twin else (None, 0)
     if not starts:
         return own, None
-    limit = min(limit, round(4 * _reach(own))) if plan.endless else limit
+    limit = min(limit, round(4 * reach(own))) if plan.endless else limit
     return own, Trajectories.of(scorer, policy, derive(seed, "starts"), steps // 4, limit, starts)
 
 
@@ -77,19 +86,23 @@ def by_observation(observations: Floats, targets: Floats) -> Floats:
     return (np.bincount(group, targets) / np.bincount(group))[group]
 
 
-def _totals(play: Trajectories) -> Floats:
-    return lambda_returns(play.rewards, play.going_on, np.zeros(len(play.rewards)), play.going_on)
+def discounted_returns(play: Trajectories, own: int, gamma: float, endless: bool) -> tuple[Floats, float]:
+    """Each step's return, and the usual return of the first `own` steps, with which an endless run ends."""
+    steps = StepResult(play.rewards, play.durations, 1.0, play.last & (not endless), play.last)
+    discount = discount_of(steps, gamma)
+    usual = pooled(play.rewards[:own].sum(), (1 - discount[:own]).sum())
+    return lambda_returns(play.rewards, discount, np.full(len(discount), usual), play.going_on), usual
 
 
-def _differential_returns(model: EnvModel, own: Trajectories, play: Trajectories) -> Floats:
+def _differential_returns(function: EnvPredictor, own: Trajectories, play: Trajectories) -> Floats:
     """λ-returns of the rewards less their rate, on the learned values less their mean in `own` play.
 
     The last step of a run has no next state, so it keeps its learned value.
     """
-    learned = _taken(model.acting, play)
+    learned = _taken(function, play)
     learned -= learned[: len(own.actions)].mean()
     excess = play.rewards - _rate(own) * play.durations
-    carry = np.full(len(learned), 1 - 1 / _reach(own))
+    carry = np.full(len(learned), 1 - 1 / reach(own))
     return lambda_returns(np.where(play.last, learned, excess), play.going_on, np.roll(learned, -1), carry)
 
 
@@ -102,7 +115,7 @@ def _rate(play: Trajectories) -> float:
     return float(play.rewards.sum() / (play.durations.sum() or 1.0))
 
 
-def _reach(play: Trajectories) -> float:
+def reach(play: Trajectories) -> float:
     """The steps that a differential return should span, from the rewards' integrated autocorrelation time."""
     excess = play.rewards - _rate(play) * play.durations
     runs = np.bincount(play.first.cumsum() - 1, excess)

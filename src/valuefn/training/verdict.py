@@ -42,6 +42,8 @@ class Verdict:
     """Whether the policy clearly beats random play, and is not clearly beaten by the constant action."""
     rising: bool
     advice: str | None
+    findings: dict[str, Any]
+    """In a simulator: how much is left to gain, and whether any limits are met."""
     model: EnvModel = field(repr=False, compare=False)
     """With the states that its policy met."""
 
@@ -54,16 +56,19 @@ class Verdict:
             policies = [own] if plan.baseline is None else [own, scorer.policy(baseline)]
             if scorer.arena(*policies) is scorer.twin:
                 scoring, budget = Scoring.of(source), settled(all(each.quick for each in policies))
+                budget = replace(budget, steps=budget.ceiling // 2) if plan.require else budget
             else:
                 scoring, budget = _in_python(source, taken)
             score = scorer.settle(policies, scoring, seed, budget)
             scoring = replace(scoring, rate=score.reward_rate is not None)
             simple = _simple_budget(scorer, score, budget)
             random = scorer.score(scorer.policy(None), scoring, seed, simple)
-            position = None if score.baseline else _best_constant(scorer, scoring, plan.seed, score, budget)
+            alone = score.baseline or plan.require  # a constant action need not keep to the limits
+            position = None if alone else _best_constant(scorer, scoring, plan.seed, score, budget)
             constant = None if position is None else scorer.score(Constant(position), scoring, seed, simple)
         beaten = constant is not None and Gain.of(score, constant).verdict == "worse"
         learned = _clearly_beats(score, random) and not beaten
+        findings = _findings(model, source, plan, score, taken)
         rising = learned and _is_rising(history, score, score.baseline or constant or random, plan)
         return cls(
             score=score,
@@ -73,6 +78,7 @@ class Verdict:
             learned=learned,
             rising=rising,
             advice=_advice(plan, history, score, learned, rising),
+            findings=findings,
             model=own.with_visits(baseline),
         )
 
@@ -86,7 +92,16 @@ class Verdict:
                 "constant_return": self.constant.headline,
                 "constant_verdict": Gain.of(self.score, self.constant).verdict,
             }
-        return data | {"learned": self.learned, "rising": self.rising, "advice": self.advice}
+        return data | {"learned": self.learned, "rising": self.rising, "advice": self.advice} | self.findings
+
+
+def _findings(model: EnvModel, source: Source, plan: Plan, score: Score, steps: int) -> dict[str, Any]:
+    if not source.simulated:
+        return {}
+    from valuefn.training.remaining import left_to_gain  # SciPy loads slowly
+
+    limits = {"requirements": score.requirements(plan.requirements)} if plan.require else {}
+    return left_to_gain(model, source, plan, score, steps) | limits
 
 
 def _in_python(source: Source, taken: int) -> tuple[Scoring, Budget]:
@@ -139,6 +154,8 @@ def _is_rising(history: History, score: Score, yardstick: Score, plan: Plan) -> 
 
 
 def _advice(plan: Plan, history: History, score: Score, learned: bool, rising: bool) -> str | None:
+    if plan.method and plan.method.name == "exact":
+        return None
     more = f"resume with --steps {3 * history.noted.steps}"
     if rising or (learned and score.verdict == "worse"):
         return f"To go further, {more}."

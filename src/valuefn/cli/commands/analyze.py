@@ -6,7 +6,9 @@ from valuefn.cli.flags import Flag, Positional
 from valuefn.cli.output import Output
 from valuefn.cli.progress import add_report
 
-_PROBLEM = "An MDP file, a toy-text or textbook id, or the folder of a certainty-equivalence fit."
+_PROBLEM = (
+    "An MDP file, module:simulator, a toy-text or textbook id, or the folder of a certainty-equivalence fit."
+)
 
 
 @takes(

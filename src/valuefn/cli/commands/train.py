@@ -10,7 +10,7 @@ from valuefn.cli.progress import run_training
 
 
 @takes(
-    f"env out baseline {LEARNING} init on_policy seed env_arg wrapper",
+    f"env out baseline require {LEARNING} init on_policy seed env_arg wrapper",
     f"preset checkpoint_every score tensorboard {SETTINGS}",
     out=Flag("DIR", "The run folder. [default: runs/ENV]", Path),
     tensorboard=Flag(None, "Log the curve for TensorBoard.", bool),

@@ -27,7 +27,7 @@ _MOST_NUMBERS = 2**20
 
 
 @part
-class _Scales(NamedTuple):
+class Scales(NamedTuple):
     """`NetworkInputs.state`, of one observation. Categories have so many `levels`, and numbers none."""
 
     centre: Floats
@@ -88,7 +88,7 @@ class _Record(NamedTuple):
 def _play(
     actor: _Actor,
     stream: Stream | None,
-    scales: _Scales,
+    scales: Scales,
     copies: Copies,
     record: _Record,
     time: int,
@@ -171,7 +171,7 @@ class DensePlayer(Player):
         inputs = self.network.inputs
         centre, unit = (constant(inputs.scales[f"{VECTOR}/{name}"], float) for name in ("centre", "unit"))
         levels = constant([axis.levels * axis.category for axis in inputs.axes], np.int64)
-        self._scales = _Scales(centre, unit, levels, bool(inputs.scales["bend"]))
+        self._scales = Scales(centre, unit, levels, bool(inputs.scales["bend"]))
         self._host.refresh()
         self.explorer.release(copies)
 

@@ -1,0 +1,1 @@
+"""Policy improvement from pairs of rollouts on common random numbers, in a compiled simulator."""

@@ -1,0 +1,1 @@
+"""The exact solution of a compiled simulator that has few enough states."""
