@@ -1,4 +1,4 @@
-"""`train` with no settings on the problems of `yardsticks.py`, beside the best score that is known.
+"""`train` with no settings on `yardsticks.py` and `untuned.py`, beside the best score that is known.
 
 Each line gives the score by a scorer in plain NumPy, its shortfall from the yardstick, and the run's seconds.
 The defaults were tuned on seeds from 100.
@@ -12,6 +12,7 @@ from pathlib import Path
 import known_optima
 import numpy as np
 import simulators
+import untuned
 import yardsticks as y
 
 import valuefn as vf
@@ -63,7 +64,12 @@ def options(data):
     yield "max-call", y.max_call, y.worth_of_call, 26.14
 
 
-GROUPS = {each.__name__: each for each in (stock, published, zipkin, airlines, queues, options)}
+def fresh(data):
+    for name, (simulator, scorer) in untuned.PROBLEMS.items():
+        yield name, simulator, scorer, scorer
+
+
+GROUPS = {each.__name__: each for each in (stock, published, zipkin, airlines, queues, options, fresh)}
 
 
 def main():

@@ -16,6 +16,7 @@ PEERS = {
     "scikit-learn": "scikit-learn pandas pyarrow",
     "stable-baselines3": "stable-baselines3 sbx-rl ale-py opencv-python-headless",
     "d3rlpy": "d3rlpy",
+    "dynaplex": "dynaplex torch",
 }
 BENCHMARKS = {
     "linear": ("linear_speed.py", "mushroom-rl"),
@@ -23,6 +24,7 @@ BENCHMARKS = {
     "cartpole": ("dqn_speed.py cartpole", "stable-baselines3"),
     "cartpole-small": ("dqn_speed.py cartpole-small", "stable-baselines3"),
     "simulators": ("simulator_speed.py", None),
+    "planning": ("planning_speed.py", "dynaplex"),
     "pong": ("dqn_speed.py pong", "stable-baselines3"),
     "policy": ("policy_speed.py", "d3rlpy"),
     "convolution": ("convolution.py", None),

@@ -6,11 +6,11 @@ from valuefn.methods.plan import Plan
 from valuefn.neural.methods import MLP
 from valuefn.rollout.method import Rollout
 
-STEPS = 70_000_000
+STEPS = 60_000_000
 _USUAL_ACTIONS, _USUAL_LINES = 64, 1000
 """A default run is shorter in proportion, if a step has more actions to value or more lines to run."""
-_USUAL_PERSISTENCE, _MOST_LONGER = 10, 4
-"""It is longer in proportion, if a task with no end forgets its state slowly, since leads are then noisier."""
+_USUAL_PERSISTENCE, _MOST_LONGER = 10, 4.5
+"""It is longer in proportion, if a task with no end forgets its state slowly, which makes leads noisy."""
 _ALPHA = following("3e-3..1e-5@1000", 1000)
 _EVALUATIONS, _EVALUATIONS_UNDER_LIMITS = 10, 25
 
@@ -35,4 +35,4 @@ def _steps(plan: Plan, actions: int) -> int:
     profile = plan.profile or {}
     cost = max(1, actions / _USUAL_ACTIONS, profile.get("lines", 0) / _USUAL_LINES)
     slowness = profile.get("persistence", 1) / _USUAL_PERSISTENCE if plan.endless else 1
-    return int(float(f"{STEPS * min(max(slowness, 1), _MOST_LONGER) / cost:.0e}"))
+    return int(float(f"{STEPS * min(max(slowness, 1), _MOST_LONGER) / cost:.1e}"))

@@ -31,7 +31,6 @@ from valuefn.online.experience import Experience
 from valuefn.online.probe import Probe
 from valuefn.rollout.defaults import completed
 from valuefn.rollout.lanes import COUNTS, PACE, WALKERS, blank_lanes
-from valuefn.rollout.method import Rollout
 from valuefn.rollout.networks import Rescalable
 from valuefn.rollout.pacing import PERIOD, Pacer
 from valuefn.rollout.play import Task, Worker, play
@@ -50,7 +49,6 @@ class RolloutTrainer:
         experience = Experience(plan.replace(twin=True), source, control=True)
         self._source, self._actions = source, experience.actions
         self.plan = plan = completed(plan, len(self._actions)).replace(candidates=self._actions.candidates)
-        assert isinstance(plan.method, Rollout)
         self._method: Any = plan.method
         probe, inputs = Probe.of(experience), NetworkInputs(source.observation_space)
         inputs.measure(inputs.split(probe.observations), squash=False)
