@@ -20,7 +20,7 @@ import valuefn as vf
 from valuefn.methods.base import Method
 
 PAGE = Path(__file__).parents[1] / "docs" / "combinations.md"
-METHODS = list(Method.built_in)
+METHODS = [name for name in Method.built_in if not Method.parse(name).plans]
 FUNCTIONS = "table", "tiles", "trees", "mlp", "cnn", "gru"
 GAMMA, STATES, LEARNS, FAILS = 0.9, range(3), "✓", "✗"
 PAYS, VALUES, RIGHT = (1, -2, 3), (1.63, 0.7, 3), [0, 1, 0]
@@ -30,6 +30,7 @@ Which method works with which function, on which source of experience. `python t
 this page by trying every cell. ✓ means that it learned the values, or the best policy, of a three-state
 problem. A number means that it is refused before learning starts, for the reason under that number. `tiles`
 stands for the [linear features](features.md), which all share each method's one rule.
+`rollout` and `exact` are not listed: they take only [a compiled simulator](planning.md).
 """
 
 

@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 from neural.conftest import quick_compiling  # noqa: F401
 from numpy.testing import assert_allclose, assert_array_equal, assert_equal
+from shops import ORDERS, shop
 from toys import own_features
 
 import valuefn as vf
@@ -30,6 +31,7 @@ class Kind:
     masked: bool = False
     """Whether it learned from a problem that has the masks `ALLOWED`."""
     features: Any = None
+    actions: int = 3
 
 
 def trained(method, features, control=True, env=None):
@@ -42,6 +44,13 @@ def trained(method, features, control=True, env=None):
         return model
 
     return Kind(learn, POINTS if env else CELLS, control, masked=control and not env)
+
+
+def planned(method, **settings):
+    def learn(seed, out, given):
+        return vf.train(shop, method, seed=seed, out=out, score=False, **settings).model
+
+    return Kind(learn, [[0, 0], [4, 4], [9, 2]], control=True, seeded=method == "rollout", actions=ORDERS)
 
 
 def fitted(method, features, state="x,v", action=None, seeded=False, **options):
@@ -86,6 +95,8 @@ KINDS = {
     "dqn": trained("dqn:replay=100,warmup=50,batch=8", NETWORK),
     "pqn-gru": trained(f"pqn:{ROLLOUTS}", "gru:width=4,hidden=4,span=4"),
     "network-prediction": trained(f"td:{ROLLOUTS}", NETWORK, control=False),
+    "rollout": planned("rollout", steps=20_000),
+    "exact": planned("exact"),
     "fit-table": fitted(None, "table", "cell"),
     "fit-splines": fitted(None, None),
     "fit-named": fitted(None, "rbf+raw"),
@@ -145,7 +156,7 @@ def test_there_is_one_finite_value_a_state(name, learned):
         with pytest.raises(vf.InputError, match="does not belong"):
             model.predict([4])
     if kind.control:
-        assert model.action_values(kind.states).shape == (len(kind.states), 3)
+        assert model.action_values(kind.states).shape == (len(kind.states), kind.actions)
 
 
 @kinds(lambda name, kind: name != "learner")
@@ -170,7 +181,8 @@ def test_another_seed_gives_another_model(name, learned):
 def test_a_mask_limits_the_action_and_is_not_kept(name, learned):
     (model, _), states = learned(name), KINDS[name].states
     before = answers(model, states)
-    assert [model.act(states[-1], mask=mask) for mask in np.eye(3, dtype=bool)] == [0, 1, 2]
+    masks = np.eye(KINDS[name].actions, dtype=bool)
+    assert [model.act(states[-1], mask=mask) for mask in masks] == [*range(len(masks))]
     assert_equal(answers(model, states), before)
     with pytest.raises(vf.InputError, match="mask"):
         model.act(states[0], mask=[1, 1])

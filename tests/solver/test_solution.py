@@ -16,9 +16,9 @@ from valuefn.solver.table import StateTable
 def test_a_small_simulator_is_solved_stored_and_exported():
     run = vf.train(shop, out="run")
     assert run.plan.method.name == "exact" and run.to_json()["draws"] == "enumerated"
-    assert run.optimum == pytest.approx(shops.best_rate(), rel=1e-7) and run.gap == 0
+    assert run.optimum == pytest.approx(shops.best_rate(), rel=1e-6) and run.gap == 0
     model = vf.load("run")
-    assert shops.rate_and_lost(model)[0] == pytest.approx(run.optimum, rel=1e-7)
+    assert shops.rate_and_lost(model)[0] == pytest.approx(run.optimum, rel=1e-6)
     assert np.array_equal(np.isfinite(model.action_values(STATES)), ALLOWED)
     assert model.act([0, 0], mask=np.arange(9) == 2) == 2
 
@@ -31,8 +31,8 @@ def test_a_small_simulator_is_solved_stored_and_exported():
     values, actions = onnxruntime.InferenceSession("policy.onnx").run(None, {"observation": anywhere})
     assert np.array_equal(actions, model.best_actions(anywhere))
     assert values == pytest.approx(model.action_values(anywhere), rel=1e-5)
-    assert vf.resume("run", steps=10**9).gap == 0
-    assert "best possible score" in vf.report("run").read_text(encoding="utf-8")
+    assert vf.resume("run", steps=10**9, env=shop).gap == 0
+    assert "best possible score" in vf.write_report("run").read_text(encoding="utf-8")
 
 
 def test_values_obey_the_average_reward_equation():

@@ -10,6 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import shops
 from exports import CASES, SHOP, customers, day, reviews, until, waits
 from toys import SHOP as STOCK, Beacon, own_features, stop_at
 
@@ -55,6 +56,7 @@ TRAINED = {
     "simulator-pqn": (STOCK, "pqn:envs=4,every=32,pilot=64", "mlp:hidden=4", [0, 2]),
     "simulator-dqn": (STOCK, DQN, "mlp:hidden=4", [0, 2]),
     "simulator-race": (STOCK, None, None, [0, 2]),
+    "simulator-rollout": (STOCK, "rollout:blocks=1", "mlp:hidden=4", [0, 2], {"steps": 4000}),
     "mc-control": ("valuefn/Chain-v0", "mc-control", None, [2, 19]),
     "lambda-return": ("valuefn/BoyanChain-v0", "lambda-return", None, [12, 4]),
     "swift-td": ("valuefn/BoyanChain-v0", "swift-td", None, [12, 4]),
@@ -207,10 +209,15 @@ def trained(out, env, method, features, states, options=None):
     """A run that is stopped half way, and what it would have come to."""
 
     def model(**more):
-        return vf.train(env, method, features, steps=512, score=False, **more, **options or {}).model
+        return vf.train(env, method, features, score=False, **more, **options).model
 
-    stopped = model(out=out, callback=stop_at(256))
-    return facts(stopped, states) | {"steps": 512, "resumed": model().predict(states).tolist()}
+    options = {"steps": 512} | (options or {})
+    stopped = model(out=out, callback=stop_at(options["steps"] // 2))
+    return facts(stopped, states) | {"steps": options["steps"], "resumed": model().predict(states).tolist()}
+
+
+def solved(out):
+    return facts(vf.train(shops.shop, out=out).model, [[0, 0], [4, 4], [9, 2]])
 
 
 def fitted(out, options, states):
@@ -257,7 +264,8 @@ def main():
     jobs = {name: (trained, *each) for name, each in TRAINED.items()}
     jobs |= {name: (fitted, *each) for name, each in FITTED.items()}
     jobs |= {name: (answered, *each) for name, each in ANSWERED.items()}
-    for name, (job, *arguments) in (jobs | {"analyze": (analyzed,), "sweep": (swept,)}).items():
+    jobs |= {"analyze": (analyzed,), "sweep": (swept,), "exact": (solved,)}
+    for name, (job, *arguments) in jobs.items():
         if name not in expected and name in sys.argv[1:]:
             expected[name] = job(HERE / name, *arguments)
             rows = (f" {json.dumps(name)}: {json.dumps(each)}" for name, each in expected.items())

@@ -10,7 +10,7 @@ import numpy as np
 from gymnasium import Space
 from pydantic import Field
 
-from valuefn.core.arrays import Array, Bools, Floats, Ints, chunks
+from valuefn.core.arrays import Array, Arrays, Bools, Floats, Ints, chunks
 from valuefn.core.bundle import Bundle, nest, under
 from valuefn.core.predictor import Context, Predictor, open_predictor
 from valuefn.core.seeds import generator
@@ -112,6 +112,7 @@ class EnvModel:
 
     def __post_init__(self) -> None:
         self.action_space = self.actions.space
+        self.best = self.best if self._changes_in_best() else None
         self.acting = self.best or self.last
         self.has_memory = self.memory != Memory()
         self.remembers = self.has_memory or self.last.remembers
@@ -212,10 +213,8 @@ class EnvModel:
         data |= {"epsilon": self.epsilon} if self.epsilon else {}
         data |= {"level": self.level} if self.level else {}
         data |= {"names": self.names} if self.names else {}
-        last, best = self.last.stored(), self.best.bundle().arrays if self.best else {}
-        changed = {name: own for name, own in best.items() if not np.array_equal(own, last.arrays[name])}
         arrays = {name: getattr(self, name) for name in _OPTIONAL if getattr(self, name) is not None}
-        return Bundle(data, arrays | nest(best=changed)).joined(last=last)
+        return Bundle(data, arrays | nest(best=self._changes_in_best())).joined(last=self.last.stored())
 
     @classmethod
     def open(cls, bundle: Bundle, features: Any = None) -> Self:
@@ -244,6 +243,12 @@ class EnvModel:
     @cached_property
     def _observed(self) -> Axes:
         return spaces.axes_of(self.observation_space)
+
+    def _changes_in_best(self) -> Arrays:
+        if self.best is None:
+            return {}
+        last, best = self.last.bundle().arrays, self.best.bundle().arrays
+        return {name: own for name, own in best.items() if not np.array_equal(own, last[name])}
 
     def new_memory(self) -> Recent:
         return self.memory.build(self._observed, len(self.actions))

@@ -51,7 +51,8 @@ def of_result(run: Run) -> Page:
 def _page(
     result: dict[str, Any], curve: curves.Curve, values: list[Section], settings: dict[str, Any]
 ) -> Page:
-    plot_curve(axes := panel(3.4, 5.4), curve, result | {"settings": settings})
+    result = result | {"settings": settings}
+    plot_curve(axes := panel(3.4, 5.4), curve, result)
     text = ["The greedy policy was scored from time to time, and the best one was kept."] * (
         "evaluation" in curve
     )

@@ -216,7 +216,10 @@ def _follow(lanes: Lanes, pair: int, task: Task, worker: Worker) -> None:
 
 @inline
 def _walk(lanes: Lanes, row: int, task: Task, worker: Worker, rng: Rng) -> None:
-    """The first half of the walkers explore, and the others show how the policy does."""
+    """The first half of the walkers explore, and the others show how the policy does.
+
+    In a task that never ends only the long-lived ones do, since a start is unlike the steady state.
+    """
     walker, twin, action = lanes.walkers[row], worker.twin, worker.actions[row]
     exploring, actions = row < WALKERS // 2, lanes.masks.shape[1]
     if exploring and rng.uniform() < _EPSILON:
@@ -225,7 +228,7 @@ def _walk(lanes: Lanes, row: int, task: Task, worker: Worker, rng: Rng) -> None:
     twin.rng.state[0] = rng.bits()
     step = lanes.play(row, action, twin, task.scales, task.limit)
     walker["left"] = 0 if step.terminated or step.truncated else walker["left"] - 1
-    if not exploring:
+    if not exploring and (task.pace[0]["whole"] or row >= WALKERS // 2 + _SHORT_LIVED):
         counts, signs = lanes.counts[0], lanes.signs[0]
         walker["earned"] += step.reward
         counts["total_reward"] += step.reward

@@ -31,6 +31,7 @@ from valuefn.online.experience import Experience
 from valuefn.online.probe import Probe
 from valuefn.rollout.defaults import completed
 from valuefn.rollout.lanes import COUNTS, PACE, WALKERS, blank_lanes
+from valuefn.rollout.method import Rollout
 from valuefn.rollout.networks import Rescalable
 from valuefn.rollout.pacing import PERIOD, Pacer
 from valuefn.rollout.play import Task, Worker, play
@@ -49,7 +50,8 @@ class RolloutTrainer:
         experience = Experience(plan.replace(twin=True), source, control=True)
         self._source, self._actions = source, experience.actions
         self.plan = plan = completed(plan, len(self._actions)).replace(candidates=self._actions.candidates)
-        self._method: Any = plan.method
+        assert isinstance(plan.method, Rollout) and plan.method.alpha and plan.method.blocks
+        self._alpha, self._blocks = plan.method.alpha, plan.method.blocks
         probe, inputs = Probe.of(experience), NetworkInputs(source.observation_space)
         inputs.measure(inputs.split(probe.observations), squash=False)
         self._policy = self._network(inputs, "policy", len(self._actions))
@@ -59,7 +61,7 @@ class RolloutTrainer:
 
         assert experience.twins
         twin, reward = experience.twins(0), float(np.abs(probe.rewards).mean()) or 1.0
-        self._lanes = blank_lanes(twin, [derive(plan.seed, "block", k) for k in range(self._method.blocks)])
+        self._lanes = blank_lanes(twin, [derive(plan.seed, "block", k) for k in range(self._blocks)])
         self._prices = Prices.of(plan.requirements, source.named, reward)
         self._unpriced = np.zeros(1)
         """The time or the episodes over which the lanes have summed the measures."""
@@ -74,12 +76,12 @@ class RolloutTrainer:
             pace=np.zeros(1, PACE),
         )
         centred = plan.objective == "rate"
-        self._pacer = Pacer(self._method, self._lanes, self._task, self._policy, self._critic, centred)
+        self._pacer = Pacer(plan.method, self._lanes, self._task, self._policy, self._critic, centred)
         length = (plan.profile or {}).get("length") or source.limit or _UNKNOWN_LENGTH
         self._pacer.begin(reward, None if plan.endless else length)
 
-        threads = min(loky.cpu_count(), self._method.blocks)
-        edges = np.linspace(0, self._method.blocks, threads + 1).round().astype(int).tolist()
+        threads = min(loky.cpu_count(), self._blocks)
+        edges = np.linspace(0, self._blocks, threads + 1).round().astype(int).tolist()
         self._jobs = [(self._worker(experience.twins(0)), *blocks) for blocks in pairwise(edges)]
         self._pool = ThreadPoolExecutor(max(threads - 1, 1), "valuefn-rollout")
 
@@ -89,7 +91,7 @@ class RolloutTrainer:
         return Totals(**sums, diverged=None if sound else "The networks blew up. Lower --alpha.")
 
     def advance(self, steps: int, episodes: int) -> None:
-        counts, pace, schedule = self._lanes.counts, self._task.pace[0], self._method.alpha
+        counts, pace, schedule = self._lanes.counts, self._task.pace[0], self._alpha
         began = int(counts["steps"].sum())
         play(self._lanes, self._task, self._jobs[0][0], 0, 0)  # which compiles, even if no step is wanted
         with np.errstate(all="ignore"):  # weights that blow up are reported by `totals`
@@ -160,7 +162,7 @@ class RolloutTrainer:
         network = QNetwork(spec, inputs, outputs, False, derive(self.plan.seed, name))
         if not network.layout or not spec.hidden:
             raise InputError("rollout needs an mlp that is small enough to compile, with no images. Use pqn.")
-        return Rescalable(network, self._method.blocks)
+        return Rescalable(network, self._blocks)
 
     def _worker(self, twin: Any) -> Worker:
         choices = WALKERS * len(self._actions)

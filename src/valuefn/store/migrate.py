@@ -69,9 +69,9 @@ def migrated(old: Bundle, version: int, model: Callable[[], Bundle]) -> Bundle:
 
     `model` reads the model beside it, which some checkpoints need.
     """
+    if version == FORMAT:
+        return old
     new = _completed(_from_first(old, model) if version == 1 else old)
-    if version > 2:
-        return new
     return _second_checkpoint(new, model) if "trainer" in new.data else _from_second(new)
 
 

@@ -69,7 +69,8 @@ def inherited(plan: Plan, model: Any) -> Plan:
 
 def _was_planned(model: Any, settings: dict[str, Any]) -> bool:
     """Whether a model came from `rollout` or `exact`, whose functions no other method can take over."""
-    name = getattr(method := settings.get("method"), "name", None) or (method or {}).get("name")
+    method = settings.get("method")
+    name = method.get("name") if isinstance(method, dict) else getattr(method, "name", method)
     return name in ("rollout", "exact") or (isinstance(model, EnvModel) and model.last.kind == "env-table")
 
 

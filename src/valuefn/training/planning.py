@@ -57,7 +57,7 @@ def chosen(plan: Plan, profile: Profile, source: Source) -> Plan | None:
 
 def _suits_rollouts(plan: Plan, profile: Profile) -> bool:
     """They learn only where two actions lead to different rewards, and so cannot search for a far goal."""
-    seeks_goal = profile.rare_reward is not None or (profile.flat_reward and profile.limited)
+    seeks_goal = profile.flat_reward and (profile.rare_reward is not None or profile.limited)
     long_enough = not plan.episodes and (plan.steps or _LEAST_STEPS) >= _LEAST_STEPS
     plain = not (profile.memory or has_many_axes(profile)) and profile.lines <= MANY_LINES
     return long_enough and plain and (plan.baseline is not None or not seeks_goal)

@@ -9,6 +9,8 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 
+import valuefn as vf
+from valuefn.exact.result import Analysis
 from valuefn.report.figures import panels as panels
 from valuefn.report.sweep import plot_curves, plot_sensitivity
 from valuefn.study.results import Study
@@ -16,6 +18,12 @@ from valuefn.study.results import Study
 Claim = tuple[str, str, Any]
 """What should hold, what was found, and whether it does."""
 Outcome = tuple[Figure, list[Claim]]
+
+
+def analysis_of(problem: str) -> Analysis:
+    analysis = vf.analyze(problem)
+    assert isinstance(analysis, Analysis)  # and not a simulator's
+    return analysis
 
 
 def near(claim: str, found: Any, expected: Any, within: float) -> Claim:

@@ -5,7 +5,7 @@ figures 11.2 and 11.5).
 """
 
 import valuefn as vf
-from valuefn.study.experiments import Outcome, less, near, panels
+from valuefn.study.experiments import Outcome, analysis_of, less, near, panels
 
 STAR = "valuefn/BairdStar-v0"
 METHODS = ["td:alpha=0.01", "gtd2:alpha=0.005,beta=0.05", "tdc:alpha=0.005,beta=0.05", "tdrc:alpha=0.01"]
@@ -20,7 +20,7 @@ def run() -> Outcome:
             panel.plot(each.curve["step"], each.curve[column], label=name)
         panel.set(xlabel="step", ylabel=label, yscale="log")
     axes[0].legend(frameon=False)
-    td, eigenvalue = runs.pop("td"), vf.analyze(STAR).eigenvalues[0].real
+    td, eigenvalue = runs.pop("td"), analysis_of(STAR).eigenvalues[0].real
     projected = {name: each.curve["projected_error"][-1] for name, each in runs.items()}
     value_error = runs["tdc"].curve["true_error"][-1]
     return figure, [

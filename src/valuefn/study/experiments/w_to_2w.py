@@ -7,7 +7,7 @@ both, bootstrapping less, or sharing nothing is each enough to stop it.
 from typing import Any
 
 import valuefn as vf
-from valuefn.study.experiments import Outcome, near, panels
+from valuefn.study.experiments import Outcome, analysis_of, near, panels
 
 PROBLEM = "valuefn/WTo2W-v0"
 CASES: dict[str, dict[str, Any]] = {
@@ -21,7 +21,7 @@ CASES: dict[str, dict[str, Any]] = {
 
 def run() -> Outcome:
     figure, (panel,) = panels()
-    claims = [near("TD is stable above λ = 4/9", vf.analyze(PROBLEM).min_stable_lam, 4 / 9, 1e-6)]
+    claims = [near("TD is stable above λ = 4/9", analysis_of(PROBLEM).min_stable_lam, 4 / 9, 1e-6)]
     for name, changes in CASES.items():
         learned = vf.train(PROBLEM, alpha=0.1, steps=5000, **changes)
         errors = learned.curve["true_error"]
