@@ -9,7 +9,7 @@ from valuefn.rollout.method import Rollout
 STEPS = 60_000_000
 _USUAL_ACTIONS, _USUAL_LINES = 64, 1000
 """A default run is shorter in proportion, if a step has more actions to value or more lines to run."""
-_USUAL_PERSISTENCE, _MOST_LONGER = 10, 4.5
+_USUAL_PERSISTENCE, _MOST_LONGER = 10, 3.5
 """It is longer in proportion, if a task with no end forgets its state slowly, which makes leads noisy."""
 _ALPHA = following("3e-3..1e-5@1000", 1000)
 _EVALUATIONS, _EVALUATIONS_UNDER_LIMITS = 10, 25

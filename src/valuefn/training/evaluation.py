@@ -28,7 +28,8 @@ _EPISODES, _GAMES = 16, 4
 _SIMULATED_STEPS, _ENDLESS_STEPS = 200_000, 32_000
 """The least steps in a twin."""
 _LONGEST_PERIOD = 400_000
-"""In a simulator, evaluations that are further apart than this play no more."""
+"""In a simulator, evaluations that are further apart than this play no more, unless its state changes slowly."""
+_USUAL_PERSISTENCE, _MOST_SLOWNESS = 2, 20
 _UNDER_LIMITS = 5
 """It takes this many times the play to tell whether a policy keeps to a limit."""
 _LEAST_EPSILON, _MOST_EPSILON = 0.05, 0.2
@@ -59,13 +60,20 @@ class Evaluator:
         """Whether policies differ by little beside the noise, and more play is cheap."""
         return bool(self._source.simulated and self.scorer.twin)
 
+    @property
+    def _slowness(self) -> float:
+        """A state that changes slowly needs long runs. Short ones would favour a short-sighted policy."""
+        persistence = (self._plan.profile or {}).get("persistence", 1) if self.scoring.rate else 1
+        return float(np.clip(persistence / _USUAL_PERSISTENCE, 1, _MOST_SLOWNESS))
+
     def budget(self, steps: int) -> Budget:
         """For an evaluation after this many steps of learning."""
         period = min(self._plan.eval_every or NEVER, steps or self._plan.steps or _SIMULATED_STEPS)
         if self.scorer.twin:
             least = _SIMULATED_STEPS if self.is_noisy else _ENDLESS_STEPS * self.scoring.rate
             if self.is_noisy:
-                period = min(period, _LONGEST_PERIOD) * (_UNDER_LIMITS if self._plan.require else 1)
+                longest = int(_LONGEST_PERIOD * self._slowness)
+                period = min(period, longest) * (_UNDER_LIMITS if self._plan.require else 1)
             # An episode gives one total, where a run's rate is a mean over all its steps.
             steps = 2 * period if self.is_noisy and not self.scoring.rate else period // 2
             return Budget(max(steps, least), least=_EPISODES, runs=128)
