@@ -28,7 +28,7 @@ _EPISODES, _GAMES = 16, 4
 _SIMULATED_STEPS, _ENDLESS_STEPS = 200_000, 32_000
 """The least steps in a twin."""
 _LONGEST_PERIOD = 400_000
-"""In a simulator, evaluations that are further apart than this play no more, unless its state changes slowly."""
+"""Evaluations that are further apart than this play no more, unless the state changes slowly."""
 _USUAL_PERSISTENCE, _MOST_SLOWNESS = 2, 20
 _UNDER_LIMITS = 5
 """It takes this many times the play to tell whether a policy keeps to a limit."""
