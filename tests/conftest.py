@@ -1,3 +1,4 @@
+import gc
 import os
 import signal
 
@@ -5,6 +6,8 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Compiling makes millions of objects, and the usual collections of them take an eighth of the tests' time.
+gc.set_threshold(100_000, 20, 20)
 # A background job inherits an ignored SIGINT, and would pass that on to the runs that tests interrupt.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 settings.register_profile(

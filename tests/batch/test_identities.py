@@ -98,6 +98,7 @@ def test_iterative_equals_dense(walks, lam, features, monkeypatch):
     assert fit(log, **options).predict(log) == pytest.approx(dense.predict(log), abs=1e-5)
 
 
+@pytest.mark.slow
 def test_a_long_chain_is_solved_sparsely():
     size = 5000
     log = {"episode": np.zeros(size, int), "state": np.arange(size), "reward": np.ones(size)}

@@ -140,6 +140,7 @@ def test_a_cycle_is_told():
     assert fit.outcome == "cycles" and "The policy cycles" in str(fit)
 
 
+@pytest.mark.slow
 def test_a_network_learns_a_policy_and_is_stored():
     pytest.importorskip("jax")
     rng = np.random.default_rng(0)

@@ -11,6 +11,7 @@ from valuefn.fitting import distributed
 TICKETS = {"episode": "ticket", "time": "at", "time_to_go": "days", "terminal": "stage=closed"}
 
 
+@pytest.mark.slow
 def test_sums_over_files_equal_the_local_fit(monkeypatch, walks):
     ray = pytest.importorskip("ray")
     log = vf.example_log()

@@ -12,6 +12,7 @@ from valuefn.logs.example import PACE, STAGES, example_log
 STATES, TRUTH = [1, 2, 3, 4, 5], np.arange(1, 6) / 6
 
 
+@pytest.mark.slow
 def test_intervals_cover_the_truth(walks):
     covered = []
     for seed in range(60):

@@ -52,6 +52,7 @@ def test_each_known_difference_has_the_value_that_python_gives():
 
 
 @pytest.mark.parametrize("seed", range(2))
+@pytest.mark.slow
 def test_random_step_functions_equal_python_or_are_left_to_it(seed):
     found = random_steps.tried(seed)
     assert found.keys() <= {"equal", "python", "refused"} and found["equal"] > 0.7 * found.total()

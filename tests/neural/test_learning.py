@@ -87,7 +87,8 @@ def test_inputs_and_rewards_of_any_scale(prize):
 
 
 @pytest.mark.parametrize(
-    ("shape", "network"), [((40, 44, 1), CNN(precision="bfloat16")), ((12, 16, 3), None)]
+    ("shape", "network"),
+    [pytest.param((40, 44, 1), CNN(precision="bfloat16"), marks=pytest.mark.slow), ((12, 16, 3), None)],
 )
 def test_an_image_and_a_vector_together(shape, network):
     learner = trainer(lambda: Spot(shape), {"alpha": 2e-3}, network)

@@ -93,6 +93,7 @@ class Timid(vf.Quantile):
 """
 
 
+@pytest.mark.slow
 def test_a_named_part_trains_resumes_and_runs_only_if_trusted(tmp_path):
     def valuefn(line, home="mine"):
         env = os.environ | dict.fromkeys(("XDG_DATA_HOME", "XDG_CACHE_HOME"), str(tmp_path / home))

@@ -111,6 +111,7 @@ def test_munchausen_widens_the_gap_between_actions_and_ignores_forbidden_ones():
 BETTING = {"n": 1, "epsilon": 1, "persist": 1, "batch": 128, "alpha": "1e-2..1e-4@30000@geometric"}
 
 
+@pytest.mark.slow
 def test_quantiles_match_a_known_distribution(tmp_path):
     method = vf.DQN(head="quantile:count=20", **BETTING)
     run = vf.train(Bets, method, "mlp:hidden=16", steps=30_000, gamma=0.5, score=False, out=tmp_path / "run")
@@ -126,6 +127,7 @@ def test_quantiles_match_a_known_distribution(tmp_path):
         model.quantiles([0], [10, 50])
 
 
+@pytest.mark.slow
 def test_a_risk_averse_head_takes_the_sure_thing_and_predicts_its_mean():
     model = trained(Bets, 30_000, {"head": "quantile:count=20,cvar=0.25", **BETTING}, gamma=0.5)
     assert model.act(1) == 0 and model.action_values([1])[0] == pytest.approx([1, 2], abs=0.15)

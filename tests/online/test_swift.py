@@ -47,6 +47,7 @@ def test_its_default_does_not_depend_on_the_rewards_unit():
 
 
 @pytest.mark.parametrize("method", ["td", "td:trace=accumulating", "swift-td"])
+@pytest.mark.slow
 def test_many_predictions_equal_as_many_learners(method):
     rng, count, off = np.random.default_rng(0), 35, method.endswith("accumulating")
     settings = gym.spaces.Box(0, 1, (2,), float), gym.spaces.Discrete(1), method, "tiles:tilings=3,tiles=3"

@@ -51,6 +51,7 @@ def test_the_result_depends_neither_on_the_cores_nor_on_a_pause(monkeypatch):
     assert not same(whole, vf.train(shop, **settings, seed=1))
 
 
+@pytest.mark.slow
 def test_it_learns_a_total_a_discounted_return_and_a_rate_over_time():
     run = vf.train(known_optima.put, "rollout", steps=3_000_000)
     assert run.score.mean_return > 4.4
@@ -66,6 +67,7 @@ def test_it_learns_a_total_a_discounted_return_and_a_rate_over_time():
     assert known_optima.pay_an_hour(run.model) == pytest.approx(known_optima.BEST_PAY)
 
 
+@pytest.mark.slow
 def test_a_price_keeps_it_to_a_limit():
     run = vf.train(shop.replace(penalty=0.0), "rollout", require="lost<=0.3", steps=10_000_000, score=False)
     rate, lost = shops.rate_and_lost(run.model, 0.0)

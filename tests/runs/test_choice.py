@@ -91,6 +91,7 @@ def test_hidden_state_gets_as_much_memory_as_it_needs():
     )
 
 
+@pytest.mark.slow
 def test_a_reward_that_random_play_misses_is_sought_and_the_run_resumes_exactly():
     whole = vf.train(Sea, steps=20_000)
     assert (
@@ -131,6 +132,7 @@ def test_a_long_episode_is_not_taken_for_an_endless_one(minutes, endless):
     assert run.plan.endless == endless and run.env_steps <= 1.5 * 40_000 + 500
 
 
+@pytest.mark.slow
 def test_a_network_plays_and_is_scored_on_whole_long_episodes():
     def step(state, action, rng):
         return state + 1, 1 + 0.1 * action, state[0] == 2999
@@ -200,6 +202,7 @@ def test_text_is_left_out_by_name_and_a_wrapper_is_stored():
 @pytest.mark.parametrize(
     ("first", "then"), [("sarsa", None), ("sarsa", "dqn"), ("stream-q", "sarsa"), ("pqn", None)]
 )
+@pytest.mark.slow
 def test_a_run_starts_from_a_stored_model(first, then):
     stored = vf.train("CartPole-v1", first, steps=150_000, out="first", seed=1)
     settings = {"init": "first", "features": "tiles" if then == "sarsa" else None}

@@ -181,6 +181,7 @@ def test_a_bad_study_is_refused_before_it_starts(vary, message):
 
 
 @loopback_only()
+@pytest.mark.slow
 def test_results_are_the_same_on_one_worker_two_and_a_cluster_that_loses_a_node(monkeypatch):
     monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
     from ray.cluster_utils import Cluster

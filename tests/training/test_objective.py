@@ -67,6 +67,7 @@ def test_the_policy_is_right_in_states_that_it_avoids():
     assert model.best_actions(range(10))[[0, 5, 6, 7, 8, 9]].tolist() == [0, 1, 1, 1, 1, 1]
 
 
+@pytest.mark.slow
 def test_a_put_is_exercised_well_and_its_model_has_one_policy():
     model = vf.train(put, "pqn", score=False).model
     assert (worth := worth_of_put(model)) > 4.45

@@ -20,6 +20,7 @@ def covers(interval, truth):
     return interval[0] <= truth <= interval[1]
 
 
+@pytest.mark.slow
 def test_the_intervals_of_a_queue_cover_its_rate_and_a_gain():
     scores = [vf.evaluate(always, env=queue, baseline=never, seed=seed) for seed in range(5)]
     rate, gain = -jobs_in_queue(0.45), jobs_in_queue(0.5) - jobs_in_queue(0.45)
