@@ -72,6 +72,7 @@ def test_it_is_an_ordinary_gymnasium_environment():
 
 
 @pytest.mark.parametrize("twin", [True, False])
+@pytest.mark.slow
 def test_observations_masks_and_parameters_reach_the_learner(twin):
     # At this price no order pays. An observation of 4 would be an error, and only the mask prevents it.
     cheap, dear = (
@@ -195,6 +196,7 @@ shop = vf.Simulator(lambda rng: np.ones(1), step, spaces.Box(0, 1), spaces.Discr
 """
 
 
+@pytest.mark.slow
 def test_compiled_code_is_cached_and_an_edited_helper_is_never_stale():
     def run(pay):
         Path("helpers.py").write_text(f"def pay():\n    return {pay}\n")

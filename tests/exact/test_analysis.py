@@ -132,6 +132,7 @@ def test_the_split():
 )
 @settings(max_examples=6)
 @given(seeds, st.sampled_from([0.0, 0.6]), st.booleans(), st.booleans())
+@pytest.mark.slow
 def test_each_sampled_method_goes_where_the_analysis_says(method, solution, seed, lam, off_policy, weighted):
     mdp = random_mdp(seed, gamma=0.5 if method == "emphatic" else 0.7, off_policy=off_policy)
     mdp = mdp.with_(weighting=[1, 2, 1, 2, 1] if weighted else None)

@@ -19,6 +19,7 @@ def spells(count=900, span=300, mean=20):
 
 
 @pytest.mark.parametrize("seed", [3, 6, 7, 28, 32, 36])
+@pytest.mark.slow
 def test_drawn_exports_are_forecast_well(seed):
     found = judged(export(seed, scale=0.5))
     assert 0.85 < found["total"] < 1.15 and 0.72 < found["held"] < 0.88 and 1 / 1.6 < found["claim"] < 1.6

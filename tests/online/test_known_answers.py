@@ -97,6 +97,7 @@ def test_watkins_traces_learn_the_greedy_values_from_random_actions():
         np.testing.assert_allclose(model.predict(range(5)), vf.policy_iteration(mdp).values, atol=0.05)
 
 
+@pytest.mark.slow
 def test_optimistic_values_start_where_they_are_told():
     for features in ("tiles", "fourier"):
         model = vf.train("MountainCar-v0", "sarsa", features, initial=7, alpha=0, steps=1, score=False).model
@@ -110,6 +111,7 @@ def test_optimistic_values_start_where_they_are_told():
         ("tiles", "action-in"),
     ],
 )
+@pytest.mark.slow
 def test_mountain_car_is_learned_on_each_kind_of_features(features, form):
     assert vf.train("MountainCar-v0", "sarsa", features, form=form, steps=300_000).score.mean_return > -165
 

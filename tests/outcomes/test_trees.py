@@ -71,6 +71,7 @@ def test_the_prior_of_labels_is_the_ratio_of_variances():
 
 
 @pytest.mark.parametrize("options", [{"method": "mc"}, {"method": "td", "lam": 0}, {}])
+@pytest.mark.slow
 def test_trees_learn_a_late_reward_from_episodes_that_are_cut(options):
     rng = np.random.default_rng(0)
     x, step = np.repeat(rng.random((3, 1000)), 5, axis=1), np.tile(range(5), 1000)

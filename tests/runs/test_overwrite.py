@@ -118,6 +118,7 @@ def failed(job):
         (train, fit, killed),
     ],
 )
+@pytest.mark.slow
 def test_a_folder_holds_the_old_results_or_the_new(old_job, job, mishap):
     old_job(1, "old")
     inventory.export(Path("old/report.html"), "the old report")

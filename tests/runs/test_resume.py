@@ -35,6 +35,7 @@ def start(*args, until):
 
 
 @pytest.mark.parametrize(("env", "steps"), [("MountainCar-v0", 1_000_000), ("toys:Drift-v0", 40_000)])
+@pytest.mark.slow
 def test_a_killed_run_resumes_to_the_same_weights_and_curve(env, steps):
     vf.train(env, steps=steps, out="whole")
     process = start(

@@ -52,6 +52,7 @@ def test_with_no_state_the_value_up_to_a_horizon_is_the_area_under_that_curve():
 @pytest.mark.parametrize("shape", [0.6, 1, 2])
 @pytest.mark.parametrize("span", [60, 360])
 @pytest.mark.parametrize("method", [None, "lstd"])
+@pytest.mark.slow
 def test_falling_and_rising_hazards_are_right_or_said_to_be_extrapolated(shape, span, method):
     result = vf.fit(until(waits(8000, span, shape), span), method, **CASES)
     assert result.horizon is None and result.forecast["determined"] == ((shape, span) != (0.6, 60))

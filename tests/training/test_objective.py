@@ -46,6 +46,7 @@ LINEAR = ["td", "td:lam=0.7", "td:n=3", "lstd", "tdc", "emphatic", "swift-td", "
 
 
 @pytest.mark.parametrize("method", [*LINEAR, "expected-sarsa", "lspi", "dqn", "pqn", "stream-q"])
+@pytest.mark.slow
 def test_gamma_is_for_a_unit_of_time(method):
     short, long = 0.6**0.5, 0.6**2
     values = np.array([1 + 3 * short, 3 + long]) / (1 - short * long)
