@@ -46,7 +46,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seeds", type=int, nargs="+", default=[1])
     args = parser.parse_args()
-    for lead, limit in ((2, 0.25), (3, 0.25), (3, 0.5)):
+    for lead, limit in ((2, 0.1), (2, 0.25), (2, 0.5)):
         shop = y.Shop(penalty=0.0, lead=lead)
         space, best = spaces.Box(0, np.inf, (lead,)), least_cost(shop, limit)
         simulator = vf.Simulator(y.open_shop, y.sell, space, spaces.Discrete(ORDERS), params=shop)

@@ -32,7 +32,8 @@ def test_a_small_simulator_is_solved_stored_and_exported():
     assert np.array_equal(actions, model.best_actions(anywhere))
     assert values == pytest.approx(model.action_values(anywhere), rel=1e-5)
     assert vf.resume("run", steps=10**9, env=shop).gap == 0
-    assert "best possible score" in vf.write_report("run").read_text(encoding="utf-8")
+    page = vf.write_report("run").read_text(encoding="utf-8")
+    assert "best possible score" in page and "It was solved" in page and "Learning curve" not in page
 
 
 def test_values_obey_the_average_reward_equation():

@@ -26,10 +26,14 @@ def answer(result: dict[str, Any]) -> list[str]:
     if not result.get("steady", True):
         found.append(DRIFTING)
     found.append(gain_text(result) if "verdict" in result else beside_simple_policies(result))
-    trust = (
-        f"It learned from {steps}, and was scored on seeds that played no part in learning or choosing it."
-    )
+    made = "was solved" if is_solved(result) else "learned"
+    trust = f"It {made} from {steps}, and was scored on seeds that played no part in learning or choosing it."
     return [" ".join([*found, *limits(result)]).strip(), f"{trust} {outlook(result)}".strip()]
+
+
+def is_solved(result: dict[str, Any]) -> bool:
+    method = result.get("settings", {}).get("method")
+    return isinstance(method, dict) and method["name"] == "exact"
 
 
 def limits(result: dict[str, Any]) -> list[str]:

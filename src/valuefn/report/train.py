@@ -6,7 +6,7 @@ from typing import Any
 from matplotlib.figure import Figure
 
 from valuefn.api.run import Run
-from valuefn.api.train_text import answer
+from valuefn.api.train_text import answer, is_solved
 from valuefn.errors import InputError, NeedsFeatures
 from valuefn.methods.base import Method
 from valuefn.models.env_model import EnvModel
@@ -68,7 +68,7 @@ def _page(
     return f"Training on {result['env']}", [
         Section("", answer(result)),
         *_scores(result),
-        Section("Learning curve", text, figures=[axes.figure]),
+        *([] if is_solved(result) else [Section("Learning curve", text, figures=[axes.figure])]),
         *values,
         Section("Settings", facts=settings, folded=True),
     ]

@@ -56,15 +56,15 @@ class ValuePlot:
 
     @property
     def caption(self) -> str:
-        policy = "" if self.choices is None else ", and the policy from the best"
-        text = f"The values come from the last weights{policy}."
+        policy = "" if self.choices is None else ", and the policy is its best"
+        text = f"The values are the run's last{policy}."
         if np.isnan(self.values).any():
             text += " Nothing was learned about the blank states."
         if not self.grid:
             met = " that the policy met" * (self.visited is not None)
             text += f" Each dot is a state{met}, placed by the two inputs on which its value depends most."
         elif self.visited is not None:
-            text += " Black marks are the states that the policy met. Elsewhere, it has had less practice."
+            text += " Black marks are the states that the policy met."
         return text
 
     def plot(self, values: Any, policy: Any = None) -> None:

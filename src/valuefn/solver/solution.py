@@ -23,7 +23,7 @@ from valuefn.solver.table import StateTable
 from valuefn.solver.tabulation import NotSmall, Tabulation, most_states
 
 EFFORT = 200_000_000
-"""The most steps of the simulator that a default run spends on listing it: some ten seconds."""
+"""The most steps of the simulator that a default run spends on listing it: up to a minute."""
 MOST_EFFORT = 5 * EFFORT
 """Where the user asks for the exact solution."""
 _WORK_A_STEP = 50
