@@ -52,10 +52,6 @@ def _page(
     result: dict[str, Any], curve: curves.Curve, values: list[Section], settings: dict[str, Any]
 ) -> Page:
     result = result | {"settings": settings}
-    plot_curve(axes := panel(3.4, 5.4), curve, result)
-    text = ["The greedy policy was scored from time to time, and the best one was kept."] * (
-        "evaluation" in curve
-    )
     counts = {
         name.replace("_", " "): result.get(name)
         for name in ("steps", "env_steps", "episodes", "seconds", "best_step")
@@ -68,10 +64,19 @@ def _page(
     return f"Training on {result['env']}", [
         Section("", answer(result)),
         *_scores(result),
-        *([] if is_solved(result) else [Section("Learning curve", text, figures=[axes.figure])]),
+        *_learning(result, curve),
         *values,
         Section("Settings", facts=settings, folded=True),
     ]
+
+
+def _learning(result: dict[str, Any], curve: curves.Curve) -> list[Section]:
+    if is_solved(result):
+        return []
+    axes = panel(3.4, 5.4)
+    plot_curve(axes, curve, result)
+    kept = "The greedy policy was scored from time to time, and the best one was kept."
+    return [Section("Learning curve", [kept] if "evaluation" in curve else [], figures=[axes.figure])]
 
 
 def _scores(result: dict[str, Any]) -> list[Section]:

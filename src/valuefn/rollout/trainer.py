@@ -51,7 +51,8 @@ class RolloutTrainer:
         self._source, self._actions = source, experience.actions
         self.plan = plan = completed(plan, len(self._actions)).replace(candidates=self._actions.candidates)
         assert isinstance(plan.method, Rollout) and plan.method.alpha and plan.method.blocks
-        self._alpha, self._blocks = plan.method.alpha, plan.method.blocks
+        self._alpha = plan.method.alpha
+        self._blocks = plan.method.blocks
         probe, inputs = Probe.of(experience), NetworkInputs(source.observation_space)
         inputs.measure(inputs.split(probe.observations), squash=False)
         self._policy = self._network(inputs, "policy", len(self._actions))
@@ -91,18 +92,19 @@ class RolloutTrainer:
         return Totals(**sums, diverged=None if sound else "The networks blew up. Lower --alpha.")
 
     def advance(self, steps: int, episodes: int) -> None:
-        counts, pace, schedule = self._lanes.counts, self._task.pace[0], self._alpha
+        counts = self._lanes.counts
+        pace = self._task.pace[0]
         began = int(counts["steps"].sum())
         play(self._lanes, self._task, self._jobs[0][0], 0, 0)  # which compiles, even if no step is wanted
         with np.errstate(all="ignore"):  # weights that blow up are reported by `totals`
             while (done := int(counts["steps"].sum())) < steps and counts["episodes"].sum() < episodes:
                 self._play()
-                alpha = schedule.at(done)
+                alpha = self._alpha.at(done)
                 self._policy.descend(alpha)
                 self._critic.descend(alpha)
                 pace["rounds"] += 1
                 if pace["rounds"] % PERIOD == 0:
-                    self._adjust_prices(alpha / (schedule.largest or 1.0))
+                    self._adjust_prices(alpha / (self._alpha.largest or 1.0))
                     self._pacer.retune()
         self._source.calls.count[0] += done - began
 
